@@ -1,0 +1,13 @@
+# References for the tests and peers for the benchmarks. The product needs none of it.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch=2.10.0=cpu_mkl*
+  - gperftools
+  - pip
+  - pip:
+      - transformers==5.27.1
+      - trl==1.20.0
+      - pytest>=8,<10

@@ -1,0 +1,22 @@
+# A layer is a top-level folder built as one library.
+
+function(troupe_warnings target)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<BOOL:${TROUPE_WERROR}>:-Werror>)
+endfunction()
+
+# troupe_layer(<folder> <arguments of target_link_libraries>)
+#
+# Each layer has an include folder that shows only its own headers, as <troupe/folder/...>. So a layer can include
+# just the layers that it links, and an include that points upwards does not compile.
+function(troupe_layer folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  set(includes ${PROJECT_BINARY_DIR}/include/${folder})
+  file(MAKE_DIRECTORY ${includes}/troupe)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${includes}/troupe/${folder} SYMBOLIC)
+  add_library(troupe_${folder} STATIC ${sources})
+  add_library(troupe::${folder} ALIAS troupe_${folder})
+  target_include_directories(troupe_${folder} PUBLIC ${includes})
+  target_link_libraries(troupe_${folder} ${ARGN})
+  troupe_warnings(troupe_${folder})
+endfunction()

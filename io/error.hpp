@@ -1,0 +1,32 @@
+#pragma once
+
+#include <source_location>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+#include <fmt/format.h>
+
+namespace troupe {
+
+/// A failure that is not the user's input: exit status 1.
+class Error : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit Error(fmt::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
+};
+
+/// Bad input: exit status 2. The message names the file, the row or key, and the mend.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Checks an invariant, in release builds too.
+inline void ensure(bool holds, std::string_view invariant,
+                   std::source_location where = std::source_location::current()) {
+  if (!holds) throw Error("internal error: expected that {} ({}:{})", invariant, where.file_name(), where.line());
+}
+
+}  // namespace troupe

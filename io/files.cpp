@@ -1,0 +1,112 @@
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/files.hpp>
+
+namespace troupe {
+namespace {
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+int open_flags(File::Mode mode) {
+  if (mode == File::Mode::read) return O_RDONLY;
+  return O_WRONLY | O_CREAT | (mode == File::Mode::append ? O_APPEND : O_TRUNC);
+}
+
+}  // namespace
+
+File::File(fs::path path, Mode mode)
+    : path_(std::move(path)), descriptor_(::open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666)) {
+  if (descriptor_ >= 0) return;
+  if (mode == Mode::read) throw InputError("cannot read {}: {}. Check the path", path_.string(), last_error());
+  throw Error("cannot write {}: {}", path_.string(), last_error());
+}
+
+File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+std::size_t File::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_, &status) != 0) throw Error("cannot read {}: {}", path_.string(), last_error());
+  return static_cast<std::size_t>(status.st_size);
+}
+
+void File::read_at(std::size_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t count = ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw InputError("cannot read {}: {}", path_.string(), last_error());
+    if (count == 0) throw InputError("{} is cut short. Copy or download it again", path_.string());
+    offset += count;
+    out = out.subspan(count);
+  }
+}
+
+std::string File::read_rest() {
+  std::string content;
+  content.reserve(size());
+  std::array<char, 65536> buffer{};
+  while (const ssize_t count = ::read(descriptor_, buffer.data(), buffer.size())) {
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw InputError("cannot read {}: {}. Check the path", path_.string(), last_error());
+    content.append(buffer.data(), count);
+  }
+  return content;
+}
+
+void File::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+    bytes = bytes.subspan(count);
+  }
+}
+
+void File::sync() {
+  // EINVAL: this file system cannot sync this kind of file, as some cannot a folder.
+  if (::fsync(descriptor_) != 0 && errno != EINVAL) throw Error("cannot write {}: {}", path_.string(), last_error());
+}
+
+bool File::try_lock() {
+  // Some cluster file systems have no locks. Going on unlocked is better than refusing to run there.
+  return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+std::string read_file(const fs::path& path) { return File(path, File::Mode::read).read_rest(); }
+
+void write_file(const fs::path& path, std::string_view content) {
+  fs::path partial = path;
+  partial += ".partial";
+  File file(partial, File::Mode::replace);
+  file.write(content);
+  file.sync();
+  rename_durably(partial, path);
+}
+
+void rename_durably(const fs::path& from, const fs::path& to) {
+  fs::rename(from, to);
+  File(fs::absolute(to).parent_path(), File::Mode::read).sync();
+}
+
+fs::path resolve_path(std::string_view path, const fs::path& base) {
+  const char* home = std::getenv("HOME");
+  const bool at_home = home != nullptr && (path == "~" || path.starts_with("~/"));
+  const fs::path joined = at_home ? fs::path(std::string(home).append(path.substr(1))) : base / path;
+  const fs::path resolved = fs::absolute(joined).lexically_normal();
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+}  // namespace troupe

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+namespace fs = std::filesystem;
+
+/// An open file. Every failure throws an error that names it.
+class File {
+ public:
+  enum class Mode { read, replace, append };
+
+  /// Throws InputError if a file to read cannot be opened.
+  File(fs::path path, Mode mode);
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  const fs::path& path() const { return path_; }
+  std::size_t size() const;
+  /// Fills `out` from `offset`; a file that ends before that is bad input.
+  void read_at(std::size_t offset, std::span<std::byte> out) const;
+  /// Reads up to the end, of a pipe too.
+  std::string read_rest();
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Waits until all that was written is on the disk.
+  void sync();
+  /// Takes an exclusive lock that ends with this object or its process. False if another holds it.
+  bool try_lock();
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+std::string read_file(const fs::path& path);
+
+/// Replaces `path` atomically and durably.
+void write_file(const fs::path& path, std::string_view content);
+
+/// Renames a file or folder, and waits until the new name is on the disk.
+void rename_durably(const fs::path& from, const fs::path& to);
+
+/// Expands a leading `~`, and starts a relative path at `base`. The result is absolute.
+fs::path resolve_path(std::string_view path, const fs::path& base);
+
+}  // namespace troupe

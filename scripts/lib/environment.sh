@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# Creates the environments that cmake/environment-*.yml describe, once each, in the user's cache folder.
+
+troupe_root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+troupe_cache=${TROUPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/troupe}
+
+micromamba_version=2.9.0-0
+micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
+
+say() { printf 'troupe: %s\n' "$*" >&2; }
+
+fail() {
+  say "$*"
+  exit 1
+}
+
+# Prints the path of a program that solves environments, fetching micromamba if there is none.
+find_solver() {
+  local name fetched=$troupe_cache/micromamba-$micromamba_version
+  for name in micromamba mamba conda; do
+    command -v "$name" && return
+  done
+  if [[ ! -x $fetched ]]; then
+    say "fetching micromamba $micromamba_version"
+    curl --fail --location --silent --show-error --retry 3 --output "$fetched.part" \
+      "https://github.com/mamba-org/micromamba-releases/releases/download/$micromamba_version/micromamba-linux-64" ||
+      fail "could not fetch micromamba: put micromamba, mamba or conda on PATH"
+    sha256sum --check --status <<<"$micromamba_sha256  $fetched.part" ||
+      fail "the fetched micromamba has the wrong checksum: put micromamba, mamba or conda on PATH"
+    chmod +x "$fetched.part"
+    mv "$fetched.part" "$fetched"
+  fi
+  echo "$fetched"
+}
+
+# Prints the prefix of environment $1, creating it first if need be.
+environment() {
+  local file=$troupe_root/cmake/environment-$1.yml prefix solver
+  prefix=$troupe_cache/$1-$(sha256sum <"$file" | cut -c1-12)
+  if [[ ! -e $prefix/.complete ]]; then
+    [[ $(uname -sm) == "Linux x86_64" ]] || fail "these scripts need Linux on x86-64"
+    mkdir -p "$troupe_cache"
+    (
+      flock 9
+      [[ -e $prefix/.complete ]] && exit
+      solver=$(find_solver) || exit
+      say "creating the $1 environment in $prefix (once; a few minutes)"
+      rm -rf "$prefix"
+      # From a copy, because the solver writes pip's requirements beside the file.
+      cp "$file" "$prefix.yml"
+      MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$troupe_cache/mamba} \
+        "$solver" env create --yes --quiet --prefix "$prefix" --file "$prefix.yml" >&2 ||
+        fail "could not create the $1 environment"
+      touch "$prefix/.complete"
+    ) 9>"$prefix.lock" || return
+  fi
+  echo "$prefix"
+}
+
+# Prints the prefix that holds CAF 0.17: CAF_ROOT, or Debian's packages unpacked without root.
+caf_prefix() {
+  if [[ -n ${CAF_ROOT:-} ]]; then
+    echo "$CAF_ROOT"
+    return
+  fi
+  local prefix=$troupe_cache/caf-0.17
+  if [[ ! -d $prefix ]]; then
+    command -v apt-get >/dev/null || fail "without apt-get, set CAF_ROOT to an installation of CAF 0.17.6"
+    say "fetching CAF 0.17"
+    (
+      work=$(mktemp -d "$troupe_cache/caf.XXXXXX") || exit
+      trap 'rm -rf "$work"' EXIT
+      cd "$work" && mkdir -p lists/partial cache root || exit
+      # Private package lists: the system's may be absent, and only root can refresh them.
+      apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
+      "${apt[@]}" update >&2 || say "some package lists could not be fetched"
+      "${apt[@]}" download libcaf-dev libcaf-core0.17 libcaf-io0.17 libcaf-openssl0.17 >&2 ||
+        fail "could not fetch CAF: set CAF_ROOT to an installation of CAF 0.17.6"
+      for package in ./*.deb; do dpkg -x "$package" root || exit; done
+      mv -T root/usr "$prefix" || [[ -d $prefix ]]
+    ) || return
+  fi
+  echo "$prefix"
+}
