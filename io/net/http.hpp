@@ -1,0 +1,73 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/files.hpp>
+
+namespace troupe {
+
+/// A server that cannot be reached, or that broke off its answer.
+class NetworkError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct HttpRequest {
+  std::string url;
+  /// Sent as a bearer token, unless empty.
+  std::string token;
+  /// The first byte that is wanted, which a server is free to ignore.
+  std::size_t offset = 0;
+};
+
+struct HttpResponse {
+  long status = 0;
+  /// By their names in lower case.
+  std::map<std::string, std::string, std::less<>> headers;
+  /// The absolute URL that a redirect points at, else empty.
+  std::string redirect;
+
+  bool ok() const { return status == 200 || status == 206; }
+  /// Empty where the header is absent.
+  std::string_view header(std::string_view name) const;
+  /// The header's value, if it is a whole number.
+  std::optional<std::size_t> number(std::string_view name) const;
+};
+
+/// Takes a piece of a body and its position in the whole file.
+using BodySink = std::function<void(std::size_t position, std::string_view bytes)>;
+
+/// Makes one request at a time, keeps connections open between them, and follows no redirect.
+class HttpClient {
+ public:
+  /// A request fails once the server has been silent for `stall_timeout`; an empty `ca_bundle` means libcurl's own.
+  HttpClient(fs::path ca_bundle, std::chrono::milliseconds stall_timeout);
+
+  /// Returns the answer whatever its status, and throws NetworkError where there is none.
+  HttpResponse head(const HttpRequest& request);
+  /// Like `head`, and hands a successful answer's body to `sink`, which may throw to end the transfer.
+  HttpResponse get(const HttpRequest& request, const BodySink& sink);
+
+ private:
+  HttpResponse perform(const HttpRequest& request, const BodySink* sink);
+
+  std::unique_ptr<void, void (*)(void*)> handle_;
+  fs::path ca_bundle_;
+  std::chrono::milliseconds stall_timeout_;
+};
+
+/// A URL's `scheme://host[:port]`, which holds no password or signature; empty unless the URL is HTTP or HTTPS.
+std::string origin_of(const std::string& url);
+
+/// Percent-encodes each part of a path, and keeps the slashes.
+std::string escape_path(std::string_view path);
+
+}  // namespace troupe
