@@ -1,0 +1,48 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include <troupe/io/files.hpp>
+
+namespace troupe {
+
+/// Where the Hugging Face hub and its cache are, and how long to keep trying.
+struct HubOptions {
+  std::string endpoint = "https://huggingface.co";
+  /// The folder that holds `models--org--name`.
+  fs::path cache;
+  /// Goes to the endpoint's own scheme, host and port only.
+  std::string token;
+  bool offline = false;
+  /// Trusted certificates; empty for libcurl's own.
+  fs::path ca_bundle;
+  /// How many tries in a row may fail without bringing a new byte.
+  int attempts = 5;
+  /// The pause after the first failure, which doubles with each further one.
+  std::chrono::milliseconds retry_delay{500};
+  /// A try fails once the server has been silent for this long.
+  std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
+  /// How long to wait for another process that has locked a file and is not adding to it.
+  std::chrono::milliseconds lock_timeout = std::chrono::minutes(10);
+
+  /// Reads the variables and the token file that huggingface_hub reads.
+  static HubOptions from_environment();
+};
+
+/// Whether `name` has the form of a hub model's name, `org/name` or `name`.
+bool is_hub_name(std::string_view name);
+
+/// Hears how many bytes of a file are there, and may throw to end the download.
+using DownloadProgress = std::function<void(std::string_view file, std::size_t done, std::size_t total)>;
+
+/// Returns the cache folder with one commit's config, tokenizer and safetensors, after downloading what it lacks.
+///
+/// A model that is complete in the cache costs no request, so it is never updated. Throws InputError for a model that
+/// is unknown, gated, without safetensors, or not cached while offline, and Error for a hub that cannot be reached.
+fs::path fetch_model(std::string_view name, const HubOptions& options, const DownloadProgress& progress = {});
+
+}  // namespace troupe
