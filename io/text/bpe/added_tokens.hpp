@@ -1,0 +1,45 @@
+#pragma once
+
+#include <bitset>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace troupe::bpe {
+
+struct AddedToken {
+  std::int32_t id;
+  bool lstrip;       ///< Takes the white space before it.
+  bool rstrip;       ///< Takes the white space after it.
+  bool single_word;  ///< Does not match next to a word character.
+};
+
+/// Tokens that are cut out of the text whole, before any merging.
+class AddedTokens {
+ public:
+  void add(std::string_view content, const AddedToken& token);
+
+  /// Walks a valid UTF-8 text: the leftmost, longest tokens go to `ids`, and the text between them to `between`.
+  void split(std::string_view text, std::vector<std::int32_t>& ids,
+             const std::function<void(std::string_view)>& between) const;
+
+ private:
+  struct Node {
+    std::map<char, std::size_t> children;
+    std::optional<AddedToken> token;
+  };
+  struct Match {
+    const AddedToken* token = nullptr;
+    std::size_t size = 0;
+  };
+
+  Match longest_prefix(std::string_view text) const;
+
+  std::vector<Node> trie_ = std::vector<Node>(1);
+  std::bitset<256> first_bytes_;
+};
+
+}  // namespace troupe::bpe

@@ -1,0 +1,186 @@
+#include <algorithm>
+#include <utility>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/text/bpe/document.hpp>
+#include <troupe/io/text/utf8.hpp>
+
+namespace troupe::bpe {
+namespace {
+
+// Tables are indexed by id, so one wild id must not size them. The largest vocabularies have 2^18 tokens.
+constexpr std::uint64_t max_id = (1U << 22) - 1;
+constexpr std::size_t max_depth = 64;
+constexpr std::string_view mend = "Fetch or save the tokenizer again";
+
+/// Builds a Document from the parser's events.
+class Reader final : public nlohmann::json_sax<Json> {
+ public:
+  Reader(Document& document, std::string_view text, std::string_view source)
+      : document_(document), text_(text), source_(source) {}
+
+  bool null() override { return scalar(nullptr); }
+  bool boolean(bool value) override { return scalar(value); }
+  bool number_integer(std::int64_t value) override { return scalar(value); }
+  bool number_float(double value, const std::string& /*text*/) override { return scalar(value); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }
+
+  bool number_unsigned(std::uint64_t value) override {
+    if (place_ != Place::vocabulary || value > max_id) return scalar(value);
+    document_.vocabulary.insert_or_assign(key_, static_cast<std::int32_t>(value));
+    return true;
+  }
+
+  bool string(std::string& value) override {
+    if (place_ == Place::merges) {
+      if (!value.starts_with("#version")) document_.merges.push_back(value);
+    } else if (place_ == Place::pair) {
+      document_.merges.back().append(halves_++ == 0 ? "" : " ").append(value);
+    } else {
+      scalar(value);
+    }
+    return true;
+  }
+
+  bool key(std::string& name) override {
+    key_ = name;
+    if (open_.size() == 1) in_model_ = name == "model";
+    return true;
+  }
+
+  bool start_object(std::size_t /*size*/) override {
+    if (!starts_model_member("vocab")) return open(Json::object());
+    place_ = Place::vocabulary;
+    document_.vocabulary.reserve(text_.size() / 40);
+    return true;
+  }
+
+  bool start_array(std::size_t /*size*/) override {
+    if (place_ == Place::merges) {
+      place_ = Place::pair;
+      halves_ = 0;
+      document_.merges.emplace_back();
+    } else if (starts_model_member("merges")) {
+      place_ = Place::merges;
+      document_.merges.reserve(document_.vocabulary.size());
+    } else {
+      open(Json::array());
+    }
+    return true;
+  }
+
+  bool end_object() override { return end_array(); }
+
+  bool end_array() override {
+    if (place_ == Place::settings) open_.pop_back();
+    if (place_ == Place::pair && halves_ != 2) bad_entry();
+    place_ = place_ == Place::pair ? Place::merges : Place::settings;
+    return true;
+  }
+
+  bool parse_error(std::size_t byte, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    const std::string_view before = text_.substr(0, std::max<std::size_t>(byte, 1) - 1);
+    throw InputError("{}, line {}, column {}: not valid JSON{}. {}", source_, 1 + std::ranges::count(before, '\n'),
+                     before.size() - before.rfind('\n'), byte > text_.size() ? ": it ends too soon" : "", mend);
+  }
+
+ private:
+  enum class Place : std::uint8_t { settings, vocabulary, merges, pair };
+
+  bool starts_model_member(std::string_view name) const {
+    return place_ == Place::settings && in_model_ && open_.size() == 2 && key_ == name;
+  }
+
+  [[noreturn]] void bad_entry() const {
+    if (place_ == Place::vocabulary) {
+      throw InputError("{}: model.vocab must give '{}' an id from 0 to {}. {}", source_, printable(key_), max_id, mend);
+    }
+    throw InputError("{}: model.merges must hold strings or pairs of strings. {}", source_, mend);
+  }
+
+  Json& add(Json value) {
+    if (place_ != Place::settings) bad_entry();
+    if (open_.empty()) {
+      if (!value.is_object()) throw InputError("{} must hold one JSON object. {}", source_, mend);
+      return document_.settings;
+    }
+    Json& parent = *open_.back();
+    return parent.is_array() ? parent.emplace_back(std::move(value)) : parent[key_] = std::move(value);
+  }
+
+  bool scalar(Json value) {
+    add(std::move(value));
+    return true;
+  }
+
+  bool open(Json container) {
+    if (open_.size() == max_depth) throw InputError("{} is nested over {} levels deep. {}", source_, max_depth, mend);
+    open_.push_back(&add(std::move(container)));
+    return true;
+  }
+
+  Document& document_;
+  std::string_view text_;
+  std::string_view source_;
+  std::vector<Json*> open_;
+  std::string key_;
+  Place place_ = Place::settings;
+  bool in_model_ = false;
+  int halves_ = 0;
+};
+
+}  // namespace
+
+Document read_document(std::string_view text, std::string_view source) {
+  Document document;
+  Reader reader(document, text, source);
+  Json::sax_parse(text, &reader);
+  return document;
+}
+
+Section::Section(const Json* value, std::string_view source, std::string path)
+    : value_(value), source_(source), path_(std::move(path)) {}
+
+Section Section::operator[](const std::string& key) const {
+  if (present() && !value_->is_object()) fail("must be an object");
+  const Json* member = present() && value_->contains(key) ? &value_->at(key) : nullptr;
+  return {member, source_, path_.empty() ? key : path_ + '.' + key};
+}
+
+std::vector<Section> Section::items() const {
+  std::vector<Section> items;
+  if (!present()) return items;
+  if (!value_->is_array()) fail("must be a list");
+  for (const Json& item : *value_) items.push_back({&item, source_, fmt::format("{}[{}]", path_, items.size())});
+  return items;
+}
+
+bool Section::flag(bool fallback) const {
+  if (!present()) return fallback;
+  if (!value_->is_boolean()) fail("must be true or false");
+  return value_->get<bool>();
+}
+
+std::string Section::text() const {
+  if (!present() || !value_->is_string()) fail("must be a string");
+  return value_->get<std::string>();
+}
+
+std::int32_t Section::id() const {
+  if (!present() || !value_->is_number_unsigned() || value_->get<std::uint64_t>() > max_id) {
+    fail(fmt::format("must be an id from 0 to {}", max_id));
+  }
+  return value_->get<std::int32_t>();
+}
+
+void Section::fail(std::string_view problem) const {
+  throw InputError("{}: {} {}. {}", source_, printable(path_), problem, mend);
+}
+
+void Section::refuse(std::string_view supported) const {
+  throw InputError("{}: {} is {}, which is not supported (supported: {}). Use a model with a byte-level BPE tokenizer",
+                   source_, printable(path_), present() ? printable(to_text(*value_).substr(0, 200)) : "absent",
+                   supported);
+}
+
+}  // namespace troupe::bpe

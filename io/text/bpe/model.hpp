@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include <troupe/io/text/bpe/document.hpp>
+
+namespace troupe::bpe {
+
+/// Undoes GPT-2's spelling of each byte as a visible character; a token outside that alphabet stands for itself.
+std::string spelling_to_bytes(std::string_view token);
+
+/// The vocabulary and the merges, which turn one word into ids.
+class Model {
+  struct Symbol {
+    std::int32_t id;
+    std::int32_t previous;
+    std::int32_t next;
+  };
+  struct Candidate {
+    std::int32_t rank;
+    std::int32_t left;
+    std::int32_t merged;
+    auto operator<=>(const Candidate&) const = default;
+  };
+
+ public:
+  /// Buffers that one thread reuses from word to word.
+  struct Scratch {
+    std::vector<Symbol> symbols;
+    std::vector<Candidate> heap;
+    std::string spelling;
+  };
+
+  Model(const Section& settings, Vocabulary vocabulary, std::span<const std::string> merges);
+
+  /// Appends the ids of a word of n raw bytes, in O(n log n).
+  void encode(std::string_view word, Scratch& scratch, std::vector<std::int32_t>& ids) const;
+
+  std::optional<std::int32_t> find(std::string_view token) const;
+  const Vocabulary& vocabulary() const { return vocabulary_; }
+
+ private:
+  static constexpr std::int32_t none = -1;
+
+  struct Merge {
+    std::int32_t left = none;
+    std::int32_t right = none;
+    std::int32_t rank = none;
+    std::int32_t merged = none;
+  };
+
+  void add_merges(const Section& where, std::span<const std::string> merges);
+  /// The slot that holds a pair, or the empty one where it belongs.
+  std::size_t slot(std::int32_t left, std::int32_t right) const;
+  void start_symbols(std::string_view word, std::vector<Symbol>& symbols) const;
+  void merge_symbols(Scratch& scratch) const;
+
+  Vocabulary vocabulary_;
+  std::vector<Merge> merges_;  // Open addressing, at most half full: encoding is mostly lookups here.
+  std::array<std::int32_t, 256> byte_ids_{};
+  std::int32_t unknown_id_ = none;
+  bool fuse_unknown_;
+  bool ignore_merges_;
+};
+
+}  // namespace troupe::bpe

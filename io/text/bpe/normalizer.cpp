@@ -1,0 +1,70 @@
+#include <algorithm>
+#include <array>
+
+#include <utf8proc.h>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/text/bpe/normalizer.hpp>
+#include <troupe/io/text/utf8.hpp>
+
+namespace troupe::bpe {
+namespace {
+
+using Codes = std::vector<utf8proc_int32_t>;
+
+constexpr auto with_compatibility = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT);
+constexpr auto stable_composition = static_cast<utf8proc_option_t>(UTF8PROC_COMPOSE | UTF8PROC_STABLE);
+
+int combining_class(utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; }
+
+Codes decompose(std::string_view text, utf8proc_option_t options) {
+  Codes codes;
+  std::array<utf8proc_int32_t, 32> parts{};
+  while (!text.empty()) {
+    const Utf8Char next = first_char(text);
+    text.remove_prefix(next.size);
+    const auto count = utf8proc_decompose_char(static_cast<utf8proc_int32_t>(next.code), parts.data(),
+                                               std::ssize(parts), options, nullptr);
+    ensure(count >= 0 && count <= std::ssize(parts), "a character has a short decomposition");
+    codes.insert(codes.end(), parts.begin(), parts.begin() + count);
+  }
+  return codes;
+}
+
+/// utf8proc would do this too, but in time that is quadratic in a run of marks.
+void order_marks(Codes& codes) {
+  for (auto run = codes.begin(); run != codes.end();) {
+    const auto end = std::ranges::find(run + 1, codes.end(), 0, combining_class);
+    if (!std::ranges::is_sorted(run, end, {}, combining_class)) std::ranges::stable_sort(run, end, {}, combining_class);
+    run = end;
+  }
+}
+
+}  // namespace
+
+void Normalizer::add(const Section& settings) {
+  if (!settings.present()) return;
+  const std::string type = settings.type();
+  if (type == "Sequence") {
+    for (const Section& step : settings["normalizers"].items()) add(step);
+  } else if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
+    active_ = true;
+    compatibility_ = compatibility_ || type.starts_with("NFK");
+    compose_ = type.ends_with('C');
+  } else {
+    settings.refuse_type("NFC, NFD, NFKC, NFKD, Sequence");
+  }
+}
+
+std::string Normalizer::apply(std::string_view text) const {
+  const auto is_ascii = [](char byte) { return static_cast<unsigned char>(byte) < 0x80; };
+  if (!active_ || std::ranges::all_of(text, is_ascii)) return std::string(text);
+  Codes codes = decompose(text, compatibility_ ? with_compatibility : UTF8PROC_DECOMPOSE);
+  order_marks(codes);
+  if (compose_) codes.resize(utf8proc_normalize_utf32(codes.data(), std::ssize(codes), stable_composition));
+  std::string out;
+  for (const auto code : codes) append_utf8(out, static_cast<char32_t>(code));
+  return out;
+}
+
+}  // namespace troupe::bpe

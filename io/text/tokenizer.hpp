@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <troupe/io/files.hpp>
+
+namespace troupe {
+
+/// Byte-level BPE as a `tokenizer.json` describes it. Copies share their tables, and threads may share one object.
+class Tokenizer {
+ public:
+  /// Throws InputError that names any part of the file that is not supported.
+  static Tokenizer from_file(const fs::path& path);
+  /// `source` names the text in errors.
+  static Tokenizer from_json(std::string_view text, std::string_view source);
+
+  /// Added tokens in the text are always matched, and broken UTF-8 reads as U+FFFD.
+  /// `add_special_tokens` puts the post-processor's tokens around the text; a rendered chat has them already.
+  std::vector<std::int32_t> encode(std::string_view text, bool add_special_tokens) const;
+
+  /// Always valid UTF-8. An id outside the vocabulary gives nothing.
+  std::string decode(std::span<const std::int32_t> ids, bool skip_special) const;
+
+  /// May be part of a character, and is empty for an id outside the vocabulary.
+  std::string_view token_bytes(std::int32_t id) const;
+
+  bool is_special(std::int32_t id) const;
+
+  /// The id of a token as the file spells it, such as `<|im_end|>` or `Ġthe`.
+  std::optional<std::int32_t> find(std::string_view token) const;
+
+  /// The highest id plus 1.
+  std::int32_t size() const;
+
+ private:
+  class Pipeline;
+  explicit Tokenizer(std::shared_ptr<const Pipeline> pipeline);
+
+  std::shared_ptr<const Pipeline> pipeline_;
+};
+
+}  // namespace troupe
