@@ -1,0 +1,30 @@
+#pragma once
+
+#include <troupe/io/text/jinja/value.hpp>
+
+namespace troupe::jinja {
+
+/// Python's `str`; an undefined value gives nothing.
+std::string to_string(const Value& value);
+
+/// Python's `repr`.
+std::string to_repr(const Value& value);
+
+/// The options of Python's `json.dumps`.
+struct JsonStyle {
+  std::optional<std::string> indent;
+  std::string item_separator = ", ";
+  std::string key_separator = ": ";
+  bool ensure_ascii = false;
+  bool sort_keys = false;
+};
+
+std::string to_json_text(const Value& value, const JsonStyle& style);
+
+/// Python's `format % values`, for `%s`, `%r`, `%d` and `%f` with a width and a precision.
+std::string format_percent(std::string_view format, const Items& values);
+
+/// Python's `str.format`, for `{}`, `{0}` and `{name}`.
+std::string format_braces(std::string_view format, const Arguments& arguments);
+
+}  // namespace troupe::jinja
