@@ -93,13 +93,13 @@ TEST_CASE_METHOD(FakeHub, "passing errors are retried, and their pages stay out 
 
 TEST_CASE_METHOD(FakeHub, "pauses double, and are as long as the server asks") {
   options.retry_delay = 40ms;
-  const auto [asked, least] = GENERATE(table<std::string, std::chrono::milliseconds>({{"0", 120ms}, {"1", 1080ms}}));
+  const std::string asked = GENERATE("0", "1");
   storage_fault = [&, count = 0](const Request&, Reply& reply) mutable {
     if (++count <= 2) reply = {429, {{"Retry-After", count == 1 ? asked : "0"}}};
   };
   const auto start = std::chrono::steady_clock::now();
   fetch();
-  CHECK(std::chrono::steady_clock::now() - start >= least);
+  CHECK(std::chrono::steady_clock::now() - start >= (asked == "0" ? 40ms : 1000ms) + 80ms);
 }
 
 TEST_CASE_METHOD(FakeHub, "a hub that keeps failing cannot be reached") {
