@@ -1,0 +1,89 @@
+"""What the benchmarks share: two cores, measured child processes, and the table of results."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+CORES = 2
+# Makes PyTorch ask for transparent huge pages for its large tensors.
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A child process that has ended well."""
+
+    started: float  # Unix seconds
+    peak_mib: float
+    stdout: str
+
+    def result(self) -> Any:
+        """The JSON on the last line of its output."""
+        return json.loads(self.stdout.splitlines()[-1])
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def built(name: str) -> Path:
+    """The path of a built program, which must exist."""
+    path = ROOT / "build" / "cpu" / name
+    if not path.exists():
+        sys.exit(f"{path} is missing. Run scripts/build first")
+    return path
+
+
+def tcmalloc() -> dict[str, str]:
+    """The variable that preloads tcmalloc, which spares PyTorch the page faults of each large tensor."""
+    library = Path(sys.prefix) / "lib" / "libtcmalloc.so"
+    if not library.exists():
+        sys.exit(f"{library} is missing. Run this with the Python of cmake/environment-python.yml")
+    return {"LD_PRELOAD": str(library)}
+
+
+def run(command: Sequence[str | Path], variables: Mapping[str, str] | None = None) -> Finished:
+    """Runs a command on the benchmark's cores, and exits if it fails.
+
+    A child's peak memory starts at its parent's, so the caller must not have imported torch.
+    """
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    threads = {"OMP_NUM_THREADS": str(CORES), "MKL_NUM_THREADS": str(CORES)}
+    environment = {**os.environ, **threads, **(variables or {})}
+    started = time.time()
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as child:
+        assert child.stdout is not None
+        stdout = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+    if child.returncode != 0:
+        sys.exit(f"{stdout}{' '.join(map(str, command))} ended with status {child.returncode}")
+    return Finished(started, usage.ru_maxrss / 1024, stdout)
+
+
+def read_jsonl(path: Path) -> list[Any]:
+    with path.open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def print_table(columns: Mapping[str, Mapping[str, float]]) -> None:
+    """Prints a column per contestant and, where there are two, their ratio both ways."""
+    table = dict(columns)
+    rows = list(next(iter(columns.values())))
+    if len(columns) == 2:
+        first, second = columns
+        for over, under in ((first, second), (second, first)):
+            table[f"{over} / {under}"] = {
+                row: columns[over][row] / columns[under][row] if columns[under][row] else float("inf") for row in rows
+            }
+    width = max(map(len, rows))
+    print(" " * width + "".join(f"{name:>16}" for name in table))
+    for row in rows:
+        print(f"{row:<{width}}" + "".join(f"{column[row]:>16.2f}" for column in table.values()))

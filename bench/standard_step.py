@@ -1,0 +1,152 @@
+#!/usr/bin/env python3
+"""Times the standard GRPO step in Troupe and in TRL's GRPOTrainer, one after the other on the same two cores."""
+
+import argparse
+import json
+import random
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import harness
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
+PROMPTS_PER_STEP = 4
+GROUP_SIZE = 8
+PROMPT_TOKENS = 96
+COMPLETION_TOKENS = 64
+
+# Matches a text of even length. It ends in a lookahead, because PCRE2 and Python share no anchor for the very end.
+EVEN_LENGTH = r"(?s)\A(?:..)*(?!.)"
+
+# Even a fair coin, the best that a reward of 0 or 1 can be, gives one group in 128 equal rewards. That spoils about
+# one run of 6 steps in six, so a spoilt run is thrown away and another seed is tried.
+SEEDS = 4
+
+
+def fetch_model() -> Path:
+    """The model's folder, read once so that neither contestant waits for the disk."""
+    paths = [Path(hf_hub_download(MODEL, name)) for name in MODEL_FILES]
+    for path in paths:
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+    return paths[0].parent
+
+
+def make_prompts(model: Path, count: int) -> list[str]:
+    """Different texts of exactly PROMPT_TOKENS tokens, drawn from the words that are one token each."""
+    tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
+    pieces = (tokenizer.decode([token]) for token in range(tokenizer.get_vocab_size()))
+    words = [piece for piece in pieces if re.fullmatch(" [a-z]{3,}", piece)]
+    generator = random.Random(0)
+    prompts: list[str] = []
+    while len(prompts) < count:
+        prompt = "".join(generator.sample(words, PROMPT_TOKENS))
+        if len(tokenizer.encode(prompt).ids) == PROMPT_TOKENS and prompt not in prompts:
+            prompts.append(prompt)
+    return prompts
+
+
+def write_run_file(folder: Path, model: Path, steps: int, seed: int) -> Path:
+    """Writes the workload as a Troupe run file, which the peer reads too."""
+    run = {
+        "model": {"path": str(model), "device": "cpu", "dtype": "float32"},
+        "data": {"train": str(folder / "train.jsonl"), "shuffle": False},
+        "reward": {"type": "regex", "pattern": EVEN_LENGTH},
+        "algorithm": {"name": "grpo", "group_size": GROUP_SIZE},
+        "rollout": {"max_new_tokens": COMPLETION_TOKENS, "temperature": 1.0, "ignore_eos": True},
+        "trainer": {
+            "steps": steps,
+            "prompts_per_step": PROMPTS_PER_STEP,
+            # One group, since its completions share their prompt.
+            "micro_batch_tokens": 640,
+            "optimizer": "adamw",
+            "learning_rate": 1e-6,
+            "weight_decay": 0,
+            "max_grad_norm": 1.0,
+        },
+        "run": {"dir": str(folder / f"run_{seed}"), "seed": seed},
+    }
+    path = folder / f"run_{seed}.json"
+    path.write_text(json.dumps(run, indent=2))
+    return path
+
+
+def check_work(name: str, metrics: list[Any], steps: int) -> None:
+    """Exits unless each step had the workload's tokens, with a group's prompt counted once."""
+    expected = (PROMPTS_PER_STEP * PROMPT_TOKENS, PROMPTS_PER_STEP * GROUP_SIZE * COMPLETION_TOKENS)
+    found = [(line["prompt_tokens"], line["completion_tokens"]) for line in metrics]
+    if found != [expected] * steps:
+        sys.exit(f"{name} should have run {steps} steps of {expected} prompt and completion tokens, but ran {found}")
+
+
+def figures(process: harness.Finished, metrics: list[Any], first_token: float) -> dict[str, float]:
+    return {
+        "seconds per step": metrics[-1]["elapsed_seconds"] / len(metrics),
+        "peak memory, GiB": process.peak_mib / 1024,
+        "seconds to first token": first_token - process.started,
+    }
+
+
+def measure_troupe(folder: Path, model: Path, steps: int) -> dict[str, float]:
+    for seed in range(SEEDS):
+        run_file = write_run_file(folder, model, steps, seed)
+        process = harness.run([harness.built("troupe"), "train", run_file])
+        run_dir = run_file.with_suffix("")
+        metrics = harness.read_jsonl(run_dir / "metrics.jsonl")
+        if skipped := sum(line["equal_reward_groups"] for line in metrics):
+            harness.say(f"seed {seed} does not count: Troupe skipped {skipped} of its groups for their equal rewards")
+            continue
+        check_work("Troupe", metrics, steps)
+        events = harness.read_jsonl(run_dir / "events.jsonl")
+        return figures(process, metrics, min(event["time"] for event in events if event["event"] == "first_token"))
+    sys.exit(f"each of {SEEDS} runs had groups of equal reward, which would flatter Troupe. Try fewer --steps")
+
+
+def measure_trl(folder: Path, model: Path, steps: int) -> dict[str, float]:
+    peer = Path(__file__).with_name("trl_peer.py")
+    run_file = write_run_file(folder, model, steps, seed=0)
+    variables = harness.tcmalloc() | harness.HUGE_PAGES | {"HF_HUB_OFFLINE": "1"}
+    process = harness.run([sys.executable, peer, run_file], variables)
+    result = process.result()
+    # TRL trains on groups of equal reward like on any other, so they do not change its time.
+    check_work("TRL", result["metrics"], steps)
+    return figures(process, result["metrics"], result["first_token"])
+
+
+def main() -> None:
+    contestants = {"troupe": measure_troupe, "trl": measure_trl}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=6, help="steps per run (default: %(default)s)")
+    parser.add_argument("--only", choices=contestants, help="run just this one")
+    arguments = parser.parse_args()
+    if arguments.steps < 1:
+        parser.error("--steps must be 1 or more")
+
+    model = fetch_model()
+    prompts = make_prompts(model, arguments.steps * PROMPTS_PER_STEP)
+    columns = {}
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
+        folder = Path(temporary)
+        (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+        for name in [arguments.only] if arguments.only else contestants:
+            harness.say(f"{name}: {arguments.steps} steps")
+            columns[name] = contestants[name](folder, model, arguments.steps)
+    harness.print_table(columns)
+
+
+if __name__ == "__main__":
+    main()

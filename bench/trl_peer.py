@@ -1,0 +1,122 @@
+"""Runs the workload of a Troupe run file in TRL's GRPOTrainer, at its fastest settings for a CPU.
+
+Prints one JSON line: the Unix time of the first sampled token, and per step the metrics that Troupe logs too.
+"""
+
+import argparse
+import json
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+import harness
+import torch
+from datasets import Dataset
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+MICRO_BATCH = 8
+
+
+class Recorder(TrainerCallback):  # type: ignore[misc]
+    """Scores completions, and notes the time and the work of each step."""
+
+    def __init__(self, pattern: str, model: Any, tokenizer: Any) -> None:
+        self.pattern = re.compile(pattern)
+        self.tokenizer = tokenizer
+        self.started = 0.0
+        self.first_token = 0.0
+        self.metrics: list[dict[str, float]] = []
+        self.first_forward = model.register_forward_hook(self.on_first_logits)
+
+    def on_first_logits(self, *_: Any) -> None:
+        # Sampling from these logits takes a little longer still, which is left out in TRL's favour.
+        self.first_token = time.time()
+        self.first_forward.remove()
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.started = time.perf_counter()
+
+    def reward(
+        self, prompts: list[str], completions: list[str], completion_ids: list[list[int]], **_: Any
+    ) -> list[float]:
+        rewards = [float(self.pattern.search(text) is not None) for text in completions]
+        self.metrics.append(
+            {
+                "prompt_tokens": sum(len(self.tokenizer.encode(prompt)) for prompt in set(prompts)),
+                "completion_tokens": sum(map(len, completion_ids)),
+                "reward_mean": sum(rewards) / len(rewards),
+            }
+        )
+        return rewards
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        step = self.metrics[-1]
+        step["elapsed_seconds"] = time.perf_counter() - self.started
+        harness.say(f"step {len(self.metrics)} at {step['elapsed_seconds']:.1f} s, reward {step['reward_mean']:.2f}")
+
+
+def configure(run: Any, no_token: int) -> GRPOConfig:
+    trainer, group_size = run["trainer"], run["algorithm"]["group_size"]
+    completions = trainer["prompts_per_step"] * group_size
+    return GRPOConfig(
+        output_dir=run["run"]["dir"] + "_trl",
+        seed=run["run"]["seed"],
+        shuffle_dataset=run["data"]["shuffle"],
+        max_steps=trainer["steps"],
+        num_generations=group_size,
+        max_completion_length=run["rollout"]["max_new_tokens"],
+        temperature=run["rollout"]["temperature"],
+        generation_kwargs={"eos_token_id": no_token},
+        # The default cache copies all keys and values at each token, and continuous batching is slower still.
+        cache_implementation="static",
+        beta=0.0,
+        learning_rate=trainer["learning_rate"],
+        lr_scheduler_type="constant",
+        weight_decay=trainer["weight_decay"],
+        max_grad_norm=trainer["max_grad_norm"],
+        optim="adamw_torch_fused",
+        # One generation batch per update also spares TRL its extra forward pass for the old log-probs.
+        generation_batch_size=completions,
+        per_device_train_batch_size=MICRO_BATCH,
+        gradient_accumulation_steps=completions // MICRO_BATCH,
+        # These two are on by default, and cost time on a CPU.
+        bf16=False,
+        activation_checkpointing=False,
+        pad_to_multiple_of=None,
+        use_cpu=True,
+        dataloader_pin_memory=False,
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run_file", type=Path)
+    run = json.loads(parser.parse_args().run_file.read_text())
+
+    torch.set_num_threads(harness.CORES)
+    tokenizer = AutoTokenizer.from_pretrained(run["model"]["path"])
+    model = AutoModelForCausalLM.from_pretrained(run["model"]["path"], dtype=torch.float32, attn_implementation="sdpa")
+    recorder = Recorder(run["reward"]["pattern"], model, tokenizer)
+    # TRL has no setting that ignores EOS, so an id beyond the vocabulary takes its place in sampling and in masking.
+    no_token = model.config.vocab_size
+    trainer = GRPOTrainer(
+        model=model,
+        processing_class=tokenizer,
+        reward_funcs=recorder.reward,
+        train_dataset=Dataset.from_list(harness.read_jsonl(Path(run["data"]["train"]))),
+        args=configure(run, no_token),
+        callbacks=[recorder],
+    )
+    trainer.eos_token_ids = [no_token]
+    trainer.train()
+    print(json.dumps({"first_token": recorder.first_token, "metrics": recorder.metrics}))
+
+
+if __name__ == "__main__":
+    main()
