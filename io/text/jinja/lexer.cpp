@@ -202,7 +202,8 @@ class Lexer {
 
   char32_t take_code_point(int base, std::size_t digits) {
     std::uint32_t code = 0;
-    const char* end = std::from_chars(rest_.data(), rest_.data() + std::min(digits, rest_.size()), code, base).ptr;
+    const std::string_view text = rest_.substr(0, digits);
+    const char* end = std::from_chars(text.data(), text.data() + text.size(), code, base).ptr;
     const bool cut = advance(end - rest_.data()).size() < digits && base == 16;
     if (cut || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) throw Fault("an escape names no character");
     return code;
