@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <memory>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/formats/json.hpp>
+#include <troupe/io/formats/safetensors.hpp>
+
+namespace troupe {
+namespace {
+
+// The format's own limit.
+constexpr std::uint64_t max_header_bytes = 100'000'000;
+
+/// 0 for a type that Troupe never reads, whose size is then not checked.
+std::size_t element_bytes(std::string_view dtype) {
+  if (dtype == "F32") return 4;
+  return dtype == "BF16" || dtype == "F16" ? 2 : 0;
+}
+
+bool fills(const TensorSource& tensor) {
+  std::size_t bytes = element_bytes(tensor.dtype);
+  if (bytes == 0) return true;
+  for (const std::int64_t size : tensor.shape) {
+    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) return false;
+  }
+  return bytes == tensor.bytes;
+}
+
+}  // namespace
+
+std::map<std::string, TensorSource> open_safetensors(const fs::path& path) {
+  const auto file = std::make_shared<File>(path, File::Mode::read);
+  const auto damaged = [&](const std::string& why) {
+    return InputError("{} is not a whole safetensors file: {}. Copy or download it again", path.string(), why);
+  };
+  std::uint64_t header_bytes = 0;
+  file->read_at(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
+  if (header_bytes > std::min(max_header_bytes, file->size() - sizeof header_bytes)) {
+    throw damaged("its header does not fit (a Git LFS pointer looks like this)");
+  }
+  std::string text(header_bytes, ' ');
+  file->read_at(sizeof header_bytes, std::as_writable_bytes(std::span(text)));
+  const Json header = parse_json(text, path.string());
+  if (!header.is_object()) throw damaged("its header is not an object");
+
+  const std::size_t data_start = sizeof header_bytes + header_bytes, data_bytes = file->size() - data_start;
+  std::map<std::string, TensorSource> tensors;
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") continue;
+    try {
+      const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>();
+      if (begin > end || end > data_bytes) throw damaged(fmt::format("tensor {} lies past its end", name));
+      TensorSource tensor{name, entry.at("dtype"), entry.at("shape"), end - begin,
+                          [file, start = data_start + begin](std::size_t offset, std::span<std::byte> out) {
+                            file->read_at(start + offset, out);
+                          }};
+      if (!fills(tensor)) throw damaged(fmt::format("the shape of tensor {} does not match its size", name));
+      tensors.emplace(name, std::move(tensor));
+    } catch (const Json::exception&) {
+      throw damaged(fmt::format("the entry of tensor {} is malformed", name));
+    }
+  }
+  return tensors;
+}
+
+void write_safetensors(const fs::path& path, std::span<const TensorSource> tensors) {
+  Json header{{"__metadata__", {{"format", "pt"}}}};
+  std::size_t end = 0;
+  for (const TensorSource& tensor : tensors) {
+    header[tensor.name] = {
+        {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.bytes}}};
+    end += tensor.bytes;
+  }
+  std::string text = to_text(header);
+  // Readers that map the file need the data aligned.
+  text.append((8 - text.size() % 8) % 8, ' ');
+  const std::uint64_t header_bytes = text.size();
+
+  File file(path, File::Mode::replace);
+  file.write(std::as_bytes(std::span(&header_bytes, 1)));
+  file.write(text);
+  std::vector<std::byte> buffer(std::min<std::size_t>(end, 1 << 20));
+  for (const TensorSource& tensor : tensors) {
+    for (std::size_t offset = 0; offset < tensor.bytes; offset += buffer.size()) {
+      const auto piece = std::span(buffer).first(std::min(buffer.size(), tensor.bytes - offset));
+      tensor.read(offset, piece);
+      file.write(piece);
+    }
+  }
+  file.sync();
+}
+
+}  // namespace troupe

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+
+#include <troupe/io/error.hpp>
+
+/// Lists the members of a struct that cross a wire: all of them.
+#define TROUPE_WIRE(...)                               \
+  auto wire_fields() { return std::tie(__VA_ARGS__); } \
+  auto wire_fields() const { return std::tie(__VA_ARGS__); }
+
+/// Structs as bytes, for messages between processes of one build. Numbers keep their exact bits, NaN included.
+/// Members may be numbers, enums, strings, vectors and other such structs.
+namespace troupe::wire {
+
+template <class T>
+concept Struct = requires(T& value) { value.wire_fields(); };
+
+template <class T>
+concept Scalar = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+
+template <class T>
+void put(std::string& out, const T& value) {
+  if constexpr (Scalar<T>) {
+    out.append(reinterpret_cast<const char*>(&value), sizeof value);
+  } else if constexpr (Struct<T>) {
+    std::apply([&](const auto&... field) { (put(out, field), ...); }, value.wire_fields());
+  } else {
+    put(out, static_cast<std::uint64_t>(value.size()));
+    if constexpr (Scalar<typename T::value_type>) {
+      out.append(reinterpret_cast<const char*>(value.data()), value.size() * sizeof(typename T::value_type));
+    } else {
+      for (const auto& element : value) put(out, element);
+    }
+  }
+}
+
+inline void take_bytes(std::string_view& in, void* to, std::size_t count) {
+  if (count > in.size()) throw Error("a message is cut short");
+  if (count > 0) std::memcpy(to, in.data(), count);
+  in.remove_prefix(count);
+}
+
+template <class T>
+void take(std::string_view& in, T& value) {
+  if constexpr (Scalar<T>) {
+    take_bytes(in, &value, sizeof value);
+  } else if constexpr (Struct<T>) {
+    std::apply([&](auto&... field) { (take(in, field), ...); }, value.wire_fields());
+  } else {
+    std::uint64_t size = 0;
+    take(in, size);
+    if (size > in.size()) throw Error("a message is cut short");
+    value.resize(size);
+    if constexpr (Scalar<typename T::value_type>) {
+      take_bytes(in, value.data(), size * sizeof(typename T::value_type));
+    } else {
+      for (auto& element : value) take(in, element);
+    }
+  }
+}
+
+template <Struct T>
+std::string encode(const T& value) {
+  std::string out;
+  put(out, value);
+  return out;
+}
+
+template <Struct T>
+T decode(std::string_view in) {
+  T value{};
+  take(in, value);
+  if (!in.empty()) throw Error("a message has {} bytes too many", in.size());
+  return value;
+}
+
+}  // namespace troupe::wire

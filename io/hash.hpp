@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+
+namespace troupe {
+
+/// XXH3, 64 bits.
+std::uint64_t checksum(std::span<const std::byte> bytes);
+
+/// A random number that depends on `key` alone, on any machine. Nothing has to be stored to draw it again.
+inline std::uint64_t random_bits(std::initializer_list<std::int64_t> key) {
+  return checksum(std::as_bytes(std::span(key.begin(), key.size())));
+}
+
+/// As above, in [0, 1).
+inline double random_uniform(std::initializer_list<std::int64_t> key) {
+  return static_cast<double>(random_bits(key) >> 11) * 0x1p-53;
+}
+
+}  // namespace troupe

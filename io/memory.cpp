@@ -1,0 +1,30 @@
+#include <memory>
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/memory.hpp>
+
+namespace troupe {
+
+Pages::Pages(std::size_t size) {
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  const bool huge = size >= huge_page;
+  std::size_t space = huge ? size + huge_page : size;
+  void* start = ::mmap(nullptr, space, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) throw Error("out of memory: the system refused {} MiB", size >> 20);
+  mapping_ = {static_cast<std::byte*>(start), space};
+  if (huge) ::madvise(std::align(huge_page, size, start, space), size, MADV_HUGEPAGE);
+  bytes_ = {static_cast<std::byte*>(start), size};
+}
+
+Pages::~Pages() { ::munmap(mapping_.data(), mapping_.size()); }
+
+double peak_memory_mib() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return static_cast<double>(usage.ru_maxrss) / 1024;
+}
+
+}  // namespace troupe

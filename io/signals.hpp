@@ -1,0 +1,24 @@
+#pragma once
+
+#include <array>
+#include <csignal>
+
+namespace troupe {
+
+/// While it lives, SIGINT, SIGTERM and SIGHUP are only noted. A further one, a second or more after the first, ends
+/// the process at once. Only one may live at a time.
+class StopSignals {
+ public:
+  StopSignals();
+  StopSignals(const StopSignals&) = delete;
+  StopSignals& operator=(const StopSignals&) = delete;
+  ~StopSignals();
+
+  /// The first signal, or 0.
+  static int received();
+
+ private:
+  std::array<struct sigaction, 3> before_{};
+};
+
+}  // namespace troupe
