@@ -1,0 +1,91 @@
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include <c10/core/CPUAllocator.h>
+
+#include <troupe/io/memory.hpp>
+#include <troupe/kernels/cpu/allocator.hpp>
+
+namespace troupe {
+namespace {
+
+// malloc reuses smaller blocks well enough.
+constexpr std::size_t smallest_cached = std::size_t{64} << 10;
+
+class CachingAllocator final : public c10::Allocator {
+ public:
+  /// Never destroyed, because tensors may be freed after static destructors have run.
+  static CachingAllocator& instance() {
+    static auto* allocator = new CachingAllocator;
+    return *allocator;
+  }
+
+  c10::DataPtr allocate(std::size_t size) override {
+    if (size < smallest_cached) return c10::GetDefaultCPUAllocator()->allocate(size);
+    Pages* block = take(size).release();
+    return {block->bytes().data(), block, &give_back, c10::Device(c10::DeviceType::CPU)};
+  }
+
+  void copy_data(void* to, const void* from, std::size_t size) const override { default_copy_data(to, from, size); }
+
+  void release() {
+    const std::scoped_lock lock(mutex_);
+    shrink_to(0);
+    peak_ = used_;
+  }
+
+ private:
+  std::unique_ptr<Pages> take(std::size_t size) {
+    const std::scoped_lock lock(mutex_);
+    std::unique_ptr<Pages> block;
+    if (const auto fit = free_.lower_bound(size); fit != free_.end() && fit->first <= size + size / 2) {
+      cached_ -= fit->first;
+      block = std::move(free_.extract(fit).mapped());
+    } else {
+      // Batches differ in size, so blocks that fit nothing pile up. The cache adds little to the peak that use set.
+      const std::size_t limit = std::max(peak_, used_ + size) + slack;
+      shrink_to(limit - used_ - size);
+      block = std::make_unique<Pages>(size);
+    }
+    used_ += block->bytes().size();
+    peak_ = std::max(peak_, used_);
+    return block;
+  }
+
+  static void give_back(void* context) {
+    CachingAllocator& self = instance();
+    std::unique_ptr<Pages> block(static_cast<Pages*>(context));
+    const std::size_t size = block->bytes().size();
+    const std::scoped_lock lock(self.mutex_);
+    self.used_ -= size;
+    self.cached_ += size;
+    // In front of its equals: the block that was used last is the likeliest to be in the processor's cache.
+    self.free_.emplace_hint(self.free_.lower_bound(size), size, std::move(block));
+  }
+
+  void shrink_to(std::size_t bytes) {
+    while (cached_ > bytes) {
+      cached_ -= free_.begin()->first;
+      free_.erase(free_.begin());
+    }
+  }
+
+  static constexpr std::size_t slack = std::size_t{128} << 20;
+
+  std::mutex mutex_;
+  std::multimap<std::size_t, std::unique_ptr<Pages>> free_;
+  std::size_t used_ = 0, cached_ = 0, peak_ = 0;
+};
+
+}  // namespace
+
+void use_caching_allocator() {
+  static std::once_flag once;
+  std::call_once(once, [] { c10::SetCPUAllocator(&CachingAllocator::instance(), 1); });
+}
+
+void release_cached_memory() { CachingAllocator::instance().release(); }
+
+}  // namespace troupe

@@ -1,0 +1,13 @@
+#pragma once
+
+namespace troupe {
+
+/// Makes LibTorch reuse the large CPU buffers that it frees, and put them on huge pages. Fresh memory costs a page
+/// fault for every 4 KiB, which takes longer than most of the ops that fill it. Holds for the whole process, from now
+/// on.
+void use_caching_allocator();
+
+/// Returns the unused buffers to the system.
+void release_cached_memory();
+
+}  // namespace troupe

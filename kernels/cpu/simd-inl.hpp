@@ -1,0 +1,53 @@
+// Helpers that are compiled once per SIMD target, hence Highway's toggling guard.
+#if defined(TROUPE_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TROUPE_SIMD_INL
+#undef TROUPE_SIMD_INL
+#else
+#define TROUPE_SIMD_INL
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Vec = hn::Vec<hn::ScalableTag<float>>;
+inline constexpr hn::ScalableTag<float> tag;
+inline constexpr std::size_t lanes = hn::MaxLanes(tag);
+
+HWY_INLINE Vec splat(float value) { return hn::Set(tag, value); }
+
+/// Lanes past `count` read as 0.
+HWY_INLINE Vec load(const float* from, std::size_t count = lanes) {
+  return count == lanes ? hn::LoadU(tag, from) : hn::LoadN(tag, from, count);
+}
+
+HWY_INLINE void store(Vec value, float* to, std::size_t count = lanes) {
+  if (count == lanes) {
+    hn::StoreU(value, tag, to);
+  } else {
+    hn::StoreN(value, tag, to, count);
+  }
+}
+
+/// Calls body(offset, count) for whole vectors, then once for the rest.
+template <class Body>
+HWY_INLINE void each_vector(std::size_t size, const Body& body) {
+  std::size_t i = 0;
+  for (; i + lanes <= size; i += lanes) body(i, lanes);
+  if (i < size) body(i, size - i);
+}
+
+/// exp(x) for x <= 0. Results under 1e-26 become 0: scaled once more they would be denormal, which is 100 times slower.
+HWY_INLINE Vec exp_flushed(Vec x) {
+  const auto tiny = hn::Lt(x, splat(-60));
+  // Highway turns NaN into a number, which would hide damaged weights.
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(tiny, hn::Exp(tag, hn::IfThenZeroElse(tiny, x))));
+}
+
+}  // namespace troupe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

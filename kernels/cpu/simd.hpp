@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <troupe/kernels/layouts.hpp>
+
+/// Single-threaded SIMD loops over raw fp32 memory. Each is compiled for AVX-512, AVX2 and SSE2, and the best that
+/// the processor has is chosen at run time. A row's result never depends on the rows beside it.
+namespace troupe::cpu {
+
+struct PackedProduct {
+  const float* input;   // [rows, depth]
+  const float* panels;  // [ceil(columns / panel_width), depth, panel_width]
+  float* output;        // [rows, columns]
+  std::size_t rows, depth, columns;
+};
+
+/// Computes the output columns of panels [first, last).
+void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last);
+
+/// Transposes `rows` [panel_width, depth] into `panel` [depth, panel_width].
+void pack_panel(const float* rows, std::size_t depth, float* panel);
+
+/// Returns 1 / rms, which the backward pass needs.
+float rms_norm(const float* x, const float* weight, float epsilon, std::size_t size, float* out);
+/// Writes `dx` and adds to `dweight`.
+void rms_norm_backward(const float* dy, const float* x, const float* weight, float inverse_rms, std::size_t size,
+                       float* dx, float* dweight);
+
+/// `gate_up` and `dgate_up` hold `size` gates, then `size` values.
+void swiglu(const float* gate_up, std::size_t size, float* out);
+void swiglu_backward(const float* dy, const float* gate_up, std::size_t size, float* dgate_up);
+
+/// Rotates `heads` heads of 2 * `half` values each; a `direction` of -1 undoes the rotation.
+void rotate(const float* x, const float* cos, const float* sin, float direction, std::size_t heads, std::size_t half,
+            float* out);
+
+double sum_of_squares(const float* x, std::size_t size);
+
+float maximum(const float* x, std::size_t size);
+
+/// With s = (logit - max) * scale: the sums of exp(s) and of s * exp(s).
+struct ExpSums {
+  float plain, weighted;
+};
+ExpSums exp_sums(const float* logits, std::size_t size, float max, float scale);
+/// Writes exp((logit - max) * scale) and returns the sum. `out` may be `logits`.
+float exp_shifted(const float* logits, std::size_t size, float max, float scale, float* out);
+/// With s as above, replaces each logit by exp(s) * (constant + slope * s).
+void exp_affine(float* logits, std::size_t size, float max, float scale, float constant, float slope);
+
+/// The query heads that share one KV head, for one row.
+struct PagedQuery {
+  const float* queries;  // [heads, head_dim]
+  const float* keys;     // this KV head in page 0: [head_dim, page_tokens]
+  const float* values;   // this KV head in page 0: [page_tokens, head_dim]
+  std::size_t page_stride, heads, head_dim;
+  std::span<const std::int32_t> page_table;
+  PagedRow row;
+  float* output;  // [heads, head_dim]
+};
+void paged_attention(const PagedQuery& query);
+
+}  // namespace troupe::cpu

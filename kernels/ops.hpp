@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include <ATen/core/Tensor.h>
+
+#include <troupe/kernels/layouts.hpp>
+
+/// The fused ops of a decoder. Each has a twin in `plain`, written in ordinary ATen calls, which defines its result,
+/// is its oracle in tests, and runs wherever no tuned kernel exists.
+///
+/// Where a weight already has a gradient, the backward pass adds to it in place and autograd sees none. That spares a
+/// temporary of the weight's size and a pass over it for every micro-batch.
+namespace troupe {
+
+/// Whether the tuned CPU kernels take this tensor.
+inline bool has_cpu_kernels(const at::Tensor& x) { return x.is_cpu() && x.scalar_type() == at::kFloat; }
+
+/// x [rows, in] times the transpose of weight [out, in]; or, if `input_major`, times weight [in, out].
+at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, bool input_major);
+
+/// The rows `ids` of `table`.
+at::Tensor embed(const at::Tensor& table, const at::Tensor& ids);
+
+at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);
+
+/// silu(gate) * up, for rows that hold the gates and then the values.
+at::Tensor swiglu(const at::Tensor& gate_up);
+
+/// Rotates the queries and keys in `qkv` by the angles in cos and sin [rows, head_dim / 2].
+at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& sin, HeadShape shape);
+
+/// Causal attention over a packed batch in which completions share their prompt. Returns [rows, heads * head_dim].
+at::Tensor tree_attention(const at::Tensor& qkv, std::span<const PromptTree> trees, HeadShape shape);
+
+/// One layer of the KV cache.
+struct KvPages {
+  at::Tensor keys;    // [pages, kv_heads, head_dim, page_tokens]
+  at::Tensor values;  // [pages, kv_heads, page_tokens, head_dim]
+};
+
+/// Stores each row's key and value in its page, then attends. Has no backward pass.
+at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const PagedBatch& batch, HeadShape shape);
+
+struct TokenScores {
+  at::Tensor logprob, entropy;  // [rows]
+};
+
+/// The loss of some consecutive rows, from `first` on, as a differentiable scalar of their scores.
+using RowLoss = std::function<at::Tensor(std::int64_t first, const TokenScores& scores)>;
+
+/// The log-prob of each row's target, and the entropy, under softmax(hidden * transpose(weight) / temperature).
+/// Logits exist only for a bounded block of rows at a time.
+///
+/// Given a `loss`, this is also the backward pass: the gradient of the loss over all rows flows into `weight` and on
+/// through `hidden`. Each block's logits turn into their own gradient while they are at hand, which spares computing
+/// them again: a quarter of the work. The scores that it returns have no gradient.
+TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
+                                 double temperature, const RowLoss& loss = {});
+
+/// In double precision.
+double sum_of_squares(const at::Tensor& x);
+
+namespace plain {
+
+at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);
+at::Tensor swiglu(const at::Tensor& gate_up);
+at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& sin, HeadShape shape);
+at::Tensor tree_attention(const at::Tensor& qkv, std::span<const PromptTree> trees, HeadShape shape);
+at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const PagedBatch& batch, HeadShape shape);
+TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
+                                 double temperature, const RowLoss& loss = {});
+
+}  // namespace plain
+}  // namespace troupe

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+
+#include <ATen/core/Tensor.h>
+
+namespace troupe {
+
+/// An fp32 weight [outputs, inputs] on the CPU, laid out for decoding: panels of `panel_width` outputs, each read once
+/// from front to back. A BLAS repacks its weight on every call, which costs more than the product at small batches.
+class PackedMatrix {
+ public:
+  PackedMatrix(std::int64_t outputs, std::int64_t inputs);
+
+  /// Stores consecutive elements of the row-major matrix, or of its transpose if `input_major`, from element `first`
+  /// on.
+  void store(std::int64_t first, std::span<const float> values, bool input_major);
+
+  /// x [rows, inputs] times the transposed matrix. A row's result depends on neither its batch nor the threads.
+  at::Tensor multiply(const at::Tensor& x) const;
+
+  /// The rows `ids`, so that a tied embedding needs no second copy.
+  at::Tensor rows(const at::Tensor& ids) const;
+
+ private:
+  std::int64_t offset(std::int64_t output, std::int64_t input) const;
+
+  std::int64_t outputs_, inputs_;
+  at::Tensor panels_;  // [panels, inputs, panel_width]
+};
+
+}  // namespace troupe

@@ -1,0 +1,128 @@
+#include <functional>
+
+#include <troupe/kernels/cpu/simd.hpp>
+#include <troupe/kernels/support.hpp>
+
+namespace troupe {
+namespace {
+
+struct RmsNorm : torch::autograd::Function<RmsNorm> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight, double epsilon) {
+    const auto width = x.size(1);
+    auto y = at::empty_like(x);
+    auto inverse_rms = at::empty({x.size(0)}, x.options());
+    const float *in = x.const_data_ptr<float>(), *scale = weight.const_data_ptr<float>();
+    float *out = y.data_ptr<float>(), *inverse = inverse_rms.data_ptr<float>();
+    parallel_rows(x.size(0), width, [&](std::int64_t row) {
+      inverse[row] = cpu::rms_norm(in + row * width, scale, static_cast<float>(epsilon), width, out + row * width);
+    });
+    context->save_for_backward({x, weight, inverse_rms});
+    return y;
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const auto saved = context->get_saved_variables();
+    const auto dy = grads[0].contiguous();
+    const auto rows = dy.size(0), width = dy.size(1);
+    // Fixed blocks of rows, so that the order of the weight's sum does not depend on the threads.
+    constexpr std::int64_t block_rows = 64;
+    auto dx = at::empty_like(dy);
+    auto sums = at::zeros({(rows + block_rows - 1) / block_rows, width}, dy.options());
+    const float *grad = dy.const_data_ptr<float>(), *x = saved[0].const_data_ptr<float>();
+    const float *scale = saved[1].const_data_ptr<float>(), *inverse = saved[2].const_data_ptr<float>();
+    float *out = dx.data_ptr<float>(), *sum = sums.data_ptr<float>();
+    parallel_rows(sums.size(0), block_rows * width, [&](std::int64_t block) {
+      for (auto row = block * block_rows; row < std::min(rows, (block + 1) * block_rows); ++row) {
+        cpu::rms_norm_backward(grad + row * width, x + row * width, scale, inverse[row], width, out + row * width,
+                               sum + block * width);
+      }
+    });
+    return {dx, sums.sum(0), {}};
+  }
+};
+
+struct Swiglu : torch::autograd::Function<Swiglu> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& gate_up) {
+    const auto width = gate_up.size(1) / 2;
+    auto y = at::empty({gate_up.size(0), width}, gate_up.options());
+    const float* in = gate_up.const_data_ptr<float>();
+    float* out = y.data_ptr<float>();
+    parallel_rows(y.size(0), width,
+                  [&](std::int64_t row) { cpu::swiglu(in + 2 * row * width, width, out + row * width); });
+    context->save_for_backward({gate_up});
+    return y;
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const auto gate_up = context->get_saved_variables()[0];
+    const auto dy = grads[0].contiguous();
+    const auto width = dy.size(1);
+    auto dx = at::empty_like(gate_up);
+    const float *grad = dy.const_data_ptr<float>(), *in = gate_up.const_data_ptr<float>();
+    float* out = dx.data_ptr<float>();
+    parallel_rows(dy.size(0), width, [&](std::int64_t row) {
+      cpu::swiglu_backward(grad + row * width, in + 2 * row * width, width, out + 2 * row * width);
+    });
+    return {dx};
+  }
+};
+
+at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin, std::int64_t heads,
+                  float direction) {
+  const auto width = x.size(1), half = cos.size(1), rotated = heads * 2 * half;
+  auto y = at::empty_like(x);
+  const float *in = x.const_data_ptr<float>(), *c = cos.const_data_ptr<float>(), *s = sin.const_data_ptr<float>();
+  float* out = y.data_ptr<float>();
+  parallel_rows(x.size(0), width, [&](std::int64_t row) {
+    cpu::rotate(in + row * width, c + row * half, s + row * half, direction, heads, half, out + row * width);
+    std::copy_n(in + row * width + rotated, width - rotated, out + row * width + rotated);
+  });
+  return y;
+}
+
+struct Rope : torch::autograd::Function<Rope> {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& qkv, const at::Tensor& cos,
+                            const at::Tensor& sin, std::int64_t heads) {
+    context->save_for_backward({cos, sin});
+    context->saved_data["heads"] = heads;
+    return rotate(qkv, cos, sin, heads, 1);
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& grads) {
+    const auto saved = context->get_saved_variables();
+    return {rotate(grads[0].contiguous(), saved[0], saved[1], context->saved_data["heads"].toInt(), -1), {}, {}, {}};
+  }
+};
+
+}  // namespace
+
+at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
+  TORCH_CHECK(x.dim() == 2 && weight.numel() == x.size(1), "rms_norm needs [rows, n] and [n], got ", x.sizes(), " and ",
+              weight.sizes());
+  if (!has_cpu_kernels(x)) return plain::rms_norm(x, weight, epsilon);
+  return RmsNorm::apply(x.contiguous(), weight.contiguous(), epsilon);
+}
+
+at::Tensor swiglu(const at::Tensor& gate_up) {
+  TORCH_CHECK(gate_up.dim() == 2 && gate_up.size(1) % 2 == 0, "swiglu needs [rows, 2n], got ", gate_up.sizes());
+  return has_cpu_kernels(gate_up) ? Swiglu::apply(gate_up.contiguous()) : plain::swiglu(gate_up);
+}
+
+at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& sin, HeadShape shape) {
+  TORCH_CHECK(qkv.size(1) == shape.qkv_width() && cos.size(0) == qkv.size(0) && 2 * cos.size(1) == shape.head_dim &&
+                  sin.sizes() == cos.sizes(),
+              "rope needs an angle per row and pair of dimensions, got ", cos.sizes(), " for ", qkv.sizes());
+  if (!has_cpu_kernels(qkv)) return plain::rope(qkv, cos, sin, shape);
+  return Rope::apply(qkv.contiguous(), cos.contiguous(), sin.contiguous(), shape.heads + shape.kv_heads);
+}
+
+double sum_of_squares(const at::Tensor& x) {
+  if (!has_cpu_kernels(x) || !x.is_contiguous()) return x.to(at::kDouble).square().sum().item<double>();
+  const float* data = x.const_data_ptr<float>();
+  return at::parallel_reduce(
+      0, x.numel(), 1 << 16, 0.0,
+      [&](std::int64_t begin, std::int64_t end, double) { return cpu::sum_of_squares(data + begin, end - begin); },
+      std::plus());
+}
+
+}  // namespace troupe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace troupe {
+
+struct Distribution {
+  double temperature = 1;  // 0 takes the most likely token
+  std::int64_t top_k = 0;  // 0 keeps all
+  double top_p = 1;
+};
+
+struct Draw {
+  std::int32_t token = 0;
+  /// Over the whole vocabulary at the temperature (at 1 where that is 0), as the trainer computes it. Top-k and top-p
+  /// do not change it, so the ratio of the two is 1 on policy.
+  float logprob = 0;
+};
+
+/// The token at quantile `uniform`, in [0, 1), of one row of logits. Throws if the logits are not finite.
+Draw draw_token(std::span<const float> logits, const Distribution& distribution, double uniform);
+
+}  // namespace troupe

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include <ATen/Functions.h>
+#include <ATen/Parallel.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <troupe/kernels/ops.hpp>
+
+/// What the implementations of the ops share.
+namespace troupe {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+/// Calls body(row) for each row, on as many threads as rows of this `width` are worth.
+template <class Body>
+void parallel_rows(std::int64_t rows, std::int64_t width, const Body& body) {
+  constexpr std::int64_t values_per_thread = 16384;
+  at::parallel_for(0, rows, std::max<std::int64_t>(1, values_per_thread / width),
+                   [&](std::int64_t row, std::int64_t end) {
+                     for (; row < end; ++row) body(row);
+                   });
+}
+
+/// Views of the queries, keys and values in `qkv`, each [1, heads, rows, head_dim].
+inline std::array<at::Tensor, 3> split_heads(const at::Tensor& qkv, HeadShape shape) {
+  const auto heads = qkv.view({1, qkv.size(0), shape.heads + 2 * shape.kv_heads, shape.head_dim}).transpose(1, 2);
+  return {heads.narrow(1, 0, shape.heads), heads.narrow(1, shape.heads, shape.kv_heads),
+          heads.narrow(1, shape.heads + shape.kv_heads, shape.kv_heads)};
+}
+
+/// Where a backward pass adds a weight's gradient, and what it then returns to autograd.
+struct WeightGradient {
+  explicit WeightGradient(const at::Tensor& weight) {
+    if (weight.is_leaf() && weight.grad().defined()) {
+      sum = weight.grad();
+    } else {
+      sum = returned = at::zeros_like(weight);
+    }
+  }
+
+  at::Tensor sum, returned;
+};
+
+}  // namespace troupe

@@ -1,0 +1,37 @@
+#include <thread>
+
+#include <ATen/Parallel.h>
+#include <catch2/catch_test_macros.hpp>
+
+#include "support/tensors.hpp"
+#include <troupe/kernels/cpu/allocator.hpp>
+#include <troupe/kernels/cpu/cores.hpp>
+
+using namespace troupe;
+
+TEST_CASE("busy roles divide all cores by weight, and a role alone gets them all") {
+  CoreShare share(10);
+  CoreShare::Seat trainer(share, 3), sampler(share, 1);
+  trainer.work();
+  CHECK(trainer.threads() == 10);
+  std::jthread([&] { sampler.work(); }).join();
+  CHECK(sampler.threads() == 3);
+  CHECK(at::get_num_threads() == 10);
+  trainer.work();
+  CHECK(at::get_num_threads() == 7);
+  sampler.rest();
+  trainer.work();
+  CHECK(trainer.threads() == 10);
+  use_threads(2);
+}
+
+TEST_CASE("a freed buffer is used again, but never while it is held") {
+  use_caching_allocator();
+  auto first = at::ones({1 << 20});
+  const void* address = first.const_data_ptr();
+  CHECK(at::zeros({1 << 20}).const_data_ptr() != address);
+  CHECK(first.sum().item<double>() == 1 << 20);
+  first.reset();
+  CHECK(at::empty({(1 << 20) - 100}).const_data_ptr() == address);
+  release_cached_memory();
+}

@@ -1,0 +1,180 @@
+#include <functional>
+#include <vector>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators_all.hpp>
+#include <hwy/targets.h>
+
+#include "support/tensors.hpp"
+#include <troupe/kernels/cpu/cores.hpp>
+#include <troupe/kernels/ops.hpp>
+#include <troupe/kernels/packed_matrix.hpp>
+
+using namespace troupe;
+using test::random_int;
+using test::relative_error;
+
+namespace {
+
+using Tensors = std::vector<at::Tensor>;
+
+/// Runs `body` for several seeds on each instruction set that this processor has.
+void each_case(const std::function<void()>& body) {
+  const std::int64_t supported = hwy::SupportedTargets();
+  for (const std::int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
+    if ((supported & target) == 0) continue;
+    hwy::SetSupportedTargetsForTest(target);
+    for (int seed = 0; seed < 8; ++seed) {
+      CAPTURE(hwy::TargetName(target), seed);
+      at::manual_seed(seed);
+      body();
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+/// In double precision an op is its plain twin, with autograd's own gradients. The fp32 kernel must agree with that.
+void check_against_twin(const std::function<at::Tensor(const Tensors&)>& op, const Tensors& inputs) {
+  Tensors single, exact;
+  for (const auto& input : inputs) {
+    single.push_back(input.clone().requires_grad_());
+    exact.push_back(input.to(at::kDouble).requires_grad_());
+  }
+  const auto got = op(single), expected = op(exact);
+  CHECK(relative_error(got, expected) < 1e-5);
+  const auto direction = at::randn_like(got);
+  got.backward(direction);
+  expected.backward(direction.to(at::kDouble));
+  for (std::size_t i = 0; i < inputs.size(); ++i) CHECK(relative_error(single[i].grad(), exact[i].grad()) < 2e-5);
+}
+
+HeadShape random_heads() {
+  const auto kv_heads = random_int(1, 3);
+  return {kv_heads * random_int(1, 7), kv_heads, 2 * random_int(1, 40)};
+}
+
+at::Tensor scores(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets, double temperature) {
+  const TokenScores result = linear_cross_entropy(hidden, weight, targets, temperature);
+  return at::stack({result.logprob, result.entropy});
+}
+
+void check_head(std::int64_t rows, std::int64_t vocabulary, std::int64_t width, double temperature) {
+  const auto hidden = at::randn({rows, width}), weight = at::randn({vocabulary, width}).mul(0.5);
+  const auto targets = at::randint(vocabulary, {rows}, at::kLong), direction = at::randn({2, rows});
+  const auto loss = [&](std::int64_t first, const TokenScores& part) {
+    return at::stack({part.logprob.exp(), part.entropy}).mul(direction.narrow(1, first, part.logprob.size(0))).sum();
+  };
+  const auto run = [&](at::ScalarType type) {
+    const auto h = hidden.to(type, false, true).requires_grad_(), w = weight.to(type, false, true).requires_grad_();
+    const TokenScores result = linear_cross_entropy(h.mul(1), w, targets, temperature, loss);
+    return Tensors{result.logprob, result.entropy, h.grad(), w.grad()};
+  };
+  const Tensors got = run(at::kFloat), expected = run(at::kDouble);
+  for (std::size_t i = 0; i < got.size(); ++i) CHECK(relative_error(got[i], expected[i]) < 2e-5);
+}
+
+}  // namespace
+
+TEST_CASE("norm, activation and rotation match their twins") {
+  each_case([] {
+    const auto rows = random_int(1, 200), width = random_int(2, 150);
+    check_against_twin([](const Tensors& x) { return troupe::rms_norm(x[0], x[1], 1e-5); },
+                       {at::randn({rows, width}), at::randn({width})});
+    check_against_twin([](const Tensors& x) { return swiglu(x[0]); }, {at::randn({rows, 2 * width}).mul(30)});
+    const HeadShape shape = random_heads();
+    const auto angles = at::randn({rows, shape.head_dim / 2});
+    check_against_twin([&](const Tensors& x) { return rope(x[0], angles.cos(), angles.sin(), shape); },
+                       {at::randn({rows, shape.qkv_width()})});
+  });
+}
+
+TEST_CASE("attention under shared prompts matches attention over each whole sequence") {
+  each_case([] {
+    const HeadShape shape = random_heads();
+    std::vector<PromptTree> trees(random_int(1, 3));
+    std::int64_t rows = 0;
+    for (PromptTree& tree : trees) {
+      rows += tree.prompt_length = 7 * random_int(0, 5) + 1;
+      tree.completion_lengths.resize(random_int(0, 5));
+      for (auto& length : tree.completion_lengths) rows += length = 8 * random_int(0, 2);
+    }
+    check_against_twin([&](const Tensors& x) { return tree_attention(x[0], trees, shape); },
+                       {at::randn({rows, shape.qkv_width()})});
+  });
+}
+
+TEST_CASE("paged attention equals attention over the packed batch, whatever the unused slots hold") {
+  each_case([] {
+    const HeadShape shape = random_heads();
+    const auto prompt = static_cast<std::int32_t>(random_int(1, 48)),
+               own = static_cast<std::int32_t>(random_int(1, 48));
+    PagedBatch batch{.page_table = {5, 0, 3, 1, 4, 2}};
+    for (std::int32_t i = 1; i <= prompt; ++i) batch.rows.push_back({{}, {0, i}});
+    for (std::int32_t i = 1; i <= own; ++i) batch.rows.push_back({{0, prompt}, {3, i}});
+    const auto qkv = at::randn({prompt + own, shape.qkv_width()});
+    const auto expected = plain::tree_attention(qkv.to(at::kDouble), std::vector{PromptTree{prompt, {own}}}, shape);
+    for (const auto attend : {&troupe::paged_attention, &plain::paged_attention}) {
+      const KvPages cache{at::full({6, shape.kv_heads, shape.head_dim, page_tokens}, NAN),
+                          at::full({6, shape.kv_heads, page_tokens, shape.head_dim}, NAN)};
+      CHECK(relative_error(attend(qkv, cache, batch, shape), expected) < 1e-5);
+    }
+  });
+}
+
+TEST_CASE("the fused head matches the full logits, in both outputs and their gradients") {
+  each_case([] {
+    check_head(random_int(1, 40), random_int(2, 2500), random_int(2, 24), at::rand({1}).item<double>() + 0.5);
+  });
+  // More rows than one block holds.
+  check_head(1100, 1030, 4, 1);
+}
+
+TEST_CASE("a ragged last tile adds nothing when all logits are far below 0, or one is far above") {
+  each_case([] {
+    auto logits = at::randn({1031, 1}).sub(1000);
+    if (random_int(0, 1) == 1) logits[random_int(0, 1030)] = 500;
+    const auto hidden = at::ones({3, 1}), targets = at::randint(1031, {3}, at::kLong);
+    const auto expected = scores(hidden.to(at::kDouble), logits.to(at::kDouble), targets, 1);
+    CHECK(relative_error(scores(hidden, logits, targets, 1), expected) < 1e-6);
+  });
+  CHECK_THROWS(scores(at::ones({1, 1}), at::ones({4, 1}), at::full({1}, 4, at::kLong), 1));
+}
+
+TEST_CASE("gradients add up in place as autograd would add them") {
+  const bool input_major = GENERATE(false, true);
+  at::manual_seed(0);
+  const auto ids = at::randint(6, {20}, at::kLong);
+  auto ours = at::randn({6, 6}).requires_grad_(), theirs = ours.detach().clone().requires_grad_();
+  for (int pass = 0; pass < 3; ++pass) {
+    troupe::linear(embed(ours, ids), ours, input_major).square().sum().backward();
+    theirs.index_select(0, ids).mm(input_major ? theirs : theirs.t()).square().sum().backward();
+    CHECK(relative_error(ours.grad(), theirs.grad()) < 1e-5);
+  }
+}
+
+TEST_CASE("a packed matrix, stored in any pieces, multiplies like the plain one and the same in any batch") {
+  each_case([] {
+    const auto rows = random_int(1, 220), outputs = random_int(1, 300), inputs = random_int(1, 600);
+    const bool input_major = random_int(0, 2) == 0;
+    const auto weight = at::randn({outputs, inputs}), x = at::randn({rows, inputs});
+    const auto stored = input_major ? weight.t().contiguous() : weight;
+    PackedMatrix packed(outputs, inputs);
+    for (std::int64_t first = 0, count = 0; first < weight.numel(); first += count) {
+      count = random_int(1, weight.numel() - first);
+      packed.store(first, {stored.const_data_ptr<float>() + first, static_cast<std::size_t>(count)}, input_major);
+    }
+    CHECK(packed.rows(at::arange(outputs, at::kLong)).equal(weight));
+    use_threads(2);
+    const auto together = packed.multiply(x);
+    CHECK(relative_error(together, x.to(at::kDouble).mm(weight.to(at::kDouble).t())) < 1e-5);
+    use_threads(1);
+    const auto row = random_int(0, rows - 1);
+    CHECK(packed.multiply(x.narrow(0, row, 1)).equal(together.narrow(0, row, 1)));
+  });
+}
+
+TEST_CASE("a sum of squares keeps millions of small terms") {
+  auto x = at::full({5'000'001}, 1e-3);
+  x[0] = 100;
+  CHECK(std::abs(sum_of_squares(x) - 10'005) < 1e-2);
+}
