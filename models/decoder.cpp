@@ -1,0 +1,88 @@
+#include <ATen/Functions.h>
+#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
+
+#include <troupe/models/decoder.hpp>
+#include <troupe/models/rope.hpp>
+
+namespace troupe {
+namespace {
+
+at::Tensor index_tensor(const std::vector<std::int64_t>& values, at::Device device) {
+  return at::tensor(values, at::dtype(at::kLong).device(device));
+}
+
+at::Tensor normalize(const Weights& weights, Affine norm, const at::Tensor& x) {
+  const ModelSpec& spec = weights.spec();
+  const auto& tensors = weights.tensors();
+  if (spec.norm == ModelSpec::Norm::rms) return troupe::rms_norm(x, tensors[norm.weight], spec.norm_epsilon);
+  return at::layer_norm(x, {spec.width}, tensors[norm.weight], tensors[norm.bias], spec.norm_epsilon);
+}
+
+at::Tensor activate(ModelSpec::Activation activation, const at::Tensor& x) {
+  if (activation == ModelSpec::Activation::swiglu) return swiglu(x);
+  return at::gelu(x, activation == ModelSpec::Activation::gelu_tanh ? "tanh" : "none");
+}
+
+}  // namespace
+
+at::Tensor run_decoder(const Weights& weights, const DecoderInput& input, const Attend& attend,
+                       const LayerHook& between_layers) {
+  const ModelSpec& spec = weights.spec();
+  const auto positions = index_tensor(input.positions, weights.device());
+  const bool rotary = spec.learned_positions == no_parameter;
+  const RopeAngles angles = rotary ? rope_angles(spec.rope, spec.attention.head_dim, positions) : RopeAngles{};
+
+  auto x = weights.look_up(spec.embedding, index_tensor(input.tokens, weights.device()));
+  if (!rotary) x = x.add(weights.look_up(spec.learned_positions, positions));
+  for (std::size_t i = 0; i < spec.layers.size(); ++i) {
+    const LayerSpec& layer = spec.layers[i];
+    auto qkv = weights.project(layer.qkv, normalize(weights, layer.attention_norm, x));
+    if (rotary) qkv = rope(qkv, angles.cos, angles.sin, spec.attention);
+    auto attended = attend(i, qkv);
+    if (i + 1 == spec.layers.size()) {
+      // From here on no row looks at another.
+      const auto outputs = index_tensor(input.outputs, weights.device());
+      attended = attended.index_select(0, outputs);
+      x = x.index_select(0, outputs);
+    }
+    x = weights.project(layer.attention_out, attended).add_(x);
+    const auto inner = activate(spec.activation, weights.project(layer.mlp_in, normalize(weights, layer.mlp_norm, x)));
+    x = weights.project(layer.mlp_out, inner).add_(x);
+    if (!between_layers) continue;
+    between_layers();
+    if (x.requires_grad()) x.register_hook([between_layers](const at::Tensor&) { between_layers(); });
+  }
+  return normalize(weights, spec.final_norm, x);
+}
+
+TokenScores score_tokens(const Weights& weights, const DecoderInput& input, std::span<const PromptTree> trees,
+                         const std::vector<std::int64_t>& targets, double temperature, const RowLoss& loss,
+                         const LayerHook& between_layers) {
+  const c10::AutoGradMode gradients(loss != nullptr);
+  const ModelSpec& spec = weights.spec();
+  const auto attend = [&](std::size_t, const at::Tensor& qkv) { return tree_attention(qkv, trees, spec.attention); };
+  return linear_cross_entropy(run_decoder(weights, input, attend, between_layers), weights.tensors()[spec.output],
+                              index_tensor(targets, weights.device()), temperature, loss);
+}
+
+KvCache::KvCache(const ModelSpec& spec, std::int64_t pages, at::Device device) {
+  const HeadShape& shape = spec.attention;
+  const auto options = at::dtype(at::kFloat).device(device);
+  for (std::size_t i = 0; i < spec.layers.size(); ++i) {
+    layers_.push_back({at::empty({pages, shape.kv_heads, shape.head_dim, page_tokens}, options),
+                       at::empty({pages, shape.kv_heads, page_tokens, shape.head_dim}, options)});
+  }
+}
+
+at::Tensor KvCache::extend(const Weights& weights, const DecoderInput& input, const PagedBatch& batch,
+                           const LayerHook& between_layers) {
+  const c10::InferenceMode no_gradients;
+  const ModelSpec& spec = weights.spec();
+  const auto attend = [&](std::size_t layer, const at::Tensor& qkv) {
+    return paged_attention(qkv, layers_[layer], batch, spec.attention);
+  };
+  return weights.project({spec.output}, run_decoder(weights, input, attend, between_layers)).cpu();
+}
+
+}  // namespace troupe

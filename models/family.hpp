@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/formats/json.hpp>
+#include <troupe/models/spec.hpp>
+
+namespace troupe {
+
+/// Reads `config` as the family that it names. Throws InputError, naming `source`, for all that is not supported.
+ModelSpec read_spec(const Json& config, const std::string& source);
+
+/// Typed access to config.json, or to an object in it. Null counts as absent.
+class ConfigReader {
+ public:
+  ConfigReader(const Json& config, std::string source) : config_(config), source_(std::move(source)) {}
+
+  bool has(const std::string& key) const { return config_.contains(key) && !config_[key].is_null(); }
+  /// A positive whole number. Without a fallback the key is required.
+  std::int64_t size(const std::string& key, std::optional<std::int64_t> fallback = {}) const;
+  /// A positive number.
+  double number(const std::string& key, std::optional<double> fallback = {}) const;
+  bool flag(const std::string& key, bool fallback) const;
+  std::string text(const std::string& key, const std::string& fallback) const;
+  ConfigReader object(const std::string& key) const;
+
+  [[noreturn]] void refuse(const std::string& key, std::string_view supported) const;
+
+ private:
+  const Json& config_;
+  std::string source_;
+};
+
+/// A module of the model's files, and the outputs that it adds to a parameter.
+struct Part {
+  std::string module;
+  std::int64_t outputs = 0;
+};
+
+/// Each adds parameters to `spec`, with their names in the model's files.
+Affine add_projection(ModelSpec& spec, const std::vector<Part>& parts, std::int64_t inputs, bool bias,
+                      bool input_major = false);
+Affine add_norm(ModelSpec& spec, const std::string& module);
+int add_table(ModelSpec& spec, const std::string& module, std::int64_t rows);
+/// The embedding, and the output layer that may be the same parameter.
+void add_vocabulary(ModelSpec& spec, const std::string& embedding_module, bool tied);
+
+RopeSpec read_rope(const ConfigReader& config, std::int64_t context);
+
+ModelSpec read_llama(const ConfigReader& config);
+ModelSpec read_gpt2(const ConfigReader& config);
+
+}  // namespace troupe

@@ -1,0 +1,46 @@
+#include <troupe/models/family.hpp>
+
+namespace troupe {
+
+ModelSpec read_gpt2(const ConfigReader& config) {
+  ModelSpec spec;
+  spec.base_prefix = "transformer.";
+  spec.vocabulary = config.size("vocab_size");
+  spec.width = config.size("n_embd");
+  spec.context = config.size("n_positions", 1024);
+  spec.norm = ModelSpec::Norm::layer;
+  spec.norm_epsilon = config.number("layer_norm_epsilon", 1e-5);
+  const auto heads = config.size("n_head");
+  if (spec.width % heads != 0) config.refuse("n_head", "a divisor of n_embd");
+  spec.attention = {heads, heads, spec.width / heads};
+
+  const std::string activation = config.text("activation_function", "gelu_new");
+  if (activation != "gelu_new" && activation != "gelu_pytorch_tanh" && activation != "gelu") {
+    config.refuse("activation_function", R"("gelu_new", "gelu_pytorch_tanh" or "gelu")");
+  }
+  spec.activation = activation == "gelu" ? ModelSpec::Activation::gelu : ModelSpec::Activation::gelu_tanh;
+  if (!config.flag("scale_attn_weights", true)) config.refuse("scale_attn_weights", "true");
+  if (config.flag("scale_attn_by_inverse_layer_idx", false)) config.refuse("scale_attn_by_inverse_layer_idx", "false");
+
+  const auto inner = config.size("n_inner", 4 * spec.width);
+  add_vocabulary(spec, "transformer.wte", config.flag("tie_word_embeddings", true));
+  spec.learned_positions = add_table(spec, "transformer.wpe", spec.context);
+  for (std::int64_t i = 0; i < config.size("n_layer"); ++i) {
+    const auto name = [&](std::string_view module) { return fmt::format("transformer.h.{}.{}", i, module); };
+    const auto conv1d = [&](std::string_view module, std::int64_t inputs, std::int64_t outputs) {
+      return add_projection(spec, {{name(module), outputs}}, inputs, /*bias=*/true, /*input_major=*/true);
+    };
+    spec.layers.push_back({
+        .attention_norm = add_norm(spec, name("ln_1")),
+        .qkv = conv1d("attn.c_attn", spec.width, 3 * spec.width),
+        .attention_out = conv1d("attn.c_proj", spec.width, spec.width),
+        .mlp_norm = add_norm(spec, name("ln_2")),
+        .mlp_in = conv1d("mlp.c_fc", spec.width, inner),
+        .mlp_out = conv1d("mlp.c_proj", inner, spec.width),
+    });
+  }
+  spec.final_norm = add_norm(spec, "transformer.ln_f");
+  return spec;
+}
+
+}  // namespace troupe

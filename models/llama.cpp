@@ -1,0 +1,44 @@
+#include <troupe/models/family.hpp>
+
+namespace troupe {
+
+ModelSpec read_llama(const ConfigReader& config) {
+  ModelSpec spec;
+  spec.base_prefix = "model.";
+  spec.vocabulary = config.size("vocab_size");
+  spec.width = config.size("hidden_size");
+  spec.context = config.size("max_position_embeddings", 2048);
+  spec.norm_epsilon = config.number("rms_norm_eps", 1e-6);
+  spec.rope = read_rope(config, spec.context);
+  const auto heads = config.size("num_attention_heads");
+  spec.attention = {heads, config.size("num_key_value_heads", heads), config.size("head_dim", spec.width / heads)};
+  const auto kv_heads = spec.attention.kv_heads, head_dim = spec.attention.head_dim;
+  if (heads % kv_heads != 0) config.refuse("num_key_value_heads", "a divisor of num_attention_heads");
+  if (head_dim == 0 || head_dim % 2 != 0) config.refuse("head_dim", "an even size for each head");
+  if (config.text("hidden_act", "silu") != "silu") config.refuse("hidden_act", R"("silu")");
+
+  const auto inner = config.size("intermediate_size");
+  const bool attention_bias = config.flag("attention_bias", false), mlp_bias = config.flag("mlp_bias", false);
+  add_vocabulary(spec, "model.embed_tokens", config.flag("tie_word_embeddings", false));
+  for (std::int64_t i = 0; i < config.size("num_hidden_layers"); ++i) {
+    const auto name = [&](std::string_view module) { return fmt::format("model.layers.{}.{}", i, module); };
+    spec.layers.push_back({
+        .attention_norm = add_norm(spec, name("input_layernorm")),
+        .qkv = add_projection(spec,
+                              {{name("self_attn.q_proj"), heads * head_dim},
+                               {name("self_attn.k_proj"), kv_heads * head_dim},
+                               {name("self_attn.v_proj"), kv_heads * head_dim}},
+                              spec.width, attention_bias),
+        .attention_out =
+            add_projection(spec, {{name("self_attn.o_proj"), spec.width}}, heads * head_dim, attention_bias),
+        .mlp_norm = add_norm(spec, name("post_attention_layernorm")),
+        .mlp_in =
+            add_projection(spec, {{name("mlp.gate_proj"), inner}, {name("mlp.up_proj"), inner}}, spec.width, mlp_bias),
+        .mlp_out = add_projection(spec, {{name("mlp.down_proj"), spec.width}}, inner, mlp_bias),
+    });
+  }
+  spec.final_norm = add_norm(spec, "model.norm");
+  return spec;
+}
+
+}  // namespace troupe

@@ -1,0 +1,127 @@
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include <fmt/ranges.h>
+
+#include <troupe/models/family.hpp>
+#include <troupe/models/model_folder.hpp>
+
+namespace troupe {
+namespace {
+
+Json read_if_present(const fs::path& path) { return fs::exists(path) ? read_json_object(path) : Json::object(); }
+
+std::map<std::string, TensorSource> open_shards(const fs::path& index_path) {
+  const Json index = read_json_object(index_path);
+  if (!index.contains("weight_map") || !index["weight_map"].is_object()) {
+    throw InputError("{} has no \"weight_map\" object. Copy or download it again", index_path.string());
+  }
+  std::map<std::string, std::map<std::string, TensorSource>> shards;
+  std::map<std::string, TensorSource> tensors;
+  for (const auto& [name, entry] : index["weight_map"].items()) {
+    const std::string file = entry.is_string() ? entry.get<std::string>() : "";
+    if (file.empty() || file.find('/') != std::string::npos) {
+      throw InputError("{}: the shard of {} must be the name of a file in the same folder", index_path.string(), name);
+    }
+    const fs::path path = index_path.parent_path() / file;
+    if (!shards.contains(file)) {
+      if (!fs::exists(path)) throw InputError("the shard {} is missing. Copy or download it", path.string());
+      shards.emplace(file, open_safetensors(path));
+    }
+    const auto found = shards[file].find(name);
+    if (found == shards[file].end()) {
+      throw InputError("{} lacks the tensor {}, which the index puts there. Copy or download both again", path.string(),
+                       name);
+    }
+    tensors.emplace(name, found->second);
+  }
+  return tensors;
+}
+
+std::map<std::string, TensorSource> open_tensors(const fs::path& folder) {
+  // Beside an index, a model.safetensors is left over from an earlier save.
+  if (const auto index = folder / "model.safetensors.index.json"; fs::exists(index)) return open_shards(index);
+  if (const auto single = folder / "model.safetensors"; fs::exists(single)) return open_safetensors(single);
+  throw InputError("{} has no model.safetensors or model.safetensors.index.json. Save the model as safetensors",
+                   folder.string());
+}
+
+/// Finds each tensor of `spec`, and gives `spec` the names that the files use.
+TensorSources select_weights(const fs::path& folder, ModelSpec& spec) {
+  const auto tensors = open_tensors(folder);
+  const bool prefixed =
+      std::ranges::any_of(tensors, [&](const auto& entry) { return entry.first.starts_with(spec.base_prefix); });
+  TensorSources selected;
+  for (WeightSpec& weight : spec.weights) {
+    if (!prefixed && weight.name.starts_with(spec.base_prefix)) weight.name.erase(0, spec.base_prefix.size());
+    const auto found = tensors.find(weight.name);
+    if (found == tensors.end()) {
+      throw InputError("{}: the weights lack the tensor {}. Check that config.json belongs to them", folder.string(),
+                       weight.name);
+    }
+    const TensorSource& tensor = found->second;
+    if (tensor.shape != weight.shape) {
+      throw InputError(
+          "{}: the tensor {} has the shape {}, but config.json asks for {}. Check that they belong together",
+          folder.string(), weight.name, tensor.shape, weight.shape);
+    }
+    if (tensor.dtype != "F32" && tensor.dtype != "BF16" && tensor.dtype != "F16") {
+      throw InputError("{}: the tensor {} is {}. Save it as F32, BF16 or F16", folder.string(), weight.name,
+                       tensor.dtype);
+    }
+    selected.push_back(tensor);
+  }
+  return selected;
+}
+
+std::vector<std::int32_t> read_end_tokens(const fs::path& folder, const Json& config, const Tokenizer& tokenizer) {
+  std::vector<std::int32_t> ids;
+  const auto add = [&](std::int32_t id) {
+    if (std::ranges::find(ids, id) == ids.end()) ids.push_back(id);
+  };
+  for (const Json& file : {config, read_if_present(folder / "generation_config.json")}) {
+    // Iterating over one number visits that number.
+    for (const Json& id : file.value("eos_token_id", Json())) {
+      if (id.is_number_unsigned()) add(id);
+    }
+  }
+  Json token = read_if_present(folder / "tokenizer_config.json").value("eos_token", Json());
+  if (token.is_object()) token = token.value("content", Json());
+  if (token.is_string()) {
+    if (const auto id = tokenizer.find(token.get<std::string>())) add(*id);
+  }
+  return ids;
+}
+
+}  // namespace
+
+Model open_model(const fs::path& folder, bool with_weights) {
+  for (const char* name : {"config.json", "tokenizer.json"}) {
+    if (!fs::exists(folder / name)) {
+      throw InputError("{} has no {}. Give a folder that transformers' save_pretrained wrote, for model and tokenizer",
+                       folder.string(), name);
+    }
+  }
+  const Json config = read_json_object(folder / "config.json");
+  Model model{folder, read_spec(config, folder / "config.json"), Tokenizer::from_file(folder / "tokenizer.json")};
+  model.end_tokens = read_end_tokens(folder, config, model.tokenizer);
+  if (with_weights) model.weights = select_weights(folder, model.spec);
+  return model;
+}
+
+void write_model(const fs::path& folder, const fs::path& original, std::span<const TensorSource> weights) {
+  fs::create_directories(folder);
+  write_safetensors(folder / "model.safetensors", weights);
+  Json config = read_json_object(original / "config.json");
+  if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
+  config["dtype"] = "float32";
+  write_json(folder / "config.json", config);
+  for (const char* name :
+       {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+        "chat_template.jinja", "added_tokens.json", "vocab.json", "merges.txt"}) {
+    if (fs::exists(original / name)) write_file(folder / name, read_file(original / name));
+  }
+}
+
+}  // namespace troupe

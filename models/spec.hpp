@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <troupe/kernels/layouts.hpp>
+
+namespace troupe {
+
+/// One tensor that the decoder computes with.
+struct ParameterSpec {
+  enum class Kind : std::uint8_t {
+    projection,  // a matrix that multiplies; the output layer may also serve as the embedding
+    table,       // a matrix that is only looked up
+    scale,       // a vector that starts at 1
+    bias,        // a vector that starts at 0
+  };
+
+  Kind kind = Kind::projection;
+  std::vector<std::int64_t> shape;
+  bool input_major = false;  // a projection stored as [inputs, outputs]
+};
+
+/// One tensor of the model's files: a run of elements of a parameter. Queries, keys and values are three of these in
+/// one parameter, so that one product computes them.
+struct WeightSpec {
+  std::string name;
+  std::vector<std::int64_t> shape;
+  int parameter = 0;
+  std::int64_t first = 0;
+
+  std::int64_t elements() const;
+};
+
+inline constexpr int no_parameter = -1;
+
+/// The parameters of a projection or a norm.
+struct Affine {
+  int weight = no_parameter, bias = no_parameter;
+};
+
+struct LayerSpec {
+  Affine attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out;
+};
+
+struct RopeSpec {
+  enum class Scaling : std::uint8_t { none, linear, llama3, yarn };
+
+  double theta = 10000;
+  Scaling scaling = Scaling::none;
+  double factor = 1, original_context = 0;
+  /// Turns over the original context below which a frequency is scaled in full, and above which it is kept.
+  double low_turns = 0, high_turns = 0;
+  bool round_ramp = true;
+  double magnitude = 1;
+};
+
+/// All that the decoder needs to know of a model. A family's file fills it from config.json.
+struct ModelSpec {
+  enum class Norm : std::uint8_t { rms, layer };
+  enum class Activation : std::uint8_t { swiglu, gelu_tanh, gelu };
+
+  std::string family;
+  std::int64_t vocabulary = 0, width = 0, context = 0;
+  HeadShape attention;
+  Norm norm = Norm::rms;
+  double norm_epsilon = 0;
+  Activation activation = Activation::swiglu;
+  RopeSpec rope;            // used unless positions are learned
+  double initial_std = 0;   // of random weights
+  std::string base_prefix;  // of the names; files saved without the output layer leave it out
+
+  int embedding = no_parameter, learned_positions = no_parameter, output = no_parameter;
+  Affine final_norm;
+  std::vector<LayerSpec> layers;
+
+  std::vector<ParameterSpec> parameters;
+  std::vector<WeightSpec> weights;
+
+  std::int64_t parameter_count() const;
+};
+
+}  // namespace troupe

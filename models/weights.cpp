@@ -1,0 +1,124 @@
+#include <cmath>
+#include <cstring>
+#include <numbers>
+
+#include <ATen/Functions.h>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/hash.hpp>
+#include <troupe/kernels/ops.hpp>
+#include <troupe/models/weights.hpp>
+
+namespace troupe {
+namespace {
+
+using Kind = ParameterSpec::Kind;
+
+at::ScalarType scalar_type(std::string_view dtype) {
+  if (dtype == "BF16") return at::kBFloat16;
+  if (dtype == "F16") return at::kHalf;
+  ensure(dtype == "F32", "weights are F32, BF16 or F16");
+  return at::kFloat;
+}
+
+/// A flat tensor over memory that is not its own.
+at::Tensor borrow(std::span<const std::byte> bytes, at::ScalarType type) {
+  const auto count = static_cast<std::int64_t>(bytes.size() / at::elementSize(type));
+  return at::from_blob(const_cast<std::byte*>(bytes.data()), {count}, type);
+}
+
+}  // namespace
+
+Weights::Weights(const ModelSpec& spec, Layout layout, at::Device device)
+    : spec_(&spec), device_(device), tensors_(spec.parameters.size()), packed_(spec.parameters.size()) {
+  for (std::size_t i = 0; i < spec.parameters.size(); ++i) {
+    const auto& [kind, shape, input_major] = spec.parameters[i];
+    if (layout == Layout::decoding && kind == Kind::projection && device.is_cpu()) {
+      packed_[i].emplace(shape[input_major ? 1 : 0], shape[input_major ? 0 : 1]);
+    } else {
+      tensors_[i] = at::empty(shape, at::dtype(at::kFloat).device(device));
+    }
+  }
+  for (const WeightSpec& weight : spec.weights) by_name_.emplace(weight.name, &weight);
+}
+
+void Weights::store(const std::string& name, std::string_view dtype, std::size_t offset,
+                    std::span<const std::byte> bytes) {
+  const WeightSpec& weight = *by_name_.at(name);
+  const auto piece = borrow(bytes, scalar_type(dtype));
+  const auto start = static_cast<std::int64_t>(offset) / piece.element_size();
+  ensure(start + piece.numel() <= weight.elements(), "a piece lies inside its tensor");
+  if (auto& packed = packed_[weight.parameter]) {
+    const auto values = piece.to(at::kFloat);
+    packed->store(weight.first + start, {values.const_data_ptr<float>(), static_cast<std::size_t>(values.numel())},
+                  spec_->parameters[weight.parameter].input_major);
+  } else {
+    tensors_[weight.parameter].detach().view(-1).narrow(0, weight.first + start, piece.numel()).copy_(piece);
+  }
+}
+
+void Weights::load(std::span<const TensorSource> sources) {
+  std::vector<std::byte> buffer(std::size_t{4} << 20);
+  for (const TensorSource& source : sources) {
+    for (std::size_t offset = 0; offset < source.bytes; offset += buffer.size()) {
+      const auto piece = std::span(buffer).first(std::min(buffer.size(), source.bytes - offset));
+      source.read(offset, piece);
+      store(source.name, source.dtype, offset, piece);
+    }
+  }
+}
+
+TensorSources Weights::sources(bool copy, const std::string& prefix) const {
+  TensorSources sources;
+  for (const WeightSpec& weight : spec_->weights) {
+    const auto values = tensors_[weight.parameter]
+                            .detach()
+                            .view(-1)
+                            .narrow(0, weight.first, weight.elements())
+                            .to(at::kFloat, false, copy);
+    sources.push_back({prefix + weight.name, "F32", weight.shape, values.nbytes(),
+                       [values](std::size_t offset, std::span<std::byte> out) {
+                         const auto piece = borrow(out, at::kFloat);
+                         piece.copy_(
+                             values.narrow(0, static_cast<std::int64_t>(offset / sizeof(float)), piece.numel()));
+                       }});
+  }
+  return sources;
+}
+
+at::Tensor Weights::project(Affine projection, const at::Tensor& x) const {
+  const auto& packed = packed_[projection.weight];
+  auto y = packed ? packed->multiply(x)
+                  : troupe::linear(x, tensors_[projection.weight], spec_->parameters[projection.weight].input_major);
+  if (projection.bias != no_parameter) y.add_(tensors_[projection.bias]);
+  return y;
+}
+
+at::Tensor Weights::look_up(int table, const at::Tensor& ids) const {
+  const auto& packed = packed_[table];
+  return packed ? packed->rows(ids) : embed(tensors_[table], ids);
+}
+
+TensorSources random_weights(const ModelSpec& spec, std::int64_t seed) {
+  TensorSources sources;
+  for (const WeightSpec& weight : spec.weights) {
+    const auto value = [seed, tensor = std::ssize(sources), kind = spec.parameters[weight.parameter].kind,
+                        deviation = spec.initial_std](std::int64_t element) {
+      if (kind == Kind::scale || kind == Kind::bias) return kind == Kind::scale ? 1.0F : 0.0F;
+      // Box-Muller.
+      const double radius = std::sqrt(-2 * std::log1p(-random_uniform({seed, tensor, element, 0})));
+      const double angle = 2 * std::numbers::pi * random_uniform({seed, tensor, element, 1});
+      return static_cast<float>(deviation * radius * std::cos(angle));
+    };
+    sources.push_back({weight.name, "F32", weight.shape, weight.elements() * sizeof(float),
+                       [value](std::size_t offset, std::span<std::byte> out) {
+                         for (std::size_t i = 0; i < out.size(); i += sizeof(float)) {
+                           const float number = value(static_cast<std::int64_t>((offset + i) / sizeof(float)));
+                           std::memcpy(&out[i], &number, sizeof number);
+                         }
+                       }});
+  }
+  return sources;
+}
+
+}  // namespace troupe
