@@ -1,0 +1,74 @@
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <troupe/engine/config/keys.hpp>
+
+namespace troupe {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+bool in_range(const Json& value, const Rule& rule) {
+  if (!value.is_number()) return false;
+  const double number = value;
+  return (rule.above_min ? number > rule.min : number >= rule.min) && number <= rule.max;
+}
+
+bool is_text(const Json& value) { return value.is_string() && !value.get_ref<const std::string&>().empty(); }
+
+bool fits(const bool* /*field*/, const Json& value, const Rule& /*rule*/) { return value.is_boolean(); }
+bool fits(const double* /*field*/, const Json& value, const Rule& rule) { return in_range(value, rule); }
+bool fits(const std::int64_t* /*field*/, const Json& value, const Rule& rule) {
+  return in_range(value, rule) && std::trunc(value.get<double>()) == value.get<double>();
+}
+bool fits(const std::string* /*field*/, const Json& value, const Rule& rule) {
+  return is_text(value) && (rule.choices.empty() || std::ranges::count(rule.choices, value.get<std::string>()) > 0);
+}
+bool fits(const Strings* /*field*/, const Json& value, const Rule& /*rule*/) {
+  return value.is_array() && std::all_of(value.begin(), value.end(), is_text);
+}
+
+template <class T>
+bool assign(T* field, const Json& value, const Rule& rule) {
+  if (!value.is_null() && !fits(field, value, rule)) return false;
+  *field = value.is_null() ? T() : value.get<T>();
+  return true;
+}
+
+bool assign(std::optional<std::int64_t>* field, const Json& value, const Rule& rule) {
+  std::int64_t number = 0;
+  if (!assign(&number, value, rule)) return false;
+  *field = value.is_null() ? std::nullopt : std::optional(number);
+  return true;
+}
+
+template <class T>
+Json value_of(const T* field) {
+  return *field;
+}
+Json value_of(const std::string* field) { return field->empty() ? Json() : Json(*field); }
+Json value_of(const std::optional<std::int64_t>* field) { return field->has_value() ? Json(**field) : Json(); }
+
+}  // namespace
+
+Json Key::get() const {
+  return std::visit([](const auto* member) { return value_of(member); }, field);
+}
+
+bool Key::set(const Json& value) const {
+  return std::visit([&](auto* member) { return assign(member, value.is_null() ? fallback : value, rule); }, field);
+}
+
+std::string Key::accepts() const {
+  if (std::holds_alternative<bool*>(field)) return "true or false";
+  if (std::holds_alternative<Strings*>(field)) return "a list of strings, none empty";
+  if (!rule.choices.empty()) return fmt::format("\"{}\"", fmt::join(rule.choices, "\" or \""));
+  if (std::holds_alternative<std::string*>(field)) return rule.text == Rule::Text::path ? "a path" : "a string";
+  return fmt::format("{} {} {} {}to {}", std::holds_alternative<double*>(field) ? "a number" : "a whole number",
+                     rule.above_min ? "above" : "from", rule.min, rule.above_min ? "and up " : "", rule.max);
+}
+
+}  // namespace troupe

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+namespace troupe {
+
+/// The table of keys in docs/run-file.md.
+std::string key_table();
+
+/// docs/run-file.schema.json, with which editors check and complete a run file.
+std::string run_file_schema();
+
+}  // namespace troupe

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace troupe {
+
+/// A run file as a struct: each member is the key of the same name in docs/run-file.md.
+struct RunConfig {
+  /// Every key at its default.
+  RunConfig();
+
+  struct Model {
+    std::string path, device, dtype;
+    bool random_weights{};
+  } model;
+
+  struct Data {
+    std::string train, validation, task, prompt_field, answer_field;
+    std::int64_t max_prompt_tokens{};
+    bool shuffle{};
+  } data;
+
+  struct Reward {
+    std::string type, pattern;
+  } reward;
+
+  struct Algorithm {
+    std::string name;
+    std::int64_t group_size{};
+  } algorithm;
+
+  struct Rollout {
+    std::int64_t workers{}, max_new_tokens{}, top_k{}, max_sequences{};
+    double temperature{}, top_p{}, kv_cache_mib{}, deadline_seconds{};
+    std::vector<std::string> stop;
+    bool ignore_eos{};
+    std::string dtype;
+  } rollout;
+
+  struct Trainer {
+    std::optional<std::int64_t> steps, epochs, decay_steps;
+    std::int64_t prompts_per_step{}, micro_batch_tokens{}, warmup_steps{};
+    std::string optimizer, schedule;
+    double learning_rate{}, weight_decay{}, max_grad_norm{}, adam_beta1{}, adam_beta2{}, adam_epsilon{};
+  } trainer;
+
+  struct Sync {
+    std::optional<std::int64_t> max_staleness;
+    std::int64_t every_steps{};
+    bool partial_rollout{}, recompute_kv_cache{};
+    double bucket_mib{};
+  } sync;
+
+  struct Validation {
+    bool at_start{};
+    std::int64_t samples{};
+    std::optional<std::int64_t> max_prompts;
+    double temperature{};
+  } validation;
+
+  struct Checkpoint {
+    std::int64_t every_steps{}, keep{};
+  } checkpoint;
+
+  struct Run {
+    std::string dir;
+    std::int64_t seed{}, log_groups_per_step{};
+    std::optional<std::int64_t> threads;
+    double stall_seconds{};
+  } run;
+
+  /// What error messages call this configuration.
+  std::string source = "the run's settings";
+};
+
+/// Reads a run file, then applies each `key.path=value` of `overrides`. Throws InputError.
+RunConfig read_run_file(const std::filesystem::path& path, const std::vector<std::string>& overrides = {});
+
+}  // namespace troupe

@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <numeric>
+
+#include <troupe/engine/config/keys.hpp>
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/io/error.hpp>
+#include <troupe/io/net/hub.hpp>
+
+namespace troupe {
+namespace {
+
+constexpr std::int64_t default_steps = 100;
+
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)}));
+    }
+  }
+  return row.back();
+}
+
+const Key& find_key(const std::vector<Key>& keys, std::string_view name, std::string_view where) {
+  if (const auto found = std::ranges::find(keys, name, &Key::name); found != keys.end()) return *found;
+  name = name.substr(0, 100);
+  // A right key in the wrong section is as near as a slip of one letter.
+  const std::string_view leaf = name.substr(name.find('.') + 1);
+  const auto distance = [&](const Key& key) { return key.leaf() == leaf ? 1 : edit_distance(name, key.name); };
+  throw InputError("{}: unknown key {}. The nearest is \"{}\"; docs/run-file.md lists all", where, to_text(name),
+                   std::ranges::min_element(keys, {}, distance)->name);
+}
+
+void set_checked(const Key& key, const Json& value, std::string_view where) {
+  if (key.set(value)) return;
+  throw InputError("{}: {} is {}, but must be {}", where, key.name, to_text(value).substr(0, 200), key.accepts());
+}
+
+/// Sets the key or section `name`. Its relative paths start at `base`.
+void apply(const std::vector<Key>& keys, const std::string& name, const Json& value, const fs::path& base,
+           std::string_view where) {
+  const bool section = std::ranges::any_of(keys, [&](const Key& key) { return key.section() == name; });
+  if (section && !value.is_object()) throw InputError("{}: \"{}\" must be an object of keys, in {{ }}", where, name);
+  if (value.is_object() && name.find('.') == std::string::npos && (section || !value.empty())) {
+    for (const auto& [leaf, member] : value.items()) apply(keys, fmt::format("{}.{}", name, leaf), member, base, where);
+    return;
+  }
+  const Key& key = find_key(keys, name, where);
+  set_checked(key, value, where);
+  if (key.rule.text == Rule::Text::plain || value.is_null()) return;
+  std::string& text = *std::get<std::string*>(key.field);
+  const fs::path path = resolve_path(text, base);
+  if (key.rule.text == Rule::Text::path || fs::exists(path) || !is_hub_name(text)) text = path;
+}
+
+void apply_override(const std::vector<Key>& keys, const std::string& assignment) {
+  const auto equals = assignment.find('=');
+  if (equals == std::string::npos) throw InputError("--set {}: write it as key.path=value", assignment);
+  const std::string name = assignment.substr(0, equals), text = assignment.substr(equals + 1);
+  Json value = Json::accept(text) ? parse_json(text, "--set") : Json(text);
+  // A folder named 7 or a pattern of 42 is still a string.
+  const auto key = std::ranges::find(keys, name, &Key::name);
+  if (key != keys.end() && std::holds_alternative<std::string*>(key->field) && !value.is_string() && !value.is_null()) {
+    value = text;
+  }
+  apply(keys, name, value, fs::current_path(), "--set");
+}
+
+}  // namespace
+
+RunConfig::RunConfig() {
+  for (const Key& key : keys_of(*this)) key.set(nullptr);
+}
+
+RunConfig read_run_file(const fs::path& path, const std::vector<std::string>& overrides) {
+  Json file = read_json_object(path);
+  if (const Json version = file.value("format_version", Json(config_format_version));
+      version != config_format_version) {
+    throw InputError("{} has format version {}, and this Troupe reads {}. Upgrade Troupe", path.string(),
+                     to_text(version), config_format_version);
+  }
+  file.erase("format_version");
+  file.erase("$schema");
+
+  RunConfig config;
+  config.source = path;
+  const std::vector<Key> keys = keys_of(config);
+  const fs::path base = fs::absolute(path).parent_path();
+  for (const auto& [name, value] : file.items()) apply(keys, name, value, base, config.source);
+  for (const std::string& assignment : overrides) apply_override(keys, assignment);
+  if (config.run.dir.empty()) config.run.dir = resolve_path(("runs" / path.stem()).string(), base);
+  return config;
+}
+
+RunConfig completed(RunConfig config) {
+  for (const Key& key : keys_of(config)) set_checked(key, key.get(), config.source);
+  const auto require = [&](bool holds, std::string_view mend) {
+    if (!holds) throw InputError("{}: {}", config.source, mend);
+  };
+  const bool task = !config.data.task.empty();
+  require(!config.model.path.empty(), "model.path is missing. Set it to a folder or a name on the hub");
+  require(!config.run.dir.empty(), "run.dir is missing. Set it to the folder for the results");
+  require(task || !config.data.train.empty(), "there is no data. Set data.train to a JSON Lines file, or data.task");
+  require(!task || (config.data.train.empty() && config.data.validation.empty()),
+          "data.task brings its own prompts. Remove it, or remove data.train and data.validation");
+  require(config.reward.type != "regex" || !config.reward.pattern.empty(), "the regex reward needs reward.pattern");
+  require(config.reward.type == "regex" || config.reward.pattern.empty(),
+          "only the regex reward uses reward.pattern. Remove it, or set reward.type to \"regex\"");
+  require(!config.trainer.steps || !config.trainer.epochs,
+          "set trainer.steps or trainer.epochs, and the other to null");
+  if (!config.trainer.epochs) config.trainer.steps = config.trainer.steps.value_or(default_steps);
+
+  const std::int64_t every = config.sync.every_steps;
+  const std::int64_t staleness = config.sync.max_staleness.value_or(every + 1);
+  require(staleness >= every - 1,
+          fmt::format("with sync.every_steps {}, sync.max_staleness must be at least {}: the last "
+                      "step before a sync has no newer samples",
+                      every, every - 1));
+  config.sync.max_staleness = staleness;
+  return config;
+}
+
+Json to_run_file(RunConfig config) {
+  Json file{{"format_version", config_format_version}};
+  for (const Key& key : keys_of(config)) file[key.section()][key.leaf()] = key.get();
+  return file;
+}
+
+std::vector<std::string> breaking_changes(RunConfig before, RunConfig now) {
+  const std::vector<Key> old_keys = keys_of(before), new_keys = keys_of(now);
+  std::vector<std::string> changes;
+  for (std::size_t i = 0; i < old_keys.size(); ++i) {
+    const Json was = old_keys[i].get(), is = new_keys[i].get();
+    if (old_keys[i].resume == Key::Resume::same && was != is) {
+      changes.push_back(fmt::format("{}: {} -> {}", old_keys[i].name, to_text(was), to_text(is)));
+    }
+  }
+  return changes;
+}
+
+}  // namespace troupe

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/io/formats/json.hpp>
+
+namespace troupe {
+
+/// Checks every key and how they go together, and fills in the defaults that depend on others. Throws InputError.
+RunConfig completed(RunConfig config);
+
+/// A run file with every key.
+Json to_run_file(RunConfig config);
+
+/// "key: old -> new" for each difference that a resume must not have.
+std::vector<std::string> breaking_changes(RunConfig before, RunConfig now);
+
+}  // namespace troupe

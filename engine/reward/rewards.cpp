@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <limits>
+#include <memory>
+#include <numeric>
+
+#include <troupe/engine/reward/rewards.hpp>
+#include <troupe/io/text/regex.hpp>
+#include <troupe/io/text/utf8.hpp>
+
+namespace troupe {
+namespace {
+
+/// Reads numbers such as -1,234.50 or 2e3 out of running text.
+class NumberScanner {
+ public:
+  explicit NumberScanner(std::string_view text) : text_(text) {}
+
+  /// The next number as its significant digits and a power of ten.
+  std::optional<std::string> next() {
+    while (at_ < text_.size() && !digit(at_) && (peek(at_) != '.' || !digit(at_ + 1) || joined(at_))) ++at_;
+    if (at_ == text_.size()) return std::nullopt;
+    // In "3-4" the minus is no sign.
+    const bool negative = peek(at_ - 1) == '-' && !joined(at_ - 1);
+    std::string digits = run_of_digits();
+    while (peek(at_) == ',' && digit(at_ + 1) && digit(at_ + 2) && digit(at_ + 3) && !digit(at_ + 4)) {
+      ++at_;
+      digits += run_of_digits();
+    }
+    std::int64_t exponent = 0;
+    if (peek(at_) == '.' && digit(at_ + 1)) {
+      ++at_;
+      const std::string fraction = run_of_digits();
+      digits += fraction;
+      exponent -= std::ssize(fraction);
+    }
+    exponent += power_of_ten();
+    digits.erase(0, digits.find_first_not_of('0'));
+    if (digits.empty()) return "0";
+    for (; digits.back() == '0'; ++exponent) digits.pop_back();
+    return fmt::format("{}{}e{}", negative ? "-" : "", digits, exponent);
+  }
+
+ private:
+  unsigned char peek(std::size_t at) const { return at < text_.size() ? text_[at] : '\0'; }
+  bool digit(std::size_t at) const { return std::isdigit(peek(at)) != 0; }
+  bool joined(std::size_t at) const { return std::isalnum(peek(at - 1)) != 0 || peek(at - 1) == '.'; }
+
+  std::string run_of_digits() {
+    const std::size_t first = at_;
+    while (digit(at_)) ++at_;
+    return std::string(text_.substr(first, at_ - first));
+  }
+
+  std::int64_t power_of_ten() {
+    const bool signed_power = peek(at_ + 1) == '-' || peek(at_ + 1) == '+';
+    const std::size_t first = at_ + (signed_power ? 2 : 1);
+    if (std::tolower(peek(at_)) != 'e' || !digit(first)) return 0;
+    const std::int64_t sign = peek(at_ + 1) == '-' ? -1 : 1;
+    at_ = first;
+    const std::string digits = run_of_digits();
+    constexpr std::int64_t beyond_any_answer = 1'000'000'000;
+    return sign * (digits.size() < 10 ? std::stoll(digits) : beyond_any_answer);
+  }
+
+  std::string_view text_;
+  std::size_t at_ = 0;
+};
+
+}  // namespace
+
+std::optional<std::string> last_number(std::string_view text) {
+  NumberScanner scanner(text);
+  std::optional<std::string> last;
+  while (auto number = scanner.next()) last = std::move(number);
+  return last;
+}
+
+Reward make_reward(const RunConfig& config) {
+  if (config.reward.type == "exact") {
+    return {[](const Completion& completion) { return trim(completion.text) == trim(completion.answer) ? 1 : 0; },
+            Reward::Answer::text};
+  }
+  if (config.reward.type == "number") {
+    return {[](const Completion& completion) {
+              return last_number(completion.text) == last_number(completion.answer) ? 1 : 0;
+            },
+            Reward::Answer::number};
+  }
+  if (config.reward.type != "regex") {
+    throw InputError(R"({}: reward.type is missing. Set it to "exact", "number" or "regex")", config.source);
+  }
+  try {
+    const auto pattern = std::make_shared<const Regex>(config.reward.pattern);
+    return {[pattern](const Completion& completion) { return pattern->search(completion.text) ? 1 : 0; }};
+  } catch (const InputError& error) {
+    throw InputError("{}: reward.pattern: {}", config.source, error.what());
+  }
+}
+
+void score_group(const RewardFunction& reward, Group& group) {
+  std::vector<double> rewards;
+  for (Sample& sample : group.samples) {
+    sample.reward = reward({sample.text, group.request.answer});
+    sample.advantage = 0;
+    if (std::isfinite(sample.reward)) {
+      rewards.push_back(sample.reward);
+    } else {
+      sample.reward = std::numeric_limits<double>::quiet_NaN();
+      std::ranges::fill(sample.loss_mask, 0);
+    }
+  }
+  // Compared, not computed: the mean of equal numbers can miss them by a rounding, which the division would magnify.
+  if (std::ranges::adjacent_find(rewards, std::not_equal_to()) == rewards.end()) return;
+  const auto count = static_cast<double>(rewards.size());
+  const double mean = std::accumulate(rewards.begin(), rewards.end(), 0.0) / count;
+  double squares = 0;
+  for (const double value : rewards) squares += (value - mean) * (value - mean);
+  const double deviation = std::sqrt(squares / (count - 1));
+  for (Sample& sample : group.samples) {
+    if (!std::isnan(sample.reward)) sample.advantage = (sample.reward - mean) / (deviation + 1e-6);
+  }
+}
+
+bool has_signal(const Group& group) {
+  return std::ranges::any_of(group.samples, [](const Sample& sample) { return sample.advantage != 0; });
+}
+
+}  // namespace troupe

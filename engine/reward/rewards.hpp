@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/reward/reward_function.hpp>
+#include <troupe/engine/rollout/samples.hpp>
+
+namespace troupe {
+
+struct Reward {
+  enum class Answer : std::uint8_t { optional, text, number };
+
+  RewardFunction score;
+  /// What each row's answer field must hold.
+  Answer answer = Answer::optional;
+};
+
+/// The reward that reward.type names. Throws InputError.
+Reward make_reward(const RunConfig& config);
+
+/// The last number in `text`, in a form that is the same for all spellings of it, and exact at any length.
+std::optional<std::string> last_number(std::string_view text);
+
+/// Sets each sample's reward, and its advantage: (reward - mean) / (sample standard deviation + 1e-6) over the group.
+/// A sample without a finite reward is masked and leaves the mean.
+void score_group(const RewardFunction& reward, Group& group);
+
+/// False if every advantage is 0, so that training on the group would change nothing.
+bool has_signal(const Group& group);
+
+}  // namespace troupe

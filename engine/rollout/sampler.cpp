@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <cmath>
+
+#include <ATen/Parallel.h>
+
+#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/io/hash.hpp>
+#include <troupe/io/text/utf8.hpp>
+#include <troupe/kernels/sampling.hpp>
+
+namespace troupe {
+namespace {
+
+/// Where the earliest stop string starts, among those that reach past the first `old_size` bytes.
+std::size_t find_stop(std::string_view text, std::size_t old_size, const std::vector<std::string>& stops) {
+  std::size_t first = std::string_view::npos;
+  for (const std::string& stop : stops)
+    first = std::min(first, text.find(stop, old_size - std::min(old_size, stop.size())));
+  return first;
+}
+
+}  // namespace
+
+double kv_page_mib(const ModelSpec& spec) {
+  const std::int64_t values =
+      2 * std::ssize(spec.layers) * spec.attention.kv_heads * spec.attention.head_dim * page_tokens;
+  return static_cast<double>(values * sizeof(float)) / (1 << 20);
+}
+
+std::int64_t kv_pages(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt) {
+  const double page_mib = kv_page_mib(spec);
+  const std::int64_t one_sequence = pages_for(longest_prompt) + pages_for(config.rollout.max_new_tokens);
+  const auto affordable = static_cast<std::int64_t>(config.rollout.kv_cache_mib / page_mib);
+  if (affordable < one_sequence) {
+    throw InputError("{}: rollout.kv_cache_mib is {}, too little for one sequence of {} + {} tokens. Raise it to {}",
+                     config.source, config.rollout.kv_cache_mib, longest_prompt, config.rollout.max_new_tokens,
+                     std::ceil(static_cast<double>(one_sequence) * page_mib));
+  }
+  // More than every running sequence can fill would only be address space.
+  return std::min(affordable, one_sequence * (config.rollout.max_sequences + 1));
+}
+
+Sampler::Sampler(const Model& model, const RunConfig& config, std::int64_t pages)
+    : model_(model),
+      config_(config),
+      scheduler_({.pages = pages,
+                  .max_sequences = config.rollout.max_sequences,
+                  .partial_rollout = config.sync.partial_rollout,
+                  .recompute_on_swap = config.sync.recompute_kv_cache}),
+      cache_(model.spec, pages) {}
+
+std::optional<std::vector<Group>> Sampler::step(const Weights& weights, const LayerHook& between_layers) {
+  Scheduler::Step step = scheduler_.next_step();
+  if (step.tokens.empty()) return std::nullopt;
+  const DecoderInput input{std::move(step.tokens), std::move(step.positions), std::move(step.outputs)};
+  const at::Tensor logits = cache_.extend(weights, input, step.batch, between_layers);
+
+  const auto vocabulary = static_cast<std::size_t>(logits.size(1));
+  const float* rows = logits.const_data_ptr<float>();
+  at::parallel_for(0, logits.size(0), 2, [&](std::int64_t row, std::int64_t end) {
+    for (; row < end; ++row) {
+      const auto& [group, first, count] = step.draws[row];
+      for (std::size_t i = first; i < first + count; ++i) {
+        draw(group->request, i, group->samples[i], {rows + row * vocabulary, vocabulary});
+      }
+    }
+  });
+  for (const auto& draws : step.draws) tokens_drawn_ += static_cast<std::int64_t>(draws.count);
+  return scheduler_.collect();
+}
+
+void Sampler::draw(const Request& request, std::size_t index, Sample& sample, std::span<const float> logits) const {
+  const RunConfig::Rollout& rollout = config_.rollout;
+  const double uniform = random_uniform(
+      {config_.run.seed, request.epoch, request.row, static_cast<std::int64_t>(index), std::ssize(sample.tokens)});
+  const auto [token, logprob] = draw_token(logits, {request.temperature, rollout.top_k, rollout.top_p}, uniform);
+  sample.tokens.push_back(token);
+  sample.logprobs.push_back(logprob);
+  sample.versions.push_back(scheduler_.version());
+  sample.loss_mask.push_back(1);
+
+  const std::size_t old_size = sample.text.size();
+  const bool ends = !rollout.ignore_eos && std::ranges::count(model_.end_tokens, token) > 0;
+  if (!ends) sample.text += model_.tokenizer.token_bytes(token);
+  if (const auto stop = find_stop(sample.text, old_size, rollout.stop); stop != std::string::npos) {
+    sample.text.resize(stop);
+    sample.stop = Stop::stop_string;
+  } else if (ends) {
+    sample.stop = Stop::end_token;
+  } else {
+    // A special token can match a stop string, but is no part of the text.
+    if (model_.tokenizer.is_special(token)) sample.text.resize(old_size);
+    if (std::ssize(sample.tokens) >= rollout.max_new_tokens) sample.stop = Stop::length;
+  }
+  if (sample.stop != Stop::none) sample.text = to_valid_utf8(sample.text);
+}
+
+}  // namespace troupe

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/rollout/scheduler.hpp>
+#include <troupe/models/decoder.hpp>
+#include <troupe/models/model_folder.hpp>
+
+namespace troupe {
+
+/// The size of one page in all layers.
+double kv_page_mib(const ModelSpec& spec);
+
+/// The pages that rollout.kv_cache_mib buys. Throws InputError unless they hold one whole sequence.
+std::int64_t kv_pages(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt);
+
+/// Generates completions with continuous batching. A step is schedule, run, draw.
+class Sampler {
+ public:
+  /// `model` and `config` must outlive it.
+  Sampler(const Model& model, const RunConfig& config, std::int64_t pages);
+
+  /// Takes requests, and says when the weights may change.
+  Scheduler& scheduler() { return scheduler_; }
+
+  /// Draws one more token for every running completion. `weights` are the scheduler's version. Returns the groups that
+  /// this completes, or nothing if there was no work that could run.
+  std::optional<std::vector<Group>> step(const Weights& weights, const LayerHook& between_layers = {});
+
+  std::int64_t tokens_drawn() const { return tokens_drawn_; }
+
+ private:
+  void draw(const Request& request, std::size_t index, Sample& sample, std::span<const float> logits) const;
+
+  const Model& model_;
+  const RunConfig& config_;
+  Scheduler scheduler_;
+  KvCache cache_;
+  std::int64_t tokens_drawn_ = 0;
+};
+
+}  // namespace troupe

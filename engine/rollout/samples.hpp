@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <troupe/io/formats/wire.hpp>
+
+namespace troupe {
+
+/// One prompt to sample a group for.
+struct Request {
+  /// New for each issue of the prompt, so that the answer to a cancelled one is known.
+  std::int64_t id = 0;
+  /// Held-out prompts are sampled wholly by `min_version`; `step` is that version.
+  bool held_out = false;
+  std::int64_t step = 0, epoch = 0, row = 0;
+  /// A worker starts it only while it holds this version or a newer one.
+  std::int64_t min_version = 0;
+  std::int64_t samples = 1;
+  double temperature = 1;
+  std::vector<std::int32_t> prompt;
+  std::string answer;
+
+  TROUPE_WIRE(id, held_out, step, epoch, row, min_version, samples, temperature, prompt, answer)
+};
+
+enum class Stop : std::uint8_t { none, end_token, stop_string, length };
+
+constexpr std::string_view name_of(Stop stop) {
+  if (stop == Stop::end_token) return "eos";
+  if (stop == Stop::stop_string) return "stop_string";
+  return stop == Stop::length ? "length" : "none";
+}
+
+/// One completion. The four vectors have an entry per token.
+struct Sample {
+  std::vector<std::int32_t> tokens;
+  std::vector<float> logprobs;
+  std::vector<std::int64_t> versions;
+  std::vector<std::uint8_t> loss_mask;
+  std::string text;
+  Stop stop = Stop::none;
+  /// NaN where the reward gave no number.
+  double reward = 0;
+  double advantage = 0;
+
+  TROUPE_WIRE(tokens, logprobs, versions, loss_mask, text, stop, reward, advantage)
+};
+
+struct Group {
+  Request request;
+  std::vector<Sample> samples;
+
+  TROUPE_WIRE(request, samples)
+};
+
+}  // namespace troupe

@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <numeric>
+
+#include <troupe/engine/rollout/scheduler.hpp>
+
+namespace troupe {
+
+Scheduler::Scheduler(const Options& options) : options_(options), free_(options.pages) {
+  // Low pages first and the last freed next, so that the cache touches no more memory than it needs.
+  std::iota(free_.rbegin(), free_.rend(), 0);
+}
+
+void Scheduler::submit(Request request) {
+  ensure(!request.prompt.empty() && request.samples > 0, "a request has a prompt and asks for samples");
+  const auto samples = static_cast<std::size_t>(request.samples);
+  entries_.push_back({{std::move(request), std::vector<Sample>(samples)}, std::vector<Cached>(1 + samples)});
+}
+
+void Scheduler::cancel(std::int64_t id) {
+  const auto entry = std::ranges::find(entries_, id, [](const Entry& e) { return e.group.request.id; });
+  if (entry == entries_.end()) return;
+  for (Cached& cached : entry->cached) release(cached);
+  entries_.erase(entry);
+}
+
+void Scheduler::release(Cached& cached) {
+  free_.insert(free_.end(), cached.pages.rbegin(), cached.pages.rend());
+  cached = {};
+}
+
+bool Scheduler::reserve(Cached& target, std::int64_t tokens) {
+  const std::int64_t needed = pages_for(tokens) - std::ssize(target.pages);
+  for (auto entry = entries_.rbegin(); needed > free_pages(); ++entry) {
+    for (auto victim = entry->cached.rbegin(); victim != entry->cached.rend() && needed > free_pages(); ++victim) {
+      if (&*victim == &target) return false;
+      release(*victim);
+    }
+  }
+  for (std::int64_t i = 0; i < needed; ++i) {
+    target.pages.push_back(free_.back());
+    free_.pop_back();
+  }
+  return true;
+}
+
+bool Scheduler::feed(Entry& entry, std::size_t index, Step& step, std::int64_t& prefill) {
+  const auto& prompt = entry.group.request.prompt;
+  const auto& tokens = index == 0 ? prompt : entry.group.samples[index - 1].tokens;
+  Cached& cached = entry.cached[index];
+  // A completion's newest token is a decode row, which costs nothing of the prefill budget.
+  const std::int64_t decoded = index == 0 ? 0 : 1;
+  const std::int64_t end = std::min(std::ssize(tokens), cached.tokens + prefill + decoded);
+  if (end == cached.tokens) return end == std::ssize(tokens);
+  if (!reserve(cached, std::ssize(tokens))) return false;
+  prefill -= end - cached.tokens - decoded;
+
+  auto& table = step.batch.page_table;
+  const auto add_pages = [&](const Cached& part) {
+    const PageRun run{static_cast<std::int32_t>(table.size()), static_cast<std::int32_t>(part.tokens)};
+    table.insert(table.end(), part.pages.begin(), part.pages.end());
+    return run;
+  };
+  const PageRun prefix = index == 0 ? PageRun{} : add_pages(entry.cached.front());
+  for (PageRun own = add_pages(cached); cached.tokens < end; ++cached.tokens) {
+    ++own.length;
+    step.tokens.push_back(tokens[cached.tokens]);
+    step.positions.push_back(prefix.length + cached.tokens);
+    step.batch.rows.push_back({prefix, own});
+  }
+  return end == std::ssize(tokens);
+}
+
+bool Scheduler::schedule(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences) {
+  auto& samples = entry.group.samples;
+  const auto draw = [&](std::size_t first, std::size_t count) {
+    step.outputs.push_back(std::ssize(step.tokens) - 1);
+    step.draws.push_back({&entry.group, first, count});
+    sequences -= static_cast<std::int64_t>(count);
+  };
+  if (!feed(entry, 0, step, prefill)) return false;
+  if (!entry.started()) {
+    draw(0, samples.size());
+    return true;
+  }
+  for (std::size_t i = 0; i < samples.size() && sequences > 0; ++i) {
+    if (samples[i].stop != Stop::none) continue;
+    if (!feed(entry, 1 + i, step, prefill)) return false;
+    draw(i, 1);
+  }
+  return true;
+}
+
+bool Scheduler::may_run(const Entry& entry) const {
+  const Request& request = entry.group.request;
+  if (version_ < std::max<std::int64_t>(request.min_version, 0)) return false;
+  return entry.started() || request.held_out || options_.partial_rollout || !swap_pending_;
+}
+
+Scheduler::Step Scheduler::next_step() {
+  Step step;
+  std::int64_t prefill = options_.prefill_tokens, sequences = options_.max_sequences;
+  // A group that may not run has not started. Any pages of its prompt are better spent on those that may.
+  for (Entry& entry : entries_) {
+    if (!may_run(entry)) release(entry.cached.front());
+  }
+  for (Entry& entry : entries_) {
+    if (!may_run(entry)) continue;
+    if (sequences <= 0 || !schedule(entry, step, prefill, sequences)) break;
+  }
+  return step;
+}
+
+std::vector<Group> Scheduler::collect() {
+  std::vector<Group> complete;
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    bool running = false;
+    for (std::size_t i = 0; i < entry->group.samples.size(); ++i) {
+      if (entry->group.samples[i].stop == Stop::none) {
+        running = true;
+      } else {
+        release(entry->cached[1 + i]);
+      }
+    }
+    if (running) {
+      ++entry;
+      continue;
+    }
+    release(entry->cached.front());
+    complete.push_back(std::move(entry->group));
+    entry = entries_.erase(entry);
+  }
+  return complete;
+}
+
+bool Scheduler::can_swap() const {
+  return std::ranges::none_of(entries_, [&](const Entry& entry) {
+    if (entry.group.request.held_out) return entry.group.request.min_version <= version_;
+    return entry.started() && !options_.partial_rollout;
+  });
+}
+
+void Scheduler::swapped(std::int64_t version) {
+  ensure(version > version_ && can_swap(), "weights are swapped for newer ones, when nothing holds the old");
+  version_ = version;
+  swap_pending_ = false;
+  for (Entry& entry : entries_) {
+    // Half a prompt under the old weights would taint samples that count as drawn wholly by the new.
+    if (entry.started() && !options_.recompute_on_swap) continue;
+    for (Cached& cached : entry.cached) release(cached);
+  }
+}
+
+}  // namespace troupe

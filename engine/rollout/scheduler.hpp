@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <vector>
+
+#include <troupe/engine/rollout/samples.hpp>
+#include <troupe/kernels/layouts.hpp>
+
+namespace troupe {
+
+constexpr std::int64_t pages_for(std::int64_t tokens) { return (tokens + page_tokens - 1) / page_tokens; }
+
+/// Decides which tokens go through the model next, which pages hold them, and when new weights may come in.
+///
+/// Groups are served in order of arrival. A group's prompt is cached once and shared by its completions. When pages run
+/// out, the newest work gives up its pages and computes them again later, so the oldest always goes on.
+class Scheduler {
+ public:
+  struct Options {
+    std::int64_t pages = 0, max_sequences = 64;
+    /// Prompts are cut into chunks of this size, so that a step stays short.
+    std::int64_t prefill_tokens = 512;
+    bool partial_rollout = true, recompute_on_swap = false;
+  };
+
+  /// The completions that draw their next token from one row of logits: all of a group's for the first token.
+  struct Draws {
+    Group* group;
+    std::size_t first, count;
+  };
+
+  struct Step {
+    std::vector<std::int64_t> tokens, positions, outputs;
+    PagedBatch batch;
+    /// One per output row. Valid until the scheduler is next called.
+    std::vector<Draws> draws;
+  };
+
+  explicit Scheduler(const Options& options);
+
+  void submit(Request request);
+  void cancel(std::int64_t id);
+  /// Empty if nothing can run. The caller runs it, appends the tokens that it draws, and marks the samples that stop.
+  Step next_step();
+  /// Frees the pages of the samples that have stopped, and returns the groups that are complete.
+  std::vector<Group> collect();
+
+  /// Newer weights wait. Without partial rollouts, no further group starts.
+  void expect_swap() { swap_pending_ = true; }
+  bool can_swap() const;
+  void swapped(std::int64_t version);
+  /// -1 before the first weights.
+  std::int64_t version() const { return version_; }
+  std::int64_t free_pages() const { return std::ssize(free_); }
+
+ private:
+  /// The cached tokens of a prompt or a completion.
+  struct Cached {
+    std::vector<std::int32_t> pages;
+    std::int64_t tokens = 0;
+  };
+
+  struct Entry {
+    Group group;
+    /// The prompt, then each completion.
+    std::vector<Cached> cached;
+
+    bool started() const { return !group.samples.front().tokens.empty(); }
+  };
+
+  bool may_run(const Entry& entry) const;
+  /// Adds the group's work to `step`. False if no later group may run in it.
+  bool schedule(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences);
+  /// Adds rows for the uncached tokens of part `index`. True if that reaches its last token.
+  bool feed(Entry& entry, std::size_t index, Step& step, std::int64_t& prefill);
+  /// Gets pages for `tokens`, from later work if need be.
+  bool reserve(Cached& target, std::int64_t tokens);
+  void release(Cached& cached);
+
+  Options options_;
+  std::list<Entry> entries_;
+  std::vector<std::int32_t> free_;
+  std::int64_t version_ = -1;
+  bool swap_pending_ = false;
+};
+
+}  // namespace troupe

@@ -1,0 +1,79 @@
+#include <map>
+
+#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/run/inference.hpp>
+#include <troupe/engine/train/packer.hpp>
+
+namespace troupe {
+namespace {
+
+constexpr std::int64_t scoring_batch_tokens = 2048;
+
+void check_context(const Model& model, const Row& row, std::int64_t prompt, std::int64_t completion,
+                   std::string_view mend) {
+  if (prompt + completion <= model.spec.context) return;
+  throw InputError("{}: {} + {} tokens do not fit the model's {} positions. {}", row.where, prompt, completion,
+                   model.spec.context, mend);
+}
+
+}  // namespace
+
+void generate(const Model& model, const std::vector<Row>& rows, const RunConfig& config, double temperature,
+              const std::function<void(const Group&)>& done) {
+  PromptEncoder encoder(model);
+  const Dataset data = encode_rows(rows, encoder, std::numeric_limits<std::int64_t>::max());
+  for (const Prompt& prompt : data.prompts) {
+    check_context(model, rows[prompt.row], std::ssize(prompt.ids), config.rollout.max_new_tokens,
+                  "Shorten the prompt, or lower --max-new-tokens");
+  }
+  Sampler sampler(model, config, kv_pages(model.spec, config, data.longest));
+  Weights weights(model.spec, Weights::Layout::decoding);
+  weights.load(model.weights);
+  sampler.scheduler().swapped(0);
+
+  std::map<std::int64_t, Group> ahead;
+  const std::int64_t window = 2 * config.rollout.max_sequences;
+  for (std::int64_t submitted = 0, given = 0; given < std::ssize(rows);) {
+    for (; submitted < std::min(std::ssize(rows), given + window); ++submitted) {
+      sampler.scheduler().submit({.row = submitted,
+                                  .samples = config.algorithm.group_size,
+                                  .temperature = temperature,
+                                  .prompt = data.prompts[submitted].ids});
+    }
+    auto complete = sampler.step(weights);
+    if (!complete) throw Error("internal error: the sampler has requests but no work");
+    for (Group& group : *complete) ahead.emplace(group.request.row, std::move(group));
+    for (; ahead.contains(given); ++given) done(ahead.extract(given).mapped());
+  }
+}
+
+void score_texts(const Model& model, const std::vector<Row>& rows, double temperature,
+                 const std::function<void(const ScoredText&)>& done) {
+  PromptEncoder encoder(model);
+  std::vector<ScoredText> texts;
+  std::deque<Group> pending;
+  for (const Row& row : rows) {
+    ScoredText text{encoder.prompt(row.prompt, row.where), encoder.continuation(row.answer, row.where)};
+    const std::size_t count = text.completion_ids.size();
+    check_context(model, row, std::ssize(text.prompt_ids), std::ssize(text.completion_ids), "Shorten the row");
+    const Sample sample{text.completion_ids, std::vector<float>(count), std::vector<std::int64_t>(count),
+                        std::vector<std::uint8_t>(count, 1)};
+    pending.push_back({{.prompt = text.prompt_ids}, {sample}});
+    texts.push_back(std::move(text));
+  }
+  Weights weights(model.spec, Weights::Layout::plain);
+  weights.load(model.weights);
+
+  for (auto text = texts.begin(); !pending.empty();) {
+    const MicroBatch batch = take_micro_batch(pending, scoring_batch_tokens);
+    const auto logprobs = score_tokens(weights, batch.input, batch.trees, batch.targets, temperature).logprob.cpu();
+    const float* next = logprobs.const_data_ptr<float>();
+    for (std::size_t i = 0; i < batch.trees.size(); ++i, ++text) {
+      text->logprobs.assign(next, next + text->completion_ids.size());
+      next += text->completion_ids.size();
+      done(*text);
+    }
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include <troupe/engine/data/prompts.hpp>
+
+/// A model by itself, outside a run.
+namespace troupe {
+
+/// Samples config.algorithm.group_size completions of each row, as config.rollout says but at `temperature`, and gives
+/// each group to `done` in the order of the rows. Throws InputError before any sampling.
+void generate(const Model& model, const std::vector<Row>& rows, const RunConfig& config, double temperature,
+              const std::function<void(const Group&)>& done);
+
+struct ScoredText {
+  std::vector<std::int32_t> prompt_ids, completion_ids;
+  std::vector<float> logprobs;
+};
+
+/// Scores each row's `answer`, as the text that follows its prompt, in the way that the trainer does.
+void score_texts(const Model& model, const std::vector<Row>& rows, double temperature,
+                 const std::function<void(const ScoredText&)>& done);
+
+}  // namespace troupe

@@ -1,0 +1,100 @@
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/data/tasks.hpp>
+#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/run/run_folder.hpp>
+#include <troupe/engine/schedule/ledger.hpp>
+#include <troupe/engine/train/optimizer.hpp>
+#include <troupe/io/net/hub.hpp>
+#include <troupe/io/terminal.hpp>
+
+namespace troupe {
+namespace {
+
+Task read_task(const RunConfig& config, const RewardFunction& own_reward) {
+  const bool built_in = !config.data.task.empty();
+  Task task = built_in ? make_task(config.data.task, config.run.seed) : Task{};
+  if (own_reward) {
+    task.reward = {own_reward};
+  } else if (!built_in || !config.reward.type.empty()) {
+    task.reward = make_reward(config);
+  }
+  if (!built_in) task.train = read_rows(config.data.train, config.data, task.reward.answer);
+  if (!config.data.validation.empty())
+    task.held_out = read_rows(config.data.validation, config.data, task.reward.answer);
+  if (const auto limit = config.validation.max_prompts; limit && *limit < std::ssize(task.held_out)) {
+    task.held_out.erase(task.held_out.begin() + *limit, task.held_out.end());
+  }
+  return task;
+}
+
+std::int64_t prompt_limit(const RunConfig& config, const ModelSpec& spec) {
+  const std::int64_t room = spec.context - config.rollout.max_new_tokens;
+  if (room < 1) {
+    throw InputError(
+        "{}: rollout.max_new_tokens is {}, which leaves no room for a prompt in the model's {} positions. "
+        "Lower it",
+        config.source, config.rollout.max_new_tokens, spec.context);
+  }
+  return std::min(config.data.max_prompt_tokens, room);
+}
+
+}  // namespace
+
+fs::path locate_model(const std::string& name) {
+  if (fs::is_directory(name)) return name;
+  if (fs::exists(name)) throw InputError("the model {} is a file. Give the folder that holds config.json", name);
+  if (!is_hub_name(name)) throw InputError("the model folder {} does not exist. Check the path", name);
+  Terminal terminal;
+  return fetch_model(name, HubOptions::from_environment(),
+                     [&](std::string_view file, std::size_t done, std::size_t total) {
+                       const auto megabytes = [](std::size_t bytes) { return static_cast<double>(bytes) / 1e6; };
+                       const std::string line =
+                           fmt::format("downloading {}: {:.1f} of {:.1f} MB", file, megabytes(done), megabytes(total));
+                       if (done == total) {
+                         terminal.line(line);
+                       } else {
+                         terminal.status(line);
+                       }
+                     });
+}
+
+Plan make_plan(RunConfig config, const PlanOptions& options) {
+  config = completed(std::move(config));
+  const Task task = read_task(config, options.reward);
+  const std::optional<Checkpoint> resume = find_resume(config, options.allow_changes);
+  const CheckpointState start = resume ? resume->read_state() : CheckpointState{};
+  if (const auto steps = config.trainer.steps; steps && *steps < start.position.step) {
+    throw InputError("{}: trainer.steps is {}, but {} has reached step {}. Raise it, or set run.dir to start anew",
+                     config.source, *steps, config.run.dir, start.position.step);
+  }
+
+  const bool random = config.model.random_weights && !resume;
+  Plan plan{.config = config,
+            .model = open_model(resume ? resume->model_folder() : locate_model(config.model.path), !random),
+            .reward = task.reward.score,
+            .resume = resume,
+            .start = start};
+  const ModelSpec& spec = plan.model.spec;
+  plan.initial_tensors = random ? random_weights(spec, config.run.seed) : std::exchange(plan.model.weights, {});
+  if (resume) {
+    std::ranges::move(resume->open_moments(spec, moment_prefixes(config.trainer)),
+                      std::back_inserter(plan.initial_tensors));
+  }
+
+  plan.prompt_limit = prompt_limit(config, spec);
+  PromptEncoder encoder(plan.model);
+  plan.train = encode_rows(task.train, encoder, plan.prompt_limit);
+  plan.held_out = encode_rows(task.held_out, encoder, plan.prompt_limit);
+  for (const auto& [dataset, name] : {std::pair(&plan.train, "training"), std::pair(&plan.held_out, "held-out")}) {
+    if (!dataset->prompts.empty() || dataset->skipped == 0) continue;
+    throw InputError(
+        "{}: all {} {} prompts are over {} tokens. Raise data.max_prompt_tokens, or lower rollout.max_new_tokens",
+        config.source, dataset->skipped, name, plan.prompt_limit);
+  }
+  plan.kv_pages = kv_pages(spec, config, std::max(plan.train.longest, plan.held_out.longest));
+  plan.end = end_of_run(config, std::ssize(plan.train.prompts), start.position);
+  return plan;
+}
+
+}  // namespace troupe

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <troupe/engine/data/prompts.hpp>
+#include <troupe/engine/run/checkpoint.hpp>
+
+namespace troupe {
+
+/// A run with all its input read and checked, so that nothing the user gave can fail later.
+struct Plan {
+  RunConfig config;
+  /// On a resume, the checkpoint's.
+  Model model;
+  /// What the loader publishes: the weights, and on a resume the optimizer's moments.
+  TensorSources initial_tensors;
+  Dataset train, held_out;
+  RewardFunction reward;
+  std::int64_t prompt_limit = 0, kv_pages = 0;
+  std::optional<Checkpoint> resume;
+  CheckpointState start;
+  Position end;
+};
+
+struct PlanOptions {
+  /// In place of the one that the config names.
+  RewardFunction reward;
+  bool allow_changes = false;
+};
+
+/// Downloads the model if need be, after the checks that do not need it. Leaves the run folder alone. Throws
+/// InputError.
+Plan make_plan(RunConfig config, const PlanOptions& options = {});
+
+/// The folder `name`, or else the hub's model of that name, which is downloaded with progress on stderr.
+fs::path locate_model(const std::string& name);
+
+/// A few lines on the model, the data and the schedule.
+std::string describe_plan(const Plan& plan);
+
+/// An estimate of each role's memory, a line each.
+std::string describe_memory(const Plan& plan);
+
+}  // namespace troupe

@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include <troupe/engine/run/progress.hpp>
+#include <troupe/engine/run/run_log.hpp>
+#include <troupe/io/text/utf8.hpp>
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t shown_examples = 4;
+
+std::string clock_time(double seconds) {
+  const auto whole = static_cast<std::int64_t>(std::max(0.0, seconds));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string figure(const Json& value) {
+  return value.is_number() && !std::isnan(value.get<double>()) ? fmt::format("{:.2f}", value.get<double>()) : "-";
+}
+
+/// The end of a text, on one line.
+std::string tail(std::string_view text) {
+  constexpr std::size_t bytes = 100;
+  text = trim(text);
+  if (text.size() <= bytes) return printable(text);
+  text.remove_prefix(text.size() - bytes);
+  while (!text.empty() && !first_char(text).valid) text.remove_prefix(1);
+  return "..." + printable(text);
+}
+
+/// The user's part of a rendered conversation, or else the whole prompt.
+std::string_view question_of(std::string_view prompt) {
+  constexpr std::string_view before = "user\n", after = "\nassistant\n";
+  const auto start = prompt.rfind(before);
+  if (start == std::string_view::npos || !prompt.ends_with(after)) return prompt;
+  prompt.remove_prefix(start + before.size());
+  return prompt.substr(0, prompt.rfind(after));
+}
+
+}  // namespace
+
+Progress::Progress(const Plan& plan)
+    : plan_(plan),
+      last_step_(fmt::format("step {}/{}", plan.start.position.step, plan.end.step)),
+      first_elapsed_(plan.start.elapsed_seconds) {
+  terminal_.line(describe_plan(plan));
+}
+
+void Progress::step(const Json& metrics, const StepReport& report) {
+  const double elapsed = metrics["elapsed_seconds"];
+  const std::int64_t done = report.step - plan_.start.position.step, all = plan_.end.step - plan_.start.position.step;
+  expected_end_ = first_elapsed_ + (elapsed - first_elapsed_) * static_cast<double>(all) / static_cast<double>(done);
+  last_step_ = fmt::format("step {}/{}  reward {}", report.step, plan_.end.step, figure(metrics["reward_mean"]));
+  // A terminal keeps about ten lines, to show the trend above the live one.
+  if (!terminal_.live() || report.step % std::max<std::int64_t>(1, plan_.end.step / 10) == 0) {
+    terminal_.line(fmt::format("{}  entropy {}  staleness {}  {} gone, {} left", last_step_, figure(metrics["entropy"]),
+                               metrics["staleness_max"].get<std::int64_t>(), clock_time(elapsed),
+                               clock_time(expected_end_ - elapsed)));
+  }
+  if (!report.skipped.empty()) {
+    terminal_.line(fmt::format("warning: step {} made no update ({} so far): {}", report.step, report.skipped_steps,
+                               report.skipped));
+  }
+}
+
+void Progress::held_out(const Json& result) {
+  terminal_.line(
+      fmt::format("held-out reward after step {}: {}", to_text(result["step"]), figure(result["reward_mean"])));
+}
+
+void Progress::event(const Event& event) {
+  if (event.name == "stopping" || event.name == "reissued") terminal_.line(event.detail);
+}
+
+void Progress::status(const Status& status) {
+  const double running = std::max(1e-3, status.elapsed_seconds - first_elapsed_);
+  const std::string left =
+      expected_end_ > 0 ? fmt::format(", {} left", clock_time(expected_end_ - status.elapsed_seconds)) : "";
+  terminal_.status(fmt::format("{}  {:.0f} tokens/s  {} gone{}  {}", last_step_,
+                               static_cast<double>(status.tokens_sampled) / running, clock_time(status.elapsed_seconds),
+                               left, status.activity));
+}
+
+std::string compare_validations(const fs::path& run_folder) {
+  const std::vector<Json> lines = read_validations(run_folder);
+  if (lines.empty()) return "";
+  const Json &before = lines.front(), &after = lines.back();
+  const bool both = lines.size() > 1 && before.at("step") == 0;
+  const auto answer = [](std::string_view when, const Json& example) {
+    return fmt::format("  {:7} {}  (reward {})\n", when, tail(example.at("text").get<std::string>()),
+                       figure(example.at("reward")));
+  };
+  std::string text;
+  for (std::size_t i = 0; i < std::min(shown_examples, after.at("examples").size()); ++i) {
+    const Json& example = after["examples"][i];
+    text += tail(question_of(example.at("prompt").get<std::string>())) + '\n';
+    if (both && i < before.at("examples").size() && before["examples"][i].at("prompt") == example["prompt"]) {
+      text += answer("before:", before["examples"][i]);
+    }
+    text += answer("after:", example);
+  }
+  return text + fmt::format("reward on {} held-out prompts: {}{} after step {}\n", to_text(after.at("prompts")),
+                            both ? figure(before.at("reward_mean")) + " before, " : "", figure(after.at("reward_mean")),
+                            to_text(after.at("step")));
+}
+
+}  // namespace troupe

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <troupe/engine/rollout/samples.hpp>
+#include <troupe/engine/train/step_report.hpp>
+
+/// What a run tells its monitor.
+namespace troupe {
+
+/// A start, a change of state or a failure of one role.
+struct Event {
+  std::string name, role;
+  std::int64_t rank = 0;
+  std::string host;
+  std::int64_t pid = 0;
+  double time = 0;
+  /// -1 where the event is not about a version.
+  std::int64_t version = -1;
+  std::string detail;
+
+  TROUPE_WIRE(name, role, rank, host, pid, time, version, detail)
+};
+
+struct StepRecord {
+  StepReport report;
+  std::vector<Group> groups;
+  double step_seconds = 0, elapsed_seconds = 0;
+
+  TROUPE_WIRE(report, groups, step_seconds, elapsed_seconds)
+};
+
+struct HeldOutRecord {
+  std::vector<Group> groups;
+
+  TROUPE_WIRE(groups)
+};
+
+/// For the progress line, between steps.
+struct Status {
+  std::string activity;
+  std::int64_t tokens_sampled = 0;
+  double elapsed_seconds = 0;
+
+  TROUPE_WIRE(activity, tokens_sampled, elapsed_seconds)
+};
+
+}  // namespace troupe

@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <cmath>
+
+#include <troupe/engine/run/run_log.hpp>
+#include <troupe/io/memory.hpp>
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t held_out_examples = 8;
+
+File open_log(const Plan& plan, const char* name) { return {fs::path(plan.config.run.dir) / name, File::Mode::append}; }
+
+/// NaN becomes null.
+Json append(File& log, Json line) {
+  line["format_version"] = log_format_version;
+  log.write(to_text(line) + '\n');
+  return line;
+}
+
+struct Totals {
+  explicit Totals(const std::vector<Group>& groups) {
+    for (const Group& group : groups) {
+      prompt_tokens += std::ssize(group.request.prompt);
+      if (!has_signal(group)) ++equal_reward_groups;
+      for (const Sample& sample : group.samples) add(sample, group.request.step - 1);
+    }
+  }
+
+  void add(const Sample& sample, std::int64_t trained_version) {
+    ++samples;
+    completion_tokens += std::ssize(sample.tokens);
+    if (sample.stop == Stop::length) ++cut_off;
+    if (sample.versions.front() != sample.versions.back()) ++partial;
+    for (const std::int64_t version : sample.versions) staleness += trained_version - version;
+    staleness_max = std::max(staleness_max, trained_version - sample.versions.front());
+    if (std::isnan(sample.reward)) {
+      ++unscored;
+    } else {
+      reward += sample.reward;
+    }
+  }
+
+  static double ratio(auto part, std::int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }
+  double reward_mean() const { return ratio(reward, samples - unscored); }
+
+  std::int64_t samples = 0, unscored = 0, cut_off = 0, partial = 0, equal_reward_groups = 0;
+  std::int64_t prompt_tokens = 0, completion_tokens = 0, staleness = 0, staleness_max = 0;
+  double reward = 0;
+};
+
+Json sample_line(const Request& request, std::size_t index, const Sample& sample) {
+  return {{"step", request.step},
+          {"epoch", request.epoch},
+          {"row", request.row},
+          {"sample", index},
+          {"prompt_ids", request.prompt},
+          {"completion_ids", sample.tokens},
+          {"logprobs", sample.logprobs},
+          {"versions", sample.versions},
+          {"loss_mask", sample.loss_mask},
+          {"text", sample.text},
+          {"reward", sample.reward},
+          {"advantage", sample.advantage},
+          {"stop", name_of(sample.stop)}};
+}
+
+}  // namespace
+
+RunLog::RunLog(const Plan& plan)
+    : plan_(plan),
+      metrics_(open_log(plan, "metrics.jsonl")),
+      rollouts_(open_log(plan, "rollouts.jsonl")),
+      validation_(open_log(plan, "validation.jsonl")),
+      events_(open_log(plan, "events.jsonl")) {}
+
+Json RunLog::write(const StepRecord& record) {
+  const auto logged = std::min(std::ssize(record.groups), plan_.config.run.log_groups_per_step);
+  for (const Group& group : std::span(record.groups).first(logged)) {
+    for (std::size_t i = 0; i < group.samples.size(); ++i)
+      append(rollouts_, sample_line(group.request, i, group.samples[i]));
+  }
+  const StepReport& report = record.report;
+  const Totals totals(record.groups);
+  return append(metrics_, {{"step", report.step},
+                           {"reward_mean", totals.reward_mean()},
+                           {"loss", report.loss},
+                           {"grad_norm", report.grad_norm},
+                           {"entropy", report.entropy},
+                           {"learning_rate", report.learning_rate},
+                           {"clip_fraction", report.clip_fraction},
+                           {"logprob_gap_mean", report.logprob_gap_mean},
+                           {"logprob_gap_max", report.logprob_gap_max},
+                           {"staleness_max", totals.staleness_max},
+                           {"staleness_mean", Totals::ratio(totals.staleness, totals.completion_tokens)},
+                           {"groups", record.groups.size()},
+                           {"equal_reward_groups", totals.equal_reward_groups},
+                           {"samples", totals.samples},
+                           {"cut_off_samples", totals.cut_off},
+                           {"partial_samples", totals.partial},
+                           {"unscored_samples", totals.unscored},
+                           {"prompt_tokens", totals.prompt_tokens},
+                           {"completion_tokens", totals.completion_tokens},
+                           {"trained_tokens", report.trained_tokens},
+                           {"micro_batches", report.micro_batches},
+                           {"skipped_steps", report.skipped_steps},
+                           {"step_seconds", record.step_seconds},
+                           {"train_seconds", report.train_seconds},
+                           {"sync_seconds", report.sync_seconds},
+                           {"elapsed_seconds", record.elapsed_seconds},
+                           {"peak_memory_mib", std::round(peak_memory_mib())}});
+}
+
+Json RunLog::write(const HeldOutRecord& record) {
+  Json examples = Json::array();
+  for (const auto& [request, samples] :
+       std::span(record.groups).first(std::min(record.groups.size(), held_out_examples))) {
+    examples.push_back({{"row", request.row},
+                        {"prompt", plan_.model.tokenizer.decode(request.prompt, true)},
+                        {"answer", request.answer},
+                        {"text", samples.front().text},
+                        {"reward", samples.front().reward}});
+  }
+  const Totals totals(record.groups);
+  return append(validation_, {{"step", record.groups.front().request.step},
+                              {"reward_mean", totals.reward_mean()},
+                              {"prompts", record.groups.size()},
+                              {"samples", totals.samples},
+                              {"examples", examples}});
+}
+
+void RunLog::write(const Event& event) {
+  Json line{{"event", event.name}, {"role", event.role}, {"rank", event.rank},
+            {"host", event.host},  {"pid", event.pid},   {"time", event.time}};
+  if (event.version >= 0) line["version"] = event.version;
+  if (!event.detail.empty()) line["detail"] = event.detail;
+  append(events_, line);
+}
+
+void RunLog::sync() {
+  for (File* log : {&metrics_, &rollouts_, &validation_, &events_}) log->sync();
+}
+
+std::vector<Json> read_validations(const fs::path& run_folder) {
+  std::vector<Json> lines;
+  if (const fs::path path = run_folder / "validation.jsonl"; fs::exists(path)) {
+    read_jsonl(path, [&](const JsonRow& row) { lines.push_back(row.value); });
+  }
+  return lines;
+}
+
+}  // namespace troupe

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/data/prompts.hpp>
+#include <troupe/engine/schedule/position.hpp>
+
+namespace troupe {
+
+/// Where a run that stands at `start` ends.
+Position end_of_run(const RunConfig& config, std::int64_t dataset_size, Position start);
+
+/// The state of every prompt between admission and the end of its step. It holds the staleness bound: step n is
+/// admitted once version n - 1 - max_staleness is published, and each request names that version as its oldest.
+class Ledger {
+ public:
+  struct Assignment {
+    std::size_t worker;
+    Request request;
+  };
+
+  /// A request whose worker has to drop it, and its replacement.
+  struct Reissue {
+    std::size_t old_worker;
+    std::int64_t old_id;
+    Assignment replacement;
+  };
+
+  /// `config`, which is completed, and `data` must outlive it.
+  Ledger(const RunConfig& config, const Dataset& data, Position start);
+
+  Position position() const { return position_; }
+  bool finished() const { return position_.step == end_.step; }
+
+  /// The training prompts that the bound now allows, each for the worker with the least to do.
+  std::vector<Assignment> admit(double now);
+  /// Held-out prompts, for the version that the run stands at.
+  std::vector<Assignment> admit_held_out(const Dataset& held_out, double now);
+  /// Records a scored group. The answer to a request that was issued again is ignored.
+  void scored(Group group);
+
+  /// The current step's groups that are scored and not yet with the trainer.
+  std::optional<Batch> next_batch();
+  /// Ends the current step and returns its groups in data order.
+  std::vector<Group> finish_step(bool published, double now);
+  /// The held-out groups of the oldest version whose groups are all scored.
+  std::optional<std::vector<Group>> finish_held_out();
+  bool awaits_held_out() const;
+
+  /// Issues again each group that the current step has waited for past its deadline. Throws after three tries.
+  std::vector<Reissue> reissue_overdue(double now);
+  /// In words, for a message about a stall.
+  std::string waiting_for() const;
+
+ private:
+  enum class State : std::uint8_t { sampling, scored, training };
+
+  struct Entry {
+    Group group;
+    State state = State::sampling;
+    std::size_t worker = 0;
+    double issued = 0;
+    int tries = 0;
+  };
+
+  /// Gives the entry a new id and the least busy worker, other than `avoid` if there is another.
+  Assignment issue(std::int64_t place, double now, std::optional<std::size_t> avoid = {});
+  const Prompt& prompt_at(std::int64_t index);
+
+  const RunConfig& config_;
+  const Dataset& data_;
+  Position position_, end_, admitted_;
+  std::int64_t published_, next_id_ = 0, next_held_out_ = -1;
+  double step_started_ = 0;
+  /// By place in the data order. Held-out prompts count down from -1.
+  std::map<std::int64_t, Entry> entries_;
+  std::map<std::int64_t, std::int64_t> place_of_id_;
+  std::vector<std::int64_t> load_;
+  std::int64_t order_epoch_ = -1;
+  std::vector<std::size_t> order_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <troupe/engine/rollout/samples.hpp>
+
+namespace troupe {
+
+/// How far a run has come. Prompts are trained in data order, so these two numbers say which are still owed.
+struct Position {
+  std::int64_t step = 0, prompts = 0;
+
+  TROUPE_WIRE(step, prompts)
+};
+
+/// All that a resume needs beside tensors.
+struct CheckpointState {
+  Position position;
+  std::int64_t updates = 0;
+  double elapsed_seconds = 0;
+
+  TROUPE_WIRE(position, updates, elapsed_seconds)
+};
+
+/// Some groups of a step, in a message to the trainer.
+struct Batch {
+  std::int64_t step = 0;
+  std::vector<Group> groups;
+  /// With these the step is complete.
+  bool last = false;
+
+  TROUPE_WIRE(step, groups, last)
+};
+
+}  // namespace troupe

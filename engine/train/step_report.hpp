@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <troupe/io/formats/wire.hpp>
+
+namespace troupe {
+
+/// What the trainer measured in one step. A mean or maximum over no tokens is NaN.
+struct StepReport {
+  std::int64_t step = 0, trained_tokens = 0, micro_batches = 0;
+  double loss = 0, grad_norm = 0, learning_rate = 0;
+  double entropy = 0, clip_fraction = 0, logprob_gap_mean = 0, logprob_gap_max = 0;
+  /// Why the step made no update; empty if it made one.
+  std::string skipped;
+  /// Steps without an update, since the run began.
+  std::int64_t skipped_steps = 0;
+  double train_seconds = 0, sync_seconds = 0;
+  bool published = false;
+
+  TROUPE_WIRE(step, trained_tokens, micro_batches, loss, grad_norm, learning_rate, entropy, clip_fraction,
+              logprob_gap_mean, logprob_gap_max, skipped, skipped_steps, train_seconds, sync_seconds, published)
+};
+
+}  // namespace troupe
