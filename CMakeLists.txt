@@ -21,7 +21,22 @@ troupe_layer(io
   PUBLIC nlohmann_json::nlohmann_json fmt::fmt Threads::Threads
   PRIVATE CURL::libcurl PkgConfig::pcre2 PkgConfig::ucx PkgConfig::utf8proc PkgConfig::xxhash)
 
+troupe_layer(kernels PUBLIC troupe::io torch OpenMP::OpenMP_CXX PRIVATE hwy::hwy)
+# The kernels gain nothing from the targets between SSE2, AVX2 and plain AVX-512, and each one is compiled in full.
+target_compile_definitions(troupe_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+
+troupe_layer(models PUBLIC troupe::kernels)
+troupe_layer(engine PUBLIC troupe::models)
+troupe_layer(actors PUBLIC troupe::engine PRIVATE caf::core)
+
+troupe_program(troupe troupe::actors cli/main.cpp cli/commands.cpp)
+target_link_libraries(troupe PRIVATE CLI11::CLI11)
+target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
+troupe_program(example_minimal troupe::actors examples/minimal.cpp)
+
 if(TROUPE_TESTS)
+  troupe_program(bench_logprob_head troupe::kernels bench/logprob_head.cpp)
   enable_testing()
   add_subdirectory(tests)
 endif()

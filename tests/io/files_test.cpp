@@ -1,9 +1,9 @@
+#include "support/files.hpp"
+
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
-
-#include "support/files.hpp"
 
 using namespace troupe;
 using Catch::Matchers::ContainsSubstring;

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include <caf/actor_system.hpp>
+#include <caf/stateful_actor.hpp>
+#include <caf/typed_event_based_actor.hpp>
+#include <caf/typed_response_promise.hpp>
+#include <unistd.h>
+
+#include <troupe/actors/roles.hpp>
+#include <troupe/io/clock.hpp>
+
+namespace troupe {
+
+inline caf::timespan timespan_of(double seconds) {
+  return std::chrono::duration_cast<caf::timespan>(std::chrono::duration<double>(seconds));
+}
+
+/// Thrown between two layers to leave a pass whose result nobody wants any more.
+struct Halted : std::exception {};
+
+/// What the roles have in common. A role is a class with a `name`, a constructor that takes this, and a start() that
+/// returns its first behaviour.
+template <class Actor>
+class Role {
+ public:
+  using Handle = Actor;
+  using Behavior = typename Actor::behavior_type;
+
+  Role(typename Actor::pointer self, Cast cast, std::string name, std::int64_t rank)
+      : self_(self), cast_(std::move(cast)), name_(std::move(name)), rank_(rank) {}
+
+ protected:
+  Process& process() const { return *cast_.process; }
+  const Plan& plan() const { return cast_.process->plan; }
+
+  Event make_event(std::string name, std::int64_t version = -1, std::string detail = "") const {
+    std::array<char, 256> host{};
+    ::gethostname(host.data(), host.size() - 1);
+    return {std::move(name), name_, rank_, host.data(), ::getpid(), unix_seconds(), version, std::move(detail)};
+  }
+
+  void event(std::string name, std::int64_t version = -1, std::string detail = "") {
+    self_->send(cast_.monitor, make_event(std::move(name), version, std::move(detail)));
+  }
+
+  /// Shows the coordinator that work goes on, a few times a second at most.
+  void pulse(std::int64_t tokens_sampled = 0) {
+    unreported_tokens_ += tokens_sampled;
+    if (const double now = steady_seconds(); now > next_pulse_) {
+      next_pulse_ = now + 0.1;
+      self_->send(cast_.coordinator, Pulse{std::exchange(unreported_tokens_, 0)});
+    }
+  }
+
+  /// What a computing role does between two layers.
+  void between_layers(CoreShare::Seat& seat) {
+    if (process().halting.stop_requested()) throw Halted();
+    seat.work();
+    pulse();
+  }
+
+  /// Asks for one Work message, behind whatever is in the mailbox now. Its handler calls take_turn().
+  void request_turn() {
+    if (!std::exchange(turn_requested_, true)) self_->send(self_, Work{});
+  }
+  void take_turn() { turn_requested_ = false; }
+
+  /// For a request whose receiver reports its own failure to the coordinator, which then ends this role too.
+  static auto ignore_error() {
+    return [](const caf::error&) {};
+  }
+
+  typename Actor::pointer self_;
+  Cast cast_;
+
+ private:
+  std::string name_;
+  std::int64_t rank_;
+  bool turn_requested_ = false;
+  double next_pulse_ = 0;
+  std::int64_t unreported_tokens_ = 0;
+};
+
+/// What an exception says.
+inline Failed failure_of(const std::exception_ptr& exception, std::string role, std::int64_t rank) {
+  Failed failed{std::move(role), rank, "an exception of unknown type"};
+  try {
+    std::rethrow_exception(exception);
+  } catch (const std::exception& error) {
+    failed.reason = error.what();
+    failed.bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
+  } catch (...) {
+    failed.bad_input = false;
+  }
+  return failed;
+}
+
+/// Runs a role on a thread of its own. This is the one place where its exceptions become a message and an exit.
+template <class R, class... Args>
+typename R::Handle spawn_role(caf::actor_system& system, const Cast& cast, std::int64_t rank, Args... args) {
+  using Self = typename R::Handle::template stateful_pointer<std::unique_ptr<R>>;
+  // The arguments are passed on, not captured, so that nothing but the role holds them and they end with it.
+  const auto start = [](Self self, Cast own_cast, std::int64_t own_rank, Args... own_args) -> typename R::Behavior {
+    self->set_exception_handler([self, own_rank, coordinator = own_cast.coordinator](std::exception_ptr& exception) {
+      const Failed failed = failure_of(exception, R::name, own_rank);
+      if (coordinator) self->send(coordinator, failed);
+      return caf::make_error(caf::sec::runtime_error, failed.reason);
+    });
+    self->state = std::make_unique<R>(Role<typename R::Handle>(self, std::move(own_cast), R::name, own_rank),
+                                      std::move(own_args)...);
+    return self->state->start();
+  };
+  return system.spawn<caf::detached>(+start, Cast(cast), rank, std::move(args)...);
+}
+
+}  // namespace troupe

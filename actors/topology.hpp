@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/reward/reward_function.hpp>
+
+namespace troupe {
+
+struct RunResult {
+  /// The step that the newest checkpoint holds.
+  std::int64_t step = 0;
+  /// The trained model. Empty if a signal ended the run early.
+  std::filesystem::path final_model;
+  /// That signal, or 0.
+  int signal = 0;
+};
+
+/// Builds a job from its roles, and runs it in this process.
+class Topology {
+ public:
+  explicit Topology(RunConfig config);
+
+  Topology& rollout_workers(int count);
+  /// In place of the config's reward. It is called from one thread at a time.
+  Topology& reward(RewardFunction function);
+  /// Resumes even if the run folder's settings differ.
+  Topology& allow_changes(bool allow = true);
+  /// Shows the plan and the progress on stderr.
+  Topology& show_progress(bool show = true);
+  /// While it runs, SIGINT, SIGTERM and SIGHUP make it save and return. Another, a second later, ends the process.
+  Topology& stop_on_signals(bool stop = true);
+
+  /// Trains, or resumes what the run folder holds. Throws InputError before it changes anything, and Error later on.
+  RunResult run() const;
+
+ private:
+  RunConfig config_;
+  RewardFunction reward_;
+  bool allow_changes_ = false, show_progress_ = false, stop_on_signals_ = false;
+};
+
+}  // namespace troupe

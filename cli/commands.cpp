@@ -1,0 +1,132 @@
+#include "commands.hpp"
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include <troupe/actors/topology.hpp>
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/run/inference.hpp>
+#include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/run/progress.hpp>
+#include <troupe/io/terminal.hpp>
+#include <troupe/kernels/cpu/allocator.hpp>
+#include <troupe/kernels/cpu/cores.hpp>
+
+namespace troupe::cli {
+namespace {
+
+void print(std::string_view text) {
+  fmt::print("{}\n", printable_lines(text));
+  std::fflush(stdout);
+}
+
+/// In ASCII, so that no model's text can act on a terminal.
+void print_json(const Json& line) { fmt::print("{}\n", line.dump(-1, ' ', true, Json::error_handler_t::replace)); }
+
+Model open_for_inference(const std::string& name) {
+  use_caching_allocator();
+  use_threads(available_cores());
+  return open_model(locate_model(name.starts_with('~') ? resolve_path(name, ".").string() : name));
+}
+
+std::vector<Row> rows_of(const GenerateArguments& arguments) {
+  std::vector<Row> rows;
+  if (!arguments.data.empty()) rows = read_rows(arguments.data, arguments.config.data, Reward::Answer::optional);
+  for (const std::string& prompt : arguments.prompts) rows.push_back({prompt, "", "--prompt"});
+  if (rows.empty()) throw InputError("there is no prompt. Give --prompt TEXT or --data FILE.jsonl");
+  for (Row& row : rows) {
+    if (arguments.chat && row.prompt.is_string())
+      row.prompt = Json::array({{{"role", "user"}, {"content", row.prompt}}});
+  }
+  return rows;
+}
+
+}  // namespace
+
+int train(const RunArguments& arguments) {
+  const RunConfig config = read_run_file(arguments.file, arguments.overrides);
+  const RunResult result =
+      Topology(config).allow_changes(arguments.allow_changes).show_progress().stop_on_signals().run();
+  if (result.signal != 0) {
+    Terminal().line(result.step > 0 ? fmt::format("saved step {}. The same command goes on from there", result.step)
+                                    : "stopped before the first step was finished");
+    return 128 + result.signal;
+  }
+  print(fmt::format("{}trained model: {}", compare_validations(config.run.dir), result.final_model.string()));
+  return 0;
+}
+
+int check(const RunArguments& arguments) {
+  const Plan plan =
+      make_plan(read_run_file(arguments.file, arguments.overrides), {.allow_changes = arguments.allow_changes});
+  print(describe_plan(plan));
+  print(describe_memory(plan));
+  return 0;
+}
+
+int fetch(const RunArguments& arguments) {
+  print(locate_model(completed(read_run_file(arguments.file, arguments.overrides)).model.path).string());
+  return 0;
+}
+
+int generate(const GenerateArguments& arguments) {
+  const std::vector<Row> rows = rows_of(arguments);
+  const Model model = open_for_inference(arguments.model);
+  const bool several = rows.size() > 1 || arguments.config.algorithm.group_size > 1;
+  troupe::generate(model, rows, arguments.config, arguments.temperature, [&](const Group& group) {
+    for (std::size_t i = 0; i < group.samples.size(); ++i) {
+      const Sample& sample = group.samples[i];
+      if (arguments.json) {
+        print_json({{"row", group.request.row},
+                    {"sample", i},
+                    {"text", sample.text},
+                    {"stop", name_of(sample.stop)},
+                    {"prompt_ids", group.request.prompt},
+                    {"completion_ids", sample.tokens},
+                    {"logprobs", sample.logprobs}});
+      } else {
+        print(several ? fmt::format("--- row {}, sample {}\n{}", group.request.row, i, sample.text) : sample.text);
+      }
+    }
+  });
+  return 0;
+}
+
+int logprobs(const ModelArguments& arguments) {
+  std::vector<Row> rows;
+  read_jsonl(arguments.data, [&](const JsonRow& line) {
+    constexpr std::string_view mend = R"(Give each row a "prompt" and a "completion")";
+    rows.push_back({prompt_of(line, "prompt", mend), line.field_as_written("completion", mend), line.where});
+  });
+  score_texts(open_for_inference(arguments.model), rows, arguments.temperature, [](const ScoredText& text) {
+    print_json({{"prompt_ids", text.prompt_ids}, {"completion_ids", text.completion_ids}, {"logprobs", text.logprobs}});
+  });
+  return 0;
+}
+
+int export_model(const ExportArguments& arguments) {
+  const std::vector<Checkpoint> checkpoints = list_checkpoints(resolve_path(arguments.run_folder, "."));
+  if (checkpoints.empty())
+    throw InputError("{} has no checkpoint. Give the folder of a run that saved one", arguments.run_folder);
+  const auto chosen =
+      std::ranges::find(checkpoints, arguments.step.value_or(checkpoints.back().step), &Checkpoint::step);
+  if (chosen == checkpoints.end()) {
+    std::vector<std::int64_t> steps(checkpoints.size());
+    std::ranges::transform(checkpoints, steps.begin(), &Checkpoint::step);
+    throw InputError("{} has no checkpoint of that step. Give --step one of: {}", arguments.run_folder,
+                     fmt::join(steps, ", "));
+  }
+  const fs::path out = resolve_path(arguments.out, ".");
+  if (fs::exists(out) && (!fs::is_directory(out) || !fs::is_empty(out))) {
+    throw InputError("{} exists already. Give --out a new or empty folder", out.string());
+  }
+  // A damaged checkpoint is refused here, not passed on.
+  chosen->read_state();
+  open_model(chosen->model_folder());
+  chosen->export_to(out);
+  print(out.string());
+  return 0;
+}
+
+}  // namespace troupe::cli

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/config/run_config.hpp>
+
+/// Each command takes its parsed arguments, writes its results to stdout, and returns the exit status.
+namespace troupe::cli {
+
+struct RunArguments {
+  std::string file;
+  std::vector<std::string> overrides;
+  bool allow_changes = false;
+};
+
+int train(const RunArguments& arguments);
+int check(const RunArguments& arguments);
+int fetch(const RunArguments& arguments);
+
+struct ModelArguments {
+  std::string model, data;
+  double temperature = 1;
+};
+
+struct GenerateArguments : ModelArguments {
+  std::vector<std::string> prompts;
+  bool chat = false, json = false;
+  /// Holds the options that have a key in a run file.
+  RunConfig config;
+};
+
+int generate(const GenerateArguments& arguments);
+int logprobs(const ModelArguments& arguments);
+
+struct ExportArguments {
+  std::string run_folder, out;
+  std::optional<std::int64_t> step;
+};
+
+int export_model(const ExportArguments& arguments);
+
+}  // namespace troupe::cli
