@@ -49,7 +49,7 @@ std::map<std::string, TensorSource> open_tensors(const fs::path& folder) {
 
 /// Finds each tensor of `spec`, and gives `spec` the names that the files use.
 TensorSources select_weights(const fs::path& folder, ModelSpec& spec) {
-  const auto tensors = open_tensors(folder);
+  auto tensors = open_tensors(folder);
   const bool prefixed =
       std::ranges::any_of(tensors, [&](const auto& entry) { return entry.first.starts_with(spec.base_prefix); });
   TensorSources selected;
@@ -71,6 +71,15 @@ TensorSources select_weights(const fs::path& folder, ModelSpec& spec) {
                        tensor.dtype);
     }
     selected.push_back(tensor);
+    tensors.erase(found);
+  }
+  // Files may also hold buffers, other heads and a spare copy of a tied one. Any other weight would be silently left
+  // out.
+  for (const auto& [name, tensor] : tensors) {
+    const bool buffer = name.ends_with("inv_freq") || name.ends_with(".attn.bias") || name.ends_with(".masked_bias");
+    if (buffer || name == "lm_head.weight" || (prefixed && !name.starts_with(spec.base_prefix))) continue;
+    throw InputError("{}: config.json has no place for the tensor {}. Check that it belongs to these weights",
+                     folder.string(), name);
   }
   return selected;
 }

@@ -18,3 +18,5 @@ endfunction()
 
 troupe_tests(io)
 troupe_tests(kernels hwy::hwy)
+troupe_tests(engine)
+troupe_tests(actors caf::core)

@@ -1,0 +1,63 @@
+"""Runs clang-tidy on every compiled file, and skips those that passed before with the same inputs."""
+
+import argparse
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def project_inputs(ninja: Path, build: Path) -> dict[Path, list[Path]]:
+    """The files of this checkout that each object was compiled from."""
+    listing = subprocess.run([ninja, "-C", build, "-t", "deps"], check=True, capture_output=True, text=True).stdout
+    inputs: dict[Path, list[Path]] = {}
+    current: list[Path] = []
+    for line in listing.splitlines():
+        if not line.startswith(" "):
+            current = inputs.setdefault(build / line.partition(":")[0], [])
+        elif (path := Path(os.path.normpath(build / line.strip()))).is_relative_to(ROOT):
+            current.append(path)
+    return inputs
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("--tidy", "--toolchain", "--build", "--cache"):
+        parser.add_argument(name, type=Path, required=True)
+    args = parser.parse_args()
+    args.cache.mkdir(parents=True, exist_ok=True)
+    inputs = project_inputs(args.toolchain / "bin/ninja", args.build)
+    command = [str(args.tidy), "--quiet", "-p", str(args.build)]
+    # The headers of GCC's toolchain, less its omp.h, which clang cannot read.
+    for flag in (f"--sysroot={args.toolchain}/x86_64-conda-linux-gnu/sysroot", "-fno-openmp", "-Wno-error"):
+        command.append(f"--extra-arg={flag}")
+
+    def passes(entry: dict[str, str]) -> bool:
+        # The environments' folders are named by their content, so the two commands cover tools and libraries.
+        digest = hashlib.sha256(" ".join([*command, entry["command"]]).replace(str(ROOT), "").encode())
+        for path in [ROOT / ".clang-tidy", *inputs[args.build / entry["output"]]]:
+            digest.update(path.read_bytes())
+        stamp = args.cache / digest.hexdigest()
+        if stamp.exists():
+            return True
+        result = subprocess.run([*command, entry["file"]], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        if result.returncode == 0:
+            stamp.touch()
+        else:
+            print(result.stdout, flush=True)
+        return result.returncode == 0
+
+    entries = json.loads((args.build / "compile_commands.json").read_text())
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        failed = list(pool.map(passes, entries)).count(False)
+    print(f"clang-tidy: {len(entries) - failed} of {len(entries)} files pass")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+#include <cmath>
+
+#include <caf/actor_system.hpp>
+#include <caf/binary_deserializer.hpp>
+#include <caf/binary_serializer.hpp>
+#include <caf/make_message.hpp>
+#include <catch2/catch_test_macros.hpp>
+
+#include <troupe/actors/messages.hpp>
+
+using namespace troupe;
+
+namespace {
+
+/// Stands for any member, to count how many a struct has.
+struct Anything {
+  template <class T>
+  operator T() const;
+};
+
+template <class T, class... Members>
+constexpr std::size_t member_count() {
+  if constexpr (requires { T{Members{}..., Anything{}}; }) return member_count<T, Members..., Anything>();
+  return sizeof...(Members);
+}
+
+template <class... T>
+constexpr bool sends_every_member = ((member_count<T>() == std::tuple_size_v<decltype(T().wire_fields())>) && ...);
+
+static_assert(sends_every_member<Batch, Borrow, BucketAddress, Cancel, CheckpointState, Event, Failed, Group,
+                                 HeldOutRecord, Loan, Manifest, Outcome, Position, Pull, Pulled, Pulse, Release,
+                                 Request, Sample, Save, Saved, Slice, Status, StepRecord, StepReport>);
+
+/// Through CAF's own serializer, as between two processes.
+template <class Message>
+Message across_the_wire(caf::actor_system& system, const Message& sent) {
+  std::vector<char> bytes;
+  caf::message outgoing = caf::make_message(sent), incoming;
+  REQUIRE_FALSE(caf::binary_serializer(system, bytes)(outgoing));
+  REQUIRE_FALSE(caf::binary_deserializer(system, bytes)(incoming));
+  REQUIRE(incoming.match_elements<Message>());
+  CHECK(wire::encode(incoming.get_as<Message>(0)) == wire::encode(sent));
+  return incoming.get_as<Message>(0);
+}
+
+template <class... Inputs, class... Outputs>
+void send_all(caf::actor_system& system,
+              caf::detail::type_list<caf::typed_mpi<caf::detail::type_list<Inputs>, Outputs>...> /*interface*/) {
+  (across_the_wire(system, Inputs{}), ...);
+}
+
+}  // namespace
+
+TEST_CASE("every message of every role crosses a wire, with NaN and infinity intact") {
+  caf::actor_system_config config;
+  announce_messages(config);
+  caf::actor_system system(config);
+  send_all(system, CoordinatorActor::signatures{});
+  send_all(system, TrainerActor::signatures{});
+  send_all(system, RolloutActor::signatures{});
+  send_all(system, EngineActor::signatures{});
+  send_all(system, MonitorActor::signatures{});
+  across_the_wire(system, Done{});
+  across_the_wire(system, Pulled{3});
+  across_the_wire(system, Loan{1, {.slices = {{"w", "F32"}}}});
+
+  const Group group = across_the_wire(system, Group{{.prompt = {1, 2}}, {{.logprobs = {-INFINITY}, .reward = NAN}}});
+  CHECK(std::isinf(group.samples.at(0).logprobs.at(0)));
+  CHECK(std::isnan(group.samples.at(0).reward));
+}

@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <set>
+#include <thread>
+
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "support/models.hpp"
+#include <troupe/actors/topology.hpp>
+#include <troupe/engine/run/checkpoint.hpp>
+#include <troupe/io/formats/jsonl.hpp>
+
+using namespace troupe;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+std::vector<Json> lines_of(const fs::path& path) {
+  std::vector<Json> lines;
+  read_jsonl(path, [&](const JsonRow& row) { lines.push_back(row.value); });
+  return lines;
+}
+
+double by_length(const Completion& completion) { return static_cast<double>(completion.text.size()); }
+
+}  // namespace
+
+TEST_CASE("every mode keeps its staleness bound and trains each prompt once") {
+  struct Mode {
+    std::int64_t staleness, every;
+    bool partial, recompute;
+  };
+  const Mode mode = GENERATE(Mode{0, 1, true, false}, Mode{2, 3, true, false}, Mode{1, 2, false, false},
+                             Mode{3, 2, false, false}, Mode{2, 1, true, false}, Mode{2, 1, true, true});
+  const int workers = GENERATE(1, 3);
+  CAPTURE(mode.staleness, mode.every, mode.partial, mode.recompute, workers);
+  const test::TempDir dir;
+  RunConfig config = test::tiny_run(dir.path());
+  config.sync = {mode.staleness, mode.every, mode.partial, mode.recompute, 0.01};
+  config.trainer.steps = 13;
+  config.rollout.max_new_tokens = 60;
+  config.rollout.max_sequences = 12;
+  CHECK(Topology(config).rollout_workers(workers).reward(by_length).run().step == 13);
+
+  std::set<std::pair<int, int>> samples;
+  std::int64_t stalest = 0;
+  for (const Json& line : lines_of(dir / "rollouts.jsonl")) {
+    const auto versions = line["versions"].get<std::vector<std::int64_t>>();
+    const std::int64_t trained = line["step"].get<std::int64_t>() - 1;
+    REQUIRE((std::ranges::is_sorted(versions) && versions.back() <= trained && versions.back() % mode.every == 0));
+    if (!mode.partial) REQUIRE(versions.front() == versions.back());
+    stalest = std::max(stalest, trained - versions.front());
+    samples.emplace(line["row"], line["sample"]);
+  }
+  CHECK(samples.size() == std::size_t{13} * 4 * 8);
+  CHECK(stalest <= mode.staleness);
+  CHECK(stalest >= mode.every - 1);
+  for (const Json& line : lines_of(dir / "metrics.jsonl")) CHECK(line["logprob_gap_max"] < 1e-4);
+  CHECK(lines_of(dir / "validation.jsonl").size() == 2);
+}
+
+TEST_CASE("four workers draw the samples that one does") {
+  const auto first_step = [](int workers) {
+    const test::TempDir dir;
+    RunConfig config = test::tiny_run(dir.path());
+    config.trainer.steps = 1;
+    Topology(config).rollout_workers(workers).run();
+    return read_file(dir / "rollouts.jsonl");
+  };
+  CHECK(first_step(4) == first_step(1));
+}
+
+TEST_CASE("a reward that throws stops the run with its message, and the finished steps are kept") {
+  const test::TempDir dir;
+  RunConfig config = test::tiny_run(dir.path());
+  config.sync.max_staleness = 0;
+  config.validation.at_start = false;
+  int calls = 0;
+  const auto reward = [&](const Completion& completion) {
+    if (++calls > 3 * 32) throw std::runtime_error("the judge is down");
+    return by_length(completion);
+  };
+  CHECK_THROWS_WITH(Topology(config).reward(reward).run(),
+                    ContainsSubstring("reward 0 failed") && ContainsSubstring("the judge is down"));
+  REQUIRE(list_checkpoints(dir.path()).size() == 1);
+  CHECK(list_checkpoints(dir.path()).back().step == 3);
+  CHECK(Topology(config).reward(by_length).run().step == 6);
+  CHECK(lines_of(dir / "metrics.jsonl").size() == 6);
+}
+
+TEST_CASE("a reward that gives no numbers stops the run with that reason") {
+  const test::TempDir dir;
+  RunConfig config = test::tiny_run(dir.path());
+  config.trainer.steps = 50;
+  CHECK_THROWS_WITH(Topology(config).reward([](const Completion&) { return NAN; }).run(),
+                    ContainsSubstring("every token was masked"));
+  const Json last = lines_of(dir / "metrics.jsonl").back();
+  CHECK(last["skipped_steps"] == 9);
+  CHECK(last["reward_mean"].is_null());
+}
+
+TEST_CASE("a run that stalls ends, and says what it waited for") {
+  const test::TempDir dir;
+  RunConfig config = test::tiny_run(dir.path());
+  config.run.stall_seconds = 2;
+  config.validation.at_start = false;
+  const auto stuck = [log = dir / "events.jsonl"](const Completion&) {
+    while (read_file(log).find("\"end\"") == std::string::npos)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    return 0;
+  };
+  CHECK_THROWS_WITH(Topology(config).reward(stuck).run(),
+                    ContainsSubstring("waiting for the samples or rewards of training row"));
+}
+
+TEST_CASE("a group that misses its deadline is issued again, and trained once") {
+  const test::TempDir dir;
+  RunConfig config = test::tiny_run(dir.path());
+  config.rollout.deadline_seconds = 2;
+  config.trainer.steps = 1;
+  config.validation.at_start = false;
+  const auto late = [log = dir / "events.jsonl"](const Completion& completion) {
+    while (read_file(log).find("reissued") == std::string::npos)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    return by_length(completion);
+  };
+  CHECK(Topology(config).reward(late).run().step == 1);
+  CHECK(lines_of(dir / "rollouts.jsonl").size() == 32);
+}
+
+TEST_CASE("runs in one process leave no descriptor behind") {
+  const auto run_and_count = [] {
+    const test::TempDir dir;
+    Topology(test::tiny_run(dir.path())).run();
+    return std::distance(fs::directory_iterator("/proc/self/fd"), {});
+  };
+  const auto descriptors = run_and_count();
+  for (int i = 0; i < 5; ++i) CHECK(run_and_count() == descriptors);
+}

@@ -1,0 +1,29 @@
+import json
+import os
+import subprocess
+
+import pytest
+from support import TROUPE, save_model
+
+os.environ["UCX_NET_DEVICES"] = "lo"
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("tiny"), tie_word_embeddings=True)
+
+
+@pytest.fixture(scope="session")
+def hub_model(tmp_path_factory):
+    """Fetches a model by name into the standard cache, or skips the test if the hub cannot give it."""
+
+    def fetch(name):
+        run = tmp_path_factory.mktemp("fetch") / "run.json"
+        run.write_text(json.dumps({"model": {"path": name}, "data": {"task": "pick_word"}}))
+        result = subprocess.run([TROUPE, "fetch", run], capture_output=True, text=True)
+        if result.returncode == 2 or "cannot reach" in result.stderr:
+            pytest.skip(f"needs {name} from the hub: {result.stderr.strip()}")
+        assert result.returncode == 0, result.stderr
+        return result.stdout.strip()
+
+    return fetch

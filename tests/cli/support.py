@@ -1,0 +1,104 @@
+"""Runs the built command, and computes references with transformers."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+ROOT = Path(__file__).resolve().parents[2]
+TROUPE = ROOT / "build/cpu/troupe"
+TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
+BEGIN, END = 256, 257
+
+
+def troupe(*args, status=0, **options):
+    result = subprocess.run([TROUPE, *map(str, args)], capture_output=True, text=True, timeout=600, **options)
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.split("\n") if line]
+
+
+def read_lines(path):
+    return json_lines(path.read_text())
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def edit_json(path, remove=(), **changes):
+    kept = {key: value for key, value in json.loads(path.read_text()).items() if key not in remove}
+    path.write_text(json.dumps(kept | changes))
+
+
+def save_model(folder, family="llama", dtype=torch.float32, shard="1GB", **settings):
+    """A small model with a byte tokenizer. Its output layer is wider than that, and no multiple of any tile."""
+    torch.manual_seed(0)
+    common = {"vocab_size": 301, "bos_token_id": BEGIN, "eos_token_id": END, "pad_token_id": END}
+    if family == "llama":
+        shape = {"hidden_size": 48, "intermediate_size": 100, "num_hidden_layers": 2, "num_attention_heads": 6}
+        shape |= {"num_key_value_heads": 2, "max_position_embeddings": 4096}
+        config = transformers.LlamaConfig(**common | shape | settings)
+    else:
+        config = transformers.GPT2Config(**common | {"n_embd": 48, "n_layer": 2, "n_head": 4} | settings)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    with torch.no_grad():
+        # Large enough for attention to matter, and with no norm or bias left at its neutral value.
+        for parameter in model.parameters():
+            parameter.add_(torch.randn_like(parameter) * 0.15)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
+
+    tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<s>", "</s>"])
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", BEGIN)])
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", pad_token="</s>", chat_template=TEMPLATE
+    ).save_pretrained(folder)
+    return folder
+
+
+def load_model(folder):
+    model, info = transformers.AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not info["missing_keys"]
+    return model.eval()
+
+
+def reference_logprobs(model, row, temperature=1.0):
+    prompt, completion = row["prompt_ids"], row["completion_ids"]
+    logits = model(torch.tensor([prompt + completion])).logits[0, len(prompt) - 1 : -1]
+    return (logits / temperature).log_softmax(-1)[range(len(completion)), completion]
+
+
+@torch.no_grad()
+def largest_gap(model, rows, temperature=1.0):
+    gaps = [reference_logprobs(model, row, temperature) - torch.tensor(row["logprobs"]) for row in rows]
+    return torch.cat(gaps).abs().max().item()
+
+
+def write_run(folder, model, rows=None, **sections):
+    """A run file in `folder` whose rewards differ within most groups. Its run folder is folder/run."""
+    rows = rows if rows is not None else [{"prompt": f"row {i} </s>" + "ab" * i} for i in range(10)]
+    write_lines(folder / "train.jsonl", rows)
+    run = {
+        "model": {"path": str(model)},
+        "data": {"train": "train.jsonl"},
+        "reward": {"type": "regex", "pattern": "[a-h]"},
+        "rollout": {"max_new_tokens": 20},
+        "trainer": {"steps": 3, "learning_rate": 1e-3},
+        "run": {"dir": "run"},
+    }
+    for name, keys in sections.items():
+        run[name] = run.get(name, {}) | keys
+    (folder / "run.json").write_text(json.dumps(run))
+    return folder / "run.json"

@@ -1,0 +1,206 @@
+"""Whole runs: their updates redone in transformers, what they learn, and how they resume."""
+
+import json
+import os
+import pty
+import shutil
+import signal
+import subprocess
+import time
+from itertools import groupby
+
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file, save_file
+from support import END, ROOT, TROUPE, load_model, read_lines, reference_logprobs, save_model, troupe, write_run
+
+
+def redo(model, run):
+    """Takes each logged step in transformers, from the design's formulas, and checks the logged figures on the way."""
+    config = json.loads((run / "config.json").read_text())
+    settings = config["trainer"]
+    matrices = [p for p in model.parameters() if p.dim() > 1]
+    groups = [
+        {"params": matrices, "weight_decay": settings["weight_decay"]},
+        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0},
+    ]
+    if settings["optimizer"] == "sgd":
+        optimizer = torch.optim.SGD(groups, lr=settings["learning_rate"])
+    else:
+        optimizer = torch.optim.AdamW(groups, lr=settings["learning_rate"], eps=settings["adam_epsilon"])
+    steps = groupby(read_lines(run / "rollouts.jsonl"), lambda row: row["step"])
+    for metrics, (_, rows) in zip(read_lines(run / "metrics.jsonl"), steps, strict=True):
+        rows = list(rows)
+        tokens, total = sum(sum(row["loss_mask"]) for row in rows), 0
+        for _, group in groupby(rows, lambda row: (row["epoch"], row["row"])):
+            group = list(group)
+            rewards = torch.tensor([row["reward"] for row in group])
+            for row, advantage in zip(group, (rewards - rewards.mean()) / (rewards.std() + 1e-6), strict=True):
+                assert row["advantage"] == pytest.approx(advantage.item(), abs=1e-5)
+                logprobs = reference_logprobs(model, row, config["rollout"]["temperature"])
+                ratio = (logprobs - torch.tensor(row["logprobs"])).exp()
+                loss = torch.maximum(-advantage * ratio, -advantage * ratio.clamp(0.8, 1.2))
+                loss = (loss.minimum(-3 * advantage) if advantage < 0 else loss).sum() / tokens
+                loss.backward()
+                total += loss.item()
+        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), settings["max_grad_norm"] or float("inf"))
+        assert metrics["loss"] == pytest.approx(total, abs=1e-4)
+        assert metrics["grad_norm"] == pytest.approx(norm.item(), rel=1e-3)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def check_change_in_weights(original, run):
+    def flat(model):
+        return torch.cat([p.detach().flatten() for p in model.parameters()]).double()
+
+    model = load_model(original)
+    before = flat(model)
+    redo(model, run)
+    expected, got = flat(model) - before, flat(load_model(run / "final")) - before
+    error = ((got - expected).norm() / expected.norm()).item()
+    print(f"relative error of the change: {error:.1e}")
+    assert error < 1e-3
+
+
+@pytest.mark.parametrize("staleness", [0, 2])
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_sgd_steps_match_transformers(tmp_path, family, staleness):
+    model = save_model(tmp_path / "model", family, tie_word_embeddings=True)
+    trainer = {"steps": 5, "optimizer": "sgd", "learning_rate": 0.5, "max_grad_norm": 0, "micro_batch_tokens": 150}
+    # With one sync per three steps, staleness 2 is certain to occur, whatever the timing.
+    sync = {"max_staleness": staleness, "every_steps": staleness + 1, "bucket_mib": 0.01}
+    rollout = {"temperature": 0.7, "max_new_tokens": 30}
+    troupe("train", write_run(tmp_path, model, trainer=trainer, sync=sync, rollout=rollout))
+    metrics = read_lines(tmp_path / "run/metrics.jsonl")
+    assert max(line["staleness_max"] for line in metrics) == staleness
+    assert (max(line["clip_fraction"] for line in metrics) > 0) == (staleness > 0)
+    check_change_in_weights(model, tmp_path / "run")
+
+
+def test_asynchronous_adamw_steps_match_transformers(tmp_path):
+    model = save_model(tmp_path / "model", attention_bias=True)
+    trainer = {"steps": 5, "learning_rate": 3e-3, "weight_decay": 0.1, "max_grad_norm": 0.1, "adam_epsilon": 1e-6}
+    troupe("train", write_run(tmp_path, model, trainer=trainer, rollout={"workers": 2, "max_new_tokens": 60}))
+    ended = [row for row in read_lines(tmp_path / "run/rollouts.jsonl") if row["stop"] == "eos"]
+    assert ended, "the end token, which is also the pad and is in each prompt, was never drawn"
+    assert all(row["completion_ids"][-1] == END and row["loss_mask"][-1] == 1 for row in ended)
+    check_change_in_weights(model, tmp_path / "run")
+
+
+@pytest.mark.parametrize("staleness", [0, 2])
+def test_sgd_steps_of_a_real_model_match_transformers(tmp_path, hub_model, staleness):
+    model = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    rows = [{"prompt": [{"role": "user", "content": f"Name a {thing}."}]} for thing in ("river", "bird", "tool")]
+    sections = {
+        "trainer": {"steps": 3, "prompts_per_step": 1, "optimizer": "sgd", "learning_rate": 0.003, "max_grad_norm": 0},
+        "algorithm": {"group_size": 6},
+        "rollout": {"max_new_tokens": 8},
+        "reward": {"pattern": r"(?s)\A(..)*\z"},
+        "sync": {"max_staleness": staleness, "every_steps": staleness + 1},
+    }
+    troupe("train", write_run(tmp_path, model, rows, **sections))
+    check_change_in_weights(model, tmp_path / "run")
+    shutil.rmtree(tmp_path / "run")
+
+
+def test_the_offline_example_learns_without_the_hub(tmp_path):
+    environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub")}
+    result = troupe("train", ROOT / "examples/offline.json", "--set", f"run.dir={tmp_path}", env=environment)
+    rewards = [line["reward_mean"] for line in read_lines(tmp_path / "metrics.jsonl")]
+    assert sum(rewards[-5:]) / 5 > sum(rewards[:5]) / 5 + 0.5
+    before, after = read_lines(tmp_path / "validation.jsonl")
+    assert after["reward_mean"] > before["reward_mean"] + 0.5
+    assert all(words in result.stdout for words in ("before:", "after:", str(tmp_path / "final")))
+    roles = {line["role"] for line in read_lines(tmp_path / "events.jsonl")}
+    assert roles >= {"coordinator", "loader", "trainer", "checkpoint_engine", "rollout", "reward", "monitor"}
+
+    example = after["examples"][0]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "final")
+    logits = load_model(tmp_path / "final")(torch.tensor([tokenizer(example["prompt"]).input_ids])).logits
+    assert tokenizer.decode(logits[0, -1].argmax()) == example["text"]
+
+
+def test_the_cpp_example_learns(tmp_path):
+    subprocess.run([TROUPE.with_name("example_minimal"), ROOT / "examples/tiny-model", tmp_path], check=True)
+    before, after = read_lines(tmp_path / "validation.jsonl")
+    assert after["reward_mean"] > before["reward_mean"] + 0.4
+
+
+def test_a_terminal_gets_a_live_line(tmp_path):
+    ours, theirs = pty.openpty()
+    command = [TROUPE, "train", ROOT / "examples/offline.json", "--set", f"run.dir={tmp_path}"]
+    with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}) as job:
+        os.close(theirs)
+        shown = b""
+        with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
+            while True:
+                shown += terminal.read(4096)
+    assert job.returncode == 0
+    assert b"tokens/s" in shown and b"\r\x1b[K" in shown
+    assert shown.count(b"\n") < 30
+
+
+def test_three_steps_a_resume_and_three_more_equal_six(tmp_path, tiny):
+    trainer = {"steps": 6, "schedule": "cosine", "warmup_steps": 2, "decay_steps": 6, "micro_batch_tokens": 1}
+    # One thread, one group per step and one sample per pass: the order of all sums is fixed.
+    sections = {"trainer": trainer | {"prompts_per_step": 1}, "sync": {"max_staleness": 0}, "run": {"threads": 1}}
+    run = write_run(tmp_path, tiny, checkpoint={"keep": 1, "every_steps": 2}, **sections)
+    troupe("train", run, "--set", f"run.dir={tmp_path / 'whole'}")
+    troupe("train", run, "--set", "trainer.steps=3")
+    assert "resuming after step 3" in troupe("train", run, "--set", "rollout.workers=2").stderr
+    troupe("train", run)
+    for name in ("final/model.safetensors", "checkpoints/step_6/optimizer.safetensors", "rollouts.jsonl"):
+        assert (tmp_path / "run" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes(), name
+    assert os.listdir(tmp_path / "run/checkpoints") == ["step_6"]
+
+
+def signal_after(run, step, number):
+    metrics = run.parent / "run/metrics.jsonl"
+    with subprocess.Popen([TROUPE, "train", run], stderr=subprocess.DEVNULL) as job:
+        while job.poll() is None and not (metrics.exists() and metrics.read_text().count("\n") >= step):
+            time.sleep(0.002)
+        job.send_signal(number)
+    return job.returncode
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_saves_every_finished_step(tmp_path, tiny, number):
+    run = write_run(tmp_path, tiny, trainer={"steps": 100000}, checkpoint={"every_steps": 0})
+    assert signal_after(run, 3, number) == 128 + number
+    steps = len(read_lines(tmp_path / "run/metrics.jsonl"))
+    assert os.listdir(tmp_path / "run/checkpoints") == [f"step_{steps}"]
+    troupe("train", run, "--set", f"trainer.steps={steps + 1}")
+    assert [line["step"] for line in read_lines(tmp_path / "run/metrics.jsonl")] == list(range(1, steps + 2))
+
+
+def test_after_three_kills_each_prompt_is_trained_once_per_epoch(tmp_path, tiny):
+    trainer = {"steps": None, "epochs": 41}
+    run = write_run(tmp_path, tiny, trainer=trainer, checkpoint={"every_steps": 2, "keep": 1}, rollout={"workers": 2})
+    for step in (5, 12, 23):
+        assert signal_after(run, step, signal.SIGKILL) == -signal.SIGKILL
+    troupe("train", run)
+    assert [line["step"] for line in read_lines(tmp_path / "run/metrics.jsonl")] == list(range(1, 104))
+    rows = [(row["epoch"], row["row"]) for row in read_lines(tmp_path / "run/rollouts.jsonl") if row["sample"] == 0]
+    assert sorted(rows) == [(epoch, row) for epoch in range(41) for row in range(10)]
+
+
+@pytest.mark.parametrize("kind", ["sharded bf16", "gpt2 without its prefix"])
+def test_export_without_training_gives_the_model_back(tmp_path, kind):
+    if kind == "sharded bf16":
+        model = save_model(tmp_path / "model", dtype=torch.bfloat16, shard="40KB")
+    else:
+        model = save_model(tmp_path / "model", "gpt2")
+        tensors = load_file(model / "model.safetensors")
+        save_file({k.removeprefix("transformer."): v for k, v in tensors.items()}, model / "model.safetensors")
+    troupe("train", write_run(tmp_path, model, trainer={"steps": 0}))
+    troupe("export", tmp_path / "run", "--out", tmp_path / "out")
+    original = {name: value for file in model.glob("*.safetensors") for name, value in load_file(file).items()}
+    exported = load_file(tmp_path / "out/model.safetensors")
+    assert exported.keys() == original.keys()
+    assert all(torch.equal(exported[name], original[name].float()) for name in original)
+    for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json"):
+        assert (tmp_path / "out" / name).read_bytes() == (model / name).read_bytes()
+    assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out").dtype == torch.float32
+    assert "exists already" in troupe("export", tmp_path / "run", "--out", model, status=2).stderr

@@ -1,0 +1,63 @@
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "support/models.hpp"
+#include <troupe/engine/run/run_folder.hpp>
+
+using namespace troupe;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+struct Fixture {
+  Checkpoint save(std::int64_t step, const TensorSources& weights, const TensorSources& moments = {}) const {
+    return write_checkpoint(dir.path(), {{step, 4 * step}, step, 1.5}, model.folder, {weights, moments}, 1);
+  }
+
+  test::TempDir dir;
+  Model model = test::tiny_model();
+  RunConfig config = completed(test::tiny_run(dir.path()));
+  TensorSources good = random_weights(model.spec, 0);
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Fixture, "a write that fails at any tensor leaves the last whole checkpoint, with keep 1") {
+  save(9, good);
+  for (std::size_t i = 0; i < 2 * good.size(); ++i) {
+    TensorSources weights = good, moments = good;
+    (i < good.size() ? weights : moments)[i % good.size()].read = [&](std::size_t, std::span<std::byte>) {
+      // What a kill at this moment would leave.
+      CHECK(list_checkpoints(dir.path()).back().step == 9);
+      throw Error("no space left");
+    };
+    CHECK_THROWS(save(10, weights, moments));
+  }
+  CHECK(std::distance(fs::directory_iterator(dir / "checkpoints"), {}) == 1);
+  CHECK(open_model(list_checkpoints(dir.path()).back().model_folder()).weights.size() == good.size());
+
+  save(10, good);
+  REQUIRE(list_checkpoints(dir.path()).size() == 1);
+  CHECK(list_checkpoints(dir.path()).back().read_state().position.prompts == 40);
+}
+
+TEST_CASE_METHOD(Fixture, "a resume cuts the logs back to its checkpoint and clears what a kill left") {
+  claim_run_folder(config, {});
+  save(2, good);
+  fs::create_directories(dir / "checkpoints/step_3.partial/model");
+  write_file(dir / "metrics.jsonl", "{\"step\":1}\n{\"step\":2}\n{\"step\":3}\n{\"st");
+  write_file(dir / "events.jsonl", "{\"event\":\"start\"}\n{\"ev");
+  const File lock = claim_run_folder(config, find_resume(config, false));
+  CHECK(read_file(dir / "metrics.jsonl") == "{\"step\":1}\n{\"step\":2}\n");
+  CHECK(read_file(dir / "events.jsonl") == "{\"event\":\"start\"}\n");
+  CHECK_FALSE(fs::exists(dir / "checkpoints/step_3.partial"));
+  CHECK_THROWS_WITH(find_resume(config, false), ContainsSubstring("another run is using"));
+}
+
+TEST_CASE_METHOD(Fixture, "a folder of something else, or a checkpoint of a later format, is refused") {
+  write_file(dir / "config.json", R"({"model_type": "llama"})");
+  CHECK_THROWS_WITH(find_resume(config, true), ContainsSubstring("something other than a run"));
+  const Checkpoint checkpoint = save(1, good);
+  CHECK_THROWS_WITH(checkpoint.open_moments(model.spec, {"exp_avg/"}), ContainsSubstring("lacks exp_avg/"));
+  write_file(checkpoint.folder / "state.json", R"({"format_version": 2})");
+  CHECK_THROWS_WITH(checkpoint.read_state(), ContainsSubstring("Upgrade Troupe"));
+}

@@ -1,0 +1,139 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "support/models.hpp"
+#include <troupe/engine/schedule/ledger.hpp>
+
+using namespace troupe;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+Dataset prompts(std::int64_t count) {
+  Dataset data;
+  for (std::int64_t row = 0; row < count; ++row) data.prompts.push_back({row, {1}, ""});
+  return data;
+}
+
+Group answer(const Request& request) { return {request, {test::sample_of({1}, 0, request.min_version)}}; }
+
+/// Answers requests in random order until the run ends or `steps` have passed. Returns the trained requests.
+std::vector<Request> drive(Ledger& ledger, const RunConfig& config, std::mt19937& random, std::int64_t steps = 1000) {
+  std::vector<Request> open, trained;
+  std::int64_t published = ledger.position().step;
+  while (!ledger.finished() && steps > 0) {
+    for (const auto& [worker, request] : ledger.admit(0)) {
+      REQUIRE(request.min_version <= published);
+      REQUIRE(request.step - 1 - request.min_version <= config.sync.max_staleness);
+      open.push_back(request);
+    }
+    if (const auto batch = ledger.next_batch(); batch && batch->last) {
+      const bool publishes = batch->step % config.sync.every_steps == 0;
+      if (publishes) published = batch->step;
+      for (const Group& group : ledger.finish_step(publishes, 0)) trained.push_back(group.request);
+      --steps;
+      continue;
+    }
+    REQUIRE_FALSE(open.empty());
+    std::swap(open[random() % open.size()], open.back());
+    ledger.scored(answer(open.back()));
+    open.pop_back();
+  }
+  if (ledger.finished()) CHECK(open.empty());
+  return trained;
+}
+
+}  // namespace
+
+TEST_CASE("each prompt is trained once per epoch, in any mode, order of arrival and number of resumes") {
+  const std::int64_t size = GENERATE(10, 8, 3, 1);
+  const Dataset data = prompts(size);
+  for (unsigned seed = 0; seed < 30; ++seed) {
+    std::mt19937 random(seed);
+    RunConfig config = test::tiny_run();
+    config.trainer.steps.reset();
+    config.trainer.epochs = 5;
+    config.rollout.workers = 1 + seed % 3;
+    config.sync.every_steps = 1 + seed % 4;
+    config.sync.max_staleness = config.sync.every_steps - 1 + seed / 10;
+    std::vector<Request> trained;
+    for (Position position; !Ledger(config, data, position).finished();) {
+      Ledger ledger(config, data, position);
+      std::ranges::copy(drive(ledger, config, random, 1 + seed % 5), std::back_inserter(trained));
+      position = ledger.position();
+    }
+    std::set<std::pair<std::int64_t, std::int64_t>> seen;
+    for (std::int64_t i = 0; i < std::ssize(trained); ++i) {
+      CHECK(std::pair(trained[i].step, trained[i].epoch) == std::pair(i / 4 + 1, i / size));
+      seen.emplace(trained[i].epoch, trained[i].row);
+    }
+    CHECK(std::ssize(trained) == 5 * size);
+    CHECK(seen.size() == trained.size());
+  }
+}
+
+TEST_CASE("a resume at version 100 admits only what the bound allows") {
+  RunConfig config = test::tiny_run();
+  config.trainer.steps = 200;
+  config = completed(config);
+  const Dataset data = prompts(50);
+  Ledger ledger(config, data, {100, 400});
+  const auto admitted = ledger.admit(0);
+  REQUIRE(admitted.size() == 12);
+  CHECK(admitted.front().request.step == 101);
+  CHECK(admitted.back().request.step == 103);
+  CHECK(admitted.back().request.min_version == 100);
+  CHECK(ledger.admit(0).empty());
+  CHECK_THROWS(ledger.scored({admitted.back().request, {test::sample_of({1}, 0, 99)}}));
+}
+
+TEST_CASE("a rollout that never returns is named, cancelled at its deadline and issued again") {
+  RunConfig config = test::tiny_run();
+  config.rollout.workers = 2;
+  config.rollout.deadline_seconds = 10;
+  config = completed(config);
+  const Dataset data = prompts(50);
+  Ledger ledger(config, data, {});
+  const auto admitted = ledger.admit(100);
+  for (std::size_t i = 1; i < 4; ++i) ledger.scored(answer(admitted[i].request));
+  const auto& [worker, lost] = admitted[0];
+  CHECK_THAT(ledger.waiting_for(), ContainsSubstring(fmt::format("row {} of step 1", lost.row)));
+  CHECK(ledger.reissue_overdue(109).empty());
+
+  const auto again = ledger.reissue_overdue(110);
+  REQUIRE(again.size() == 1);
+  CHECK(std::pair(again[0].old_worker, again[0].old_id) == std::pair(worker, lost.id));
+  CHECK(again[0].replacement.worker != worker);
+  ledger.scored(answer(lost));
+  CHECK_FALSE(ledger.next_batch().value_or(Batch{.last = true}).last);
+
+  SECTION("its replacement completes the step") {
+    ledger.scored(answer(again[0].replacement.request));
+    CHECK(ledger.next_batch().value_or(Batch{}).last);
+  }
+  SECTION("the third miss ends the run") {
+    CHECK(ledger.reissue_overdue(120).size() == 1);
+    CHECK_THROWS_WITH(ledger.reissue_overdue(130), ContainsSubstring("3 times"));
+  }
+}
+
+TEST_CASE("held-out prompts come back together, in order, once all are scored") {
+  const RunConfig config = completed(test::tiny_run());
+  const Dataset data = prompts(3);
+  Ledger ledger(config, data, {});
+  ledger.admit(0);
+  const auto admitted = ledger.admit_held_out(data, 0);
+  for (const int i : {2, 0, 1}) {
+    CHECK_FALSE(ledger.finish_held_out());
+    ledger.scored(answer(admitted[i].request));
+  }
+  const auto groups = ledger.finish_held_out().value_or(std::vector<Group>{});
+  REQUIRE(groups.size() == 3);
+  CHECK(groups[2].request.row == 2);
+  CHECK_FALSE(ledger.awaits_held_out());
+  CHECK_FALSE(ledger.next_batch());
+}

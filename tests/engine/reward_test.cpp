@@ -1,0 +1,93 @@
+#include <cmath>
+#include <set>
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include "support/models.hpp"
+#include <troupe/engine/data/tasks.hpp>
+
+using namespace troupe;
+
+namespace {
+
+double score(const std::string& type, std::string_view text, std::string_view answer, const std::string& pattern = "") {
+  RunConfig config;
+  config.reward = {type, pattern};
+  return make_reward(config).score({text, answer});
+}
+
+Group scored(const std::vector<double>& rewards) {
+  Group group{.samples = std::vector(rewards.size(), test::sample_of({1, 2}))};
+  std::size_t next = 0;
+  score_group([&](const Completion&) { return rewards[next++]; }, group);
+  return group;
+}
+
+}  // namespace
+
+TEST_CASE("exact compares trimmed text, and regex searches anywhere") {
+  CHECK(score("exact", " 007\n", "007") == 1);
+  CHECK(score("exact", "7", "007") == 0);
+  CHECK(score("regex", "it is\n<a>4</a>.", "", R"(<a>\d+</a>)") == 1);
+  CHECK(score("regex", "it is 4", "", R"(<a>\d+</a>)") == 0);
+  CHECK_THROWS_AS(score("regex", "", "", "(a"), InputError);
+}
+
+TEST_CASE("number compares the last numbers exactly, however they are spelled") {
+  for (const auto& [text, answer] :
+       std::vector<std::pair<const char*, const char*>>{{"3 + 4 is 7.", "007"},
+                                                        {"$1,234.50", "1234.5"},
+                                                        {"it is -3", "#### -3"},
+                                                        {"pages 3-4", "4"},
+                                                        {"1, 2,3", "3"},
+                                                        {"about .5", "0.50"},
+                                                        {"-0.0", "0"},
+                                                        {"1000", "1e3"},
+                                                        {"wait...5", "5"},
+                                                        {"2 eggs", "2"},
+                                                        {"98765432109876543210", "98,765,432,109,876,543,210"}}) {
+    CAPTURE(text);
+    CHECK(score("number", text, answer) == 1);
+  }
+  for (const auto& [text, answer] :
+       std::vector<std::pair<const char*, const char*>>{{"7 or 8", "7"},
+                                                        {"-3", "3"},
+                                                        {"none", "0"},
+                                                        {"70", "7"},
+                                                        {"98765432109876543211", "98765432109876543210"}}) {
+    CAPTURE(text);
+    CHECK(score("number", text, answer) == 0);
+  }
+}
+
+TEST_CASE("equal rewards, and a group of one, have advantages of exactly 0") {
+  CHECK_FALSE(has_signal(scored(std::vector(8, 0.35))));
+  CHECK_FALSE(has_signal(scored({1})));
+  CHECK_FALSE(has_signal(scored({NAN, 1})));
+}
+
+TEST_CASE("a reward that is no number leaves its sample out of the group") {
+  const Group group = scored({1, 0, GENERATE(NAN, INFINITY), 1});
+  const double deviation = std::sqrt(1.0 / 3) + 1e-6;
+  CHECK(std::abs(group.samples[0].advantage - (1 - 2.0 / 3) / deviation) < 1e-12);
+  CHECK(std::abs(group.samples[1].advantage - (0 - 2.0 / 3) / deviation) < 1e-12);
+  CHECK(group.samples[2].advantage == 0);
+  CHECK(group.samples[2].loss_mask == std::vector<std::uint8_t>{0, 0});
+}
+
+TEST_CASE("a task follows its seed, holds prompts out, and rewards only its answer") {
+  const std::string name = GENERATE("pick_word", "largest_digit");
+  const Task task = make_task(name, 1);
+  CHECK(task.train[5].prompt == make_task(name, 1).train[5].prompt);
+  CHECK(task.train[5].prompt != make_task(name, 2).train[5].prompt);
+  std::set<std::string> prompts;
+  for (const Row& row : task.train) prompts.insert(row.prompt.dump());
+  double with_one_answer = 0;
+  for (const Row& row : task.held_out) {
+    CHECK_FALSE(prompts.contains(row.prompt.dump()));
+    CHECK(task.reward.score({row.answer, row.answer}) == 1);
+    CHECK(task.reward.score({row.prompt.dump(), row.answer}) == 0);
+    with_one_answer += task.reward.score({task.train[0].answer, row.answer});
+  }
+  CHECK(with_one_answer < 40);
+}

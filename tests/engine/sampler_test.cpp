@@ -1,0 +1,185 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <catch2/generators/catch_generators.hpp>
+
+#include "support/models.hpp"
+#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/train/packer.hpp>
+#include <troupe/kernels/cpu/cores.hpp>
+
+using namespace troupe;
+
+namespace {
+
+struct Fixture {
+  Fixture() { config.rollout.ignore_eos = true; }
+
+  Sampler sampler(std::int64_t pages = 200) const {
+    Sampler made(model, config, pages);
+    made.scheduler().swapped(0);
+    return made;
+  }
+
+  /// By row.
+  static std::map<std::int64_t, Group> drain(Sampler& sampler, const Weights& weights) {
+    std::map<std::int64_t, Group> groups;
+    while (auto complete = sampler.step(weights)) {
+      for (Group& group : *complete) groups.emplace(group.request.row, std::move(group));
+    }
+    return groups;
+  }
+
+  Group sample(const Request& request, const Weights& weights) const {
+    Sampler fresh = sampler();
+    fresh.scheduler().submit(request);
+    return drain(fresh, weights).at(request.row);
+  }
+
+  /// The largest difference from the trainer's log-probs under `seed`'s weights, for the tokens from `first` on.
+  double gap(const Group& group, std::int64_t seed, std::int64_t micro_batch_tokens = 10000,
+             std::size_t first = 0) const {
+    const Weights weights = test::seeded_weights(model.spec, Weights::Layout::plain, seed);
+    std::deque pending{group};
+    for (Sample& sample : pending.front().samples) std::fill_n(sample.loss_mask.begin(), first, 0);
+    double largest = 0;
+    while (!pending.empty()) {
+      const MicroBatch batch = take_micro_batch(pending, micro_batch_tokens);
+      const auto scores = score_tokens(weights, batch.input, batch.trees, batch.targets, group.request.temperature);
+      const float* logprobs = scores.logprob.const_data_ptr<float>();
+      for (std::size_t i = 0; i < batch.targets.size(); ++i) {
+        largest = std::max<double>(largest, std::abs(logprobs[i] - batch.sampled_logprobs[i]));
+      }
+    }
+    return largest;
+  }
+
+  Model model = test::tiny_model();
+  RunConfig config = test::tiny_run();
+  Weights old_weights = test::seeded_weights(model.spec, Weights::Layout::decoding, 0);
+  Weights new_weights = test::seeded_weights(model.spec, Weights::Layout::decoding, 1);
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Fixture, "cached decoding gives the log-probs of the trainer, alone or under a shared prompt") {
+  config.rollout.top_k = GENERATE(0, 3);
+  config.rollout.top_p = GENERATE(1.0, 0.7);
+  std::mt19937 random(1);
+  // The long prompt is prefilled in two chunks.
+  for (const std::size_t length : {1, 16, 37, 600}) {
+    const Group group = sample(
+        {.samples = 5, .temperature = length % 2 == 0 ? 0.6 : 1.3, .prompt = test::random_tokens(random, length)},
+        old_weights);
+    CHECK(gap(group, 0) < 1e-5);
+    CHECK(gap(group, 0, 1) < 1e-5);
+  }
+}
+
+TEST_CASE_METHOD(Fixture, "samples do not depend on their batch, the threads, or pages being taken away") {
+  config.rollout.ignore_eos = false;
+  config.rollout.max_new_tokens = 40;
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    std::mt19937 random(seed);
+    std::vector<Request> requests(6);
+    for (std::int64_t row = 0; row < 6; ++row) {
+      requests[row] = {.row = row, .samples = 1 + row, .prompt = test::random_tokens(random, 1 + random() % 48)};
+    }
+    config.rollout.max_sequences = 1 + seed * seed;
+    const std::int64_t pages = 6 + 2 * seed;
+    use_threads(2);
+    Sampler crowded = sampler(pages);
+    for (const Request& request : requests) crowded.scheduler().submit(request);
+    const auto together = drain(crowded, old_weights);
+    CHECK(crowded.scheduler().free_pages() == pages);
+    use_threads(1);
+    for (const Request& request : requests)
+      CHECK(wire::encode(together.at(request.row)) == wire::encode(sample(request, old_weights)));
+  }
+}
+
+TEST_CASE_METHOD(Fixture, "samples differ by index, row, epoch and seed") {
+  std::set<std::vector<std::int32_t>> seen;
+  for (const Request& base : {Request{}, Request{.row = 1}, Request{.epoch = 1}}) {
+    for (config.run.seed = 0; config.run.seed < 2; ++config.run.seed) {
+      const Group group = sample({.epoch = base.epoch, .row = base.row, .samples = 8, .prompt = {1, 2}}, old_weights);
+      for (const Sample& drawn : group.samples) seen.insert(drawn.tokens);
+    }
+  }
+  CHECK(seen.size() == 48);
+}
+
+TEST_CASE_METHOD(Fixture, "weights change after 10 of 16 tokens, and the sequence goes on") {
+  config.sync.recompute_kv_cache = GENERATE(false, true);
+  const Request request{.samples = 3, .prompt = {1, 2, 3}};
+  Sampler running = sampler();
+  running.scheduler().submit(request);
+  for (int i = 0; i < 10; ++i) running.step(old_weights);
+  running.scheduler().expect_swap();
+  REQUIRE(running.scheduler().can_swap());
+  running.scheduler().swapped(1);
+  const Group group = drain(running, new_weights).at(0), undisturbed = sample(request, old_weights);
+
+  std::vector<std::int64_t> versions(10, 0);
+  versions.resize(16, 1);
+  for (std::size_t i = 0; i < 3; ++i) {
+    CHECK(group.samples[i].versions == versions);
+    CHECK(std::equal(&group.samples[i].logprobs[0], &group.samples[i].logprobs[10],
+                     undisturbed.samples[i].logprobs.begin()));
+  }
+  CHECK((gap(group, 1, 10000, 10) < 1e-5) == config.sync.recompute_kv_cache);
+
+  // The same prompt again: nothing of the old weights is left in the cache.
+  running.scheduler().submit(request);
+  CHECK(drain(running, new_weights).at(0).samples[0].logprobs == sample(request, new_weights).samples[0].logprobs);
+}
+
+TEST_CASE_METHOD(Fixture, "without partial rollouts a pending swap starts nothing new and waits for what runs") {
+  config.sync.partial_rollout = false;
+  Sampler running = sampler();
+  running.scheduler().submit({.row = 0, .prompt = {1}});
+  running.step(old_weights);
+  running.scheduler().expect_swap();
+  running.scheduler().submit({.row = 1, .prompt = {1}});
+  CHECK_FALSE(running.scheduler().can_swap());
+  CHECK(drain(running, old_weights).size() == 1);
+  running.scheduler().swapped(1);
+  CHECK(drain(running, new_weights).at(1).samples[0].versions == std::vector<std::int64_t>(16, 1));
+}
+
+TEST_CASE_METHOD(Fixture, "a request waits for its version, a held-out one keeps it, and a cancelled one is gone") {
+  Sampler running = sampler();
+  running.scheduler().submit({.id = 1, .row = 1, .min_version = 1, .prompt = {1}});
+  CHECK_FALSE(running.step(old_weights));
+  running.scheduler().submit({.id = 2, .held_out = true, .row = 2, .prompt = {1}});
+  running.scheduler().submit({.id = 3, .row = 3, .samples = 2, .prompt = {1}});
+  CHECK_FALSE(running.scheduler().can_swap());
+  for (int i = 0; i < 3; ++i) running.step(old_weights);
+  running.scheduler().cancel(3);
+  CHECK(drain(running, old_weights).size() == 1);
+  CHECK(running.scheduler().free_pages() == 200);
+  running.scheduler().swapped(1);
+  CHECK(drain(running, new_weights).contains(1));
+}
+
+TEST_CASE_METHOD(Fixture, "a sample stops at any end token, at a stop string across tokens, or at the limit") {
+  config.rollout.ignore_eos = false;
+  config.rollout.max_new_tokens = 8;
+  config.rollout.stop = {"12", "7=", "33"};
+  model.end_tokens = {11, 4};
+  std::map<Stop, int> stops;
+  const Group group = sample({.samples = 200, .prompt = {11, 4}}, old_weights);
+  for (const Sample& drawn : group.samples) {
+    ++stops[drawn.stop];
+    const std::string whole = model.tokenizer.decode(drawn.tokens, true);
+    const bool ended = drawn.tokens.back() == 11 || drawn.tokens.back() == 4;
+    CHECK(ended == (drawn.stop == Stop::end_token));
+    CHECK(drawn.loss_mask.back() == 1);
+    const auto first_stop = std::min({whole.find("12"), whole.find("7="), whole.find("33"), whole.find('4')});
+    CHECK(drawn.text == whole.substr(0, first_stop));
+    if (drawn.stop == Stop::stop_string) CHECK(first_stop + 2 == whole.size());
+    if (drawn.stop == Stop::length) CHECK(drawn.tokens.size() == 8);
+  }
+  CHECK(stops.size() == 3);
+}
