@@ -25,16 +25,17 @@ struct Linear : torch::autograd::Function<Linear> {
 };
 
 struct Embed : torch::autograd::Function<Embed> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& table, const at::Tensor& ids) {
-    context->save_for_backward({table, ids});
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& table, const at::Tensor& ids,
+                            std::int64_t frozen) {
+    context->save_for_backward({table, ids, ids.eq(frozen)});
     return table.index_select(0, ids);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
     const auto saved = context->get_saved_variables();
     const WeightGradient dtable(saved[0]);
-    dtable.sum.index_add_(0, saved[1], grads[0]);
-    return {dtable.returned, {}};
+    dtable.sum.index_add_(0, saved[1], grads[0].masked_fill(saved[2].unsqueeze(1), 0));
+    return {dtable.returned, {}, {}};
   }
 };
 
@@ -44,6 +45,8 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, bool input_majo
   return Linear::apply(x, weight, input_major);
 }
 
-at::Tensor embed(const at::Tensor& table, const at::Tensor& ids) { return Embed::apply(table, ids); }
+at::Tensor embed(const at::Tensor& table, const at::Tensor& ids, std::int64_t frozen) {
+  return Embed::apply(table, ids, frozen);
+}
 
 }  // namespace troupe

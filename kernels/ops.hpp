@@ -20,8 +20,8 @@ inline bool has_cpu_kernels(const at::Tensor& x) { return x.is_cpu() && x.scalar
 /// x [rows, in] times the transpose of weight [out, in]; or, if `input_major`, times weight [in, out].
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, bool input_major);
 
-/// The rows `ids` of `table`.
-at::Tensor embed(const at::Tensor& table, const at::Tensor& ids);
+/// The rows `ids` of `table`. The row `frozen` gets no gradient from here.
+at::Tensor embed(const at::Tensor& table, const at::Tensor& ids, std::int64_t frozen = -1);
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);
 

@@ -83,6 +83,10 @@ double ConfigReader::number(const std::string& key, std::optional<double> fallba
   return config_[key];
 }
 
+std::int64_t ConfigReader::token(const std::string& key) const {
+  return has(key) && config_[key].is_number_unsigned() ? config_[key].get<std::int64_t>() : -1;
+}
+
 bool ConfigReader::flag(const std::string& key, bool fallback) const {
   if (has(key) && !config_[key].is_boolean()) refuse(key, "true or false");
   return has(key) ? config_[key].get<bool>() : fallback;

@@ -24,6 +24,8 @@ class ConfigReader {
   std::int64_t size(const std::string& key, std::optional<std::int64_t> fallback = {}) const;
   /// A positive number.
   double number(const std::string& key, std::optional<double> fallback = {}) const;
+  /// A token id, or -1.
+  std::int64_t token(const std::string& key) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::string& fallback) const;
   ConfigReader object(const std::string& key) const;

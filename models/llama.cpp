@@ -20,6 +20,8 @@ ModelSpec read_llama(const ConfigReader& config) {
   const auto inner = config.size("intermediate_size");
   const bool attention_bias = config.flag("attention_bias", false), mlp_bias = config.flag("mlp_bias", false);
   add_vocabulary(spec, "model.embed_tokens", config.flag("tie_word_embeddings", false));
+  // transformers builds this family's embedding with a padding index, whatever else that token is used for.
+  spec.parameters[spec.embedding].frozen_row = config.token("pad_token_id");
   for (std::int64_t i = 0; i < config.size("num_hidden_layers"); ++i) {
     const auto name = [&](std::string_view module) { return fmt::format("model.layers.{}.{}", i, module); };
     spec.layers.push_back({

@@ -19,7 +19,8 @@ struct ParameterSpec {
 
   Kind kind = Kind::projection;
   std::vector<std::int64_t> shape;
-  bool input_major = false;  // a projection stored as [inputs, outputs]
+  bool input_major = false;      // a projection stored as [inputs, outputs]
+  std::int64_t frozen_row = -1;  // of an embedding: looking it up gives it no gradient
 };
 
 /// One tensor of the model's files: a run of elements of a parameter. Queries, keys and values are three of these in

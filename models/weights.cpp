@@ -32,7 +32,7 @@ at::Tensor borrow(std::span<const std::byte> bytes, at::ScalarType type) {
 Weights::Weights(const ModelSpec& spec, Layout layout, at::Device device)
     : spec_(&spec), device_(device), tensors_(spec.parameters.size()), packed_(spec.parameters.size()) {
   for (std::size_t i = 0; i < spec.parameters.size(); ++i) {
-    const auto& [kind, shape, input_major] = spec.parameters[i];
+    const auto& [kind, shape, input_major, frozen_row] = spec.parameters[i];
     if (layout == Layout::decoding && kind == Kind::projection && device.is_cpu()) {
       packed_[i].emplace(shape[input_major ? 1 : 0], shape[input_major ? 0 : 1]);
     } else {
@@ -96,7 +96,7 @@ at::Tensor Weights::project(Affine projection, const at::Tensor& x) const {
 
 at::Tensor Weights::look_up(int table, const at::Tensor& ids) const {
   const auto& packed = packed_[table];
-  return packed ? packed->rows(ids) : embed(tensors_[table], ids);
+  return packed ? packed->rows(ids) : embed(tensors_[table], ids, spec_->parameters[table].frozen_row);
 }
 
 TensorSources random_weights(const ModelSpec& spec, std::int64_t seed) {

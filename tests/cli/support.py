@@ -93,7 +93,7 @@ def write_run(folder, model, rows=None, **sections):
     run = {
         "model": {"path": str(model)},
         "data": {"train": "train.jsonl"},
-        "reward": {"type": "regex", "pattern": "[a-h]"},
+        "reward": {"type": "regex", "pattern": r"(?s)\A(..)*\z"},  # an even length
         "rollout": {"max_new_tokens": 20},
         "trainer": {"steps": 3, "learning_rate": 1e-3},
         "run": {"dir": "run"},

@@ -97,7 +97,6 @@ def test_sgd_steps_of_a_real_model_match_transformers(tmp_path, hub_model, stale
         "trainer": {"steps": 3, "prompts_per_step": 1, "optimizer": "sgd", "learning_rate": 0.003, "max_grad_norm": 0},
         "algorithm": {"group_size": 6},
         "rollout": {"max_new_tokens": 8},
-        "reward": {"pattern": r"(?s)\A(..)*\z"},
         "sync": {"max_staleness": staleness, "every_steps": staleness + 1},
     }
     troupe("train", write_run(tmp_path, model, rows, **sections))
