@@ -31,13 +31,12 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     cast_.coordinator = self_;
     cast_.monitor = watch(spawn_monitor(system, cast_));
     event("start", saved_step_);
-    const EngineActor engine = watch(spawn_checkpoint_engine(system, cast_));
-    watch(spawn_loader(system, cast_, engine, std::move(tensors)));
+    engine_ = watch(spawn_checkpoint_engine(system, cast_));
+    watch(spawn_loader(system, cast_, engine_, std::move(tensors)));
     const RewardActor reward = watch(spawn_reward(system, cast_));
     for (std::int64_t rank = 0; rank < plan().config.rollout.workers; ++rank) {
-      rollouts_.push_back(watch(spawn_rollout(system, cast_, rank, engine, reward)));
+      rollouts_.push_back(watch(spawn_rollout(system, cast_, rank, engine_, reward)));
     }
-    trainer_ = watch(spawn_trainer(system, cast_, engine, watch(spawn_checkpoint_writer(system, cast_))));
   }
 
   CoordinatorRole(const CoordinatorRole&) = delete;
@@ -71,6 +70,9 @@ class CoordinatorRole : public Role<CoordinatorActor> {
         [this](Ready) {
           if (++ready_ < rollouts_.size()) return;
           step_started_ = started_ = steady_seconds();
+          // Only now: the trainer has nothing to do before the first groups, and loading it would delay them.
+          const WriterActor writer = watch(spawn_checkpoint_writer(self_->system(), cast_));
+          trainer_ = watch(spawn_trainer(self_->system(), cast_, engine_, writer));
           if (plan().config.validation.at_start && ledger_.position().step == 0) validate();
           advance();
         },
@@ -232,7 +234,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     event("stopping", -1, save ? "stopping: saving the steps that are finished" : "stopping");
     self_->become(stopping());
     save_due_ = false;
-    if (!save) return wind_down();
+    if (!save || !trainer_) return wind_down();
     self_->request(trainer_, timespan_of(std::min(halt_seconds, plan().config.run.stall_seconds)), Halt{})
         .then(
             [this](Done) {
@@ -274,6 +276,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   caf::actor owner_;
   std::vector<caf::actor> roles_;
   std::vector<RolloutActor> rollouts_;
+  EngineActor engine_;
   TrainerActor trainer_;
 
   Ledger ledger_;

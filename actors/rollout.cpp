@@ -27,6 +27,7 @@ class RolloutRole : public Role<RolloutActor> {
   Behavior start() {
     event("start");
     pull();
+    shadow_->populate();
     return loading();
   }
 

@@ -25,11 +25,11 @@ class TrainerRole : public Role<TrainerActor> {
 
   Behavior start() {
     event("start");
-    // One thread, because the sampler's first token is more urgent than clearing the optimizer's memory.
-    use_threads(1);
+    seat_.work();
     trainer_ =
         std::make_shared<Trainer>(plan().model.spec, plan().config,
                                   Trainer::Start{plan().start.position.step, plan().start.updates, plan().end.step});
+    seat_.rest();
     self_->request(engine_, caf::infinite, Pull{process().sinks.put({trainer_->sink(), trainer_})})
         .then([this](Pulled) { self_->become(resident()); }, ignore_error());
     return loading();

@@ -21,6 +21,14 @@ Pages::Pages(std::size_t size) {
 
 Pages::~Pages() { ::munmap(mapping_.data(), mapping_.size()); }
 
+void populate(std::span<std::byte> memory) {
+  // MADV_POPULATE_WRITE, from Linux 5.14 on. Where it is refused, the pages come with their first use.
+  constexpr int populate_write = 23;
+  void* start = memory.data();
+  std::size_t size = memory.size();
+  if (std::align(4096, 1, start, size) != nullptr) ::madvise(start, size, populate_write);
+}
+
 double peak_memory_mib() {
   rusage usage{};
   ::getrusage(RUSAGE_SELF, &usage);

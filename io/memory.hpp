@@ -19,6 +19,10 @@ class Pages {
   std::span<std::byte> mapping_, bytes_;
 };
 
+/// Has the system back this memory now instead of at its first use. It changes no byte, so another thread may be
+/// writing.
+void populate(std::span<std::byte> memory);
+
 /// The most memory that this process has held, in MiB.
 double peak_memory_mib();
 

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include <troupe/kernels/cpu/simd.hpp>
+#include <troupe/kernels/matmul.hpp>
 #include <troupe/kernels/support.hpp>
 
 namespace troupe {
@@ -103,16 +104,15 @@ TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& wei
 
   for (std::int64_t first = 0; first < rows; first += block_rows) {
     const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + block_rows); };
-    auto logits = buffer.slice(0, 0, rows - first);
-    at::mm_out(logits, part(hidden), weight.t());
+    const auto logits = buffer.slice(0, 0, rows - first);
+    matmul_into(logits, part(hidden), weight.t());
     Block block(logits, targets.const_data_ptr<std::int64_t>() + first, temperature);
     const TokenScores block_scores{part(scores.logprob), part(scores.entropy)};
     block.score(block_scores);
     if (!dweight) continue;
     block.become_gradient(gradient_of(loss, first, block_scores));
-    auto dpart = part(dhidden);
-    at::mm_out(dpart, logits, weight);
-    dweight->sum.addmm_(logits.t(), part(hidden));
+    matmul_into(part(dhidden), logits, weight);
+    matmul_into(dweight->sum, logits.t(), part(hidden), /*accumulate=*/true);
   }
   buffer.reset();
   if (dweight && dweight->returned.defined()) weight.backward(dweight->returned);

@@ -1,13 +1,20 @@
+#include <troupe/kernels/matmul.hpp>
 #include <troupe/kernels/support.hpp>
 
 namespace troupe {
 namespace {
 
+at::Tensor product(const at::Tensor& left, const at::Tensor& right) {
+  auto out = at::empty({left.size(0), right.size(1)}, left.options());
+  matmul_into(out, left, right);
+  return out;
+}
+
 struct Linear : torch::autograd::Function<Linear> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight, bool input_major) {
     context->save_for_backward({x, weight});
     context->saved_data["input_major"] = input_major;
-    return x.mm(input_major ? weight : weight.t());
+    return product(x, input_major ? weight : weight.t());
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
@@ -16,11 +23,11 @@ struct Linear : torch::autograd::Function<Linear> {
     const bool input_major = context->saved_data["input_major"].toBool();
     const WeightGradient dweight(weight);
     if (input_major) {
-      dweight.sum.addmm_(x.t(), dy);
+      matmul_into(dweight.sum, x.t(), dy, /*accumulate=*/true);
     } else {
-      dweight.sum.addmm_(dy.t(), x);
+      matmul_into(dweight.sum, dy.t(), x, /*accumulate=*/true);
     }
-    return {dy.mm(input_major ? weight.t() : weight), dweight.returned, {}};
+    return {product(dy, input_major ? weight.t() : weight), dweight.returned, {}};
   }
 };
 

@@ -34,7 +34,7 @@ at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& 
 /// Causal attention over a packed batch in which completions share their prompt. Returns [rows, heads * head_dim].
 at::Tensor tree_attention(const at::Tensor& qkv, std::span<const PromptTree> trees, HeadShape shape);
 
-/// One layer of the KV cache.
+/// One layer of the KV cache. Each page is contiguous, and both tensors have the same stride between pages.
 struct KvPages {
   at::Tensor keys;    // [pages, kv_heads, head_dim, page_tokens]
   at::Tensor values;  // [pages, kv_heads, page_tokens, head_dim]

@@ -22,6 +22,8 @@ class PackedMatrix {
   /// The rows `ids`, so that a tied embedding needs no second copy.
   at::Tensor rows(const at::Tensor& ids) const;
 
+  const at::Tensor& storage() const { return panels_; }
+
  private:
   std::int64_t offset(std::int64_t output, std::int64_t input) const;
 

@@ -12,7 +12,7 @@ at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const Pa
 
   const auto input = qkv.contiguous();
   const std::int64_t rows = qkv.size(0), width = qkv.size(1), dim = shape.head_dim;
-  const std::int64_t head_stride = dim * page_tokens, page_stride = shape.kv_heads * head_stride;
+  const std::int64_t head_stride = dim * page_tokens, page_stride = cache.keys.stride(0);
   const float* in = input.const_data_ptr<float>();
   float *keys = cache.keys.data_ptr<float>(), *values = cache.values.data_ptr<float>();
 

@@ -68,10 +68,12 @@ TokenScores score_tokens(const Weights& weights, const DecoderInput& input, std:
 
 KvCache::KvCache(const ModelSpec& spec, std::int64_t pages, at::Device device) {
   const HeadShape& shape = spec.attention;
-  const auto options = at::dtype(at::kFloat).device(device);
-  for (std::size_t i = 0; i < spec.layers.size(); ++i) {
-    layers_.push_back({at::empty({pages, shape.kv_heads, shape.head_dim, page_tokens}, options),
-                       at::empty({pages, shape.kv_heads, page_tokens, shape.head_dim}, options)});
+  // A page's layers lie together, so that a short run touches only the front of the memory.
+  const auto all = at::empty({pages, std::ssize(spec.layers), 2, shape.kv_heads, page_tokens * shape.head_dim},
+                             at::dtype(at::kFloat).device(device));
+  for (const at::Tensor& layer : all.unbind(1)) {
+    layers_.push_back({layer.select(1, 0).unflatten(2, {shape.head_dim, page_tokens}),
+                       layer.select(1, 1).unflatten(2, {page_tokens, shape.head_dim})});
   }
 }
 

@@ -1,11 +1,13 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <ranges>
 
 #include <ATen/Functions.h>
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/hash.hpp>
+#include <troupe/io/memory.hpp>
 #include <troupe/kernels/ops.hpp>
 #include <troupe/models/weights.hpp>
 
@@ -54,6 +56,12 @@ void Weights::store(const std::string& name, std::string_view dtype, std::size_t
                   spec_->parameters[weight.parameter].input_major);
   } else {
     tensors_[weight.parameter].detach().view(-1).narrow(0, weight.first + start, piece.numel()).copy_(piece);
+  }
+}
+
+void Weights::populate() const {
+  for (const auto& packed : std::views::reverse(packed_)) {
+    if (packed) troupe::populate({static_cast<std::byte*>(packed->storage().data_ptr()), packed->storage().nbytes()});
   }
 }
 

@@ -34,6 +34,8 @@ class Weights {
   bool has(const std::string& name) const { return by_name_.contains(name); }
   /// Stores a piece of the tensor that the model's files call `name`, from byte `offset` of it on.
   void store(const std::string& name, std::string_view dtype, std::size_t offset, std::span<const std::byte> bytes);
+  /// Takes the page faults of the packed projections, from the last, while another thread stores from the first.
+  void populate() const;
   /// Stores whole tensors.
   void load(std::span<const TensorSource> sources);
   /// The tensors under their names in the model's files. Without `copy` they show later changes.

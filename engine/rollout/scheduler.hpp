@@ -20,7 +20,7 @@ class Scheduler {
   struct Options {
     std::int64_t pages = 0, max_sequences = 64;
     /// Prompts are cut into chunks of this size, so that a step stays short.
-    std::int64_t prefill_tokens = 512;
+    std::int64_t prefill_tokens = 96;
     bool partial_rollout = true, recompute_on_swap = false;
   };
 

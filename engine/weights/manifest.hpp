@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-/// The bytes of one tensor that lie in one bucket.
+/// Some bytes of one tensor, in one bucket.
 struct Slice {
   std::string tensor, dtype;
   std::uint64_t tensor_offset = 0, bytes = 0;

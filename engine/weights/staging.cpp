@@ -10,6 +10,8 @@ namespace {
 
 // Slices start and end at multiples of this, so none splits an element.
 constexpr std::size_t alignment = 8;
+// A receiver pulls, checks and stores a slice while it is in the cache.
+constexpr std::size_t max_slice_bytes = std::size_t{4} << 20;
 
 }  // namespace
 
@@ -74,7 +76,7 @@ Snapshot::Snapshot(std::shared_ptr<BucketPool> pool, std::int64_t version, std::
             {reinterpret_cast<std::uint64_t>(bucket.memory.bytes().data()), bucket.region.key()});
         used = 0;
       }
-      const std::size_t count = std::min(tensor.bytes - done, size - used);
+      const std::size_t count = std::min({tensor.bytes - done, size - used, max_slice_bytes});
       tensor.read(done, buckets_.back()->memory.bytes().subspan(used, count));
       manifest_.slices.push_back({tensor.name, tensor.dtype, done, count, buckets_.size() - 1, used});
       done += count;

@@ -1,6 +1,4 @@
-#include <algorithm>
-#include <array>
-#include <utility>
+#include <hwy/aligned_allocator.h>
 
 #include <troupe/kernels/cpu/simd.hpp>
 
@@ -8,131 +6,100 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "troupe/kernels/cpu/matmul.cpp"
 #include <hwy/foreach_target.h>
-#include <troupe/kernels/cpu/simd-inl.hpp>
+#include <troupe/kernels/cpu/tile-inl.hpp>
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 
-// A tile is two vectors wide and as tall as the registers allow: AVX-512 has 32 of them, the others 16.
-constexpr std::size_t max_tile_rows = lanes == 16 ? 12 : 6;
-constexpr std::size_t tile_columns = 2 * lanes;
-// The input rows of one pass over the weights stay in L2.
-constexpr std::size_t pass_rows = 96;
-// Sums restart this often, which keeps rounding errors near those of a blocked BLAS.
-constexpr std::size_t sum_depth = 256;
-
-struct Tile {
-  const float* input;
-  const float* weights;
-  float* output;
-  std::size_t depth, output_stride, columns;
-  // The next panel comes from memory while this one is used. Each tile fetches its share, `ahead_step` bytes at a time.
-  const char* ahead;
-  std::size_t ahead_step;
-};
-
-template <std::size_t Rows>
-HWY_NOINLINE void multiply_tile(const Tile& tile) {
-  const std::size_t depth = tile.depth;
-  const std::size_t step = tile.ahead_step;
-  const std::size_t low_count = std::min(tile.columns, lanes);
-  const std::size_t high_count = tile.columns - low_count;
-  const float* weights = tile.weights;
-  const char* ahead = tile.ahead;
-  for (std::size_t begin = 0; begin < depth; begin += sum_depth) {
-    Vec low[Rows], high[Rows];
-    HWY_UNROLL(12)
-    for (std::size_t r = 0; r < Rows; ++r) low[r] = high[r] = hn::Zero(tag);
-    // Rows are addressed from one base per four, because a pointer for each would not fit the registers.
-    const float* bases[(Rows + 3) / 4];
-    for (std::size_t r = 0; r < Rows; r += 4) bases[r / 4] = tile.input + r * depth + begin;
-    for (std::size_t k = std::min(sum_depth, depth - begin); k > 0; --k) {
-      const Vec w_low = load(weights), w_high = load(weights + lanes);
-      __builtin_prefetch(ahead, 0, 2);
-      if constexpr (lanes == 16) __builtin_prefetch(ahead + 64, 0, 2);
-      weights += panel_width;
-      ahead += step;
-      HWY_UNROLL(12)
-      for (std::size_t r = 0; r < Rows; ++r) {
-        const Vec x = splat(bases[r / 4][r % 4 * depth]);
-        low[r] = hn::MulAdd(x, w_low, low[r]);
-        high[r] = hn::MulAdd(x, w_high, high[r]);
-      }
-      for (const float*& base : bases) ++base;
-    }
-    HWY_UNROLL(12)
-    for (std::size_t r = 0; r < Rows; ++r) {
-      float* out = tile.output + r * tile.output_stride;
-      if (begin > 0) {
-        low[r] = hn::Add(low[r], load(out, low_count));
-        high[r] = hn::Add(high[r], load(out + low_count, high_count));
-      }
-      store(low[r], out, low_count);
-      store(high[r], out + low_count, high_count);
-    }
-  }
+void pack_panel(const float* rows, std::size_t depth, float* panel) {
+  transpose(rows, depth, panel_width, depth, panel, panel_width);
 }
 
-template <std::size_t... Index>
-constexpr auto tile_table(std::index_sequence<Index...> /*rows*/) {
-  return std::array{&multiply_tile<Index + 1>...};
-}
-
-void multiply_panel(const PackedProduct& product, std::size_t panel, std::size_t first_row, std::size_t rows) {
-  static constexpr auto by_rows = tile_table(std::make_index_sequence<max_tile_rows>());
+void multiply_packed_panel(const PackedProduct& product, std::size_t panel, std::size_t first_row, std::size_t rows) {
   const std::size_t depth = product.depth;
   const float* weights = product.panels + panel * depth * panel_width;
-  const std::size_t blocks = hwy::DivCeil(rows, max_tile_rows);
-  const std::size_t step = hwy::DivCeil(panel_width * sizeof(float), blocks * (panel_width / tile_columns));
+  // The next panel comes from memory while this one is used. Each tile fetches its share.
+  const std::size_t tiles = hwy::DivCeil(rows, max_tile_rows) * (panel_width / tile_columns);
+  const std::size_t step = hwy::DivCeil(panel_width * sizeof(float), tiles);
   const auto* ahead = reinterpret_cast<const char*>(weights + depth * panel_width);
-  for (std::size_t block = 0; block < blocks; ++block) {
-    // Blocks of even height: a last block of one row would leave the FMA units waiting.
-    const std::size_t row = first_row + rows * block / blocks;
-    const std::size_t height = first_row + rows * (block + 1) / blocks - row;
-    for (std::size_t offset = 0; offset < panel_width; offset += tile_columns) {
-      const std::size_t column = panel * panel_width + offset;
-      if (column >= product.columns) break;
-      by_rows[height - 1]({product.input + row * depth, weights + offset,
-                           product.output + row * product.columns + column, depth, product.columns,
-                           std::min(tile_columns, product.columns - column), ahead, step});
-      ahead += step * depth;
+  const std::size_t width = std::min<std::size_t>(panel_width, product.columns - panel * panel_width);
+  each_part(rows, max_tile_rows, [&](std::size_t row, std::size_t height) HWY_ATTR {
+    float* output = product.output + (first_row + row) * product.columns + panel * panel_width;
+    for (std::size_t column = 0; column < width; column += tile_columns, ahead += step * depth) {
+      multiply_tile<true>(height, {product.input + (first_row + row) * depth, weights + column, output + column, depth,
+                                   product.columns, std::min(tile_columns, width - column), false, ahead, step});
     }
-  }
+  });
 }
 
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last) {
-  const std::size_t passes = hwy::DivCeil(product.rows, pass_rows);
-  for (std::size_t pass = 0; pass < passes; ++pass) {
-    const std::size_t row = product.rows * pass / passes;
-    const std::size_t rows = product.rows * (pass + 1) / passes - row;
-    for (std::size_t panel = first; panel < last; ++panel) multiply_panel(product, panel, row, rows);
+  // The input rows of one pass over the weights stay in L2.
+  constexpr std::size_t pass_rows = 96;
+  each_part(product.rows, pass_rows, [&](std::size_t row, std::size_t rows) HWY_ATTR {
+    for (std::size_t panel = first; panel < last; ++panel) multiply_packed_panel(product, panel, row, rows);
+  });
+}
+
+/// Copies a part of `matrix` to row-major memory.
+void copy_part(const Matrix& matrix, std::size_t row, std::size_t rows, std::size_t column, std::size_t columns,
+               float* to, std::size_t to_stride) {
+  const float* from = matrix.at(row, column);
+  if (matrix.column_stride != 1) return transpose(from, matrix.column_stride, columns, rows, to, to_stride);
+  for (std::size_t r = 0; r < rows; ++r, from += matrix.row_stride, to += to_stride) {
+    each_vector(columns, [&](std::size_t i, std::size_t n) HWY_ATTR { store(load(from + i, n), to + i, n); });
   }
 }
 
-void pack_panel(const float* rows, std::size_t depth, float* panel) {
-  const std::size_t whole = depth / lanes * lanes;
-  for (std::size_t k = 0; k < whole; k += lanes) {
-    for (std::size_t row = 0; row < panel_width; row += lanes) {
-      Vec block[lanes];
-      for (std::size_t i = 0; i < lanes; ++i) block[i] = load(rows + (row + i) * depth + k);
-      // A perfect shuffle, log2(lanes) times over, transposes the block.
-      HWY_UNROLL(4)
-      for (std::size_t round = 1; round < lanes; round *= 2) {
-        Vec mixed[lanes];
-        HWY_UNROLL(8)
-        for (std::size_t i = 0; i < lanes / 2; ++i) {
-          mixed[2 * i] = hn::InterleaveWholeLower(tag, block[i], block[i + lanes / 2]);
-          mixed[2 * i + 1] = hn::InterleaveWholeUpper(tag, block[i], block[i + lanes / 2]);
-        }
-        for (std::size_t i = 0; i < lanes; ++i) block[i] = mixed[i];
-      }
-      for (std::size_t i = 0; i < lanes; ++i) store(block[i], panel + (k + i) * panel_width + row);
+/// Fetches a part of a matrix into L2, a few cache lines at a time.
+class Fetcher {
+ public:
+  Fetcher(const Matrix& matrix, std::size_t row, std::size_t rows, std::size_t column, std::size_t columns,
+          std::size_t calls)
+      : run_(matrix.at(row, column)),
+        stride_(std::max(matrix.row_stride, matrix.column_stride)),
+        runs_(matrix.column_stride == 1 ? rows : columns),
+        length_(matrix.column_stride == 1 ? columns : rows),
+        per_call_(hwy::DivCeil(runs_, calls)) {}
+
+  void advance() {
+    for (std::size_t i = 0; i < per_call_ && runs_ > 0; ++i, --runs_, run_ += stride_) {
+      for (std::size_t at = 0; at < length_; at += 64 / sizeof(float)) __builtin_prefetch(run_ + at, 0, 2);
     }
   }
-  for (std::size_t k = whole; k < depth; ++k) {
-    for (std::size_t row = 0; row < panel_width; ++row) panel[k * panel_width + row] = rows[row * depth + k];
-  }
+
+ private:
+  const float* run_;
+  std::size_t stride_, runs_, length_, per_call_;
+};
+
+void matmul(const Product& product) {
+  // A block of the left side stays in L2, while the right side goes by a panel at a time.
+  constexpr std::size_t block_values = 176 * 1024;
+  const std::size_t max_depth = std::min(product.depth, sum_depth);
+  const auto left = hwy::AllocateAligned<float>(std::min(block_values, product.rows * max_depth));
+  HWY_ALIGN float panel[sum_depth * panel_width] = {};
+  each_part(product.depth, sum_depth, [&](std::size_t k, std::size_t depth) HWY_ATTR {
+    each_part(product.rows, block_values / depth, [&](std::size_t first_row, std::size_t rows) HWY_ATTR {
+      copy_part(product.left, first_row, rows, k, depth, left.get(), depth);
+      for (std::size_t first = 0; first < product.columns; first += panel_width) {
+        const std::size_t width = std::min<std::size_t>(panel_width, product.columns - first);
+        copy_part(product.right, k, depth, first, width, panel, panel_width);
+        Fetcher next(product.right, k, depth, first + width,
+                     std::min<std::size_t>(panel_width, product.columns - first - width),
+                     hwy::DivCeil(rows, max_tile_rows));
+        each_part(rows, max_tile_rows, [&](std::size_t row, std::size_t height) HWY_ATTR {
+          next.advance();
+          float* output = product.output + (first_row + row) * product.output_stride + first;
+          for (std::size_t column = 0; column < width; column += tile_columns) {
+            multiply_tile<false>(height,
+                                 {&left[row * depth], panel + column, output + column, depth, product.output_stride,
+                                  std::min(tile_columns, width - column), product.accumulate || k > 0});
+          }
+        });
+      }
+    });
+  });
 }
 
 }  // namespace troupe::cpu::HWY_NAMESPACE
@@ -141,15 +108,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace troupe::cpu {
 
+HWY_EXPORT(pack_panel);
+void pack_panel(const float* rows, std::size_t depth, float* panel) {
+  HWY_DYNAMIC_DISPATCH(pack_panel)(rows, depth, panel);
+}
+
 HWY_EXPORT(packed_matmul);
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last) {
   HWY_DYNAMIC_DISPATCH(packed_matmul)(product, first, last);
 }
 
-HWY_EXPORT(pack_panel);
-void pack_panel(const float* rows, std::size_t depth, float* panel) {
-  HWY_DYNAMIC_DISPATCH(pack_panel)(rows, depth, panel);
-}
+HWY_EXPORT(matmul);
+void matmul(const Product& product) { HWY_DYNAMIC_DISPATCH(matmul)(product); }
 
 }  // namespace troupe::cpu
 #endif

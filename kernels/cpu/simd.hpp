@@ -10,6 +10,26 @@
 /// the processor has is chosen at run time. A row's result never depends on the rows beside it.
 namespace troupe::cpu {
 
+/// One of the two strides is 1.
+struct Matrix {
+  const float* data;
+  std::size_t row_stride, column_stride;
+
+  const float* at(std::size_t row, std::size_t column) const {
+    return data + row * row_stride + column * column_stride;
+  }
+};
+
+struct Product {
+  Matrix left, right;  // [rows, depth] and [depth, columns]
+  float* output;
+  std::size_t output_stride, rows, depth, columns;
+  bool accumulate;
+};
+
+/// For large batches, where copying the weight into panels is cheap beside the product.
+void matmul(const Product& product);
+
 struct PackedProduct {
   const float* input;   // [rows, depth]
   const float* panels;  // [ceil(columns / panel_width), depth, panel_width]

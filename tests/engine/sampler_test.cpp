@@ -67,7 +67,7 @@ TEST_CASE_METHOD(Fixture, "cached decoding gives the log-probs of the trainer, a
   config.rollout.top_k = GENERATE(0, 3);
   config.rollout.top_p = GENERATE(1.0, 0.7);
   std::mt19937 random(1);
-  // The long prompt is prefilled in two chunks.
+  // The long prompt is prefilled in several chunks.
   for (const std::size_t length : {1, 16, 37, 600}) {
     const Group group = sample(
         {.samples = 5, .temperature = length % 2 == 0 ? 0.6 : 1.3, .prompt = test::random_tokens(random, length)},

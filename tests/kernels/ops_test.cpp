@@ -7,6 +7,7 @@
 
 #include "support/tensors.hpp"
 #include <troupe/kernels/cpu/cores.hpp>
+#include <troupe/kernels/matmul.hpp>
 #include <troupe/kernels/ops.hpp>
 #include <troupe/kernels/packed_matrix.hpp>
 
@@ -170,6 +171,25 @@ TEST_CASE("a packed matrix, stored in any pieces, multiplies like the plain one 
     use_threads(1);
     const auto row = random_int(0, rows - 1);
     CHECK(packed.multiply(x.narrow(0, row, 1)).equal(together.narrow(0, row, 1)));
+  });
+}
+
+TEST_CASE("the matrix product takes either side transposed, and adds or overwrites") {
+  use_threads(2);
+  each_case([] {
+    for (int layout = 0; layout < 8; ++layout) {
+      const auto size = [] { return random_int(0, 3) == 0 ? random_int(1, 3) : random_int(1, 1300); };
+      const auto matrix = [](std::int64_t rows, std::int64_t columns, bool transposed) {
+        return transposed ? at::randn({columns, rows + 3}).narrow(1, 1, rows).t() : at::randn({rows, columns});
+      };
+      const auto rows = size(), depth = size() / 2, columns = size() / 8 + 1;
+      const auto left = matrix(rows, depth, (layout & 1) != 0), right = matrix(depth, columns, (layout & 2) != 0);
+      const bool accumulate = (layout & 4) != 0;
+      const auto out = at::full({rows, columns}, accumulate ? 2 : NAN);
+      cpu_matmul_into(out, left, right, accumulate);
+      CHECK(out.sub(accumulate ? 2 : 0).sub(left.to(at::kDouble).mm(right.to(at::kDouble))).abs().max().item<double>() <
+            2e-4);
+    }
   });
 }
 

@@ -1,0 +1,141 @@
+// The register tile and the transposition that both matrix products are made of, once per SIMD target.
+#if defined(TROUPE_TILE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TROUPE_TILE_INL
+#undef TROUPE_TILE_INL
+#else
+#define TROUPE_TILE_INL
+#endif
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <troupe/kernels/cpu/simd-inl.hpp>
+#include <troupe/kernels/layouts.hpp>
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::cpu::HWY_NAMESPACE {
+
+// A tile is two vectors wide and as tall as the registers allow: AVX-512 has 32 of them, the others 16.
+inline constexpr std::size_t max_tile_rows = lanes == 16 ? 12 : 6;
+inline constexpr std::size_t tile_columns = 2 * lanes;
+// Sums restart this often, which keeps their rounding errors small.
+inline constexpr std::size_t sum_depth = 320;
+
+struct Tile {
+  const float* input;    // [rows, depth]
+  const float* weights;  // [depth, panel_width]
+  float* output;
+  std::size_t depth, output_stride, columns;
+  bool accumulate;
+  // Memory to fetch while this tile computes, `ahead_step` bytes for each step in depth.
+  const char* ahead = nullptr;
+  std::size_t ahead_step = 0;
+};
+
+template <std::size_t Rows, bool FetchAhead>
+HWY_NOINLINE void multiply_rows(const Tile& tile) {
+  const std::size_t depth = tile.depth;
+  const std::size_t step = tile.ahead_step;
+  const std::size_t low_count = std::min(tile.columns, lanes);
+  const std::size_t high_count = tile.columns - low_count;
+  const float* weights = tile.weights;
+  const char* ahead = tile.ahead;
+  for (std::size_t begin = 0; begin < depth; begin += sum_depth) {
+    Vec low[Rows], high[Rows];
+    HWY_UNROLL(12)
+    for (std::size_t r = 0; r < Rows; ++r) {
+      low[r] = high[r] = hn::Zero(tag);
+      __builtin_prefetch(tile.output + r * tile.output_stride, 1, 3);
+      __builtin_prefetch(tile.output + r * tile.output_stride + tile_columns - 1, 1, 3);
+    }
+    // Rows are addressed from one base per four, because a pointer for each would not fit the registers.
+    const float* bases[(Rows + 3) / 4];
+    for (std::size_t r = 0; r < Rows; r += 4) bases[r / 4] = tile.input + r * depth + begin;
+    for (std::size_t k = std::min(sum_depth, depth - begin); k > 0; --k) {
+      const Vec w_low = load(weights), w_high = load(weights + lanes);
+      weights += panel_width;
+      if constexpr (FetchAhead) {
+        __builtin_prefetch(ahead, 0, 2);
+        if constexpr (lanes == 16) __builtin_prefetch(ahead + 64, 0, 2);
+        ahead += step;
+      }
+      HWY_UNROLL(12)
+      for (std::size_t r = 0; r < Rows; ++r) {
+        const Vec x = splat(bases[r / 4][r % 4 * depth]);
+        low[r] = hn::MulAdd(x, w_low, low[r]);
+        high[r] = hn::MulAdd(x, w_high, high[r]);
+      }
+      for (const float*& base : bases) ++base;
+    }
+    HWY_UNROLL(12)
+    for (std::size_t r = 0; r < Rows; ++r) {
+      float* out = tile.output + r * tile.output_stride;
+      if (begin > 0 || tile.accumulate) {
+        low[r] = hn::Add(low[r], load(out, low_count));
+        high[r] = hn::Add(high[r], load(out + low_count, high_count));
+      }
+      store(low[r], out, low_count);
+      store(high[r], out + low_count, high_count);
+    }
+  }
+}
+
+template <bool FetchAhead, std::size_t... Index>
+constexpr auto tiles_by_rows(std::index_sequence<Index...> /*rows*/) {
+  return std::array{&multiply_rows<Index + 1, FetchAhead>...};
+}
+
+template <bool FetchAhead>
+HWY_INLINE void multiply_tile(std::size_t rows, const Tile& tile) {
+  static constexpr auto by_rows = tiles_by_rows<FetchAhead>(std::make_index_sequence<max_tile_rows>());
+  by_rows[rows - 1](tile);
+}
+
+/// Calls body(first, count) for parts of `size` that are at most `limit`, and as even as can be: a last tile of one row
+/// would leave the FMA units waiting.
+template <class Body>
+HWY_INLINE void each_part(std::size_t size, std::size_t limit, const Body& body) {
+  const std::size_t parts = hwy::DivCeil(size, limit);
+  for (std::size_t part = 0, first = 0; part < parts; ++part) {
+    const std::size_t count = size / parts + (part < size % parts ? 1 : 0);
+    body(first, count);
+    first += count;
+  }
+}
+
+/// to[column * to_stride + row] = from[row * from_stride + column]
+HWY_MAYBE_UNUSED inline void transpose(const float* from, std::size_t from_stride, std::size_t rows,
+                                       std::size_t columns, float* to, std::size_t to_stride) {
+  for (std::size_t row = 0; row < rows; row += lanes) {
+    for (std::size_t column = 0; column < columns; column += lanes) {
+      const std::size_t height = std::min(lanes, rows - row), width = std::min(lanes, columns - column);
+      Vec block[lanes];
+      HWY_UNROLL(16)
+      for (std::size_t i = 0; i < lanes; ++i) {
+        block[i] = i < height ? load(from + (row + i) * from_stride + column, width) : hn::Zero(tag);
+      }
+      // A perfect shuffle, log2(lanes) times over, transposes the block.
+      HWY_UNROLL(4)
+      for (std::size_t round = 1; round < lanes; round *= 2) {
+        Vec mixed[lanes];
+        HWY_UNROLL(8)
+        for (std::size_t i = 0; i < lanes / 2; ++i) {
+          mixed[2 * i] = hn::InterleaveWholeLower(tag, block[i], block[i + lanes / 2]);
+          mixed[2 * i + 1] = hn::InterleaveWholeUpper(tag, block[i], block[i + lanes / 2]);
+        }
+        HWY_UNROLL(16)
+        for (std::size_t i = 0; i < lanes; ++i) block[i] = mixed[i];
+      }
+      HWY_UNROLL(16)
+      for (std::size_t i = 0; i < lanes; ++i) {
+        if (i < width) store(block[i], to + (column + i) * to_stride + row, height);
+      }
+    }
+  }
+}
+
+}  // namespace troupe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

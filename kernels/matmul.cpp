@@ -1,0 +1,56 @@
+#include <troupe/kernels/cpu/simd.hpp>
+#include <troupe/kernels/matmul.hpp>
+#include <troupe/kernels/support.hpp>
+
+namespace troupe {
+namespace {
+
+bool has_unit_stride(const at::Tensor& matrix) { return matrix.stride(0) == 1 || matrix.stride(1) == 1; }
+
+/// MKL is hard to beat on Intel's processors, but leaves AVX-512 unused on the others.
+bool beats_mkl() { return __builtin_cpu_is("intel") == 0 && __builtin_cpu_supports("avx512f") != 0; }
+
+cpu::Matrix matrix_of(const at::Tensor& tensor, std::int64_t row, std::int64_t column) {
+  const auto row_stride = tensor.stride(0), column_stride = tensor.stride(1);
+  return {tensor.const_data_ptr<float>() + row * row_stride + column * column_stride,
+          static_cast<std::size_t>(row_stride), static_cast<std::size_t>(column_stride)};
+}
+
+}  // namespace
+
+void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
+  const std::int64_t rows = left.size(0), depth = left.size(1), columns = right.size(1);
+  TORCH_CHECK(right.size(0) == depth && out.size(0) == rows && out.size(1) == columns && out.is_contiguous() &&
+                  has_unit_stride(left) && has_unit_stride(right),
+              "cpu_matmul_into cannot put ", left.sizes(), " times ", right.sizes(), " into ", out.sizes());
+  if (depth == 0 && !accumulate) out.zero_();
+  if (rows == 0 || depth == 0 || columns == 0) return;
+  // Each thread copies all of the side that is not divided, so the longer one is.
+  const bool by_rows = rows > columns;
+  const std::int64_t size = by_rows ? rows : columns, unit = by_rows ? 12 : panel_width;
+  constexpr std::int64_t products_per_thread = 1 << 20;
+  const std::int64_t grain = std::max<std::int64_t>(1, products_per_thread / (unit * depth * std::min(rows, columns)));
+  float* output = out.data_ptr<float>();
+  at::parallel_for(0, (size + unit - 1) / unit, grain, [&](std::int64_t first, std::int64_t last) {
+    const std::int64_t row = by_rows ? first * unit : 0, column = by_rows ? 0 : first * unit;
+    const std::int64_t count = std::min(size, last * unit) - first * unit;
+    cpu::matmul({.left = matrix_of(left, row, 0),
+                 .right = matrix_of(right, 0, column),
+                 .output = output + row * columns + column,
+                 .output_stride = static_cast<std::size_t>(columns),
+                 .rows = static_cast<std::size_t>(by_rows ? count : rows),
+                 .depth = static_cast<std::size_t>(depth),
+                 .columns = static_cast<std::size_t>(by_rows ? columns : count),
+                 .accumulate = accumulate});
+  });
+}
+
+void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
+  if (has_cpu_kernels(out) && out.is_contiguous() && has_unit_stride(left) && has_unit_stride(right) && beats_mkl()) {
+    cpu_matmul_into(out, left, right, accumulate);
+  } else {
+    out.addmm_(left, right, accumulate ? 1 : 0);
+  }
+}
+
+}  // namespace troupe
