@@ -1,6 +1,7 @@
 // As a source:   consumes staged versions; lends the newest to any engine that asks, until that releases it.
 // As a receiver: consumes the sinks of its process's roles; fills each over UCX with a whole, verified version.
-// Waits for: a newer version, which the coordinator's watch covers, and for each slice, with a deadline.
+// Waits for: a newer version, which the coordinator's watch covers; for the loader's disk; for each slice, with a
+// deadline.
 
 #include <deque>
 #include <map>
@@ -10,7 +11,6 @@
 namespace troupe {
 namespace {
 
-constexpr std::size_t bytes_per_turn = std::size_t{32} << 20;
 constexpr double slice_deadline_seconds = 60;
 
 class EngineRole : public Role<EngineActor> {
@@ -18,14 +18,15 @@ class EngineRole : public Role<EngineActor> {
   static constexpr const char* name = "checkpoint_engine";
 
   // A weight of 0 is one core: copying and hashing are not threaded.
-  explicit EngineRole(Role role) : Role(std::move(role)), worker_(process().ucx), seat_(process().cores, 0) {}
+  EngineRole(Role role, LoaderActor loader)
+      : Role(std::move(role)), loader_(std::move(loader)), worker_(process().ucx), seat_(process().cores, 0) {}
 
   Behavior start() {
     event("start");
     return {
         [this](Staged) { lend(); },
         [this](Release release) { loans_.erase(release.loan); },
-        [this](Work) { advance(); },
+        [this](Open request) { return open(request); },
         [this](Borrow borrow) {
           auto promise = self_->make_response_promise<Loan>();
           borrowers_.push_back({borrow.newer_than, promise});
@@ -46,6 +47,11 @@ class EngineRole : public Role<EngineActor> {
     caf::typed_response_promise<Loan> promise;
   };
 
+  struct Lent {
+    std::shared_ptr<Snapshot> snapshot;
+    std::shared_ptr<Bucket> open_bucket;
+  };
+
   struct Reception {
     OwnedSink sink;
     std::int64_t loan;
@@ -61,9 +67,27 @@ class EngineRole : public Role<EngineActor> {
         borrowers_.push_back(std::move(borrower));
         continue;
       }
-      loans_.emplace(next_loan_, newest);
+      loans_.emplace(next_loan_, Lent{newest});
       borrower.promise.deliver(Loan{next_loan_++, newest->manifest(worker_)});
     }
+  }
+
+  caf::typed_response_promise<OpenBucket> open(Open request) {
+    auto promise = self_->make_response_promise<OpenBucket>();
+    auto hand_out = [this, request, promise](HeldBucket held) mutable {
+      loans_.at(request.loan).open_bucket = std::move(held.hold);
+      promise.deliver(std::move(held.location));
+    };
+    Lent& lent = loans_.at(request.loan);
+    lent.open_bucket.reset();
+    if (lent.snapshot->kind() == Snapshot::Kind::copied) {
+      hand_out(lent.snapshot->open(request.bucket));
+    } else {
+      self_->request(loader_, caf::infinite, Read{request.bucket})
+          .then([this, hand_out](Ticket ticket) mutable { hand_out(process().buckets.take(ticket.number)); },
+                ignore_error());
+    }
+    return promise;
   }
 
   /// In one process every version is staged here.
@@ -77,43 +101,49 @@ class EngineRole : public Role<EngineActor> {
                                      std::make_unique<Transfer>(worker_, std::move(loan.manifest),
                                                                 consumer_for(sink.sink), slice_deadline_seconds),
                                      promise});
-              request_turn();
+              if (receptions_.size() == 1) advance();
             },
             ignore_error());
   }
 
   /// One receiver after the other, so that the first can go on while the others still wait.
   void advance() {
-    take_turn();
-    seat_.work();
-    if (Reception& reception = receptions_.front(); reception.transfer->advance(bytes_per_turn)) {
+    for (; !receptions_.empty(); receptions_.pop_front()) {
+      Reception& reception = receptions_.front();
+      if (const auto bucket = reception.transfer->next_bucket()) {
+        self_->request(source(), caf::infinite, Open{reception.loan, *bucket})
+            .then([this](const OpenBucket& opened) { pull(opened); }, ignore_error());
+        return;
+      }
       const std::int64_t version = reception.transfer->version();
       event("pulled", version, fmt::format("{} bytes", reception.transfer->bytes_pulled()));
       self_->send(source(), Release{reception.loan});
       reception.promise.deliver(Pulled{version});
-      receptions_.pop_front();
     }
-    pulse();
-    if (receptions_.empty()) {
-      seat_.rest();
-    } else {
-      request_turn();
-    }
+    seat_.rest();
   }
 
+  void pull(const OpenBucket& bucket) {
+    seat_.work();
+    receptions_.front().transfer->pull(bucket);
+    pulse();
+    advance();
+  }
+
+  LoaderActor loader_;
   ucx::Worker worker_;
   CoreShare::Seat seat_;
   // Each has at most one entry per receiver, which asks again only after it has its answer.
   std::vector<Borrower> borrowers_;
-  std::map<std::int64_t, std::shared_ptr<Snapshot>> loans_;
+  std::map<std::int64_t, Lent> loans_;
   std::deque<Reception> receptions_;
   std::int64_t next_loan_ = 0;
 };
 
 }  // namespace
 
-EngineActor spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast) {
-  return spawn_role<EngineRole>(system, cast, 0);
+EngineActor spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast, const LoaderActor& loader) {
+  return spawn_role<EngineRole>(system, cast, 0, loader);
 }
 
 }  // namespace troupe

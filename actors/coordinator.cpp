@@ -31,8 +31,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     cast_.coordinator = self_;
     cast_.monitor = watch(spawn_monitor(system, cast_));
     event("start", saved_step_);
-    engine_ = watch(spawn_checkpoint_engine(system, cast_));
-    watch(spawn_loader(system, cast_, engine_, std::move(tensors)));
+    engine_ = watch(spawn_checkpoint_engine(system, cast_, watch(spawn_loader(system, cast_, std::move(tensors)))));
     const RewardActor reward = watch(spawn_reward(system, cast_));
     for (std::int64_t rank = 0; rank < plan().config.rollout.workers; ++rank) {
       rollouts_.push_back(watch(spawn_rollout(system, cast_, rank, engine_, reward)));

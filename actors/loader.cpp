@@ -1,5 +1,5 @@
-// Consumes: the model's files, or a checkpoint's.
-// Produces: the first version, staged like any other. Then it ends.
+// Consumes: the model's files, or a checkpoint's. No other role reads the weights in them.
+// Produces: the first version, published like any other but read a bucket at a time, as receivers open them.
 // Waits for: the disk.
 
 #include <troupe/actors/role.hpp>
@@ -11,37 +11,30 @@ class LoaderRole : public Role<LoaderActor> {
  public:
   static constexpr const char* name = "loader";
 
-  LoaderRole(Role role, EngineActor engine, TensorSources tensors)
-      : Role(std::move(role)), engine_(std::move(engine)), tensors_(std::move(tensors)) {}
+  LoaderRole(Role role, std::weak_ptr<Snapshot> version) : Role(std::move(role)), version_(std::move(version)) {}
 
   Behavior start() {
-    event("start");
-    request_turn();
-    return {[this](Work) {
-      for (TensorSource& tensor : tensors_) {
-        tensor.read = [this, read = std::move(tensor.read)](std::size_t offset, std::span<std::byte> out) {
-          read(offset, out);
-          pulse();
-        };
-      }
-      const std::int64_t version = plan().start.position.step;
-      process().staging.publish(version, name, std::exchange(tensors_, {}));
-      self_->send(engine_, Staged{});
-      event("published", version);
-      self_->quit();
+    event("start", plan().start.position.step);
+    return {[this](Read read) {
+      const std::shared_ptr<Snapshot> snapshot = version_.lock();
+      ensure(snapshot != nullptr, "only a version that is on loan is read");
+      return Ticket{process().buckets.put(snapshot->open(read.bucket))};
     }};
   }
 
  private:
-  EngineActor engine_;
-  TensorSources tensors_;
+  // Weak, so that the files close once a newer version is out: a resume's checkpoint is removed later on.
+  std::weak_ptr<Snapshot> version_;
 };
 
 }  // namespace
 
-LoaderActor spawn_loader(caf::actor_system& system, const Cast& cast, const EngineActor& engine,
-                         TensorSources tensors) {
-  return spawn_role<LoaderRole>(system, cast, 0, engine, std::move(tensors));
+LoaderActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSources tensors) {
+  // This only lays the tensors out. It is done before any receiver exists, so none has to be told.
+  Staging& staging = cast.process->staging;
+  staging.publish(Snapshot::Kind::streamed, cast.process->plan.start.position.step, LoaderRole::name,
+                  std::move(tensors));
+  return spawn_role<LoaderRole>(system, cast, 0, std::weak_ptr(staging.newest()));
 }
 
 }  // namespace troupe

@@ -14,10 +14,13 @@ void announce_messages(caf::actor_system_config& config) {
       .add_message_type<Halt>("Halt")
       .add_message_type<HeldOutRecord>("HeldOutRecord")
       .add_message_type<Loan>("Loan")
+      .add_message_type<Open>("Open")
+      .add_message_type<OpenBucket>("OpenBucket")
       .add_message_type<Outcome>("Outcome")
       .add_message_type<Pull>("Pull")
       .add_message_type<Pulled>("Pulled")
       .add_message_type<Pulse>("Pulse")
+      .add_message_type<Read>("Read")
       .add_message_type<Ready>("Ready")
       .add_message_type<Release>("Release")
       .add_message_type<Request>("Request")
@@ -27,6 +30,7 @@ void announce_messages(caf::actor_system_config& config) {
       .add_message_type<Status>("Status")
       .add_message_type<StepRecord>("StepRecord")
       .add_message_type<StepReport>("StepReport")
+      .add_message_type<Ticket>("Ticket")
       .add_message_type<Work>("Work");
 }
 

@@ -77,6 +77,27 @@ struct Loan {
   TROUPE_WIRE(id, manifest)
 };
 
+/// Asks for one bucket of a loan. The one that was open before is let go.
+struct Open {
+  std::int64_t loan = 0;
+  std::uint64_t bucket = 0;
+
+  TROUPE_WIRE(loan, bucket)
+};
+
+/// Has the loader open a bucket of its version, and leave the hold on it under a ticket.
+struct Read {
+  std::uint64_t bucket = 0;
+
+  TROUPE_WIRE(bucket)
+};
+
+struct Ticket {
+  std::int64_t number = 0;
+
+  TROUPE_WIRE(number)
+};
+
 struct Release {
   std::int64_t loan = 0;
 
@@ -136,11 +157,12 @@ template <class Question, class Answer>
 using Answers = typename caf::replies_to<Question>::template with<Answer>;
 
 using CoordinatorActor = Accepts<Ready, Pulse, Group, StepReport, Saved, Failed, Halt, Work>;
-using LoaderActor = Accepts<Work>;
+using LoaderActor = caf::typed_actor<Answers<Read, Ticket>>;
 using TrainerActor = Accepts<Batch, Save, Work>::extend<Answers<Halt, Done>>;
 using RolloutActor = Accepts<Request, Cancel, Work>;
 using RewardActor = Accepts<Group>;
-using EngineActor = Accepts<Staged, Release, Work>::extend<Answers<Borrow, Loan>, Answers<Pull, Pulled>>;
+using EngineActor =
+    Accepts<Staged, Release>::extend<Answers<Borrow, Loan>, Answers<Open, OpenBucket>, Answers<Pull, Pulled>>;
 using WriterActor = Accepts<Save>;
 using MonitorActor = Accepts<Event, StepRecord, HeldOutRecord, Status>::extend<Answers<Flush, Done>>;
 

@@ -56,6 +56,7 @@ struct Process {
   const std::shared_ptr<ucx::Context> ucx = std::make_shared<ucx::Context>();
   Staging staging;
   Cloakroom<OwnedSink> sinks;
+  Cloakroom<HeldBucket> buckets;
   Cloakroom<CheckpointTensors> checkpoints;
   /// Reaches a role in the middle of a pass over the model, which a message cannot.
   std::stop_source halting;

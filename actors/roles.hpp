@@ -21,9 +21,9 @@ CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Pr
                                    TensorSources tensors);
 
 MonitorActor spawn_monitor(caf::actor_system& system, const Cast& cast);
-EngineActor spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast);
+EngineActor spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast, const LoaderActor& loader);
 WriterActor spawn_checkpoint_writer(caf::actor_system& system, const Cast& cast);
-LoaderActor spawn_loader(caf::actor_system& system, const Cast& cast, const EngineActor& engine, TensorSources tensors);
+LoaderActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSources tensors);
 TrainerActor spawn_trainer(caf::actor_system& system, const Cast& cast, const EngineActor& engine,
                            const WriterActor& writer);
 RewardActor spawn_reward(caf::actor_system& system, const Cast& cast);

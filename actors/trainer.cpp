@@ -88,7 +88,7 @@ class TrainerRole : public Role<TrainerActor> {
                                                       : report.step % plan().config.sync.every_steps == 0;
     if (report.published) {
       const double started = steady_seconds();
-      process().staging.publish(report.step, name, trainer_->weights().sources(/*copy=*/false));
+      process().staging.publish(Snapshot::Kind::copied, report.step, name, trainer_->weights().sources(/*copy=*/false));
       report.sync_seconds = steady_seconds() - started;
     }
     self_->send(cast_.coordinator, report);

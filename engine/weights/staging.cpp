@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <atomic>
 
 #include <troupe/engine/weights/staging.hpp>
 #include <troupe/io/hash.hpp>
@@ -16,38 +15,40 @@ constexpr std::size_t max_slice_bytes = std::size_t{4} << 20;
 }  // namespace
 
 struct Bucket {
-  Bucket(const std::shared_ptr<ucx::Context>& context, std::size_t bytes, std::atomic<std::size_t>& count)
-      : memory(bytes), region(context, memory.bytes()), alive(count) {
-    ++alive;
+  Bucket(const std::shared_ptr<ucx::Context>& context, std::size_t bytes)
+      : memory(bytes), region(context, memory.bytes()) {}
+
+  std::span<std::byte> bytes_of(const Slice& slice) const {
+    return memory.bytes().subspan(slice.bucket_offset, slice.bytes);
   }
-  Bucket(const Bucket&) = delete;
-  Bucket& operator=(const Bucket&) = delete;
-  ~Bucket() { --alive; }
 
   Pages memory;
   ucx::Region region;
-  std::atomic<std::size_t>& alive;
+  /// Of its present content; empty until it is first opened.
+  std::vector<std::uint64_t> checksums;
 };
 
 /// Keeps buckets between versions, because mapping and registering them costs more than filling them.
-class BucketPool {
+class BucketPool : public std::enable_shared_from_this<BucketPool> {
  public:
   BucketPool(std::shared_ptr<ucx::Context> context, std::size_t bytes) : context_(std::move(context)), bytes_(bytes) {}
 
   std::size_t bucket_bytes() const { return bytes_; }
-  std::size_t alive() const { return alive_; }
 
-  std::unique_ptr<Bucket> take() {
+  std::size_t size() {
     const std::scoped_lock lock(mutex_);
-    if (spare_.empty()) return std::make_unique<Bucket>(context_, bytes_, alive_);
-    auto bucket = std::move(spare_.back());
-    spare_.pop_back();
-    return bucket;
+    return lent_ + spare_.size();
   }
 
-  void give_back(std::vector<std::unique_ptr<Bucket>>& buckets) {
+  /// The bucket comes back when its last holder lets go.
+  std::shared_ptr<Bucket> take() {
     const std::scoped_lock lock(mutex_);
-    std::move(buckets.rbegin(), buckets.rend(), std::back_inserter(spare_));
+    if (spare_.empty()) spare_.push_back(std::make_unique<Bucket>(context_, bytes_));
+    Bucket* bucket = spare_.back().release();
+    spare_.pop_back();
+    ++lent_;
+    bucket->checksums.clear();
+    return {bucket, [pool = shared_from_this()](Bucket* free) { pool->give_back(free); }};
   }
 
   void drop_spare() {
@@ -56,59 +57,84 @@ class BucketPool {
   }
 
  private:
+  void give_back(Bucket* bucket) {
+    const std::scoped_lock lock(mutex_);
+    --lent_;
+    spare_.emplace_back(bucket);
+  }
+
   std::shared_ptr<ucx::Context> context_;
   std::size_t bytes_;
-  std::atomic<std::size_t> alive_ = 0;
   std::mutex mutex_;
+  std::size_t lent_ = 0;
   std::vector<std::unique_ptr<Bucket>> spare_;
 };
 
-Snapshot::Snapshot(std::shared_ptr<BucketPool> pool, std::int64_t version, std::string source,
-                   std::span<const TensorSource> tensors)
-    : pool_(std::move(pool)), manifest_{.version = version, .source = std::move(source)} {
+Snapshot::Snapshot(std::shared_ptr<BucketPool> pool, Kind kind, std::int64_t version, std::string source,
+                   TensorSources tensors)
+    : pool_(std::move(pool)),
+      kind_(kind),
+      manifest_{.version = version, .source = std::move(source)},
+      tensors_(std::move(tensors)) {
   const std::size_t size = pool_->bucket_bytes();
   std::size_t used = size;
-  for (const TensorSource& tensor : tensors) {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    const TensorSource& tensor = tensors_[i];
     for (std::size_t done = 0; done < tensor.bytes;) {
       if (used == size) {
-        const Bucket& bucket = *buckets_.emplace_back(pool_->take());
-        manifest_.buckets.push_back(
-            {reinterpret_cast<std::uint64_t>(bucket.memory.bytes().data()), bucket.region.key()});
+        manifest_.buckets.emplace_back();
+        first_tensor_.push_back(i);
         used = 0;
       }
       const std::size_t count = std::min({tensor.bytes - done, size - used, max_slice_bytes});
-      tensor.read(done, buckets_.back()->memory.bytes().subspan(used, count));
-      manifest_.slices.push_back({tensor.name, tensor.dtype, done, count, buckets_.size() - 1, used});
+      manifest_.buckets.back().push_back({tensor.name, tensor.dtype, done, used, count});
       done += count;
       used += (count + alignment - 1) / alignment * alignment;
     }
   }
+  filled_.resize(manifest_.buckets.size());
+  if (kind == Kind::streamed) return;
+  for (std::size_t i = 0; i < filled_.size(); ++i) filled_[i] = copies_.emplace_back(fill(i));
+  tensors_.clear();
 }
 
-Snapshot::~Snapshot() { pool_->give_back(buckets_); }
+std::shared_ptr<Bucket> Snapshot::fill(std::size_t index) const {
+  std::shared_ptr<Bucket> bucket = pool_->take();
+  std::size_t tensor = first_tensor_[index];
+  for (const Slice& slice : manifest_.buckets[index]) {
+    while (tensors_[tensor].name != slice.tensor) ++tensor;
+    tensors_[tensor].read(slice.tensor_offset, bucket->bytes_of(slice));
+  }
+  return bucket;
+}
 
-Manifest Snapshot::manifest(const ucx::Worker& worker) {
-  std::call_once(summed_, [&] {
-    for (Slice& slice : manifest_.slices) {
-      slice.checksum = checksum(buckets_[slice.bucket]->memory.bytes().subspan(slice.bucket_offset, slice.bytes));
-    }
-  });
+Manifest Snapshot::manifest(const ucx::Worker& worker) const {
   Manifest manifest = manifest_;
   manifest.worker = worker.address();
   return manifest;
+}
+
+HeldBucket Snapshot::open(std::size_t index) {
+  std::shared_ptr<Bucket> bucket = filled_.at(index).lock();
+  if (!bucket) filled_[index] = bucket = fill(index);
+  if (bucket->checksums.empty()) {
+    for (const Slice& slice : manifest_.buckets[index]) bucket->checksums.push_back(checksum(bucket->bytes_of(slice)));
+  }
+  return {bucket,
+          {reinterpret_cast<std::uint64_t>(bucket->memory.bytes().data()), bucket->region.key(), bucket->checksums}};
 }
 
 Staging::Staging(std::shared_ptr<ucx::Context> context, std::size_t bucket_bytes)
     : pool_(std::make_shared<BucketPool>(std::move(context),
                                          std::max(alignment, bucket_bytes / alignment * alignment))) {}
 
-void Staging::publish(std::int64_t version, std::string source, std::span<const TensorSource> tensors) {
+void Staging::publish(Snapshot::Kind kind, std::int64_t version, std::string source, TensorSources tensors) {
   const auto replace = [&](std::shared_ptr<Snapshot> snapshot) {
     const std::scoped_lock lock(mutex_);
     newest_ = std::move(snapshot);
   };
   replace(nullptr);
-  replace(std::make_shared<Snapshot>(pool_, version, std::move(source), tensors));
+  replace(std::make_shared<Snapshot>(pool_, kind, version, std::move(source), std::move(tensors)));
   pool_->drop_spare();
 }
 
@@ -117,6 +143,6 @@ std::shared_ptr<Snapshot> Staging::newest() const {
   return newest_;
 }
 
-std::size_t Staging::buckets() const { return pool_->alive(); }
+std::size_t Staging::buckets() const { return pool_->size(); }
 
 }  // namespace troupe

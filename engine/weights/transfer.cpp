@@ -16,7 +16,9 @@ const WeightTarget* target_of(const WeightSink& sink, const std::string& tensor)
 
 std::size_t largest_slice(const Manifest& manifest) {
   std::size_t largest = 1;
-  for (const Slice& slice : manifest.slices) largest = std::max(largest, slice.bytes);
+  for (const auto& slices : manifest.buckets) {
+    for (const Slice& slice : slices) largest = std::max(largest, slice.bytes);
+  }
   return largest;
 }
 
@@ -37,21 +39,26 @@ Transfer::Transfer(ucx::Worker& worker, Manifest manifest, SliceConsumer consume
       buffer_(largest_slice(manifest_)),
       source_(worker, manifest_.worker, manifest_.source) {}
 
-bool Transfer::advance(std::size_t bytes) {
-  for (const std::size_t until = bytes_pulled_ + bytes; next_ < manifest_.slices.size() && bytes_pulled_ < until;
-       ++next_) {
-    const Slice& slice = manifest_.slices[next_];
+std::optional<std::size_t> Transfer::next_bucket() {
+  for (; next_ < manifest_.buckets.size(); ++next_) {
+    if (std::ranges::any_of(manifest_.buckets[next_], consumer_.wants)) return next_;
+  }
+  return std::nullopt;
+}
+
+void Transfer::pull(const OpenBucket& bucket) {
+  const std::vector<Slice>& slices = manifest_.buckets.at(next_++);
+  for (std::size_t i = 0; i < slices.size(); ++i) {
+    const Slice& slice = slices[i];
     if (!consumer_.wants(slice)) continue;
-    const BucketAddress& bucket = manifest_.buckets.at(slice.bucket);
     const auto piece = buffer_.bytes().first(slice.bytes);
     source_.read(bucket.key, bucket.address + slice.bucket_offset, piece, deadline_seconds_);
-    if (checksum(piece) != slice.checksum) {
+    if (checksum(piece) != bucket.checksums.at(i)) {
       throw Error("{} of version {} arrived damaged from {}", slice.tensor, manifest_.version, manifest_.source);
     }
     consumer_.store(slice, piece);
     bytes_pulled_ += slice.bytes;
   }
-  return next_ == manifest_.slices.size();
 }
 
 }  // namespace troupe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,14 +31,16 @@ struct SliceConsumer {
 
 SliceConsumer consumer_for(const WeightSink& sink);
 
-/// Pulls one version over UCX, a slice at a time. Only bytes whose checksum holds reach the consumer.
+/// Pulls one version over UCX, a bucket at a time. Only bytes whose checksum holds reach the consumer.
 class Transfer {
  public:
   /// Gives up on a slice after `deadline_seconds`.
   Transfer(ucx::Worker& worker, Manifest manifest, SliceConsumer consumer, double deadline_seconds);
 
-  /// Pulls about `bytes`. True once the version is whole. Throws, naming the source, if a slice fails.
-  bool advance(std::size_t bytes);
+  /// The next bucket that has something for the consumer; nothing once the version is whole.
+  std::optional<std::size_t> next_bucket();
+  /// Pulls from that bucket, which the source has opened. Throws, naming the source, if a slice fails.
+  void pull(const OpenBucket& bucket);
   std::int64_t version() const { return manifest_.version; }
   std::size_t bytes_pulled() const { return bytes_pulled_; }
 

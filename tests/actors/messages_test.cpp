@@ -27,8 +27,8 @@ constexpr std::size_t member_count() {
 template <class... T>
 constexpr bool sends_every_member = ((member_count<T>() == std::tuple_size_v<decltype(T().wire_fields())>) && ...);
 
-static_assert(sends_every_member<Batch, Borrow, BucketAddress, Cancel, CheckpointState, Event, Failed, Group,
-                                 HeldOutRecord, Loan, Manifest, Outcome, Position, Pull, Pulled, Pulse, Release,
+static_assert(sends_every_member<Batch, Borrow, Open, OpenBucket, Read, Ticket, Cancel, CheckpointState, Event, Failed,
+                                 Group, HeldOutRecord, Loan, Manifest, Outcome, Position, Pull, Pulled, Pulse, Release,
                                  Request, Sample, Save, Saved, Slice, Status, StepRecord, StepReport>);
 
 /// Through CAF's own serializer, as between two processes.
@@ -60,9 +60,12 @@ TEST_CASE("every message of every role crosses a wire, with NaN and infinity int
   send_all(system, RolloutActor::signatures{});
   send_all(system, EngineActor::signatures{});
   send_all(system, MonitorActor::signatures{});
+  send_all(system, LoaderActor::signatures{});
+  across_the_wire(system, Ticket{2});
+  across_the_wire(system, OpenBucket{1, "key", {2}});
   across_the_wire(system, Done{});
   across_the_wire(system, Pulled{3});
-  across_the_wire(system, Loan{1, {.slices = {{"w", "F32"}}}});
+  across_the_wire(system, Loan{1, {.buckets = {{Slice{"w", "F32"}}}}});
 
   const Group group = across_the_wire(system, Group{{.prompt = {1, 2}}, {{.logprobs = {-INFINITY}, .reward = NAN}}});
   CHECK(std::isinf(group.samples.at(0).logprobs.at(0)));

@@ -28,8 +28,10 @@ Contents contents_of(unsigned version) {
 }
 
 struct Receiver {
-  Receiver(ucx::Worker& worker, const Manifest& manifest, double deadline = 10)
-      : transfer(worker, manifest,
+  /// Takes the newest version, through `worker`, from the staging that `source` serves.
+  Receiver(ucx::Worker& worker, const Staging& staging, const ucx::Worker& source, double deadline = 10)
+      : snapshot(staging.newest()),
+        transfer(worker, wire::decode<Manifest>(wire::encode(snapshot->manifest(source))),
                  {[](const Slice&) { return true; },
                   [this](const Slice& slice, std::span<const std::byte> bytes) {
                     got[slice.tensor].replace(slice.tensor_offset, bytes.size(),
@@ -37,18 +39,26 @@ struct Receiver {
                   }},
                  deadline) {}
 
+  /// False if there was nothing left to pull.
+  bool advance() {
+    const auto bucket = transfer.next_bucket();
+    if (bucket) transfer.pull(snapshot->open(*bucket).location);
+    return bucket.has_value();
+  }
+
   const Contents& finish() {
-    while (!transfer.advance(4096)) {
+    while (advance()) {
     }
     return got;
   }
 
   Contents got;
+  std::shared_ptr<Snapshot> snapshot;
   Transfer transfer;
 };
 
 struct Fixture {
-  void publish(unsigned version) {
+  void publish(unsigned version, Snapshot::Kind kind = Snapshot::Kind::copied) {
     TensorSources tensors;
     for (const auto& [name, bytes] : contents_of(version)) {
       tensors.push_back(
@@ -56,7 +66,7 @@ struct Fixture {
              std::memcpy(out.data(), &bytes[offset], out.size());
            }});
     }
-    staging.publish(version, "trainer 0", tensors);
+    staging.publish(kind, version, "trainer 0", tensors);
   }
 
   std::shared_ptr<ucx::Context> context = std::make_shared<ucx::Context>();
@@ -69,41 +79,38 @@ std::ptrdiff_t open_descriptors() { return std::distance(fs::directory_iterator(
 }  // namespace
 
 TEST_CASE_METHOD(Fixture, "tensors around the bucket's size arrive byte for byte, at this worker or another") {
-  publish(1);
-  const Manifest manifest = wire::decode<Manifest>(wire::encode(staging.newest()->manifest(worker)));
-  CHECK(manifest.buckets.size() == 13);
-  CHECK(Receiver(worker, manifest).finish() == contents_of(1));
+  const auto kind = GENERATE(Snapshot::Kind::copied, Snapshot::Kind::streamed);
+  publish(1, kind);
+  CHECK(Receiver(worker, staging, worker).finish() == contents_of(1));
+  CHECK(staging.buckets() == (kind == Snapshot::Kind::copied ? 13 : 1));
 
   ucx::Worker other(std::make_shared<ucx::Context>());
   const std::jthread server([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) worker.progress(0.01);
   });
-  CHECK(Receiver(other, manifest).finish() == contents_of(1));
+  CHECK(Receiver(other, staging, worker).finish() == contents_of(1));
 }
 
 TEST_CASE_METHOD(Fixture, "a slow receiver keeps its whole version while newer ones pass it") {
   publish(1);
-  auto held = staging.newest();
-  Receiver slow(worker, held->manifest(worker));
+  Receiver slow(worker, staging, worker);
   for (unsigned version = 2; version < 6; ++version) {
-    REQUIRE_FALSE(slow.transfer.advance(1));
+    REQUIRE(slow.advance());
     publish(version);
-    for (int i = 0; i < 2; ++i)
-      CHECK(Receiver(worker, staging.newest()->manifest(worker)).finish() == contents_of(version));
+    for (int i = 0; i < 2; ++i) CHECK(Receiver(worker, staging, worker).finish() == contents_of(version));
     CHECK(staging.buckets() == 26);
   }
   CHECK(slow.finish() == contents_of(1));
-  held.reset();
+  slow.snapshot.reset();
   publish(6);
   CHECK(staging.buckets() == 13);
 }
 
 TEST_CASE_METHOD(Fixture, "a damaged slice is named, and never stored") {
   publish(3);
-  const Manifest manifest = staging.newest()->manifest(worker);
   // The buckets' memory is this process's own.
-  *std::bit_cast<char*>(manifest.buckets[0].address) ^= 1;
-  Receiver receiver(worker, manifest);
+  *std::bit_cast<char*>(staging.newest()->open(0).location.address) ^= 1;
+  Receiver receiver(worker, staging, worker);
   CHECK_THROWS_WITH(receiver.finish(), ContainsSubstring("10000 of version 3 arrived damaged from trainer 0"));
   CHECK(receiver.got.empty());
 }
@@ -115,12 +122,12 @@ TEST_CASE("a source that freezes or dies in mid-transfer is named within the dea
   ucx::Worker reader(std::make_shared<ucx::Context>());
   ::unsetenv("UCX_TLS");
   source->publish(1);
-  Receiver receiver(reader, source->staging.newest()->manifest(source->worker), 2);
+  Receiver receiver(reader, source->staging, source->worker, 2);
   {
     const std::jthread server([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) source->worker.progress(0.01);
     });
-    REQUIRE_FALSE(receiver.transfer.advance(2000));
+    REQUIRE(receiver.advance());
   }
   if (GENERATE(false, true)) source.reset();
   CHECK_THROWS_WITH(receiver.finish(), ContainsSubstring("read from trainer 0"));
@@ -130,7 +137,7 @@ TEST_CASE_METHOD(Fixture, "500 syncs leave buckets and descriptors flat") {
   std::ptrdiff_t descriptors = 0;
   for (unsigned version = 0; version < 500; ++version) {
     publish(version);
-    REQUIRE(Receiver(worker, staging.newest()->manifest(worker)).finish() == contents_of(version));
+    REQUIRE(Receiver(worker, staging, worker).finish() == contents_of(version));
     if (version == 0) descriptors = open_descriptors();
   }
   CHECK(open_descriptors() == descriptors);
