@@ -154,7 +154,7 @@ template <class... Messages>
 using Accepts = caf::typed_actor<caf::reacts_to<Messages>...>;
 
 template <class Question, class Answer>
-using Answers = typename caf::replies_to<Question>::template with<Answer>;
+using Answers = caf::replies_to<Question>::template with<Answer>;
 
 using CoordinatorActor = Accepts<Ready, Pulse, Group, StepReport, Saved, Failed, Halt, Work>;
 using LoaderActor = caf::typed_actor<Answers<Read, Ticket>>;
@@ -169,7 +169,7 @@ using MonitorActor = Accepts<Event, StepRecord, HeldOutRecord, Status>::extend<A
 /// CAF sees each message as one string of bytes: its own serializer garbles NaN and never finishes an infinity.
 /// Within a process nothing is serialized.
 template <class Inspector, wire::Struct Message>
-typename Inspector::result_type inspect(Inspector& inspector, Message& message) {
+Inspector::result_type inspect(Inspector& inspector, Message& message) {
   std::string bytes;
   if constexpr (Inspector::reads_state) {
     bytes = wire::encode(message);

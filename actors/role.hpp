@@ -31,9 +31,9 @@ template <class Actor>
 class Role {
  public:
   using Handle = Actor;
-  using Behavior = typename Actor::behavior_type;
+  using Behavior = Actor::behavior_type;
 
-  Role(typename Actor::pointer self, Cast cast, std::string name, std::int64_t rank)
+  Role(Actor::pointer self, Cast cast, std::string name, std::int64_t rank)
       : self_(self), cast_(std::move(cast)), name_(std::move(name)), rank_(rank) {}
 
  protected:
@@ -77,7 +77,7 @@ class Role {
     return [](const caf::error&) {};
   }
 
-  typename Actor::pointer self_;
+  Actor::pointer self_;
   Cast cast_;
 
  private:
@@ -104,10 +104,10 @@ inline Failed failure_of(const std::exception_ptr& exception, std::string role, 
 
 /// Runs a role on a thread of its own. This is the one place where its exceptions become a message and an exit.
 template <class R, class... Args>
-typename R::Handle spawn_role(caf::actor_system& system, const Cast& cast, std::int64_t rank, Args... args) {
-  using Self = typename R::Handle::template stateful_pointer<std::unique_ptr<R>>;
+R::Handle spawn_role(caf::actor_system& system, const Cast& cast, std::int64_t rank, Args... args) {
+  using Self = R::Handle::template stateful_pointer<std::unique_ptr<R>>;
   // The arguments are passed on, not captured, so that nothing but the role holds them and they end with it.
-  const auto start = [](Self self, Cast own_cast, std::int64_t own_rank, Args... own_args) -> typename R::Behavior {
+  const auto start = [](Self self, Cast own_cast, std::int64_t own_rank, Args... own_args) -> R::Behavior {
     self->set_exception_handler([self, own_rank, coordinator = own_cast.coordinator](std::exception_ptr& exception) {
       const Failed failed = failure_of(exception, R::name, own_rank);
       if (coordinator) self->send(coordinator, failed);

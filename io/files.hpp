@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -13,7 +14,7 @@ namespace fs = std::filesystem;
 /// An open file. Every failure throws an error that names it.
 class File {
  public:
-  enum class Mode { read, replace, append };
+  enum class Mode : std::uint8_t { read, replace, append };
 
   /// Throws InputError if a file to read cannot be opened.
   File(fs::path path, Mode mode);

@@ -41,7 +41,7 @@ class Block {
         rows_(logits.size(0)) {}
 
   void score(const TokenScores& out) {
-    float *logprob = out.logprob.data_ptr<float>(), *entropy = out.entropy.data_ptr<float>();
+    auto *logprob = out.logprob.data_ptr<float>(), *entropy = out.entropy.data_ptr<float>();
     parallel_rows(std::ssize(rows_), width_, [&](std::int64_t i) {
       const float* logits = logits_ + i * width_;
       const RowSoftmax& row = rows_[i] = {logits, width_, scale_};

@@ -19,7 +19,7 @@ void PackedMatrix::store(std::int64_t first, std::span<const float> values, bool
   const std::int64_t end = first + std::ssize(values);
   TORCH_CHECK(first >= 0 && end <= outputs_ * inputs_, "PackedMatrix::store needs elements below ", outputs_ * inputs_,
               ", got ", first, " to ", end);
-  float* panels = panels_.data_ptr<float>();
+  auto* panels = panels_.data_ptr<float>();
   const std::int64_t panel_size = inputs_ * panel_width;
   for (std::int64_t i = first; i < end;) {
     const float* from = &values[i - first];

@@ -13,8 +13,8 @@ at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const Pa
   const auto input = qkv.contiguous();
   const std::int64_t rows = qkv.size(0), width = qkv.size(1), dim = shape.head_dim;
   const std::int64_t head_stride = dim * page_tokens, page_stride = cache.keys.stride(0);
-  const float* in = input.const_data_ptr<float>();
-  float *keys = cache.keys.data_ptr<float>(), *values = cache.values.data_ptr<float>();
+  const auto* in = input.const_data_ptr<float>();
+  auto *keys = cache.keys.data_ptr<float>(), *values = cache.values.data_ptr<float>();
 
   parallel_rows(rows, shape.kv_heads * head_stride, [&](std::int64_t row) {
     const PageRun& own = batch.rows[row].own;
@@ -29,7 +29,7 @@ at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const Pa
   });
 
   auto output = at::empty({rows, shape.heads * dim}, qkv.options());
-  float* out = output.data_ptr<float>();
+  auto* out = output.data_ptr<float>();
   const std::int64_t group = shape.heads / shape.kv_heads, tasks = rows * shape.kv_heads;
   // Rows differ in length, so threads take work as they go. Neighbours share a prompt, which stays in their cache.
   constexpr std::int64_t batch_of_tasks = 4;

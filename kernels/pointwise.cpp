@@ -11,8 +11,8 @@ struct RmsNorm : torch::autograd::Function<RmsNorm> {
     const auto width = x.size(1);
     auto y = at::empty_like(x);
     auto inverse_rms = at::empty({x.size(0)}, x.options());
-    const float *in = x.const_data_ptr<float>(), *scale = weight.const_data_ptr<float>();
-    float *out = y.data_ptr<float>(), *inverse = inverse_rms.data_ptr<float>();
+    const auto *in = x.const_data_ptr<float>(), *scale = weight.const_data_ptr<float>();
+    auto *out = y.data_ptr<float>(), *inverse = inverse_rms.data_ptr<float>();
     parallel_rows(x.size(0), width, [&](std::int64_t row) {
       inverse[row] = cpu::rms_norm(in + row * width, scale, static_cast<float>(epsilon), width, out + row * width);
     });
@@ -28,9 +28,9 @@ struct RmsNorm : torch::autograd::Function<RmsNorm> {
     constexpr std::int64_t block_rows = 64;
     auto dx = at::empty_like(dy);
     auto sums = at::zeros({(rows + block_rows - 1) / block_rows, width}, dy.options());
-    const float *grad = dy.const_data_ptr<float>(), *x = saved[0].const_data_ptr<float>();
-    const float *scale = saved[1].const_data_ptr<float>(), *inverse = saved[2].const_data_ptr<float>();
-    float *out = dx.data_ptr<float>(), *sum = sums.data_ptr<float>();
+    const auto *grad = dy.const_data_ptr<float>(), *x = saved[0].const_data_ptr<float>();
+    const auto *scale = saved[1].const_data_ptr<float>(), *inverse = saved[2].const_data_ptr<float>();
+    auto *out = dx.data_ptr<float>(), *sum = sums.data_ptr<float>();
     parallel_rows(sums.size(0), block_rows * width, [&](std::int64_t block) {
       for (auto row = block * block_rows; row < std::min(rows, (block + 1) * block_rows); ++row) {
         cpu::rms_norm_backward(grad + row * width, x + row * width, scale, inverse[row], width, out + row * width,
@@ -45,8 +45,8 @@ struct Swiglu : torch::autograd::Function<Swiglu> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& gate_up) {
     const auto width = gate_up.size(1) / 2;
     auto y = at::empty({gate_up.size(0), width}, gate_up.options());
-    const float* in = gate_up.const_data_ptr<float>();
-    float* out = y.data_ptr<float>();
+    const auto* in = gate_up.const_data_ptr<float>();
+    auto* out = y.data_ptr<float>();
     parallel_rows(y.size(0), width,
                   [&](std::int64_t row) { cpu::swiglu(in + 2 * row * width, width, out + row * width); });
     context->save_for_backward({gate_up});
@@ -58,8 +58,8 @@ struct Swiglu : torch::autograd::Function<Swiglu> {
     const auto dy = grads[0].contiguous();
     const auto width = dy.size(1);
     auto dx = at::empty_like(gate_up);
-    const float *grad = dy.const_data_ptr<float>(), *in = gate_up.const_data_ptr<float>();
-    float* out = dx.data_ptr<float>();
+    const auto *grad = dy.const_data_ptr<float>(), *in = gate_up.const_data_ptr<float>();
+    auto* out = dx.data_ptr<float>();
     parallel_rows(dy.size(0), width, [&](std::int64_t row) {
       cpu::swiglu_backward(grad + row * width, in + 2 * row * width, width, out + 2 * row * width);
     });
@@ -71,8 +71,8 @@ at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& 
                   float direction) {
   const auto width = x.size(1), half = cos.size(1), rotated = heads * 2 * half;
   auto y = at::empty_like(x);
-  const float *in = x.const_data_ptr<float>(), *c = cos.const_data_ptr<float>(), *s = sin.const_data_ptr<float>();
-  float* out = y.data_ptr<float>();
+  const auto *in = x.const_data_ptr<float>(), *c = cos.const_data_ptr<float>(), *s = sin.const_data_ptr<float>();
+  auto* out = y.data_ptr<float>();
   parallel_rows(x.size(0), width, [&](std::int64_t row) {
     cpu::rotate(in + row * width, c + row * half, s + row * half, direction, heads, half, out + row * width);
     std::copy_n(in + row * width + rotated, width - rotated, out + row * width + rotated);
@@ -118,7 +118,7 @@ at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& 
 
 double sum_of_squares(const at::Tensor& x) {
   if (!has_cpu_kernels(x) || !x.is_contiguous()) return x.to(at::kDouble).square().sum().item<double>();
-  const float* data = x.const_data_ptr<float>();
+  const auto* data = x.const_data_ptr<float>();
   return at::parallel_reduce(
       0, x.numel(), 1 << 16, 0.0,
       [&](std::int64_t begin, std::int64_t end, double) { return cpu::sum_of_squares(data + begin, end - begin); },

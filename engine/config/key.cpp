@@ -28,7 +28,7 @@ bool fits(const std::string* /*field*/, const Json& value, const Rule& rule) {
   return is_text(value) && (rule.choices.empty() || std::ranges::count(rule.choices, value.get<std::string>()) > 0);
 }
 bool fits(const Strings* /*field*/, const Json& value, const Rule& /*rule*/) {
-  return value.is_array() && std::all_of(value.begin(), value.end(), is_text);
+  return value.is_array() && std::ranges::all_of(value, is_text);
 }
 
 template <class T>

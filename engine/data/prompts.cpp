@@ -12,7 +12,7 @@ Json prompt_of(const JsonRow& line, const std::string& field, std::string_view m
     return message.is_object() && message.value("role", Json()).is_string() &&
            (message.value("content", Json()).is_string() || message.contains("tool_calls"));
   };
-  const bool messages = prompt.is_array() && !prompt.empty() && std::all_of(prompt.begin(), prompt.end(), is_message);
+  const bool messages = prompt.is_array() && !prompt.empty() && std::ranges::all_of(prompt, is_message);
   if (!messages && (!prompt.is_string() || prompt.get_ref<const std::string&>().empty())) {
     throw InputError(
         R"({}: the field "{}" must be some text, or a list of messages with a "role" and a text "content")", line.where,

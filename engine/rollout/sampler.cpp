@@ -56,7 +56,7 @@ std::optional<std::vector<Group>> Sampler::step(const Weights& weights, const La
   const at::Tensor logits = cache_.extend(weights, input, step.batch, between_layers);
 
   const auto vocabulary = static_cast<std::size_t>(logits.size(1));
-  const float* rows = logits.const_data_ptr<float>();
+  const auto* rows = logits.const_data_ptr<float>();
   at::parallel_for(0, logits.size(0), 2, [&](std::int64_t row, std::int64_t end) {
     for (; row < end; ++row) {
       const auto& [group, first, count] = step.draws[row];

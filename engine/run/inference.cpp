@@ -67,7 +67,7 @@ void score_texts(const Model& model, const std::vector<Row>& rows, double temper
   for (auto text = texts.begin(); !pending.empty();) {
     const MicroBatch batch = take_micro_batch(pending, scoring_batch_tokens);
     const auto logprobs = score_tokens(weights, batch.input, batch.trees, batch.targets, temperature).logprob.cpu();
-    const float* next = logprobs.const_data_ptr<float>();
+    const auto* next = logprobs.const_data_ptr<float>();
     for (std::size_t i = 0; i < batch.trees.size(); ++i, ++text) {
       text->logprobs.assign(next, next + text->completion_ids.size());
       next += text->completion_ids.size();

@@ -7,7 +7,7 @@ namespace {
 
 /// The rows that a completion needs: its tokens before the last trained one, each of which predicts the next.
 std::int64_t rows_of(const Sample& sample) {
-  const auto last = std::find(sample.loss_mask.rbegin(), sample.loss_mask.rend(), 1);
+  const auto last = std::ranges::find(sample.loss_mask.rbegin(), sample.loss_mask.rend(), 1);
   return std::max<std::int64_t>(0, sample.loss_mask.rend() - last - 1);
 }
 

@@ -75,7 +75,7 @@ class Fetcher {
 
 void matmul(const Product& product) {
   // A block of the left side stays in L2, while the right side goes by a panel at a time.
-  constexpr std::size_t block_values = 176 * 1024;
+  constexpr std::size_t block_values = std::size_t{176} * 1024;
   const std::size_t max_depth = std::min(product.depth, sum_depth);
   const auto left = hwy::AllocateAligned<float>(std::min(block_values, product.rows * max_depth));
   HWY_ALIGN float panel[sum_depth * panel_width] = {};

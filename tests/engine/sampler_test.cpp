@@ -47,7 +47,7 @@ struct Fixture {
     while (!pending.empty()) {
       const MicroBatch batch = take_micro_batch(pending, micro_batch_tokens);
       const auto scores = score_tokens(weights, batch.input, batch.trees, batch.targets, group.request.temperature);
-      const float* logprobs = scores.logprob.const_data_ptr<float>();
+      const auto* logprobs = scores.logprob.const_data_ptr<float>();
       for (std::size_t i = 0; i < batch.targets.size(); ++i) {
         largest = std::max<double>(largest, std::abs(logprobs[i] - batch.sampled_logprobs[i]));
       }
