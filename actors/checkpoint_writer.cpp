@@ -28,8 +28,8 @@ class WriterRole : public Role<WriterActor> {
  private:
   void write(const Save& save) {
     const RunConfig& config = plan().config;
-    const Checkpoint checkpoint = write_checkpoint(
-        config.run.dir, save.state, original_, process().checkpoints.take(save.tensors_ticket), config.checkpoint.keep);
+    const Checkpoint checkpoint =
+        write_checkpoint(config, save.state, original_, process().checkpoints.take(save.tensors_ticket));
     // The folder that a resume started from may have been removed just now.
     original_ = checkpoint.model_folder();
     release_cached_memory();

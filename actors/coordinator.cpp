@@ -26,7 +26,9 @@ class CoordinatorRole : public Role<CoordinatorActor> {
         ledger_(plan().config, plan().train, plan().start.position),
         saved_step_(plan().start.position.step) {
     const std::vector<Json> validations = read_validations(plan().config.run.dir);
-    if (!validations.empty()) validated_step_ = validations.back().at("step");
+    if (!validations.empty() && validations.back().at("checksum") == plan().held_out_checksum) {
+      validated_step_ = validations.back().at("step");
+    }
     caf::actor_system& system = self_->system();
     cast_.coordinator = self_;
     cast_.monitor = watch(spawn_monitor(system, cast_));
@@ -179,7 +181,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   }
 
   void save(Save order) {
-    order.state = {.position = ledger_.position(), .elapsed_seconds = elapsed()};
+    order.state = {.position = ledger_.position(), .elapsed_seconds = elapsed(), .data_checksum = plan().data_checksum};
     save_due_ = false;
     saving_ = true;
     self_->send(trainer_, order);

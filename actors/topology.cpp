@@ -54,13 +54,10 @@ class Stage {
   std::unique_ptr<Parts> parts_;
 };
 
-Outcome perform(Plan plan, bool show_progress, bool signals) {
-  // Moved out, so that the files close once they are read: a resume's checkpoint is removed later on.
-  TensorSources tensors = std::exchange(plan.initial_tensors, {});
+Outcome perform(std::shared_ptr<Process> process, TensorSources tensors, bool signals) {
   Stage stage;
   const caf::scoped_actor self(stage.system());
-  const CoordinatorActor coordinator = spawn_coordinator(
-      stage.system(), std::make_shared<Process>(std::move(plan), show_progress), self, std::move(tensors));
+  const CoordinatorActor coordinator = spawn_coordinator(stage.system(), std::move(process), self, std::move(tensors));
   self->monitor(coordinator);
   std::optional<Outcome> outcome;
   for (bool halted = false; !outcome;) {
@@ -105,12 +102,15 @@ Topology& Topology::stop_on_signals(bool stop) {
 
 RunResult Topology::run() const {
   Plan plan = make_plan(config_, {reward_, allow_changes_});
-  const File lock = claim_run_folder(plan.config, plan.resume);
+  // Moved out, so that the files close once they are read: a resume's checkpoint is removed later on.
+  TensorSources tensors = std::exchange(plan.initial_tensors, {});
+  auto process = std::make_shared<Process>(std::move(plan), show_progress_);
+  const File lock = claim_run_folder(process->plan.config, process->plan.resume);
   use_caching_allocator();
   std::optional<StopSignals> signals;
   if (stop_on_signals_) signals.emplace();
 
-  const Outcome outcome = perform(std::move(plan), show_progress_, stop_on_signals_);
+  const Outcome outcome = perform(std::move(process), std::move(tensors), stop_on_signals_);
   release_cached_memory();
   if (const Failed& failure = outcome.failure; !failure.reason.empty()) {
     if (failure.bad_input) throw InputError("{}", failure.reason);

@@ -30,6 +30,7 @@ class Topology {
   /// Shows the plan and the progress on stderr.
   Topology& show_progress(bool show = true);
   /// While it runs, SIGINT, SIGTERM and SIGHUP make it save and return. Another, a second later, ends the process.
+  /// SIGPIPE is ignored from then on.
   Topology& stop_on_signals(bool stop = true);
 
   /// Trains, or resumes what the run folder holds. Throws InputError before it changes anything, and Error later on.

@@ -97,6 +97,7 @@ class TrainerRole : public Role<TrainerActor> {
 
   void hand_over(Save& save) {
     ensure(save.state.position.step == trainer_->version(), "a checkpoint is of the step that the ledger stands at");
+    trainer_->check_weights();
     // The copies take the place of the activations, which are not needed between steps.
     release_cached_memory();
     save.state.updates = trainer_->updates();

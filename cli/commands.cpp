@@ -53,7 +53,8 @@ int train(const RunArguments& arguments) {
                                     : "stopped before the first step was finished");
     return 128 + result.signal;
   }
-  print(fmt::format("{}trained model: {}", compare_validations(config.run.dir), result.final_model.string()));
+  print(fmt::format("{}trained model: {}", compare_validations(config.run.dir, result.step),
+                    result.final_model.string()));
   return 0;
 }
 
@@ -71,6 +72,9 @@ int fetch(const RunArguments& arguments) {
 }
 
 int generate(const GenerateArguments& arguments) {
+  if (arguments.temperature > 0 && arguments.temperature < lowest_temperature) {
+    throw InputError("--temperature is under {}. Use 0 for the likeliest token", lowest_temperature);
+  }
   const std::vector<Row> rows = rows_of(arguments);
   const Model model = open_for_inference(arguments.model);
   const bool several = rows.size() > 1 || arguments.config.algorithm.group_size > 1;
@@ -118,7 +122,8 @@ int export_model(const ExportArguments& arguments) {
                      fmt::join(steps, ", "));
   }
   const fs::path out = resolve_path(arguments.out, ".");
-  if (fs::exists(out) && (!fs::is_directory(out) || !fs::is_empty(out))) {
+  check_writable(out, "--out");
+  if (fs::exists(out) && !fs::is_empty(out)) {
     throw InputError("{} exists already. Give --out a new or empty folder", out.string());
   }
   // A damaged checkpoint is refused here, not passed on.

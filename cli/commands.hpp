@@ -20,6 +20,8 @@ int train(const RunArguments& arguments);
 int check(const RunArguments& arguments);
 int fetch(const RunArguments& arguments);
 
+inline constexpr double lowest_temperature = 0.01;
+
 struct ModelArguments {
   std::string model, data;
   double temperature = 1;

@@ -47,10 +47,9 @@ CLI::Validator between(double min, double max) {
   return {check, range};
 }
 
-void add_model_options(CLI::App& parser, ModelArguments& arguments, double lowest_temperature) {
+void add_model_options(CLI::App& parser, ModelArguments& arguments, double min_temperature) {
   parser.add_option("--model", arguments.model, "A Hugging Face folder, or a name on the hub")->required();
-  parser.add_option("--temperature", arguments.temperature, "Divides the logits")
-      ->check(between(lowest_temperature, 100));
+  parser.add_option("--temperature", arguments.temperature, "Divides the logits")->check(between(min_temperature, 100));
 }
 
 void add_generate(CLI::App& app, Action& action) {
@@ -97,7 +96,7 @@ int run(int argc, char** argv) {
 
   const auto [scorer, scoring] =
       add_command(app, action, "logprobs", "Prints the log-probs of given completions", logprobs);
-  add_model_options(*scorer, *scoring, 0.01);
+  add_model_options(*scorer, *scoring, lowest_temperature);
   scorer->add_option("--data", scoring->data, R"(A JSON Lines file with a "prompt" and a "completion" per row)")
       ->required();
 

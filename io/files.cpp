@@ -101,6 +101,13 @@ void rename_durably(const fs::path& from, const fs::path& to) {
   File(fs::absolute(to).parent_path(), File::Mode::read).sync();
 }
 
+void check_writable(const fs::path& folder, std::string_view what) {
+  fs::path nearest = fs::absolute(folder);
+  for (std::error_code unknown; !fs::exists(nearest, unknown);) nearest = nearest.parent_path();
+  if (fs::is_directory(nearest) && ::access(nearest.c_str(), W_OK | X_OK) == 0) return;
+  throw InputError("{}: {} is not a folder that you may write to. Choose another place", what, nearest.string());
+}
+
 fs::path resolve_path(std::string_view path, const fs::path& base) {
   const char* home = std::getenv("HOME");
   const bool at_home = home != nullptr && (path == "~" || path.starts_with("~/"));

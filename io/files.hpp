@@ -48,6 +48,9 @@ void write_file(const fs::path& path, std::string_view content);
 /// Renames a file or folder, and waits until the new name is on the disk.
 void rename_durably(const fs::path& from, const fs::path& to);
 
+/// Throws InputError, which starts with `what`, unless `folder` is one that can be written or can be made.
+void check_writable(const fs::path& folder, std::string_view what);
+
 /// Expands a leading `~`, and starts a relative path at `base`. The result is absolute.
 fs::path resolve_path(std::string_view path, const fs::path& base);
 

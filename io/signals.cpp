@@ -31,6 +31,7 @@ StopSignals::StopSignals() {
   first_signal = 0;
   first_time = 0;
   ucx::release_hangup_signal();
+  std::signal(SIGPIPE, SIG_IGN);
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;

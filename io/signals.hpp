@@ -7,6 +7,8 @@ namespace troupe {
 
 /// While it lives, SIGINT, SIGTERM and SIGHUP are only noted. A further one, a second or more after the first, ends
 /// the process at once. Only one may live at a time.
+///
+/// SIGPIPE is ignored from then on: Ctrl-C also ends the `tee` that reads the progress, before the run has saved.
 class StopSignals {
  public:
   StopSignals();

@@ -22,7 +22,8 @@ std::vector<Key> keys_of(RunConfig& config) {
       {"model.random_weights", &model.random_weights, false, any, same,
        "Starts from weights drawn from `run.seed`. The folder then needs only its config and tokenizer."},
 
-      {"data.train", &data.train, unset, path, same, "A JSON Lines file of prompts. Give this or `data.task`."},
+      {"data.train", &data.train, unset, path, free,
+       "A JSON Lines file of prompts. Give this or `data.task`. A resume needs the same rows, wherever they are."},
       {"data.validation", &data.validation, unset, path, free,
        "A JSON Lines file of held-out prompts, scored before and after training."},
       {"data.task", &data.task, unset, one_of({"pick_word", "largest_digit"}), same,

@@ -23,12 +23,25 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+/// "lr" for "learning_rate".
+std::string initials(std::string_view leaf) {
+  std::string letters;
+  for (std::size_t i = 0; i < leaf.size(); ++i) {
+    if (i == 0 || leaf[i - 1] == '_') letters += leaf[i];
+  }
+  return letters;
+}
+
 const Key& find_key(const std::vector<Key>& keys, std::string_view name, std::string_view where) {
   if (const auto found = std::ranges::find(keys, name, &Key::name); found != keys.end()) return *found;
   name = name.substr(0, 100);
-  // A right key in the wrong section is as near as a slip of one letter.
+  // Initials, and a key that only one section has, are as near as a slip of one letter.
   const std::string_view leaf = name.substr(name.find('.') + 1);
-  const auto distance = [&](const Key& key) { return key.leaf() == leaf ? 1 : edit_distance(name, key.name); };
+  const bool unique = std::ranges::count(keys, leaf, &Key::leaf) == 1;
+  const auto distance = [&](const Key& key) {
+    const bool near = (unique && key.leaf() == leaf) || name == key.section() + '.' + initials(key.leaf());
+    return near ? 1 : edit_distance(name, key.name);
+  };
   throw InputError("{}: unknown key {}. The nearest is \"{}\"; docs/run-file.md lists all", where, to_text(name),
                    std::ranges::min_element(keys, {}, distance)->name);
 }
@@ -52,7 +65,8 @@ void apply(const std::vector<Key>& keys, const std::string& name, const Json& va
   if (key.rule.text == Rule::Text::plain || value.is_null()) return;
   std::string& text = *std::get<std::string*>(key.field);
   const fs::path path = resolve_path(text, base);
-  if (key.rule.text == Rule::Text::path || fs::exists(path) || !is_hub_name(text)) text = path;
+  // A name that is left as it is must not be taken, later on, for a folder of that name in the current one.
+  if (key.rule.text == Rule::Text::path || fs::exists(path) || fs::exists(text) || !is_hub_name(text)) text = path;
 }
 
 void apply_override(const std::vector<Key>& keys, const std::string& assignment) {
@@ -75,7 +89,9 @@ RunConfig::RunConfig() {
 }
 
 RunConfig read_run_file(const fs::path& path, const std::vector<std::string>& overrides) {
-  Json file = read_json_object(path);
+  const std::string text = read_file(path);
+  Json file = parse_json_object(text, path.string());
+  refuse_repeated_keys(text, path.string());
   if (const Json version = file.value("format_version", Json(config_format_version));
       version != config_format_version) {
     throw InputError("{} has format version {}, and this Troupe reads {}. Upgrade Troupe", path.string(),
@@ -119,10 +135,13 @@ RunConfig completed(RunConfig config) {
                       "step before a sync has no newer samples",
                       every, every - 1));
   config.sync.max_staleness = staleness;
+  config.model.dtype = config.rollout.dtype = "float32";
   return config;
 }
 
 Json to_run_file(RunConfig config) {
+  // Stored in the run folder, so that a copy of the folder is a run of its own.
+  config.run.dir = ".";
   Json file{{"format_version", config_format_version}};
   for (const Key& key : keys_of(config)) file[key.section()][key.leaf()] = key.get();
   return file;

@@ -11,7 +11,7 @@ namespace troupe {
 /// Checks every key and how they go together, and fills in the defaults that depend on others. Throws InputError.
 RunConfig completed(RunConfig config);
 
-/// A run file with every key.
+/// A run file with every key, to be stored in the run folder.
 Json to_run_file(RunConfig config);
 
 /// "key: old -> new" for each difference that a resume must not have.

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/schedule/position.hpp>
 #include <troupe/io/formats/safetensors.hpp>
 #include <troupe/models/spec.hpp>
@@ -21,20 +22,32 @@ struct Checkpoint {
 
   /// A Hugging Face folder.
   fs::path model_folder() const { return folder / "model"; }
+  /// Calls `read`, and adds the way out to an InputError that it throws.
+  auto reading(const auto& read) const {
+    try {
+      return read();
+    } catch (const InputError& error) {
+      throw InputError("{}\nIf the checkpoint cannot be restored, remove {} to go back to the one before", error.what(),
+                       folder.string());
+    }
+  }
   CheckpointState read_state() const;
   /// The optimizer's tensors, named by each of `prefixes` and each weight of `spec`. Throws InputError.
   TensorSources open_moments(const ModelSpec& spec, const std::vector<std::string>& prefixes) const;
-  /// Copies the model to `out`, which appears whole or not at all, in place of what was there.
+  /// The run file that it was trained with.
+  fs::path settings_file() const { return folder / "config.json"; }
+  /// Copies the model to `out`, unless that holds this step already. A new folder appears whole or not at all. In one
+  /// that exists, the model's files are replaced one by one and any others stay.
   void export_to(const fs::path& out) const;
 };
 
 /// Oldest first.
 std::vector<Checkpoint> list_checkpoints(const fs::path& run_folder);
 
-/// Writes a checkpoint with the config and tokenizer of `original`, and only then removes all but the newest `keep`.
+/// Writes a checkpoint with the config and tokenizer of `original`, and only then removes all but the newest few.
 /// If that step has a checkpoint already, it stays.
-Checkpoint write_checkpoint(const fs::path& run_folder, const CheckpointState& state, const fs::path& original,
-                            const CheckpointTensors& tensors, std::int64_t keep);
+Checkpoint write_checkpoint(const RunConfig& config, const CheckpointState& state, const fs::path& original,
+                            const CheckpointTensors& tensors);
 
 /// Removes what a killed run left half written or half removed.
 void remove_partial_checkpoints(const fs::path& run_folder);

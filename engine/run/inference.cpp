@@ -67,6 +67,8 @@ void score_texts(const Model& model, const std::vector<Row>& rows, double temper
   for (auto text = texts.begin(); !pending.empty();) {
     const MicroBatch batch = take_micro_batch(pending, scoring_batch_tokens);
     const auto logprobs = score_tokens(weights, batch.input, batch.trees, batch.targets, temperature).logprob.cpu();
+    if (!logprobs.isfinite().all().item<bool>())
+      throw Error("the model's logits are not finite: its weights are damaged");
     const auto* next = logprobs.const_data_ptr<float>();
     for (std::size_t i = 0; i < batch.trees.size(); ++i, ++text) {
       text->logprobs.assign(next, next + text->completion_ids.size());

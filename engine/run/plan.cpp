@@ -5,6 +5,7 @@
 #include <troupe/engine/run/run_folder.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
 #include <troupe/engine/train/optimizer.hpp>
+#include <troupe/io/hash.hpp>
 #include <troupe/io/net/hub.hpp>
 #include <troupe/io/terminal.hpp>
 
@@ -28,6 +29,29 @@ Task read_task(const RunConfig& config, const RewardFunction& own_reward) {
   return task;
 }
 
+std::uint64_t checksum_of(const std::vector<Row>& rows, const Json& settings = {}) {
+  const auto of_text = [](const std::string& text) { return checksum(std::as_bytes(std::span(text))); };
+  std::vector<std::uint64_t> parts{of_text(to_text(settings))};
+  for (const Row& row : rows) parts.push_back(of_text(to_text(row.prompt) + row.answer));
+  return checksum(std::as_bytes(std::span(parts)));
+}
+
+/// The model that the run starts from, and what the loader publishes.
+std::pair<Model, TensorSources> open_start(const RunConfig& config, const std::optional<Checkpoint>& resume) {
+  if (!resume) {
+    Model model = open_model(locate_model(config.model.path), !config.model.random_weights);
+    TensorSources tensors =
+        config.model.random_weights ? random_weights(model.spec, config.run.seed) : std::move(model.weights);
+    return {std::move(model), std::move(tensors)};
+  }
+  return resume->reading([&] {
+    Model model = open_model(resume->model_folder());
+    TensorSources tensors = std::move(model.weights);
+    std::ranges::move(resume->open_moments(model.spec, moment_prefixes(config.trainer)), std::back_inserter(tensors));
+    return std::pair(std::move(model), std::move(tensors));
+  });
+}
+
 std::int64_t prompt_limit(const RunConfig& config, const ModelSpec& spec) {
   const std::int64_t room = spec.context - config.rollout.max_new_tokens;
   if (room < 1) {
@@ -46,42 +70,44 @@ fs::path locate_model(const std::string& name) {
   if (fs::exists(name)) throw InputError("the model {} is a file. Give the folder that holds config.json", name);
   if (!is_hub_name(name)) throw InputError("the model folder {} does not exist. Check the path", name);
   Terminal terminal;
-  return fetch_model(name, HubOptions::from_environment(),
-                     [&](std::string_view file, std::size_t done, std::size_t total) {
-                       const auto megabytes = [](std::size_t bytes) { return static_cast<double>(bytes) / 1e6; };
-                       const std::string line =
-                           fmt::format("downloading {}: {:.1f} of {:.1f} MB", file, megabytes(done), megabytes(total));
-                       if (done == total) {
-                         terminal.line(line);
-                       } else {
-                         terminal.status(line);
-                       }
-                     });
+  const auto show = [&](std::string_view file, std::size_t done, std::size_t total) {
+    const auto megabytes = [](std::size_t bytes) { return static_cast<double>(bytes) / 1e6; };
+    if (done == total) {
+      terminal.line(fmt::format("downloaded {}, {:.1f} MB", file, megabytes(total)));
+    } else {
+      terminal.status(fmt::format("downloading {}: {:.1f} of {:.1f} MB", file, megabytes(done), megabytes(total)));
+    }
+  };
+  try {
+    return fetch_model(name, HubOptions::from_environment(), show);
+  } catch (const InputError& error) {
+    throw InputError("there is no folder {}, so it is taken for a name on the hub: {}", name, error.what());
+  }
 }
 
 Plan make_plan(RunConfig config, const PlanOptions& options) {
   config = completed(std::move(config));
   const Task task = read_task(config, options.reward);
-  const std::optional<Checkpoint> resume = find_resume(config, options.allow_changes);
+  const std::uint64_t data_checksum = checksum_of(task.train);
+  const std::optional<Checkpoint> resume = find_resume(config, data_checksum, options.allow_changes);
   const CheckpointState start = resume ? resume->read_state() : CheckpointState{};
   if (const auto steps = config.trainer.steps; steps && *steps < start.position.step) {
     throw InputError("{}: trainer.steps is {}, but {} has reached step {}. Raise it, or set run.dir to start anew",
                      config.source, *steps, config.run.dir, start.position.step);
   }
 
-  const bool random = config.model.random_weights && !resume;
+  auto [model, tensors] = open_start(config, resume);
+  const Json scoring{config.validation.samples, config.validation.temperature, config.rollout.max_new_tokens,
+                     config.reward.type, config.reward.pattern};
   Plan plan{.config = config,
-            .model = open_model(resume ? resume->model_folder() : locate_model(config.model.path), !random),
+            .model = std::move(model),
+            .initial_tensors = std::move(tensors),
             .reward = task.reward.score,
+            .data_checksum = data_checksum,
+            .held_out_checksum = checksum_of(task.held_out, scoring),
             .resume = resume,
             .start = start};
   const ModelSpec& spec = plan.model.spec;
-  plan.initial_tensors = random ? random_weights(spec, config.run.seed) : std::exchange(plan.model.weights, {});
-  if (resume) {
-    std::ranges::move(resume->open_moments(spec, moment_prefixes(config.trainer)),
-                      std::back_inserter(plan.initial_tensors));
-  }
-
   plan.prompt_limit = prompt_limit(config, spec);
   PromptEncoder encoder(plan.model);
   plan.train = encode_rows(task.train, encoder, plan.prompt_limit);

@@ -18,6 +18,8 @@ struct Plan {
   Dataset train, held_out;
   RewardFunction reward;
   std::int64_t prompt_limit = 0, kv_pages = 0;
+  /// Of the training rows; and of the held-out rows with how they are sampled and scored.
+  std::uint64_t data_checksum = 0, held_out_checksum = 0;
   std::optional<Checkpoint> resume;
   CheckpointState start;
   Position end;

@@ -36,8 +36,9 @@ std::int64_t activations_per_token(const ModelSpec& spec) {
 std::string describe_plan(const Plan& plan) {
   const RunConfig& config = plan.config;
   const auto millions = static_cast<double>(plan.model.spec.parameter_count()) / 1e6;
-  std::string text = fmt::format("model   {}: {}, {:.{}f}M parameters, float32 on the CPU\n", config.model.path,
-                                 plan.model.spec.family, millions, millions < 10 ? 2 : 0);
+  std::string text = fmt::format("model   {}: {}, {:.{}f}M parameters, float32 on the CPU\n",
+                                 plan.resume ? plan.model.folder.string() : config.model.path, plan.model.spec.family,
+                                 millions, millions < 10 ? 2 : 0);
   text += fmt::format("data    {}, {}\n", describe(plan.train, "training", plan.prompt_limit),
                       describe(plan.held_out, "held-out", plan.prompt_limit));
   text += fmt::format("steps   {} of {} prompts x {} samples; {}, staleness at most {}\n", plan.end.step,

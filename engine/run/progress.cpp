@@ -8,6 +8,7 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t shown_examples = 4;
+constexpr std::int64_t steps_before_warning = 5;
 
 std::string clock_time(double seconds) {
   const auto whole = static_cast<std::int64_t>(std::max(0.0, seconds));
@@ -58,6 +59,12 @@ void Progress::step(const Json& metrics, const StepReport& report) {
                                metrics["staleness_max"].get<std::int64_t>(), clock_time(elapsed),
                                clock_time(expected_end_ - elapsed)));
   }
+  has_trained_ = has_trained_ || report.trained_tokens > 0;
+  if (!has_trained_ && done == std::min(steps_before_warning, all)) {
+    terminal_.line(
+        "warning: so far the rewards within each group are equal, so there is nothing to learn from. "
+        "rollouts.jsonl shows what the reward saw");
+  }
   if (!report.skipped.empty()) {
     terminal_.line(fmt::format("warning: step {} made no update ({} so far): {}", report.step, report.skipped_steps,
                                report.skipped));
@@ -82,11 +89,11 @@ void Progress::status(const Status& status) {
                                left, status.activity));
 }
 
-std::string compare_validations(const fs::path& run_folder) {
+std::string compare_validations(const fs::path& run_folder, std::int64_t step) {
   const std::vector<Json> lines = read_validations(run_folder);
-  if (lines.empty()) return "";
+  if (lines.empty() || lines.back().at("step") != step) return "";
   const Json &before = lines.front(), &after = lines.back();
-  const bool both = lines.size() > 1 && before.at("step") == 0;
+  const bool both = step > 0 && before.at("step") == 0 && before.at("checksum") == after.at("checksum");
   const auto answer = [](std::string_view when, const Json& example) {
     return fmt::format("  {:7} {}  (reward {})\n", when, tail(example.at("text").get<std::string>()),
                        figure(example.at("reward")));
@@ -95,9 +102,7 @@ std::string compare_validations(const fs::path& run_folder) {
   for (std::size_t i = 0; i < std::min(shown_examples, after.at("examples").size()); ++i) {
     const Json& example = after["examples"][i];
     text += tail(question_of(example.at("prompt").get<std::string>())) + '\n';
-    if (both && i < before.at("examples").size() && before["examples"][i].at("prompt") == example["prompt"]) {
-      text += answer("before:", before["examples"][i]);
-    }
+    if (both) text += answer("before:", before.at("examples").at(i));
     text += answer("after:", example);
   }
   return text + fmt::format("reward on {} held-out prompts: {}{} after step {}\n", to_text(after.at("prompts")),

@@ -25,9 +25,10 @@ class Progress {
   std::string last_step_;
   /// When the run began, or began again, and when it will end.
   double first_elapsed_, expected_end_ = 0;
+  bool has_trained_ = false;
 };
 
-/// The held-out reward and a few answers, from before and after training. Empty without held-out prompts.
-std::string compare_validations(const fs::path& run_folder);
+/// The held-out reward and a few answers, from before training and after `step`. Empty if that was not scored.
+std::string compare_validations(const fs::path& run_folder, std::int64_t step);
 
 }  // namespace troupe

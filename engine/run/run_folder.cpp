@@ -31,14 +31,15 @@ void cut_log(const fs::path& path, std::int64_t last_step) {
 
 }  // namespace
 
-std::optional<Checkpoint> find_resume(const RunConfig& config, bool allow_changes) {
+std::optional<Checkpoint> find_resume(const RunConfig& config, std::uint64_t data_checksum, bool allow_changes) {
   const fs::path folder = config.run.dir, stored = folder / "config.json";
+  check_writable(folder, config.source + ": run.dir");
   if (!fs::exists(folder)) return std::nullopt;
   const auto foreign = [&] {
     return InputError("{}: run.dir {} holds something other than a run. Set it to a new or empty folder", config.source,
                       folder.string());
   };
-  if (!fs::is_directory(folder)) throw foreign();
+
   if (fs::exists(folder / lock_name)) take_lock(folder);
   if (!fs::exists(stored)) {
     // Other files may stay, such as a scheduler's log, but none that a run would write over.
@@ -51,10 +52,21 @@ std::optional<Checkpoint> find_resume(const RunConfig& config, bool allow_change
   if (!read_json_object(stored).contains("format_version")) throw foreign();
 
   const std::vector<Checkpoint> checkpoints = list_checkpoints(folder);
-  const fs::path metrics = folder / "metrics.jsonl";
-  const bool has_results = !checkpoints.empty() || (fs::exists(metrics) && !fs::is_empty(metrics));
-  if (const auto changes = breaking_changes(read_run_file(stored), config);
-      has_results && !changes.empty() && !allow_changes) {
+  if (checkpoints.empty() && fs::exists(folder / "final")) {
+    throw InputError("{} holds a trained model but no checkpoint to go on from. Set run.dir, or move final/ away",
+                     folder.string());
+  }
+  std::vector<std::string> changes;
+  if (!checkpoints.empty()) {
+    checkpoints.back().reading([&] {
+      changes = breaking_changes(read_run_file(checkpoints.back().settings_file()), config);
+      if (checkpoints.back().read_state().data_checksum != data_checksum)
+        changes.emplace_back("data.train: the rows differ");
+    });
+  } else if (const fs::path metrics = folder / "metrics.jsonl"; fs::exists(metrics) && !fs::is_empty(metrics)) {
+    changes = breaking_changes(read_run_file(stored), config);
+  }
+  if (!changes.empty() && !allow_changes) {
     throw InputError(
         "{} holds a run with other settings:\n  {}\nSet run.dir to start anew, or pass --allow-changes to go on",
         folder.string(), fmt::join(changes, "\n  "));
@@ -65,12 +77,7 @@ std::optional<Checkpoint> find_resume(const RunConfig& config, bool allow_change
 
 File claim_run_folder(const RunConfig& config, const std::optional<Checkpoint>& resume) {
   const fs::path folder = config.run.dir;
-  std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) {
-    throw InputError("{}: cannot create run.dir {}: {}. Set it to a place that you may write", config.source,
-                     folder.string(), error.message());
-  }
+  fs::create_directories(folder);
   File lock = take_lock(folder);
   const std::int64_t last_step = resume ? resume->step : -1;
   const std::vector<Checkpoint> checkpoints = list_checkpoints(folder);

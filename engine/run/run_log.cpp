@@ -126,6 +126,7 @@ Json RunLog::write(const HeldOutRecord& record) {
                               {"reward_mean", totals.reward_mean()},
                               {"prompts", record.groups.size()},
                               {"samples", totals.samples},
+                              {"checksum", plan_.held_out_checksum},
                               {"examples", examples}});
 }
 

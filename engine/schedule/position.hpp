@@ -19,8 +19,10 @@ struct CheckpointState {
   Position position;
   std::int64_t updates = 0;
   double elapsed_seconds = 0;
+  /// Of the rows that `position` counts through.
+  std::uint64_t data_checksum = 0;
 
-  TROUPE_WIRE(position, updates, elapsed_seconds)
+  TROUPE_WIRE(position, updates, elapsed_seconds, data_checksum)
 };
 
 /// Some groups of a step, in a message to the trainer.

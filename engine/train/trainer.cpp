@@ -42,6 +42,12 @@ TensorSources Trainer::moments(bool copy) {
   return all;
 }
 
+void Trainer::check_weights() const {
+  const auto is_finite = [](const at::Tensor& tensor) { return std::isfinite(sum_of_squares(tensor)); };
+  if (std::ranges::all_of(weights_.tensors(), is_finite)) return;
+  throw Error("the weights have overflowed by step {}, and are not saved. Lower the learning rate", version_);
+}
+
 void Trainer::add(std::vector<Group> groups) {
   for (Group& group : groups) {
     std::int64_t trainable = 0;

@@ -34,6 +34,9 @@ class Trainer {
   /// Updates the weights, unless no token was trainable or the gradient is not finite. Throws if that goes on.
   StepReport finish_step();
 
+  /// Throws if the weights have overflowed, so that they never replace a checkpoint.
+  void check_weights() const;
+
   /// The number of finished steps.
   std::int64_t version() const { return version_; }
   std::int64_t updates() const { return optimizer_.updates(); }

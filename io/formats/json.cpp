@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <set>
+#include <vector>
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
@@ -38,10 +40,25 @@ Json parse_json(std::string_view text, std::string_view source, std::size_t firs
   }
 }
 
-Json read_json_object(const fs::path& path) {
-  Json value = parse_json(read_file(path), path.string());
-  if (!value.is_object()) throw InputError("{} must hold one JSON object, in {{ }}", path.string());
+Json parse_json_object(std::string_view text, std::string_view source) {
+  const bool blank = text.find_first_not_of(" \t\r\n") == std::string_view::npos;
+  Json value = blank ? Json() : parse_json(text, source);
+  if (!value.is_object()) throw InputError("{} must hold one JSON object, in {{ }}", source);
   return value;
+}
+
+Json read_json_object(const fs::path& path) { return parse_json_object(read_file(path), path.string()); }
+
+void refuse_repeated_keys(std::string_view text, std::string_view source) {
+  std::vector<std::set<std::string>> objects;
+  std::ignore = Json::parse(text, [&](int, Json::parse_event_t event, Json& parsed) {
+    if (event == Json::parse_event_t::object_start) objects.emplace_back();
+    if (event == Json::parse_event_t::object_end) objects.pop_back();
+    if (event == Json::parse_event_t::key && !objects.back().insert(parsed.get<std::string>()).second) {
+      throw InputError("{}: the key {} is there twice. Merge the two", source, to_text(parsed));
+    }
+    return true;
+  });
 }
 
 std::string to_text(const Json& value, int indent) {

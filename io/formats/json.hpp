@@ -16,8 +16,12 @@ using Json = nlohmann::ordered_json;
 /// Parses `text`, which starts at line `first_line` of `source`. Throws InputError with the line and column.
 Json parse_json(std::string_view text, std::string_view source, std::size_t first_line = 1);
 
-/// Reads a file that must hold one JSON object.
+/// Parses a whole file that must hold one JSON object.
+Json parse_json_object(std::string_view text, std::string_view source);
 Json read_json_object(const fs::path& path);
+
+/// Throws InputError if an object in `text`, which is valid JSON, has a key twice. Parsing keeps only the last.
+void refuse_repeated_keys(std::string_view text, std::string_view source);
 
 /// Valid JSON even where a string holds broken UTF-8. One line unless `indent` is given.
 std::string to_text(const Json& value, int indent = -1);

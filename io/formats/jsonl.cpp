@@ -75,10 +75,12 @@ std::string JsonRow::field_as_written(const std::string& name, std::string_view 
 void read_jsonl(const fs::path& path, const std::function<void(const JsonRow&)>& visit) {
   const std::string content = read_file(path), name = path.string();
   if (content.starts_with("PAR1")) throw InputError("{} is Parquet. Save it as JSON Lines: one object per line", name);
+  // Old Macs end lines with a carriage return alone.
+  const char line_end = content.find('\n') == std::string::npos ? '\r' : '\n';
   std::string_view rest = content;
   if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
   for (std::size_t number = 1; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find('\n'));
+    const std::string_view line = rest.substr(0, rest.find(line_end));
     rest.remove_prefix(std::min(rest.size(), line.size() + 1));
     const auto start = line.find_first_not_of(" \t\r");
     if (start == std::string_view::npos) continue;

@@ -1,4 +1,6 @@
+#include <array>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
@@ -7,6 +9,7 @@
 #include <ucp/api/ucp.h>
 extern "C" {
 #include <ucs/debug/debug.h>
+#include <ucs/debug/log_def.h>
 }
 
 #include <troupe/io/clock.hpp>
@@ -20,9 +23,22 @@ void check(ucs_status_t status, std::string_view action) {
   if (status != UCS_OK) throw Error("UCX could not {}: {}", action, ucs_status_string(status));
 }
 
+/// UCX logs to stdout, which is for results.
+ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                                ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
+                                const char* format, va_list arguments) {
+  if (level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
+  std::array<char, 1024> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  std::fprintf(stderr, "UCX: %s\n", text.data());
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
 }  // namespace
 
 Context::Context() {
+  static std::once_flag once;
+  std::call_once(once, ucs_log_push_handler, log_to_stderr);
   ucp_config_t* raw = nullptr;
   check(ucp_config_read(nullptr, nullptr, &raw), "read its UCX_ variables");
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> config(raw, &ucp_config_release);
@@ -31,7 +47,9 @@ Context::Context() {
   params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
   params.features = UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP;
   params.mt_workers_shared = 1;
-  check(ucp_init(&params, raw, &handle_), "start (check UCX_TLS and UCX_NET_DEVICES)");
+  if (const ucs_status_t status = ucp_init(&params, raw, &handle_); status != UCS_OK) {
+    throw InputError("UCX could not start: {}. Check UCX_TLS and UCX_NET_DEVICES", ucs_status_string(status));
+  }
 }
 
 Context::~Context() { ucp_cleanup(handle_); }

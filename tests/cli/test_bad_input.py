@@ -23,6 +23,7 @@ def trained(tmp_path_factory, tiny):
     write_lines(run.parent / "words.jsonl", [{"prompt": "p", "answer": "many"}])
     write_lines(run.parent / "bad_prompt.jsonl", [{"prompt": [{"role": "user"}], "answer": 1}])
     write_lines(run.parent / "empty.jsonl", [])
+    write_lines(run.parent / "other.jsonl", rows[::-1])
     return run
 
 
@@ -40,6 +41,8 @@ def trained(tmp_path_factory, tiny):
         (["data.validation=absent.jsonl"], ["absent.jsonl", "Check the path"]),
         (["trainer.lr=1"], ['unknown key "trainer.lr"', "nearest"]),
         (["trainer.learning_rate=0.5", "run.seed=1"], ["learning_rate: 0.001 -> 0.5", "run.seed", "--allow-changes"]),
+        (["data.train=other.jsonl"], ["the rows differ", "--allow-changes"]),
+        (["run.dir=train.jsonl/run"], ["run.dir", "train.jsonl is not a folder"]),
         (["trainer.steps=2"], ["has reached step 3"]),
         (["rollout.kv_cache_mib=0.001"], ["rollout.kv_cache_mib", "Raise it to"]),
         (["reward.type=regex", "reward.pattern=(a"], ["reward.pattern"]),

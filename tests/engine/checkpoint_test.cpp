@@ -9,8 +9,9 @@ using Catch::Matchers::ContainsSubstring;
 namespace {
 
 struct Fixture {
+  Fixture() { config.checkpoint.keep = 1; }
   Checkpoint save(std::int64_t step, const TensorSources& weights, const TensorSources& moments = {}) const {
-    return write_checkpoint(dir.path(), {{step, 4 * step}, step, 1.5}, model.folder, {weights, moments}, 1);
+    return write_checkpoint(config, {{step, 4 * step}, step, 1.5}, model.folder, {weights, moments});
   }
 
   test::TempDir dir;
@@ -43,19 +44,19 @@ TEST_CASE_METHOD(Fixture, "a write that fails at any tensor leaves the last whol
 TEST_CASE_METHOD(Fixture, "a resume cuts the logs back to its checkpoint and clears what a kill left") {
   claim_run_folder(config, {});
   save(2, good);
-  fs::create_directories(dir / "checkpoints/step_3.partial/model");
+  fs::create_directories(dir / "checkpoints/.step_3.troupe-partial/model");
   write_file(dir / "metrics.jsonl", "{\"step\":1}\n{\"step\":2}\n{\"step\":3}\n{\"st");
   write_file(dir / "events.jsonl", "{\"event\":\"start\"}\n{\"ev");
-  const File lock = claim_run_folder(config, find_resume(config, false));
+  const File lock = claim_run_folder(config, find_resume(config, 0, false));
   CHECK(read_file(dir / "metrics.jsonl") == "{\"step\":1}\n{\"step\":2}\n");
   CHECK(read_file(dir / "events.jsonl") == "{\"event\":\"start\"}\n");
-  CHECK_FALSE(fs::exists(dir / "checkpoints/step_3.partial"));
-  CHECK_THROWS_WITH(find_resume(config, false), ContainsSubstring("another run is using"));
+  CHECK_FALSE(fs::exists(dir / "checkpoints/.step_3.troupe-partial"));
+  CHECK_THROWS_WITH(find_resume(config, 0, false), ContainsSubstring("another run is using"));
 }
 
 TEST_CASE_METHOD(Fixture, "a folder of something else, or a checkpoint of a later format, is refused") {
   write_file(dir / "config.json", R"({"model_type": "llama"})");
-  CHECK_THROWS_WITH(find_resume(config, true), ContainsSubstring("something other than a run"));
+  CHECK_THROWS_WITH(find_resume(config, 0, true), ContainsSubstring("something other than a run"));
   const Checkpoint checkpoint = save(1, good);
   CHECK_THROWS_WITH(checkpoint.open_moments(model.spec, {"exp_avg/"}), ContainsSubstring("lacks exp_avg/"));
   write_file(checkpoint.folder / "state.json", R"({"format_version": 2})");

@@ -50,11 +50,12 @@ TEST_CASE("a wrong setting is refused with its mend") {
   const auto [overrides, mend] =
       GENERATE(Case{{"trainer.learning_rat=1"}, "nearest is \"trainer.learning_rate\""},
                Case{{"trainer.group_size=4"}, "nearest is \"algorithm.group_size\""},
-               Case{{"trainer=4"}, "must be an object"}, Case{{"trainer.steps=1.5"}, "a whole number"},
-               Case{{"trainer.steps=1e30"}, "a whole number"}, Case{{"rollout.temperature=0"}, "from 0.01"},
-               Case{{"rollout.top_p=0"}, "above 0"}, Case{{"data.shuffle=yes"}, "true or false"},
-               Case{{"trainer.optimizer=adam"}, R"("adamw" or "sgd")"}, Case{{"rollout.stop=[\"\"]"}, "none empty"},
-               Case{{"run.seed"}, "key.path=value"}, Case{{"sync.every_steps=3", "sync.max_staleness=1"}, "at least 2"},
+               Case{{"trainer.lr=1"}, "nearest is \"trainer.learning_rate\""}, Case{{"trainer=4"}, "must be an object"},
+               Case{{"trainer.steps=1.5"}, "a whole number"}, Case{{"trainer.steps=1e30"}, "a whole number"},
+               Case{{"rollout.temperature=0"}, "from 0.01"}, Case{{"rollout.top_p=0"}, "above 0"},
+               Case{{"data.shuffle=yes"}, "true or false"}, Case{{"trainer.optimizer=adam"}, R"("adamw" or "sgd")"},
+               Case{{"rollout.stop=[\"\"]"}, "none empty"}, Case{{"run.seed"}, "key.path=value"},
+               Case{{"sync.every_steps=3", "sync.max_staleness=1"}, "at least 2"},
                Case{{"trainer.steps=1", "trainer.epochs=1"}, "the other to null"},
                Case{{"model.path=null"}, "model.path is missing"}, Case{{"data.task=pick_word"}, "its own prompts"},
                Case{{"reward.type=regex"}, "needs reward.pattern"});
@@ -71,6 +72,12 @@ TEST_CASE("the filled run file reads back the same, and only changes to the lear
   CHECK(breaking_changes(read(dir), read(dir, {"trainer.steps=7", "rollout.workers=2", "run.log_groups_per_step=0"}))
             .empty());
   CHECK(breaking_changes(read(dir), read(dir, {"run.seed=5"})) == std::vector<std::string>{"run.seed: 0 -> 5"});
+}
+
+TEST_CASE("a key that is there twice is refused") {
+  const test::TempDir dir;
+  write_file(dir / "job.json", R"({"trainer": {"steps": 1}, "run": {"seed": 1}, "trainer": {"optimizer": "sgd"}})");
+  CHECK_THROWS_WITH(read_run_file(dir / "job.json"), ContainsSubstring("\"trainer\" is there twice"));
 }
 
 TEST_CASE("every example run file is valid") {
