@@ -66,18 +66,27 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     return role;
   }
 
+  /// Started after the first token: it has nothing to do before, and loading it would hold that token up.
+  const TrainerActor& trainer() {
+    if (!trainer_) {
+      const WriterActor writer = watch(spawn_checkpoint_writer(self_->system(), cast_));
+      trainer_ = watch(spawn_trainer(self_->system(), cast_, engine_, writer));
+    }
+    return trainer_;
+  }
+
   Behavior running() {
     return {
         [this](Ready) {
           if (++ready_ < rollouts_.size()) return;
           step_started_ = started_ = steady_seconds();
-          // Only now: the trainer has nothing to do before the first groups, and loading it would delay them.
-          const WriterActor writer = watch(spawn_checkpoint_writer(self_->system(), cast_));
-          trainer_ = watch(spawn_trainer(self_->system(), cast_, engine_, writer));
           if (plan().config.validation.at_start && ledger_.position().step == 0) validate();
           advance();
         },
-        [this](Pulse pulse) { on_pulse(pulse); },
+        [this](Pulse pulse) {
+          on_pulse(pulse);
+          if (pulse.tokens_sampled > 0) trainer();
+        },
         [this](Group& group) {
           ledger_.scored(std::move(group));
           if (auto groups = ledger_.finish_held_out()) self_->send(cast_.monitor, HeldOutRecord{std::move(*groups)});
@@ -142,7 +151,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     // The next step would change the weights that are to be saved, so it waits while the writer is still busy.
     if (save_due_ && saving_) return;
     if (save_due_) save({});
-    if (auto batch = ledger_.next_batch()) self_->send(trainer_, std::move(*batch));
+    if (auto batch = ledger_.next_batch()) self_->send(trainer(), std::move(*batch));
   }
 
   void conclude() {
@@ -184,7 +193,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     order.state = {.position = ledger_.position(), .elapsed_seconds = elapsed(), .data_checksum = plan().data_checksum};
     save_due_ = false;
     saving_ = true;
-    self_->send(trainer_, order);
+    self_->send(trainer(), order);
   }
 
   void on_saved(Saved saved) {

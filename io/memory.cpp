@@ -8,8 +8,9 @@
 
 namespace troupe {
 
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
 Pages::Pages(std::size_t size) {
-  constexpr std::size_t huge_page = std::size_t{2} << 20;
   const bool huge = size >= huge_page;
   std::size_t space = huge ? size + huge_page : size;
   void* start = ::mmap(nullptr, space, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -26,7 +27,13 @@ void populate(std::span<std::byte> memory) {
   constexpr int populate_write = 23;
   void* start = memory.data();
   std::size_t size = memory.size();
-  if (std::align(4096, 1, start, size) != nullptr) ::madvise(start, size, populate_write);
+  if (std::align(4096, 1, start, size) == nullptr) return;
+  // From the end, to meet a writer that starts at the front; in pieces, since no thread can map memory meanwhile.
+  for (std::size_t end = size; end > 0;) {
+    const std::size_t begin = (end - 1) / huge_page * huge_page;
+    ::madvise(static_cast<std::byte*>(start) + begin, end - begin, populate_write);
+    end = begin;
+  }
 }
 
 double peak_memory_mib() {
