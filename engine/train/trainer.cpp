@@ -43,8 +43,12 @@ TensorSources Trainer::moments(bool copy) {
 }
 
 void Trainer::check_weights() const {
-  const auto is_finite = [](const at::Tensor& tensor) { return std::isfinite(sum_of_squares(tensor)); };
-  if (std::ranges::all_of(weights_.tensors(), is_finite)) return;
+  // The largest number of half precision. No working model comes near it, and a diverged one need not reach infinity.
+  constexpr double max_rms = 65504;
+  const auto is_sane = [](const at::Tensor& tensor) {
+    return sum_of_squares(tensor) <= max_rms * max_rms * static_cast<double>(tensor.numel());
+  };
+  if (std::ranges::all_of(weights_.tensors(), is_sane)) return;
   throw Error("the weights have overflowed by step {}, and are not saved. Lower the learning rate", version_);
 }
 
