@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <troupe/io/clock.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -38,7 +39,8 @@ void Terminal::replace_status(std::string_view with) {
 void Terminal::line(std::string_view text) { replace_status(printable_lines(text) + '\n'); }
 
 void Terminal::status(std::string_view text) {
-  if (!live_) return;
+  if (!live_ || (has_status_ && steady_seconds() - drawn_at_ < 0.1)) return;
+  drawn_at_ = steady_seconds();
   // A line that wraps could not be erased.
   winsize size{};
   const bool known = ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 1;

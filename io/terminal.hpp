@@ -19,6 +19,7 @@ class Terminal {
   /// Whether stderr is a terminal. If not, status() shows nothing.
   bool live() const { return live_; }
   void line(std::string_view text);
+  /// Redraws ten times a second at most.
   void status(std::string_view text);
 
  private:
@@ -26,6 +27,7 @@ class Terminal {
 
   bool live_;
   bool has_status_ = false;
+  double drawn_at_ = 0;
 };
 
 }  // namespace troupe

@@ -72,9 +72,11 @@ caf_prefix() {
       trap 'rm -rf "$work"' EXIT
       cd "$work" && mkdir -p lists/partial cache root || exit
       # Private package lists: the system's may be absent, and only root can refresh them.
-      apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
-      "${apt[@]}" update >&2 || say "some package lists could not be fetched"
-      "${apt[@]}" download libcaf-dev libcaf-core0.17 libcaf-io0.17 libcaf-openssl0.17 >&2 ||
+      apt=(-o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)")
+      apt-get -qq "${apt[@]}" update >&2 || say "some package lists could not be fetched"
+      # Asked for, since releases give library packages different suffixes.
+      mapfile -t libraries < <(apt-cache "${apt[@]}" depends libcaf-dev | grep -o 'libcaf-[a-z]*0\.17[a-z0-9]*')
+      ((${#libraries[@]} > 0)) && apt-get -qq "${apt[@]}" download libcaf-dev "${libraries[@]}" >&2 ||
         fail "could not fetch CAF: set CAF_ROOT to an installation of CAF 0.17.6"
       for package in ./*.deb; do dpkg -x "$package" root || exit; done
       mv -T root/usr "$prefix" || [[ -d $prefix ]]

@@ -33,7 +33,7 @@ TEST_CASE("a run file gets its defaults, and its paths start at its folder") {
   CHECK(read(dir).model.path == dir / "org/name");
 }
 
-TEST_CASE("--set takes JSON or else a string, and its paths start at the current folder") {
+TEST_CASE("an override takes JSON or else a string, and its paths start at the current folder") {
   const test::TempDir dir;
   const RunConfig config = read(dir, {"sync.every_steps=3", "run.dir=7", "rollout.stop=[\"a=b\"]", "trainer.epochs=1e1",
                                       R"(reward={"type": "regex", "pattern": "x"})", "reward.pattern=[1]"});

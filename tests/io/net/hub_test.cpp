@@ -163,41 +163,42 @@ TEST_CASE_METHOD(FakeHub, "a newer commit reuses the blobs that did not change")
 }
 
 TEST_CASE_METHOD(FakeHub, "a model that cannot be had is bad input with a mend") {
-  std::string mend;
   std::string name = "org/tiny";
+  const auto is_refused_with = [&](const std::string& mend) {
+    CHECK_THROWS_MATCHES(fetch_model(name, options), InputError, MessageMatches(ContainsSubstring(mend)));
+  };
   SECTION("no name") {
     name = "../tiny";
-    mend = "org/name";
+    is_refused_with("org/name");
   }
   SECTION("unknown") {
     name = "org/other";
-    mend = "Check its name";
+    is_refused_with("Check its name");
   }
   SECTION("gated") {
     hub_fault = [](const Request&, Reply& reply) { reply = {403, {{"X-Error-Code", "GatedRepo"}}}; };
-    mend = "Accept its terms";
+    is_refused_with("Accept its terms");
   }
   SECTION("no config") {
     files.erase("config.json");
-    mend = "has no config.json";
+    is_refused_with("has no config.json");
   }
   SECTION("no safetensors") {
     files.erase("model.safetensors");
-    mend = "save_pretrained";
+    is_refused_with("save_pretrained");
   }
   SECTION("a shard is missing") {
     use_shards(*this, {{"a", "1.safetensors"}});
-    mend = "lacks its file 1.safetensors";
+    is_refused_with("lacks its file 1.safetensors");
   }
   SECTION("an index without shards") {
     use_shards(*this, Json::object());
-    mend = "has no weight_map";
+    is_refused_with("has no weight_map");
   }
   SECTION("offline") {
     options.offline = true;
-    mend = "HF_HUB_OFFLINE";
+    is_refused_with("HF_HUB_OFFLINE");
   }
-  CHECK_THROWS_MATCHES(fetch_model(name, options), InputError, MessageMatches(ContainsSubstring(mend)));
 }
 
 TEST_CASE_METHOD(FakeHub, "a blob that another process has locked is waited for") {

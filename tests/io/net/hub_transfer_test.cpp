@@ -110,20 +110,18 @@ TEST_CASE_METHOD(FakeHub, "a hub that keeps failing cannot be reached") {
 }
 
 TEST_CASE_METHOD(FakeHub, "a file of the wrong size or range never enters the snapshot") {
-  std::string complaint;
   SECTION("short") {
     storage_fault = [](const Request&, Reply& reply) { reply = {.body = "0 1"}; };
-    complaint = "got 3 of 100000 bytes";
+    CHECK_THROWS_WITH(fetch(), ContainsSubstring("got 3 of 100000 bytes"));
   }
   SECTION("long") {
     storage_fault = [](const Request&, Reply& reply) { reply.body += "more"; };
-    complaint = "more than the 100000 bytes";
+    CHECK_THROWS_WITH(fetch(), ContainsSubstring("more than the 100000 bytes"));
   }
   SECTION("with a gap") {
     storage_fault = [](const Request&, Reply& reply) { reply = {206, {{"Content-Range", "bytes 7-9/100000"}}, "abc"}; };
-    complaint = "asked for byte 0 and got byte 7";
+    CHECK_THROWS_WITH(fetch(), ContainsSubstring("asked for byte 0 and got byte 7"));
   }
-  CHECK_THROWS_WITH(fetch(), ContainsSubstring(complaint));
   CHECK_FALSE(fs::exists(folder() / "blobs" / etag(weights)));
   CHECK_FALSE(fs::exists(folder() / "refs/main"));
 }
