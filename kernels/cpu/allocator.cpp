@@ -2,8 +2,10 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 
 #include <c10/core/CPUAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
 
 #include <troupe/io/memory.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
@@ -23,10 +25,12 @@ class CachingAllocator final : public c10::Allocator {
   }
 
   c10::DataPtr allocate(std::size_t size) override {
-    if (size < smallest_cached) return c10::GetDefaultCPUAllocator()->allocate(size);
-    Pages* block = take(size).release();
-    return {block->bytes().data(), block, &give_back, c10::Device(c10::DeviceType::CPU)};
+    void* data = size < smallest_cached ? c10::alloc_cpu(size) : take(size);
+    return {data, data, &give_back, c10::Device(c10::DeviceType::CPU)};
   }
+
+  // oneDNN frees through this, with nothing but the address.
+  c10::DeleterFnPtr raw_deleter() const override { return &give_back; }
 
   void copy_data(void* to, const void* from, std::size_t size) const override { default_copy_data(to, from, size); }
 
@@ -37,7 +41,7 @@ class CachingAllocator final : public c10::Allocator {
   }
 
  private:
-  std::unique_ptr<Pages> take(std::size_t size) {
+  void* take(std::size_t size) {
     const std::scoped_lock lock(mutex_);
     std::unique_ptr<Pages> block;
     if (const auto fit = free_.lower_bound(size); fit != free_.end() && fit->first <= size + size / 2) {
@@ -51,18 +55,27 @@ class CachingAllocator final : public c10::Allocator {
     }
     used_ += block->bytes().size();
     peak_ = std::max(peak_, used_);
-    return block;
+    void* data = block->bytes().data();
+    lent_.emplace(data, std::move(block));
+    return data;
   }
 
-  static void give_back(void* context) {
-    CachingAllocator& self = instance();
-    std::unique_ptr<Pages> block(static_cast<Pages*>(context));
-    const std::size_t size = block->bytes().size();
-    const std::scoped_lock lock(self.mutex_);
-    self.used_ -= size;
-    self.cached_ += size;
+  static void give_back(void* data) {
+    // Only an address at the start of a page can be a block's, which spares nearly all small tensors the lock.
+    if (reinterpret_cast<std::uintptr_t>(data) % 4096 != 0 || !instance().keep(data)) c10::free_cpu(data);
+  }
+
+  /// False if `data` is not one of the blocks.
+  bool keep(void* data) {
+    const std::scoped_lock lock(mutex_);
+    auto block = lent_.extract(data);
+    if (block.empty()) return false;
+    const std::size_t size = block.mapped()->bytes().size();
+    used_ -= size;
+    cached_ += size;
     // In front of its equals: the block that was used last is the likeliest to be in the processor's cache.
-    self.free_.emplace_hint(self.free_.lower_bound(size), size, std::move(block));
+    free_.emplace_hint(free_.lower_bound(size), size, std::move(block.mapped()));
+    return true;
   }
 
   void shrink_to(std::size_t bytes) {
@@ -76,6 +89,7 @@ class CachingAllocator final : public c10::Allocator {
 
   std::mutex mutex_;
   std::multimap<std::size_t, std::unique_ptr<Pages>> free_;
+  std::unordered_map<void*, std::unique_ptr<Pages>> lent_;
   std::size_t used_ = 0, cached_ = 0, peak_ = 0;
 };
 

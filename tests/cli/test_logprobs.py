@@ -12,6 +12,7 @@ from support import BEGIN, END, edit_json, json_lines, largest_gap, load_model, 
 ROWS = [
     {"prompt": "The capital of France is", "completion": " Paris, on the Seine. It has 2,102,650 people 🙂"},
     {"prompt": "x", "completion": "y"},
+    {"prompt": "a prompt of several chunks, " * 20, "completion": "and its end"},
     {"prompt": "def add(a, b):\n", "completion": "    return a + b\n\n\nprint(add(1, 2))  # 日本語"},
     {"prompt": "nothing follows", "completion": ""},
 ]

@@ -1,6 +1,7 @@
 #include <thread>
 
 #include <ATen/Parallel.h>
+#include <c10/core/CPUAllocator.h>
 #include <catch2/catch_test_macros.hpp>
 
 #include "support/tensors.hpp"
@@ -34,4 +35,10 @@ TEST_CASE("a freed buffer is used again, but never while it is held") {
   first.reset();
   CHECK(at::empty({(1 << 20) - 100}).const_data_ptr() == address);
   release_cached_memory();
+}
+
+TEST_CASE("buffers can be taken and freed by address alone, as oneDNN does") {
+  use_caching_allocator();
+  c10::Allocator& allocator = *c10::GetCPUAllocator();
+  for (const std::size_t size : {100, 1 << 20}) CHECK_NOTHROW(allocator.raw_deallocate(allocator.raw_allocate(size)));
 }
