@@ -89,7 +89,8 @@ class CoordinatorRole : public Role<CoordinatorActor> {
         },
         [this](Group& group) {
           ledger_.scored(std::move(group));
-          if (auto groups = ledger_.finish_held_out()) self_->send(cast_.monitor, HeldOutRecord{std::move(*groups)});
+          // A late group of the first pass can complete two passes at once.
+          while (auto groups = ledger_.finish_held_out()) self_->send(cast_.monitor, HeldOutRecord{std::move(*groups)});
           advance();
         },
         [this](StepReport& report) {

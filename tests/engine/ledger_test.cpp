@@ -137,3 +137,18 @@ TEST_CASE("held-out prompts come back together, in order, once all are scored") 
   CHECK_FALSE(ledger.awaits_held_out());
   CHECK_FALSE(ledger.next_batch());
 }
+
+TEST_CASE("a held-out pass that overtakes an earlier one comes back after it") {
+  const RunConfig config = completed(test::tiny_run());
+  const Dataset data = prompts(1);
+  Ledger ledger(config, data, {});
+  const auto first = ledger.admit_held_out(data, 0);
+  std::mt19937 random(0);
+  drive(ledger, config, random);
+  ledger.scored(answer(ledger.admit_held_out(data, 0).at(0).request));
+  CHECK_FALSE(ledger.finish_held_out());
+  ledger.scored(answer(first.at(0).request));
+  for (const int step : {0, 6})
+    CHECK(ledger.finish_held_out().value_or(std::vector<Group>{}).at(0).request.step == step);
+  CHECK_FALSE(ledger.awaits_held_out());
+}
