@@ -19,7 +19,10 @@ include(cmake/layers.cmake)
 
 troupe_layer(io
   PUBLIC nlohmann_json::nlohmann_json fmt::fmt Threads::Threads
-  PRIVATE CURL::libcurl PkgConfig::pcre2 PkgConfig::ucx PkgConfig::utf8proc PkgConfig::xxhash)
+  PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::pcre2 PkgConfig::ucc PkgConfig::ucx PkgConfig::utf8proc
+          PkgConfig::xxhash)
+set_source_files_properties(io/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+set_source_files_properties(io/hash_avx512.cpp PROPERTIES COMPILE_OPTIONS -mavx512f)
 
 troupe_layer(kernels PUBLIC troupe::io torch OpenMP::OpenMP_CXX PRIVATE hwy::hwy)
 # The kernels gain nothing from the targets between SSE2, AVX2 and plain AVX-512, and each one is compiled in full.
@@ -28,11 +31,12 @@ target_compile_definitions(troupe_kernels PRIVATE
 
 troupe_layer(models PUBLIC troupe::kernels)
 troupe_layer(engine PUBLIC troupe::models)
-troupe_layer(actors PUBLIC troupe::engine PRIVATE caf::core)
+troupe_layer(actors PUBLIC troupe::engine PRIVATE caf::core caf::io)
+set_property(SOURCE engine/cluster/invitation.cpp cli/main.cpp
+  PROPERTY COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 
-troupe_program(troupe troupe::actors cli/main.cpp cli/commands.cpp)
+troupe_program(troupe troupe::actors cli/main.cpp cli/commands.cpp cli/worker.cpp)
 target_link_libraries(troupe PRIVATE CLI11::CLI11)
-target_compile_definitions(troupe PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 troupe_program(example_minimal troupe::actors examples/minimal.cpp)
 
 if(TROUPE_TESTS)

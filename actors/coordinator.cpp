@@ -1,91 +1,85 @@
-// Consumes: scored groups, step reports, and every role's pulses and failures.
-// Produces: the other roles; requests within the staleness bound; batches; orders to save; the run's outcome.
+// Consumes: trainers and rollout workers as they join; scored groups, step reports, and every role's pulses and
+// failures.
+// Produces: the other roles of process 0; requests within the staleness bound; batches; orders to save; the outcome.
 // Waits for: all of them, for at most run.stall_seconds without a sign of progress.
 // States: running, stopping.
 
 #include <algorithm>
+#include <map>
 
 #include <troupe/actors/role.hpp>
 #include <troupe/engine/run/run_log.hpp>
+#include <troupe/engine/schedule/dealer.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
 
 namespace troupe {
 namespace {
 
+using Kind = Failed::Kind;
+
 constexpr double tick_seconds = 0.25;
 // A trainer that can still answer does so within one layer.
 constexpr double halt_seconds = 120;
+// A peer may notice a lost process before process 0 does. Its complaint waits this long, so that the cause comes first.
+constexpr double consequence_seconds = 1;
 
 class CoordinatorRole : public Role<CoordinatorActor> {
  public:
-  static constexpr const char* name = "coordinator";
-
-  CoordinatorRole(Role role, caf::actor owner, TensorSources tensors)
+  CoordinatorRole(Role role, Head head, caf::actor owner)
       : Role(std::move(role)),
+        plan_(std::move(head.plan)),
         owner_(std::move(owner)),
-        ledger_(plan().config, plan().train, plan().start.position),
-        saved_step_(plan().start.position.step) {
-    const std::vector<Json> validations = read_validations(plan().config.run.dir);
-    if (!validations.empty() && validations.back().at("checksum") == plan().held_out_checksum) {
+        ledger_(config(), plan_->train, plan_->start.position),
+        dealer_(config().trainer.ranks),
+        saved_step_(plan_->start.position.step) {
+    const std::vector<Json> validations = read_validations(config().run.dir);
+    if (!validations.empty() && validations.back().at("checksum") == plan_->held_out_checksum) {
       validated_step_ = validations.back().at("step");
     }
     caf::actor_system& system = self_->system();
     cast_.coordinator = self_;
-    cast_.monitor = watch(spawn_monitor(system, cast_));
+    cast_.monitor = own(spawn_monitor(system, cast_, plan_, head.show_progress));
     event("start", saved_step_);
-    engine_ = watch(spawn_checkpoint_engine(system, cast_, watch(spawn_loader(system, cast_, std::move(tensors)))));
-    const RewardActor reward = watch(spawn_reward(system, cast_));
-    for (std::int64_t rank = 0; rank < plan().config.rollout.workers; ++rank) {
-      rollouts_.push_back(watch(spawn_rollout(system, cast_, rank, engine_, reward)));
-    }
+    cast_.tracker = own(spawn_tracker(system, cast_));
+    cast_.rendezvous = own(spawn_rendezvous(system, cast_));
+    cast_.reward = own(spawn_reward(system, cast_, plan_->reward));
+    own(spawn_loader(system, cast_, std::move(head.tensors)));
+    const Engine writers = spawn_checkpoint_engine(system, cast_, "checkpoint_writer", 0);
+    own(writers.actor);
+    writer_ = own(spawn_checkpoint_writer(system, cast_, writers));
+    self_->anon_send(owner_, cast_.handles());
   }
 
   CoordinatorRole(const CoordinatorRole&) = delete;
   CoordinatorRole& operator=(const CoordinatorRole&) = delete;
   ~CoordinatorRole() {
-    process().halting.request_stop();
     for (const caf::actor& role : roles_) caf::anon_send_exit(role, caf::exit_reason::user_shutdown);
   }
 
   Behavior start() {
-    // A role that fails says why before it ends, so this hears only of one that could not.
-    self_->set_down_handler([this](const caf::down_msg& down) {
-      if (down.reason && outcome_.failure.reason.empty()) {
-        self_->send(self_, Failed{"an actor", 0, self_->system().render(down.reason)});
-      }
-    });
     self_->send(self_, Work{});
     return running();
   }
 
  private:
+  /// Where the checkpoint that was ordered last is.
+  enum class Saving : std::uint8_t { nowhere, with_trainer, with_writer };
+  /// What a stopping run still has to do about its last checkpoint.
+  enum class Ending : std::uint8_t { halt_trainer, save, nothing };
+
   template <class Actor>
-  Actor watch(Actor role) {
-    self_->monitor(role);
+  Actor own(Actor role) {
     roles_.push_back(caf::actor_cast<caf::actor>(role));
     return role;
   }
 
-  /// Started after the first token: it has nothing to do before, and loading it would hold that token up.
-  const TrainerActor& trainer() {
-    if (!trainer_) {
-      const WriterActor writer = watch(spawn_checkpoint_writer(self_->system(), cast_));
-      trainer_ = watch(spawn_trainer(self_->system(), cast_, engine_, writer));
-    }
-    return trainer_;
-  }
-
   Behavior running() {
     return {
-        [this](Ready) {
-          if (++ready_ < rollouts_.size()) return;
-          step_started_ = started_ = steady_seconds();
-          if (plan().config.validation.at_start && ledger_.position().step == 0) validate();
-          advance();
-        },
+        [this](const Joined& joined) { on_joined(joined); },
+        [this](const Ready& ready) { on_ready(ready); },
         [this](Pulse pulse) {
           on_pulse(pulse);
-          if (pulse.tokens_sampled > 0) trainer();
+          if (pulse.tokens_sampled > 0) load_trainers();
         },
         [this](Group& group) {
           ledger_.scored(std::move(group));
@@ -94,24 +88,28 @@ class CoordinatorRole : public Role<CoordinatorActor> {
           advance();
         },
         [this](StepReport& report) {
-          const std::int64_t every = plan().config.checkpoint.every_steps;
+          const std::int64_t every = config().checkpoint.every_steps;
           save_due_ = every > 0 && report.step % every == 0;
           record(std::move(report));
           advance();
         },
+        [this](const Save& save) { pass_to_writer(save); },
         [this](Saved saved) {
           on_saved(saved);
           advance();
         },
-        // Weights that another role has failed with may be the cause, and must not push out a good checkpoint.
-        [this](const Failed& failed) { fail(failed, /*save=*/failed.role == "reward"); },
-        [this](Halt) { stop(/*save=*/true); },
+        [this](const Failed& failed) { on_failed(failed); },
+        [this](Halt halt) {
+          outcome_.signal = halt.signal;
+          stop(/*save=*/true);
+        },
         [this](Work) {
           try {
-            tick(ready_ < rollouts_.size() ? "loading" : ledger_.awaits_held_out() ? "held-out prompts" : "");
+            tick(!has_begun() ? "loading" : ledger_.awaits_held_out() ? "held-out prompts" : "");
             reissue_overdue();
           } catch (const Error& error) {
-            fail({name, 0, error.what()}, /*save=*/true);
+            note({"coordinator", 0, error.what()});
+            stop(/*save=*/true);
           }
         },
     };
@@ -120,28 +118,71 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   /// Waits for the last checkpoint.
   Behavior stopping() {
     return {
-        [](Ready) {},
+        [](const Joined&) {},
+        [](const Ready&) {},
         [this](Pulse pulse) { on_pulse(pulse); },
         [](const Group&) {},
         [this](StepReport& report) { record(std::move(report)); },
+        [this](const Save& save) { pass_to_writer(save); },
         [this](Saved saved) {
           on_saved(saved);
           wind_down();
         },
         [this](const Failed& failed) {
+          if (is_extra(failed.role, failed.rank)) return;
           note(failed);
-          if (failed.role == "checkpoint_writer" || failed.role == "trainer") finish();
+          wind_down();
         },
         [](Halt) {},
         [this](Work) {
           try {
             tick("saving");
           } catch (const Error& error) {
-            note({name, 0, error.what()});
+            note({"coordinator", 0, error.what()});
             finish();
           }
         },
     };
+  }
+
+  /// A rollout worker beyond those of the config. The run does not depend on it.
+  bool is_extra(const std::string& role, std::int64_t worker) const {
+    return role == "rollout" && worker >= config().rollout.workers;
+  }
+  bool has_begun() const { return started_ > 0; }
+
+  void on_joined(const Joined& joined) {
+    if (joined.role == "rollout") {
+      rollouts_[joined.rank] = sender<RolloutActor>();
+      return;
+    }
+    trainers_[joined.rank] = sender<TrainerActor>();
+    // In one process they wait for the first token: they have nothing to do before, and loading would hold it up.
+    if (!process().server().empty()) load_trainers();
+    begin_if_all_are_there();
+  }
+
+  void on_ready(const Ready& ready) {
+    if (is_extra(ready.role, ready.rank)) {
+      if (rollouts_.contains(ready.rank)) ledger_.add_worker(ready.rank);
+    } else if (ready.role == "rollout") {
+      ++ready_rollouts_;
+      begin_if_all_are_there();
+    } else if (++ready_trainers_ == config().trainer.ranks) {
+      self_->send(cast_.tracker, Withdraw{Channel::trainer, plan_->start.position.step});
+    }
+  }
+
+  void load_trainers() {
+    if (std::ssize(trainers_) < config().trainer.ranks || std::exchange(trainers_loading_, true)) return;
+    for (const auto& [index, trainer] : trainers_) self_->send(trainer, Load{});
+  }
+
+  void begin_if_all_are_there() {
+    if (ready_rollouts_ < config().rollout.workers || std::ssize(trainers_) < config().trainer.ranks) return;
+    step_started_ = started_ = steady_seconds();
+    if (config().validation.at_start && ledger_.position().step == 0) validate();
+    advance();
   }
 
   /// Does whatever has become possible.
@@ -150,14 +191,20 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     if (ledger_.finished()) return conclude();
     assign(ledger_.admit(progress_at_));
     // The next step would change the weights that are to be saved, so it waits while the writer is still busy.
-    if (save_due_ && saving_) return;
+    if (save_due_ && saving_ != Saving::nowhere) return;
     if (save_due_) save({});
-    if (auto batch = ledger_.next_batch()) self_->send(trainer(), std::move(*batch));
+    auto batch = ledger_.next_batch();
+    if (!batch) return;
+    load_trainers();
+    std::vector<Batch> hands = dealer_.deal(std::move(*batch));
+    for (const auto& [index, trainer] : trainers_) {
+      if (hands[index].last || !hands[index].groups.empty()) self_->send(trainer, std::move(hands[index]));
+    }
   }
 
   void conclude() {
     validate();
-    if (saving_) return;
+    if (saving_ != Saving::nowhere) return;
     if (!std::exchange(final_ordered_, true)) return save({.last = true, .write_final = true});
     if (ledger_.awaits_held_out()) return;
     outcome_.complete = true;
@@ -166,11 +213,13 @@ class CoordinatorRole : public Role<CoordinatorActor> {
 
   void validate() {
     if (std::exchange(validated_step_, ledger_.position().step) == ledger_.position().step) return;
-    assign(ledger_.admit_held_out(plan().held_out, steady_seconds()));
+    assign(ledger_.admit_held_out(plan_->held_out, steady_seconds()));
   }
 
+  const RolloutActor& rollout(std::size_t worker) const { return rollouts_.at(static_cast<std::int64_t>(worker)); }
+
   void assign(std::vector<Ledger::Assignment> assignments) {
-    for (auto& [worker, request] : assignments) self_->send(rollouts_[worker], std::move(request));
+    for (auto& [worker, request] : assignments) self_->send(rollout(worker), std::move(request));
   }
 
   void reissue_overdue() {
@@ -178,7 +227,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
       event("reissued", -1,
             fmt::format("row {} of step {} missed its deadline on rollout worker {}, and is issued again",
                         replacement.request.row, replacement.request.step, old_worker));
-      self_->send(rollouts_[old_worker], Cancel{old_id});
+      self_->send(rollout(old_worker), Cancel{old_id});
       assign({std::move(replacement)});
     }
   }
@@ -191,14 +240,20 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   }
 
   void save(Save order) {
-    order.state = {.position = ledger_.position(), .elapsed_seconds = elapsed(), .data_checksum = plan().data_checksum};
+    order.state = {.position = ledger_.position(), .elapsed_seconds = elapsed(), .data_checksum = plan_->data_checksum};
     save_due_ = false;
-    saving_ = true;
-    self_->send(trainer(), order);
+    saving_ = Saving::with_trainer;
+    load_trainers();
+    self_->send(trainers_.at(0), order);
+  }
+
+  void pass_to_writer(const Save& save) {
+    saving_ = Saving::with_writer;
+    self_->send(writer_, save);
   }
 
   void on_saved(Saved saved) {
-    saving_ = false;
+    saving_ = Saving::nowhere;
     saved_step_ = saved.step;
   }
 
@@ -207,7 +262,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     tokens_sampled_ += pulse.tokens_sampled;
   }
 
-  double elapsed() const { return plan().start.elapsed_seconds + (started_ > 0 ? steady_seconds() - started_ : 0); }
+  double elapsed() const { return plan_->start.elapsed_seconds + (has_begun() ? steady_seconds() - started_ : 0); }
 
   /// Throws if the run has stalled.
   void tick(const char* activity) {
@@ -216,53 +271,63 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     self_->send(cast_.monitor, Status{activity, tokens_sampled_, elapsed()});
     // A gap between ticks means that the whole process was suspended, which is nobody's stall.
     if (now - std::exchange(ticked_at_, now) > 8 * tick_seconds) progress_at_ = now;
-    if (now - progress_at_ < plan().config.run.stall_seconds) return;
+    if (now - progress_at_ < config().run.stall_seconds) return;
     progress_at_ = now;
     std::string awaited = ledger_.waiting_for();
-    if (saving_) awaited = "a checkpoint to be written";
-    if (ready_ < rollouts_.size()) awaited = "the weights to load";
+    if (saving_ != Saving::nowhere) awaited = "a checkpoint to be written";
+    if (!has_begun()) awaited = "the weights to load";
     throw Error("nothing moved for {} s while waiting for {}. If the run is only slow, raise run.stall_seconds",
-                plan().config.run.stall_seconds, awaited);
+                config().run.stall_seconds, awaited);
+  }
+
+  void on_failed(const Failed& failed) {
+    if (is_extra(failed.role, failed.rank)) {
+      if (rollouts_.erase(failed.rank) == 0) return;
+      self_->send(cast_.monitor, make_event("left", failed.role, failed.rank, -1, failed.reason));
+      return assign(ledger_.remove_worker(failed.rank, steady_seconds()));
+    }
+    if (failed.kind == Kind::consequence && sender<CoordinatorActor>() != cast_.coordinator) {
+      return self_->delayed_send(self_, timespan_of(consequence_seconds), failed);
+    }
+    note(failed);
+    // Weights that a role has failed with may be the cause, and must not push out a good checkpoint.
+    stop(/*save=*/failed.kind == Kind::lost || failed.kind == Kind::consequence || failed.role == "reward");
   }
 
   /// The first cause is the one that the run ends with.
   void note(const Failed& failed) {
-    Event record = make_event("failed", -1, failed.reason);
-    record.role = failed.role;
-    record.rank = failed.rank;
-    self_->send(cast_.monitor, std::move(record));
+    self_->send(cast_.monitor, make_event("failed", failed.role, failed.rank, -1, failed.reason));
     if (outcome_.failure.reason.empty()) outcome_.failure = failed;
-  }
-
-  void fail(const Failed& failed, bool save) {
-    note(failed);
-    if (failed.role == "checkpoint_writer" || failed.role == "trainer") return finish();
-    stop(save);
+    const bool trainer_ended = failed.role == "trainer" && failed.rank == 0 && failed.kind != Kind::consequence;
+    const bool writer_ended = failed.role == "checkpoint_writer" || failed.role == "tracker";
+    if (trainer_ended || writer_ended) ending_ = Ending::nothing;
+    // What the trainer has handed over, its engine can still serve.
+    if (writer_ended || (trainer_ended && saving_ == Saving::with_trainer)) saving_ = Saving::nowhere;
   }
 
   void stop(bool save) {
-    process().halting.request_stop();
-    event("stopping", -1, save ? "stopping: saving the steps that are finished" : "stopping");
+    if (!save || !trainers_loading_) ending_ = Ending::nothing;
+    self_->anon_send(owner_, Halt{});
+    event("stopping", -1, ending_ == Ending::nothing ? "stopping" : "stopping: saving the steps that are finished");
     self_->become(stopping());
-    save_due_ = false;
-    if (!save || !trainer_) return wind_down();
-    self_->request(trainer_, timespan_of(std::min(halt_seconds, plan().config.run.stall_seconds)), Halt{})
+    if (ending_ == Ending::nothing) return wind_down();
+    self_->request(trainers_.at(0), timespan_of(std::min(halt_seconds, config().run.stall_seconds)), Halt{})
         .then(
             [this](Done) {
-              save_due_ = true;
+              if (ending_ == Ending::halt_trainer) ending_ = Ending::save;
               wind_down();
             },
             [this](const caf::error&) {
-              note({"trainer", 0, "it did not stop in time, so its last steps are not saved"});
-              finish();
+              note({"trainer", 0, "it did not answer the order to stop, so its last steps are not saved"});
+              wind_down();
             });
-    awaits_halt_ = true;
   }
 
   void wind_down() {
-    if (saving_ || (awaits_halt_ && !save_due_)) return;
-    awaits_halt_ = false;
-    if (save_due_ && ledger_.position().step > saved_step_) return save({.last = true});
+    if (saving_ != Saving::nowhere || ending_ == Ending::halt_trainer) return;
+    if (std::exchange(ending_, Ending::nothing) == Ending::save && ledger_.position().step > saved_step_) {
+      return save({.last = true});
+    }
     finish();
   }
 
@@ -284,25 +349,29 @@ class CoordinatorRole : public Role<CoordinatorActor> {
                });
   }
 
+  std::shared_ptr<const Plan> plan_;
   caf::actor owner_;
   std::vector<caf::actor> roles_;
-  std::vector<RolloutActor> rollouts_;
-  EngineActor engine_;
-  TrainerActor trainer_;
+  WriterActor writer_;
+  std::map<std::int64_t, RolloutActor> rollouts_;
+  std::map<std::int64_t, TrainerActor> trainers_;
+  std::int64_t ready_rollouts_ = 0, ready_trainers_ = 0;
 
   Ledger ledger_;
-  std::size_t ready_ = 0;
+  Dealer dealer_;
   std::int64_t saved_step_, validated_step_ = -1, tokens_sampled_ = 0;
-  bool save_due_ = false, saving_ = false, final_ordered_ = false, awaits_halt_ = false;
+  bool trainers_loading_ = false, save_due_ = false, final_ordered_ = false;
+  Saving saving_ = Saving::nowhere;
+  Ending ending_ = Ending::halt_trainer;
   double started_ = 0, step_started_ = 0, ticked_at_ = 0, progress_at_ = 0;
   Outcome outcome_;
 };
 
 }  // namespace
 
-CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Process> process, caf::actor owner,
-                                   TensorSources tensors) {
-  return spawn_role<CoordinatorRole>(system, {std::move(process)}, 0, std::move(owner), std::move(tensors));
+CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Process> process, Head head,
+                                   caf::actor owner) {
+  return spawn_role<CoordinatorRole>(system, {std::move(process)}, "coordinator", 0, std::move(head), std::move(owner));
 }
 
 }  // namespace troupe

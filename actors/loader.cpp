@@ -1,40 +1,32 @@
-// Consumes: the model's files, or a checkpoint's. No other role reads the weights in them.
+// The loader is a checkpoint engine whose versions are files.
+// Consumes: the model's files, or a checkpoint's. No other role reads them.
 // Produces: the first version, published like any other but read a bucket at a time, as receivers open them.
 // Waits for: the disk.
 
+#include <caf/send.hpp>
+
 #include <troupe/actors/role.hpp>
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/models/weights.hpp>
 
 namespace troupe {
-namespace {
 
-class LoaderRole : public Role<LoaderActor> {
- public:
-  static constexpr const char* name = "loader";
-
-  LoaderRole(Role role, std::weak_ptr<Snapshot> version) : Role(std::move(role)), version_(std::move(version)) {}
-
-  Behavior start() {
-    event("start", plan().start.position.step);
-    return {[this](Read read) {
-      const std::shared_ptr<Snapshot> snapshot = version_.lock();
-      ensure(snapshot != nullptr, "only a version that is on loan is read");
-      return Ticket{process().buckets.put(snapshot->open(read.bucket))};
-    }};
-  }
-
- private:
-  // Weak, so that the files close once a newer version is out: a resume's checkpoint is removed later on.
-  std::weak_ptr<Snapshot> version_;
-};
-
-}  // namespace
-
-LoaderActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSources tensors) {
-  // This only lays the tensors out. It is done before any receiver exists, so none has to be told.
-  Staging& staging = cast.process->staging;
-  staging.publish(Snapshot::Kind::streamed, cast.process->plan.start.position.step, LoaderRole::name,
-                  std::move(tensors));
-  return spawn_role<LoaderRole>(system, cast, 0, std::weak_ptr(staging.newest()));
+EngineActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSources tensors) {
+  const Setup& setup = *cast.process->setup;
+  const std::int64_t version = setup.start.position.step;
+  caf::anon_send(cast.monitor, make_event("start", "loader", 0, version));
+  const Engine engine = spawn_checkpoint_engine(system, cast, "loader", 0);
+  const auto publish = [&](Channel channel, TensorSources published) {
+    Manifest manifest = engine.staging->publish(channel, version, Snapshot::Kind::streamed, std::move(published));
+    caf::anon_send(cast.tracker, Announce{std::move(manifest), peer_of("loader", 0)},
+                   caf::actor_cast<caf::actor>(engine.actor));
+  };
+  TensorSources weights(tensors.begin(), tensors.begin() + std::ssize(setup.model.spec.weights));
+  // A file in 16 bits stays so for a float32 sampler, which widens it without loss.
+  if (const std::string dtype = sampler_dtype(setup.config); dtype != "F32") weights = troupe::cast(weights, dtype);
+  publish(Channel::sampler, std::move(weights));
+  publish(Channel::trainer, std::move(tensors));
+  return engine.actor;
 }
 
 }  // namespace troupe

@@ -4,16 +4,21 @@
 #include <string>
 #include <vector>
 
+#include <caf/actor.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/error.hpp>
 #include <caf/sec.hpp>
 #include <caf/typed_actor.hpp>
 
+#include <troupe/engine/cluster/roster.hpp>
 #include <troupe/engine/run/records.hpp>
+#include <troupe/engine/run/setup.hpp>
 #include <troupe/engine/schedule/position.hpp>
-#include <troupe/engine/weights/manifest.hpp>
+#include <troupe/engine/weights/lender.hpp>
+#include <troupe/engine/weights/routes.hpp>
 
-/// Every message, and what each role accepts. A message holds no pointer, tensor or handle, so any can cross a wire.
+/// Every message, and what each role accepts. A message holds no pointer or tensor, so any can cross a wire. The
+/// handles of actors travel beside it.
 namespace troupe {
 
 /// To itself: do the next slice of work, now that the mailbox has had its turn.
@@ -25,9 +30,25 @@ struct Done {
   TROUPE_WIRE()
 };
 
-/// A rollout worker has its first weights.
-struct Ready {
+/// From a trainer or a rollout worker, which is the sender: it has started.
+struct Joined {
+  std::string role;
+  std::int64_t rank = 0;
+
+  TROUPE_WIRE(role, rank)
+};
+
+/// To a trainer: form the group and get the first weights.
+struct Load {
   TROUPE_WIRE()
+};
+
+/// A trainer or a rollout worker has its first weights.
+struct Ready {
+  std::string role;
+  std::int64_t rank = 0;
+
+  TROUPE_WIRE(role, rank)
 };
 
 /// A role is making progress.
@@ -37,19 +58,31 @@ struct Pulse {
   TROUPE_WIRE(tokens_sampled)
 };
 
-/// A role's last word.
+/// A role cannot go on.
 struct Failed {
+  enum class Kind : std::uint8_t {
+    error,
+    bad_input,
+    /// Its process has ended or fallen silent.
+    lost,
+    /// It is sound itself, but a peer has failed it.
+    consequence,
+  };
+
   std::string role;
   std::int64_t rank = 0;
   std::string reason;
-  bool bad_input = false;
+  Kind kind = Kind::error;
 
-  TROUPE_WIRE(role, rank, reason, bad_input)
+  TROUPE_WIRE(role, rank, reason, kind)
 };
 
 /// Start nothing more, and keep what is finished.
 struct Halt {
-  TROUPE_WIRE()
+  /// The signal that asked for it, in whichever process.
+  std::int32_t signal = 0;
+
+  TROUPE_WIRE(signal)
 };
 
 struct Cancel {
@@ -58,58 +91,60 @@ struct Cancel {
   TROUPE_WIRE(request)
 };
 
-/// A new version lies in this process's staging buckets.
-struct Staged {
-  TROUPE_WIRE()
-};
-
-/// Asks a source for its newest version, once it has one newer than this, and to hold that until it is released.
-struct Borrow {
-  std::int64_t newer_than = -1;
-
-  TROUPE_WIRE(newer_than)
-};
-
-struct Loan {
-  std::int64_t id = 0;
+/// To the tracker, with the source's engine: a new version lies in its staging.
+struct Announce {
   Manifest manifest;
+  Peer source;
 
-  TROUPE_WIRE(id, manifest)
+  TROUPE_WIRE(manifest, source)
 };
 
-/// Asks for one bucket of a loan. The one that was open before is let go.
-struct Open {
-  std::int64_t loan = 0;
-  std::uint64_t bucket = 0;
+/// The answer to a Seek, with the holder's engine; or with no handle, if that is lost.
+struct Route {
+  Manifest manifest;
+  std::string holder;
+  bool is_source = false;
 
-  TROUPE_WIRE(loan, bucket)
+  TROUPE_WIRE(manifest, holder, is_source)
 };
 
-/// Has the loader open a bucket of its version, and leave the hold on it under a ticket.
-struct Read {
-  std::uint64_t bucket = 0;
+/// To the tracker: this receiver has all of a version.
+struct Whole {
+  std::string receiver;
+  Channel channel = Channel::sampler;
+  std::int64_t version = 0;
 
-  TROUPE_WIRE(bucket)
+  TROUPE_WIRE(receiver, channel, version)
 };
 
-struct Ticket {
-  std::int64_t number = 0;
+/// Nobody will ask for this version any more. The tracker passes it on to all who hold it.
+struct Withdraw {
+  Channel channel = Channel::sampler;
+  std::int64_t version = 0;
 
-  TROUPE_WIRE(number)
+  TROUPE_WIRE(channel, version)
 };
 
+/// A reader has finished with all that it has opened.
 struct Release {
-  std::int64_t loan = 0;
+  std::string reader;
 
-  TROUPE_WIRE(loan)
+  TROUPE_WIRE(reader)
 };
 
-/// Asks this process's checkpoint engine to fill a sink with a newer version. The sink is the engine's until it
-/// answers.
+/// From the tracker: that engine has ended. CAF tells only process 0 when a process is lost.
+struct Gone {
+  std::string peer;
+
+  TROUPE_WIRE(peer)
+};
+
+/// From a role to its engine: fill this sink with a newer version. The sink is the engine's until it answers.
 struct Pull {
+  Channel channel = Channel::sampler;
   std::int64_t sink_ticket = 0, newer_than = -1;
 
-  TROUPE_WIRE(sink_ticket, newer_than)
+  TROUPE_WIRE(channel, sink_ticket, newer_than)
 };
 
 struct Pulled {
@@ -118,15 +153,28 @@ struct Pulled {
   TROUPE_WIRE(version)
 };
 
-/// From coordinator to trainer, which adds its part and passes it to the checkpoint writer.
+/// A trainer's part in a gather among all ranks, through which they exchange their addresses.
+struct Gather {
+  std::int64_t rank = 0;
+  std::string bytes;
+
+  TROUPE_WIRE(rank, bytes)
+};
+
+struct Gathered {
+  std::vector<std::string> by_rank;
+
+  TROUPE_WIRE(by_rank)
+};
+
+/// From the coordinator to trainer 0, which publishes its tensors and sends it back; then to the checkpoint writer.
 struct Save {
   CheckpointState state;
   /// No step follows, so the tensors need no copy.
   bool last = false;
   bool write_final = false;
-  std::int64_t tensors_ticket = 0;
 
-  TROUPE_WIRE(state, last, write_final, tensors_ticket)
+  TROUPE_WIRE(state, last, write_final)
 };
 
 struct Saved {
@@ -146,8 +194,24 @@ struct Outcome {
   /// Its reason is empty unless the run failed.
   Failed failure;
   bool complete = false;
+  std::int32_t signal = 0;
 
-  TROUPE_WIRE(step, failure, complete)
+  TROUPE_WIRE(step, failure, complete, signal)
+};
+
+/// The answer to a Hello, with the handles of a Cast.
+struct Welcome {
+  std::int64_t rank = 0;
+  std::int32_t core_table = -1;
+  bool several_hosts = false;
+  SetupText setup;
+
+  TROUPE_WIRE(rank, core_table, several_hosts, setup)
+};
+
+/// To a worker's process: the job is over.
+struct Dismiss {
+  TROUPE_WIRE()
 };
 
 template <class... Messages>
@@ -156,13 +220,17 @@ using Accepts = caf::typed_actor<caf::reacts_to<Messages>...>;
 template <class Question, class Answer>
 using Answers = caf::replies_to<Question>::template with<Answer>;
 
-using CoordinatorActor = Accepts<Ready, Pulse, Group, StepReport, Saved, Failed, Halt, Work>;
-using LoaderActor = caf::typed_actor<Answers<Read, Ticket>>;
-using TrainerActor = Accepts<Batch, Save, Work>::extend<Answers<Halt, Done>>;
+template <class Message>
+using WithHandle = caf::reacts_to<Message, caf::actor>;
+
+using CoordinatorActor = Accepts<Joined, Ready, Pulse, Group, StepReport, Save, Saved, Failed, Halt, Work>;
+using TrainerActor = Accepts<Load, Batch, Save, Work>::extend<Answers<Halt, Done>>;
 using RolloutActor = Accepts<Request, Cancel, Work>;
 using RewardActor = Accepts<Group>;
 using EngineActor =
-    Accepts<Staged, Release>::extend<Answers<Borrow, Loan>, Answers<Open, OpenBucket>, Answers<Pull, Pulled>>;
+    Accepts<Open, Opened, Release, Withdraw, Gone, Work>::extend<WithHandle<Route>, Answers<Pull, Pulled>>;
+using TrackerActor = Accepts<Seek, Whole, Withdraw>::extend<WithHandle<Announce>>;
+using RendezvousActor = Accepts<Gather>;
 using WriterActor = Accepts<Save>;
 using MonitorActor = Accepts<Event, StepRecord, HeldOutRecord, Status>::extend<Answers<Flush, Done>>;
 

@@ -13,14 +13,13 @@ namespace {
 
 class MonitorRole : public Role<MonitorActor> {
  public:
-  static constexpr const char* name = "monitor";
-
-  explicit MonitorRole(Role role) : Role(std::move(role)), log_(plan()) {
-    if (process().show_progress) progress_.emplace(plan());
+  MonitorRole(Role role, std::shared_ptr<const Plan> plan, bool show_progress)
+      : Role(std::move(role)), plan_(std::move(plan)), log_(*plan_) {
+    if (show_progress) progress_.emplace(*plan_);
   }
 
   Behavior start() {
-    log_.write(make_event("start"));
+    log_.write(make_event("start", "monitor", 0));
     return {
         [this](const Event& event) {
           log_.write(event);
@@ -45,14 +44,16 @@ class MonitorRole : public Role<MonitorActor> {
   }
 
  private:
+  std::shared_ptr<const Plan> plan_;
   RunLog log_;
   std::optional<Progress> progress_;
 };
 
 }  // namespace
 
-MonitorActor spawn_monitor(caf::actor_system& system, const Cast& cast) {
-  return spawn_role<MonitorRole>(system, cast, 0);
+MonitorActor spawn_monitor(caf::actor_system& system, const Cast& cast, std::shared_ptr<const Plan> plan,
+                           bool show_progress) {
+  return spawn_role<MonitorRole>(system, cast, "monitor", 0, std::move(plan), show_progress);
 }
 
 }  // namespace troupe

@@ -6,9 +6,8 @@
 #include <stop_token>
 #include <utility>
 
-#include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/run/setup.hpp>
 #include <troupe/engine/weights/staging.hpp>
-#include <troupe/engine/weights/transfer.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 
 namespace troupe {
@@ -36,30 +35,36 @@ class Cloakroom {
   std::int64_t next_ = 0;
 };
 
-/// A sink, and what keeps its memory alive should the receiver end in mid-transfer.
-struct OwnedSink {
-  WeightSink sink;
-  std::shared_ptr<void> owner;
-};
-
 /// What the actors of one process share. Each member may be used from any thread.
-struct Process {
-  Process(Plan checked, bool show)
-      : plan(std::move(checked)),
-        show_progress(show),
-        cores(static_cast<int>(plan.config.run.threads.value_or(available_cores()))),
-        staging(ucx, static_cast<std::size_t>(plan.config.sync.bucket_mib * (1 << 20))) {}
+class Process {
+ public:
+  /// For a job in one process.
+  Process(std::shared_ptr<const Setup> own_setup, std::shared_ptr<ucx::Context> context)
+      : Process(std::move(own_setup), std::move(context), nullptr, false) {}
 
-  const Plan plan;
-  const bool show_progress;
+  /// For one of several, which serves the others. `core_table` is null if it has its cores to itself.
+  Process(std::shared_ptr<const Setup> own_setup, std::shared_ptr<ucx::Context> context,
+          std::shared_ptr<SharedSegment> core_table, bool serves = true)
+      : setup(std::move(own_setup)),
+        cores(static_cast<int>(setup->config.run.threads.value_or(available_cores())), std::move(core_table)),
+        ucx(std::move(context)),
+        server_(serves ? std::make_unique<ucx::Server>(ucx) : nullptr) {}
+
+  /// The address of its UCX server; empty in a job of one process.
+  std::string server() const { return server_ ? server_->address() : ""; }
+
+  const std::shared_ptr<const Setup> setup;
   CoreShare cores;
-  const std::shared_ptr<ucx::Context> ucx = std::make_shared<ucx::Context>();
-  Staging staging;
-  Cloakroom<OwnedSink> sinks;
-  Cloakroom<HeldBucket> buckets;
-  Cloakroom<CheckpointTensors> checkpoints;
+  const std::shared_ptr<ucx::Context> ucx;
+  Cloakroom<std::shared_ptr<Sink>> sinks;
+  /// What has to outlive its role, because another may still be reading it.
+  Cloakroom<std::shared_ptr<void>> kept;
   /// Reaches a role in the middle of a pass over the model, which a message cannot.
   std::stop_source halting;
+
+ private:
+  // Last, so that it has stopped before any bucket is freed.
+  std::unique_ptr<ucx::Server> server_;
 };
 
 }  // namespace troupe

@@ -9,27 +9,28 @@ namespace {
 
 class RewardRole : public Role<RewardActor> {
  public:
-  static constexpr const char* name = "reward";
-
-  explicit RewardRole(Role role) : Role(std::move(role)) {}
+  RewardRole(Role role, RewardFunction reward) : Role(std::move(role)), reward_(std::move(reward)) {}
 
   Behavior start() {
     event("start");
     return {[this](Group& group) {
       try {
-        score_group(plan().reward, group);
+        score_group(reward_, group);
       } catch (const std::exception& error) {
         throw Error("row {} could not be scored: {}", group.request.row, error.what());
       }
       self_->send(cast_.coordinator, std::move(group));
     }};
   }
+
+ private:
+  RewardFunction reward_;
 };
 
 }  // namespace
 
-RewardActor spawn_reward(caf::actor_system& system, const Cast& cast) {
-  return spawn_role<RewardRole>(system, cast, 0);
+RewardActor spawn_reward(caf::actor_system& system, const Cast& cast, RewardFunction reward) {
+  return spawn_role<RewardRole>(system, cast, "reward", 0, std::move(reward));
 }
 
 }  // namespace troupe

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <exception>
 #include <memory>
@@ -15,6 +14,7 @@
 
 #include <troupe/actors/roles.hpp>
 #include <troupe/io/clock.hpp>
+#include <troupe/io/host.hpp>
 
 namespace troupe {
 
@@ -22,11 +22,15 @@ inline caf::timespan timespan_of(double seconds) {
   return std::chrono::duration_cast<caf::timespan>(std::chrono::duration<double>(seconds));
 }
 
-/// Thrown between two layers to leave a pass whose result nobody wants any more.
-struct Halted : std::exception {};
+/// Of a role in this process.
+inline Event make_event(std::string name, std::string role, std::int64_t rank, std::int64_t version = -1,
+                        std::string detail = "", std::vector<Figure> figures = {}) {
+  return {std::move(name),   std::move(role),   rank, host_name(), ::getpid(), unix_seconds(), version,
+          std::move(detail), std::move(figures)};
+}
 
-/// What the roles have in common. A role is a class with a `name`, a constructor that takes this, and a start() that
-/// returns its first behaviour.
+/// What the roles have in common. A role is a class with a constructor that takes this, and a start() that returns its
+/// first behaviour.
 template <class Actor>
 class Role {
  public:
@@ -38,16 +42,21 @@ class Role {
 
  protected:
   Process& process() const { return *cast_.process; }
-  const Plan& plan() const { return cast_.process->plan; }
+  const Setup& setup() const { return *cast_.process->setup; }
+  const RunConfig& config() const { return setup().config; }
+  std::int64_t rank() const { return rank_; }
+  /// As other engines know this role's.
+  Peer peer() const { return peer_of(name_, rank_); }
 
-  Event make_event(std::string name, std::int64_t version = -1, std::string detail = "") const {
-    std::array<char, 256> host{};
-    ::gethostname(host.data(), host.size() - 1);
-    return {std::move(name), name_, rank_, host.data(), ::getpid(), unix_seconds(), version, std::move(detail)};
+  /// Of the message that is being handled.
+  template <class Other>
+  Other sender() const {
+    return caf::actor_cast<Other>(self_->current_sender());
   }
 
-  void event(std::string name, std::int64_t version = -1, std::string detail = "") {
-    self_->send(cast_.monitor, make_event(std::move(name), version, std::move(detail)));
+  void event(std::string name, std::int64_t version = -1, std::string detail = "", std::vector<Figure> figures = {}) {
+    self_->send(cast_.monitor,
+                make_event(std::move(name), name_, rank_, version, std::move(detail), std::move(figures)));
   }
 
   /// Shows the coordinator that work goes on, a few times a second at most.
@@ -95,29 +104,31 @@ inline Failed failure_of(const std::exception_ptr& exception, std::string role, 
     std::rethrow_exception(exception);
   } catch (const std::exception& error) {
     failed.reason = error.what();
-    failed.bad_input = dynamic_cast<const InputError*>(&error) != nullptr;
+    if (dynamic_cast<const InputError*>(&error) != nullptr) failed.kind = Failed::Kind::bad_input;
+    if (dynamic_cast<const PeerError*>(&error) != nullptr) failed.kind = Failed::Kind::consequence;
   } catch (...) {
-    failed.bad_input = false;
+    failed.kind = Failed::Kind::error;
   }
   return failed;
 }
 
 /// Runs a role on a thread of its own. This is the one place where its exceptions become a message and an exit.
 template <class R, class... Args>
-R::Handle spawn_role(caf::actor_system& system, const Cast& cast, std::int64_t rank, Args... args) {
+R::Handle spawn_role(caf::actor_system& system, const Cast& cast, std::string name, std::int64_t rank, Args... args) {
   using Self = R::Handle::template stateful_pointer<std::unique_ptr<R>>;
   // The arguments are passed on, not captured, so that nothing but the role holds them and they end with it.
-  const auto start = [](Self self, Cast own_cast, std::int64_t own_rank, Args... own_args) -> R::Behavior {
-    self->set_exception_handler([self, own_rank, coordinator = own_cast.coordinator](std::exception_ptr& exception) {
-      const Failed failed = failure_of(exception, R::name, own_rank);
+  const auto start = [](Self self, Cast own_cast, std::string own_name, std::int64_t own_rank,
+                        Args... own_args) -> R::Behavior {
+    self->set_exception_handler([=, coordinator = own_cast.coordinator](std::exception_ptr& exception) {
+      const Failed failed = failure_of(exception, own_name, own_rank);
       if (coordinator) self->send(coordinator, failed);
       return caf::make_error(caf::sec::runtime_error, failed.reason);
     });
-    self->state = std::make_unique<R>(Role<typename R::Handle>(self, std::move(own_cast), R::name, own_rank),
-                                      std::move(own_args)...);
+    self->state = std::make_unique<R>(
+        Role<typename R::Handle>(self, std::move(own_cast), std::move(own_name), own_rank), std::move(own_args)...);
     return self->state->start();
   };
-  return system.spawn<caf::detached>(+start, Cast(cast), rank, std::move(args)...);
+  return system.spawn<caf::detached>(+start, Cast(cast), std::move(name), rank, std::move(args)...);
 }
 
 }  // namespace troupe

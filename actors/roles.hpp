@@ -1,33 +1,67 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include <caf/fwd.hpp>
 
 #include <troupe/actors/messages.hpp>
 #include <troupe/actors/process.hpp>
+#include <troupe/engine/run/plan.hpp>
 
 namespace troupe {
 
-/// What every role is given: its process, and whom it reports to.
+/// What every role is given: its process, and the roles of process 0 that it may address.
 struct Cast {
   std::shared_ptr<Process> process;
   CoordinatorActor coordinator;
   MonitorActor monitor;
+  TrackerActor tracker;
+  RendezvousActor rendezvous;
+  RewardActor reward;
+
+  /// For a message.
+  std::vector<caf::actor> handles() const;
+  static Cast from(std::shared_ptr<Process> process, const std::vector<caf::actor>& handles);
 };
 
-/// Runs the whole job, from `tensors` for its loader, and sends its Outcome to `owner`.
-CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Process> process, caf::actor owner,
-                                   TensorSources tensors);
+/// A role's checkpoint engine, and where the role publishes what that is to serve.
+struct Engine {
+  EngineActor actor;
+  std::shared_ptr<Staging> staging;
+};
 
-MonitorActor spawn_monitor(caf::actor_system& system, const Cast& cast);
-EngineActor spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast, const LoaderActor& loader);
-WriterActor spawn_checkpoint_writer(caf::actor_system& system, const Cast& cast);
-LoaderActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSources tensors);
-TrainerActor spawn_trainer(caf::actor_system& system, const Cast& cast, const EngineActor& engine,
-                           const WriterActor& writer);
-RewardActor spawn_reward(caf::actor_system& system, const Cast& cast);
-RolloutActor spawn_rollout(caf::actor_system& system, const Cast& cast, std::int64_t rank, const EngineActor& engine,
-                           const RewardActor& reward);
+Peer peer_of(const std::string& role, std::int64_t rank);
+
+/// What only process 0 has.
+struct Head {
+  std::shared_ptr<const Plan> plan;
+  /// For the loader.
+  TensorSources tensors;
+  bool show_progress = false;
+};
+
+/// Starts the roles of process 0. `owner` gets the handles of their Cast, a Halt if the run stops early, and the
+/// Outcome. Trainers and rollout workers are the owner's to start and to end.
+CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Process> process, Head head,
+                                   caf::actor owner);
+
+/// Starts a trainer or a rollout worker, which joins the coordinator, and its engine.
+std::vector<caf::actor> spawn_worker(caf::actor_system& system, const Cast& cast, const Place& place);
+
+MonitorActor spawn_monitor(caf::actor_system& system, const Cast& cast, std::shared_ptr<const Plan> plan,
+                           bool show_progress);
+TrackerActor spawn_tracker(caf::actor_system& system, const Cast& cast);
+RendezvousActor spawn_rendezvous(caf::actor_system& system, const Cast& cast);
+RewardActor spawn_reward(caf::actor_system& system, const Cast& cast, RewardFunction reward);
+Engine spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast, const std::string& role, std::int64_t rank);
+EngineActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSources tensors);
+WriterActor spawn_checkpoint_writer(caf::actor_system& system, const Cast& cast, const Engine& engine);
+TrainerActor spawn_trainer(caf::actor_system& system, const Cast& cast, std::int64_t rank, const Engine& engine);
+RolloutActor spawn_rollout(caf::actor_system& system, const Cast& cast, std::int64_t rank, const Engine& engine);
+
+/// Blocks until each trainer rank has called it, and returns their `own` bytes. Throws as a collective does.
+std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const Cast& cast, std::int64_t rank,
+                                              const std::string& own);
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 // Waits for: a request, or the version that its next request needs.
 // States: loading, generating.
 
+#include <limits>
 #include <optional>
 
 #include <troupe/actors/role.hpp>
@@ -13,28 +14,31 @@ namespace {
 
 class RolloutRole : public Role<RolloutActor> {
  public:
-  static constexpr const char* name = "rollout";
-
-  RolloutRole(Role role, EngineActor engine, RewardActor reward)
+  RolloutRole(Role role, EngineActor engine)
       : Role(std::move(role)),
         engine_(std::move(engine)),
-        reward_(std::move(reward)),
         seat_(process().cores, 1),
-        sampler_(plan().model, plan().config, plan().kv_pages),
-        serving_(make_weights()),
-        shadow_(make_weights()) {}
+        sampler_(setup().model, config(), setup().kv_pages),
+        serving_(setup().model.spec),
+        shadow_(setup().model.spec) {}
 
   Behavior start() {
     event("start");
+    self_->send(cast_.coordinator, Joined{"rollout", rank()});
     pull();
-    shadow_->populate();
+    shadow_.weights->populate();
     return loading();
   }
 
  private:
-  std::shared_ptr<Weights> make_weights() const {
-    return std::make_shared<Weights>(plan().model.spec, Weights::Layout::decoding);
-  }
+  struct Copy {
+    explicit Copy(const ModelSpec& spec)
+        : weights(std::make_shared<Weights>(spec, Weights::Layout::decoding)),
+          sink(sink_for({{"", weights.get()}}, weights)) {}
+
+    std::shared_ptr<Weights> weights;
+    std::shared_ptr<Sink> sink;
+  };
 
   Behavior loading() {
     event("loading");
@@ -45,7 +49,7 @@ class RolloutRole : public Role<RolloutActor> {
           take_turn();
           swap_if_free();
           self_->become(generating());
-          self_->send(cast_.coordinator, Ready{});
+          self_->send(cast_.coordinator, Ready{"rollout", rank()});
         },
     };
   }
@@ -70,8 +74,8 @@ class RolloutRole : public Role<RolloutActor> {
   }
 
   void pull() {
-    const std::int64_t ticket = process().sinks.put({{{"", shadow_.get()}}, shadow_});
-    self_->request(engine_, caf::infinite, Pull{ticket, sampler_.scheduler().version()})
+    const std::int64_t ticket = process().sinks.put(shadow_.sink);
+    self_->request(engine_, caf::infinite, Pull{Channel::sampler, ticket, sampler_.scheduler().version()})
         .then(
             [this](Pulled pulled) {
               shadow_version_ = pulled.version;
@@ -83,19 +87,22 @@ class RolloutRole : public Role<RolloutActor> {
 
   void swap_if_free() {
     if (!shadow_version_ || !sampler_.scheduler().can_swap()) return;
+    const double started = steady_seconds();
     std::swap(serving_, shadow_);
     sampler_.scheduler().swapped(*shadow_version_);
-    event("swapped", *shadow_version_);
     shadow_version_.reset();
     pull();
+    event("swapped", sampler_.scheduler().version(), "",
+          {{"pause_seconds", steady_seconds() - started}, {"decode_step_seconds", step_seconds_}});
   }
 
   void decode() {
     const std::int64_t before = sampler_.tokens_drawn();
+    const double started = steady_seconds();
     std::optional<std::vector<Group>> complete;
     try {
       between_layers(seat_);
-      complete = sampler_.step(*serving_, [this] { between_layers(seat_); });
+      complete = sampler_.step(*serving_.weights, [this] { between_layers(seat_); });
     } catch (const Halted&) {
       self_->quit();
     }
@@ -103,26 +110,27 @@ class RolloutRole : public Role<RolloutActor> {
       seat_.rest();
       return;
     }
+    step_seconds_ = steady_seconds() - started;
     if (before == 0 && sampler_.tokens_drawn() > 0) event("first_token");
     pulse(sampler_.tokens_drawn() - before);
-    for (Group& group : *complete) self_->send(reward_, std::move(group));
+    for (Group& group : *complete) self_->send(cast_.reward, std::move(group));
     request_turn();
   }
 
   EngineActor engine_;
-  RewardActor reward_;
   CoreShare::Seat seat_;
   Sampler sampler_;
-  std::shared_ptr<Weights> serving_, shadow_;
+  Copy serving_, shadow_;
+  /// Of the latest step.
+  double step_seconds_ = std::numeric_limits<double>::quiet_NaN();
   /// Set while the shadow holds a whole version. At other times the shadow is the engine's.
   std::optional<std::int64_t> shadow_version_;
 };
 
 }  // namespace
 
-RolloutActor spawn_rollout(caf::actor_system& system, const Cast& cast, std::int64_t rank, const EngineActor& engine,
-                           const RewardActor& reward) {
-  return spawn_role<RolloutRole>(system, cast, rank, engine, reward);
+RolloutActor spawn_rollout(caf::actor_system& system, const Cast& cast, std::int64_t rank, const Engine& engine) {
+  return spawn_role<RolloutRole>(system, cast, "rollout", rank, engine.actor);
 }
 
 }  // namespace troupe

@@ -1,9 +1,11 @@
-// Consumes: the scored groups of one step at a time, from the coordinator, as they arrive.
-// Produces: a report per step, a staged version every sync.every_steps, and the tensors of checkpoints.
-// Waits for: its first weights, then for groups. Never for a receiver or the disk.
+// Consumes: its part of one step at a time, from the coordinator, as the groups arrive.
+// Produces, on rank 0: a report per step, a version every sync.every_steps, and the tensors of checkpoints.
+// Waits for: its first weights, then for groups, and at the end of a step for the other ranks. Never for a receiver or
+// the disk.
 // States: loading, resident.
 
 #include <troupe/actors/role.hpp>
+#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 
@@ -15,59 +17,91 @@ constexpr int core_weight = 3;
 
 class TrainerRole : public Role<TrainerActor> {
  public:
-  static constexpr const char* name = "trainer";
-
-  TrainerRole(Role role, EngineActor engine, WriterActor writer)
-      : Role(std::move(role)),
-        engine_(std::move(engine)),
-        writer_(std::move(writer)),
-        seat_(process().cores, core_weight) {}
+  TrainerRole(Role role, Engine engine)
+      : Role(std::move(role)), engine_(std::move(engine)), seat_(process().cores, core_weight) {}
 
   Behavior start() {
     event("start");
-    seat_.work();
-    trainer_ =
-        std::make_shared<Trainer>(plan().model.spec, plan().config,
-                                  Trainer::Start{plan().start.position.step, plan().start.updates, plan().end.step});
-    seat_.rest();
-    self_->request(engine_, caf::infinite, Pull{process().sinks.put({trainer_->sink(), trainer_})})
-        .then([this](Pulled) { self_->become(resident()); }, ignore_error());
+    self_->send(cast_.coordinator, Joined{"trainer", rank()});
     return loading();
   }
 
  private:
   Behavior loading() {
-    event("loading");
     return {
+        [this](Load) { unless_interrupted([this] { load(); }); },
         [](const Batch&) -> caf::result<void> { return caf::skip(); },
         [](const Save&) -> caf::result<void> { return caf::skip(); },
         [](Work) -> caf::result<void> { return caf::skip(); },
-        [](Halt) { return Done{}; },
+        [this](Halt) { return halt(); },
     };
   }
 
   Behavior resident() {
     event("resident", trainer_->version());
+    self_->send(cast_.coordinator, Ready{"trainer", rank()});
     return {
+        [](Load) { ensure(false, "a trainer loads once"); },
         [this](Batch& batch) {
-          ensure(batch.step == trainer_->version() + 1, "the trainer gets one step at a time");
-          trainer_->add(std::move(batch.groups));
-          has_all_groups_ = batch.last;
+          // It may have left the step before, which the other ranks have finished.
+          if (process().halting.stop_requested()) return;
+          trainer_->add(std::move(batch));
           request_turn();
         },
         [this](Save& save) { hand_over(save); },
         [this](Work) {
           take_turn();
-          try {
-            work();
-          } catch (const Halted&) {
-            // The weights are still those of the last whole step, which is what a checkpoint keeps.
-            seat_.rest();
-          }
+          unless_interrupted([this] { work(); });
         },
-        // The answer follows the report of any step that is finished, and no other will be.
-        [](Halt) { return Done{}; },
+        [this](Halt) { return halt(); },
     };
+  }
+
+  /// The answer follows the report of any step that is finished, and no other will be.
+  Done halt() {
+    process().halting.request_stop();
+    return {};
+  }
+
+  /// After either interruption the weights are still those of the last whole step, which is what a checkpoint keeps.
+  void unless_interrupted(const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const Halted&) {
+      seat_.rest();
+    } catch (const PeerError&) {
+      seat_.rest();
+      halt();
+      self_->send(cast_.coordinator, failure_of(std::current_exception(), "trainer", rank()));
+    }
+  }
+
+  void load() {
+    event("loading");
+    std::unique_ptr<Collectives> ranks = config().trainer.ranks > 1 ? join_ranks() : nullptr;
+    seat_.work();
+    const Trainer::Start start{setup().start.position.step, setup().start.updates, setup().end.step};
+    trainer_ = std::make_shared<Trainer>(setup().model.spec, config(), start, std::move(ranks));
+    seat_.rest();
+    // It may relay them: no rank changes its weights before all have theirs.
+    const std::int64_t ticket = process().sinks.put(sink_for(trainer_->targets(), trainer_));
+    self_->request(engine_.actor, caf::infinite, Pull{Channel::trainer, ticket})
+        .then([this](Pulled) { self_->become(resident()); }, ignore_error());
+  }
+
+  std::unique_ptr<Collectives> join_ranks() {
+    const auto exchange = [this](const std::string& own) {
+      return gather_at_rendezvous(self_->system(), cast_, rank(), own);
+    };
+    if (!process().server().empty()) {
+      // UCC does not tell its transports, but it has the same devices to choose from.
+      const std::int64_t next = (rank() + 1) % config().trainer.ranks;
+      ucx::Worker worker(process().ucx);
+      const ucx::Endpoint link(worker, exchange(process().server()).at(next), fmt::format("trainer {}", next));
+      event("link", -1, fmt::format("gradients with trainer {} over {}", next, link.transports()));
+    }
+    return join_ucc_group({static_cast<std::size_t>(rank()), static_cast<std::size_t>(config().trainer.ranks), exchange,
+                           process().ucx->devices(), config().run.stall_seconds, process().halting.get_token()});
   }
 
   void work() {
@@ -77,47 +111,55 @@ class TrainerRole : public Role<TrainerActor> {
       request_turn();
       return;
     }
-    if (std::exchange(has_all_groups_, false)) finish_step();
+    if (trainer_->has_all_batches()) finish_step();
     seat_.rest();
   }
 
   void finish_step() {
+    // A slower rank on this host gets the cores meanwhile.
+    seat_.rest();
+    trainer_->reduce();
+    seat_.work();
     StepReport report = trainer_->finish_step();
+    if (rank() != 0) return;
     // Only held-out prompts are sampled with the last version.
-    report.published = report.step == plan().end.step ? !plan().held_out.prompts.empty()
-                                                      : report.step % plan().config.sync.every_steps == 0;
+    report.published =
+        report.step == setup().end.step ? setup().has_held_out : report.step % config().sync.every_steps == 0;
     if (report.published) {
       const double started = steady_seconds();
-      process().staging.publish(Snapshot::Kind::copied, report.step, name, trainer_->weights().sources(/*copy=*/false));
+      publish(Channel::sampler, Snapshot::Kind::copied, trainer_->weights().sources(sampler_dtype(config())));
       report.sync_seconds = steady_seconds() - started;
     }
     self_->send(cast_.coordinator, report);
-    if (report.published) self_->send(engine_, Staged{});
+  }
+
+  void publish(Channel channel, Snapshot::Kind kind, TensorSources tensors) {
+    Manifest manifest = engine_.staging->publish(channel, trainer_->version(), kind, std::move(tensors));
+    self_->send(cast_.tracker, Announce{std::move(manifest), peer()}, caf::actor_cast<caf::actor>(engine_.actor));
   }
 
   void hand_over(Save& save) {
     ensure(save.state.position.step == trainer_->version(), "a checkpoint is of the step that the ledger stands at");
+    seat_.work();
     trainer_->check_weights();
     // The copies take the place of the activations, which are not needed between steps.
     release_cached_memory();
+    publish(Channel::disk, save.last ? Snapshot::Kind::streamed : Snapshot::Kind::copied,
+            sources_of(trainer_->targets(), trainer_));
+    seat_.rest();
     save.state.updates = trainer_->updates();
-    save.tensors_ticket =
-        process().checkpoints.put({trainer_->weights().sources(!save.last), trainer_->moments(!save.last)});
-    self_->send(writer_, save);
+    self_->send(cast_.coordinator, save);
   }
 
-  EngineActor engine_;
-  WriterActor writer_;
+  Engine engine_;
   CoreShare::Seat seat_;
   std::shared_ptr<Trainer> trainer_;
-  bool has_all_groups_ = false;
 };
 
 }  // namespace
 
-TrainerActor spawn_trainer(caf::actor_system& system, const Cast& cast, const EngineActor& engine,
-                           const WriterActor& writer) {
-  return spawn_role<TrainerRole>(system, cast, 0, engine, writer);
+TrainerActor spawn_trainer(caf::actor_system& system, const Cast& cast, std::int64_t rank, const Engine& engine) {
+  return spawn_role<TrainerRole>(system, cast, "trainer", rank, engine);
 }
 
 }  // namespace troupe

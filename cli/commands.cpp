@@ -4,7 +4,9 @@
 
 #include <fmt/ranges.h>
 
-#include <troupe/actors/topology.hpp>
+#include <troupe/actors/job.hpp>
+#include <troupe/engine/cluster/network.hpp>
+#include <troupe/engine/cluster/roster.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/run/inference.hpp>
 #include <troupe/engine/run/plan.hpp>
@@ -44,10 +46,11 @@ std::vector<Row> rows_of(const GenerateArguments& arguments) {
 
 }  // namespace
 
-int train(const RunArguments& arguments) {
-  const RunConfig config = read_run_file(arguments.file, arguments.overrides);
-  const RunResult result =
-      Topology(config).allow_changes(arguments.allow_changes).show_progress().stop_on_signals().run();
+int run_and_report(const RunConfig& config, bool allow_changes, std::optional<Placement> placement) {
+  const RunResult result = run_job(config, {.allow_changes = allow_changes,
+                                            .show_progress = true,
+                                            .stop_on_signals = true,
+                                            .placement = std::move(placement)});
   if (result.signal != 0) {
     Terminal().line(result.step > 0 ? fmt::format("saved step {}. The same command goes on from there", result.step)
                                     : "stopped before the first step was finished");
@@ -58,11 +61,29 @@ int train(const RunArguments& arguments) {
   return 0;
 }
 
+int train(const RunArguments& arguments) {
+  const RunConfig config = read_run_file(arguments.file, arguments.overrides);
+  if (!config.cluster.hosts.empty())
+    Terminal().line("warning: troupe train uses only this host. troupe launch uses cluster.hosts");
+  return run_and_report(config, arguments.allow_changes, std::nullopt);
+}
+
+int launch(const RunArguments& arguments) {
+  const RunConfig config = completed(read_run_file(arguments.file, arguments.overrides));
+  const Placement placement = place_on_hosts(config);
+  if (!config.cluster.hosts.empty()) Terminal().line(describe_placement(config, placement));
+  return run_and_report(config, arguments.allow_changes, placement);
+}
+
 int check(const RunArguments& arguments) {
   const Plan plan =
       make_plan(read_run_file(arguments.file, arguments.overrides), {.allow_changes = arguments.allow_changes});
+  const Placement placement = place_on_hosts(plan.config);
+  choose_network(plan.config, placement.several_hosts);
   print(describe_plan(plan));
+  if (!plan.config.cluster.hosts.empty()) print(describe_placement(plan.config, placement));
   print(describe_memory(plan));
+  if (visible_gpus() > 0) print("warning: " + unused_gpus_warning(host_name(), visible_gpus()));
   return 0;
 }
 

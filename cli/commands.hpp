@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/cluster/placement.hpp>
 
 /// Each command takes its parsed arguments, writes its results to stdout, and returns the exit status.
 namespace troupe::cli {
@@ -17,8 +17,20 @@ struct RunArguments {
 };
 
 int train(const RunArguments& arguments);
+int launch(const RunArguments& arguments);
 int check(const RunArguments& arguments);
 int fetch(const RunArguments& arguments);
+
+struct WorkerArguments : RunArguments {
+  /// A file, or "-" for stdin.
+  std::string invitation;
+  Place place;
+};
+
+int worker(const WorkerArguments& arguments);
+
+/// Runs process 0 of a job.
+int run_and_report(const RunConfig& config, bool allow_changes, std::optional<Placement> placement);
 
 inline constexpr double lowest_temperature = 0.01;
 

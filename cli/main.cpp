@@ -26,15 +26,35 @@ std::pair<CLI::App*, Arguments*> add_command(CLI::App& app, Action& action, cons
   return {parser, arguments.get()};
 }
 
-void add_run_command(CLI::App& app, Action& action, const char* name, const char* help,
-                     int (*command)(const RunArguments&)) {
+template <class Arguments>
+std::pair<CLI::App*, Arguments*> add_run_command(CLI::App& app, Action& action, const char* name, const char* help,
+                                                 int (*command)(const Arguments&)) {
   const auto [parser, arguments] = add_command(app, action, name, help, command);
   parser->add_option("RUN.json", arguments->file, "The run file")->required();
   parser->add_option("--set", arguments->overrides, "Sets a key; the value is JSON, or else a string")
       ->type_name("KEY.PATH=VALUE")
       ->allow_extra_args(false);
-  if (command != fetch)
+  if (parser->get_name() != "fetch")
     parser->add_flag("--allow-changes", arguments->allow_changes, "Resumes although the settings differ");
+  return {parser, arguments};
+}
+
+void add_worker(CLI::App& app, Action& action) {
+  const auto [parser, arguments] =
+      add_run_command(app, action, "worker",
+                      "One process of a job under srun or mpirun; by itself, joins a running job as a sampler", worker);
+  CLI::Option* invitation =
+      parser->add_option("--invitation", arguments->invitation,
+                         "A copy of the job's invitation.json, or - for stdin. The run file is then not read");
+  // The launcher's, and hidden.
+  Place& place = arguments->place;
+  parser->add_option("--role", place.role)->check(CLI::IsMember({"trainer", "rollout"}))->needs(invitation)->group("");
+  parser->add_option("--rank", place.rank)->needs(invitation)->group("");
+  const auto set_slot = [&place](const std::pair<std::size_t, std::size_t>& slot) {
+    if (slot.first >= slot.second) throw CLI::ValidationError("--slot", "is past the last");
+    std::tie(place.slot, place.slots) = slot;
+  };
+  parser->add_option_function<std::pair<std::size_t, std::size_t>>("--slot", set_slot)->group("");
 }
 
 /// Unlike CLI::Range, this refuses NaN.
@@ -90,6 +110,9 @@ int run(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   Action action;
   add_run_command(app, action, "train", "Trains in this process; run again, it resumes", train);
+  add_run_command(app, action, "launch", "Trains with a process per trainer and sampler, here or on cluster.hosts",
+                  launch);
+  add_worker(app, action);
   add_run_command(app, action, "check", "Checks a run without training, and prints its plan and memory", check);
   add_run_command(app, action, "fetch", "Downloads all that a run needs", fetch);
   add_generate(app, action);

@@ -5,6 +5,8 @@ channels:
 dependencies:
   - libtorch=2.10.0=cpu_mkl*
   - ucx>=1.20,<2
+  - ucc>=1.4,<2
+  - openssl>=3,<4
   - libhwy>=1.2,<2
   - nlohmann_json>=3.11,<4
   - pcre2>=10.42,<11

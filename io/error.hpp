@@ -23,6 +23,15 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// A failure of another process, as seen from this one. That process's own end is the better cause to report.
+class PeerError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Thrown to leave a pass or a wait whose result nobody wants any more.
+struct Halted : std::exception {};
+
 /// Checks an invariant, in release builds too.
 inline void ensure(bool holds, std::string_view invariant,
                    std::source_location where = std::source_location::current()) {

@@ -15,37 +15,37 @@
 namespace troupe {
 namespace {
 
-std::string last_error() { return std::generic_category().message(errno); }
-
 int open_flags(File::Mode mode) {
   if (mode == File::Mode::read) return O_RDONLY;
+  if (mode == File::Mode::secret) return O_WRONLY | O_CREAT | O_EXCL;
   return O_WRONLY | O_CREAT | (mode == File::Mode::append ? O_APPEND : O_TRUNC);
 }
 
 }  // namespace
 
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+std::string last_error() { return std::generic_category().message(errno); }
+
 File::File(fs::path path, Mode mode)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666)) {
-  if (descriptor_ >= 0) return;
+    : path_(std::move(path)),
+      descriptor_(::open(path_.c_str(), open_flags(mode) | O_CLOEXEC, mode == Mode::secret ? 0600 : 0666)) {
+  if (descriptor_) return;
   if (mode == Mode::read) throw InputError("cannot read {}: {}. Check the path", path_.string(), last_error());
   throw Error("cannot write {}: {}", path_.string(), last_error());
 }
 
-File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
-
-File::~File() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
 std::size_t File::size() const {
   struct stat status{};
-  if (::fstat(descriptor_, &status) != 0) throw Error("cannot read {}: {}", path_.string(), last_error());
+  if (::fstat(descriptor_.get(), &status) != 0) throw Error("cannot read {}: {}", path_.string(), last_error());
   return static_cast<std::size_t>(status.st_size);
 }
 
 void File::read_at(std::size_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t count = ::pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
+    const ssize_t count = ::pread(descriptor_.get(), out.data(), out.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw InputError("cannot read {}: {}", path_.string(), last_error());
     if (count == 0) throw InputError("{} is cut short. Copy or download it again", path_.string());
@@ -58,7 +58,7 @@ std::string File::read_rest() {
   std::string content;
   content.reserve(size());
   std::array<char, 65536> buffer{};
-  while (const ssize_t count = ::read(descriptor_, buffer.data(), buffer.size())) {
+  while (const ssize_t count = ::read(descriptor_.get(), buffer.data(), buffer.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw InputError("cannot read {}: {}. Check the path", path_.string(), last_error());
     content.append(buffer.data(), count);
@@ -68,29 +68,41 @@ std::string File::read_rest() {
 
 void File::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw Error("cannot write {}: {}", path_.string(), last_error());
     bytes = bytes.subspan(count);
   }
 }
 
+void File::write_at(std::size_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::pwrite(descriptor_.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) throw Error("cannot write {}: {}", path_.string(), last_error());
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
 void File::sync() {
   // EINVAL: this file system cannot sync this kind of file, as some cannot a folder.
-  if (::fsync(descriptor_) != 0 && errno != EINVAL) throw Error("cannot write {}: {}", path_.string(), last_error());
+  if (::fsync(descriptor_.get()) != 0 && errno != EINVAL)
+    throw Error("cannot write {}: {}", path_.string(), last_error());
 }
 
 bool File::try_lock() {
   // Some cluster file systems have no locks. Going on unlocked is better than refusing to run there.
-  return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+  return ::flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
 std::string read_file(const fs::path& path) { return File(path, File::Mode::read).read_rest(); }
 
-void write_file(const fs::path& path, std::string_view content) {
+void write_file(const fs::path& path, std::string_view content, File::Mode mode) {
   fs::path partial = path;
   partial += ".partial";
-  File file(partial, File::Mode::replace);
+  if (mode == File::Mode::secret) fs::remove(partial);
+  File file(partial, mode);
   file.write(content);
   file.sync();
   rename_durably(partial, path);

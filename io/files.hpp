@@ -6,21 +6,41 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace troupe {
 
 namespace fs = std::filesystem;
 
+/// A file descriptor that closes with this object.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+
+ private:
+  int number_;
+};
+
+/// What errno says.
+std::string last_error();
+
 /// An open file. Every failure throws an error that names it.
 class File {
  public:
-  enum class Mode : std::uint8_t { read, replace, append };
+  /// A `secret` file is a new one that only this user can read.
+  enum class Mode : std::uint8_t { read, replace, append, secret };
 
   /// Throws InputError if a file to read cannot be opened.
   File(fs::path path, Mode mode);
-  File(File&& other) noexcept;
-  File& operator=(File&&) = delete;
-  ~File();
 
   const fs::path& path() const { return path_; }
   std::size_t size() const;
@@ -30,6 +50,8 @@ class File {
   std::string read_rest();
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  /// Threads may write different parts at once.
+  void write_at(std::size_t offset, std::span<const std::byte> bytes) const;
   /// Waits until all that was written is on the disk.
   void sync();
   /// Takes an exclusive lock that ends with this object or its process. False if another holds it.
@@ -37,13 +59,13 @@ class File {
 
  private:
   fs::path path_;
-  int descriptor_;
+  Descriptor descriptor_;
 };
 
 std::string read_file(const fs::path& path);
 
 /// Replaces `path` atomically and durably.
-void write_file(const fs::path& path, std::string_view content);
+void write_file(const fs::path& path, std::string_view content, File::Mode mode = File::Mode::replace);
 
 /// Renames a file or folder, and waits until the new name is on the disk.
 void rename_durably(const fs::path& from, const fs::path& to);

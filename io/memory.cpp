@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/memory.hpp>
@@ -21,6 +22,23 @@ Pages::Pages(std::size_t size) {
 }
 
 Pages::~Pages() { ::munmap(mapping_.data(), mapping_.size()); }
+
+std::shared_ptr<SharedSegment> SharedSegment::create(std::size_t size) {
+  const int id = ::shmget(IPC_PRIVATE, size, IPC_CREAT | 0600);
+  auto segment = attach(id);
+  // Linux lets others attach a removed segment for as long as anyone has it.
+  if (id >= 0) ::shmctl(id, IPC_RMID, nullptr);
+  if (!segment) throw Error("the system refused {} bytes of shared memory. Check its limits with ipcs -l", size);
+  return segment;
+}
+
+std::shared_ptr<SharedSegment> SharedSegment::attach(int id) {
+  void* data = ::shmat(id, nullptr, 0);
+  if (reinterpret_cast<std::intptr_t>(data) == -1) return nullptr;
+  return std::shared_ptr<SharedSegment>(new SharedSegment(id, data));
+}
+
+SharedSegment::~SharedSegment() { ::shmdt(data_); }
 
 void populate(std::span<std::byte> memory) {
   // MADV_POPULATE_WRITE, from Linux 5.14 on. Where it is refused, the pages come with their first use.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 
 namespace troupe {
@@ -17,6 +18,27 @@ class Pages {
 
  private:
   std::span<std::byte> mapping_, bytes_;
+};
+
+/// Zeroed memory that this user's other processes on the host can attach by its id. It ends with the last of them,
+/// however they end.
+class SharedSegment {
+ public:
+  static std::shared_ptr<SharedSegment> create(std::size_t size);
+  /// Null if there is no such segment any more.
+  static std::shared_ptr<SharedSegment> attach(int id);
+  SharedSegment(const SharedSegment&) = delete;
+  SharedSegment& operator=(const SharedSegment&) = delete;
+  ~SharedSegment();
+
+  int id() const { return id_; }
+  void* data() const { return data_; }
+
+ private:
+  SharedSegment(int id, void* data) : id_(id), data_(data) {}
+
+  int id_;
+  void* data_;
 };
 
 /// Has the system back this memory now instead of at its first use. It changes no byte, so another thread may be

@@ -28,10 +28,13 @@ std::string printable_lines(std::string_view text) {
 
 Terminal::Terminal() : live_(can_redraw()) {}
 
-Terminal::~Terminal() { replace_status(""); }
+Terminal::~Terminal() {
+  if (has_status_) replace_status("");
+}
 
 void Terminal::replace_status(std::string_view with) {
-  if (has_status_) std::fputs("\r\x1b[K", stderr);
+  // Whoever drew it: the launcher writes between the monitor's lines.
+  if (live_) std::fputs("\r\x1b[K", stderr);
   std::fwrite(with.data(), 1, with.size(), stderr);
   has_status_ = false;
 }

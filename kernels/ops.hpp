@@ -59,7 +59,7 @@ using RowLoss = std::function<at::Tensor(std::int64_t first, const TokenScores& 
 TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
                                  double temperature, const RowLoss& loss = {});
 
-/// In double precision.
+/// In double precision. On the CPU it does not depend on the thread count, so all ranks clip alike.
 double sum_of_squares(const at::Tensor& x);
 
 namespace plain {

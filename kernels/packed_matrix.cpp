@@ -15,29 +15,37 @@ std::int64_t PackedMatrix::offset(std::int64_t output, std::int64_t input) const
   return (output / panel_width * inputs_ + input) * panel_width + output % panel_width;
 }
 
-void PackedMatrix::store(std::int64_t first, std::span<const float> values, bool input_major) {
-  const std::int64_t end = first + std::ssize(values);
-  TORCH_CHECK(first >= 0 && end <= outputs_ * inputs_, "PackedMatrix::store needs elements below ", outputs_ * inputs_,
+template <class Copy>
+void PackedMatrix::each_block(std::int64_t first, std::int64_t count, bool input_major, const Copy& copy) const {
+  const std::int64_t end = first + count;
+  TORCH_CHECK(first >= 0 && end <= outputs_ * inputs_, "PackedMatrix needs elements below ", outputs_ * inputs_,
               ", got ", first, " to ", end);
   auto* panels = panels_.data_ptr<float>();
-  const std::int64_t panel_size = inputs_ * panel_width;
   for (std::int64_t i = first; i < end;) {
-    const float* from = &values[i - first];
-    if (!input_major && i % panel_size == 0 && i + panel_size <= end) {
-      cpu::pack_panel(from, inputs_, panels + i);
-      i += panel_size;
-    } else if (input_major) {
-      const std::int64_t output = i % outputs_;
-      const std::int64_t count = std::min({panel_width - output % panel_width, outputs_ - output, end - i});
-      std::copy_n(from, count, panels + offset(output, i / outputs_));
-      i += count;
-    } else {
-      const std::int64_t count = std::min(inputs_ - i % inputs_, end - i);
-      float* to = panels + offset(i / inputs_, i % inputs_);
-      for (std::int64_t k = 0; k < count; ++k) to[k * panel_width] = from[k];
-      i += count;
-    }
+    const std::int64_t output = input_major ? i % outputs_ : i / inputs_,
+                       input = input_major ? i / outputs_ : i % inputs_;
+    const std::int64_t inputs = input_major ? 1 : std::min(inputs_ - input, end - i);
+    const std::int64_t in_panel = std::min({panel_width - output % panel_width, outputs_ - output, (end - i) / inputs});
+    const std::int64_t outputs = input_major || inputs == inputs_ ? in_panel : 1;
+    copy(i - first, panels + offset(output, input), outputs, inputs);
+    i += outputs * inputs;
   }
+}
+
+void PackedMatrix::store(std::int64_t first, std::span<const float> values, bool input_major) {
+  each_block(first, std::ssize(values), input_major,
+             [&](std::int64_t index, float* packed, std::size_t outputs, std::size_t inputs) {
+               if (inputs == 1) return void(std::copy_n(&values[index], outputs, packed));
+               cpu::copy_transposed({&values[index], inputs, 1}, outputs, inputs, packed, panel_width);
+             });
+}
+
+void PackedMatrix::read(std::int64_t first, std::span<float> values, bool input_major) const {
+  each_block(first, std::ssize(values), input_major,
+             [&](std::int64_t index, const float* packed, std::size_t outputs, std::size_t inputs) {
+               if (inputs == 1) return void(std::copy_n(packed, outputs, &values[index]));
+               cpu::copy_transposed({packed, panel_width, 1}, inputs, outputs, &values[index], inputs);
+             });
 }
 
 at::Tensor PackedMatrix::multiply(const at::Tensor& x) const {

@@ -15,6 +15,8 @@ class PackedMatrix {
   /// Stores consecutive elements of the row-major matrix, or of its transpose if `input_major`, from element `first`
   /// on.
   void store(std::int64_t first, std::span<const float> values, bool input_major);
+  /// The reverse.
+  void read(std::int64_t first, std::span<float> values, bool input_major) const;
 
   /// x [rows, inputs] times the transposed matrix. A row's result depends on neither its batch nor the threads.
   at::Tensor multiply(const at::Tensor& x) const;
@@ -26,6 +28,10 @@ class PackedMatrix {
 
  private:
   std::int64_t offset(std::int64_t output, std::int64_t input) const;
+  /// Calls copy(index, packed, outputs, inputs) for blocks of one panel each that cover `count` elements from `first`.
+  /// `index` is where the block starts among those elements, and `packed` where it does in the panel.
+  template <class Copy>
+  void each_block(std::int64_t first, std::int64_t count, bool input_major, const Copy& copy) const;
 
   std::int64_t outputs_, inputs_;
   at::Tensor panels_;  // [panels, inputs, panel_width]

@@ -1,4 +1,5 @@
 #include <functional>
+#include <numeric>
 
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/support.hpp>
@@ -119,10 +120,12 @@ at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& 
 double sum_of_squares(const at::Tensor& x) {
   if (!has_cpu_kernels(x) || !x.is_contiguous()) return x.to(at::kDouble).square().sum().item<double>();
   const auto* data = x.const_data_ptr<float>();
-  return at::parallel_reduce(
-      0, x.numel(), 1 << 16, 0.0,
-      [&](std::int64_t begin, std::int64_t end, double) { return cpu::sum_of_squares(data + begin, end - begin); },
-      std::plus());
+  constexpr std::int64_t piece = 1 << 16;
+  std::vector<double> sums((x.numel() + piece - 1) / piece);
+  parallel_rows(std::ssize(sums), piece, [&](std::int64_t i) {
+    sums[i] = cpu::sum_of_squares(data + i * piece, std::min(piece, x.numel() - i * piece));
+  });
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
 }  // namespace troupe

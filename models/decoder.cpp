@@ -26,8 +26,27 @@ at::Tensor activate(ModelSpec::Activation activation, const at::Tensor& x) {
 
 }  // namespace
 
+std::vector<std::size_t> parameter_stages(const ModelSpec& spec) {
+  std::vector<std::size_t> stages(spec.parameters.size());
+  const auto set = [&](std::initializer_list<Affine> used, std::size_t stage) {
+    for (const Affine affine : used) {
+      for (const int parameter : {affine.weight, affine.bias}) {
+        if (parameter != no_parameter) stages[parameter] = stage;
+      }
+    }
+  };
+  // From the end, so that a tied parameter keeps its first use.
+  set({spec.final_norm, {spec.output}}, spec.layers.size() + 1);
+  for (std::size_t stage = spec.layers.size(); stage > 0; --stage) {
+    const auto& [attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out] = spec.layers[stage - 1];
+    set({attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out}, stage);
+  }
+  set({{spec.embedding}, {spec.learned_positions}}, 0);
+  return stages;
+}
+
 at::Tensor run_decoder(const Weights& weights, const DecoderInput& input, const Attend& attend,
-                       const LayerHook& between_layers) {
+                       const LayerHook& between_layers, const StageHook& stage_done) {
   const ModelSpec& spec = weights.spec();
   const auto positions = index_tensor(input.positions, weights.device());
   const bool rotary = spec.learned_positions == no_parameter;
@@ -49,6 +68,8 @@ at::Tensor run_decoder(const Weights& weights, const DecoderInput& input, const 
     x = weights.project(layer.attention_out, attended).add_(x);
     const auto inner = activate(spec.activation, weights.project(layer.mlp_in, normalize(weights, layer.mlp_norm, x)));
     x = weights.project(layer.mlp_out, inner).add_(x);
+    // Autograd runs later nodes first, so by the time that it comes to x it has finished the layers after this one.
+    if (stage_done) x.register_hook([stage_done, i](const at::Tensor&) { stage_done(i + 2); });
     if (!between_layers) continue;
     between_layers();
     if (x.requires_grad()) x.register_hook([between_layers](const at::Tensor&) { between_layers(); });
@@ -58,12 +79,13 @@ at::Tensor run_decoder(const Weights& weights, const DecoderInput& input, const 
 
 TokenScores score_tokens(const Weights& weights, const DecoderInput& input, std::span<const PromptTree> trees,
                          const std::vector<std::int64_t>& targets, double temperature, const RowLoss& loss,
-                         const LayerHook& between_layers) {
+                         const LayerHook& between_layers, const StageHook& stage_done) {
   const c10::AutoGradMode gradients(loss != nullptr);
   const ModelSpec& spec = weights.spec();
   const auto attend = [&](std::size_t, const at::Tensor& qkv) { return tree_attention(qkv, trees, spec.attention); };
-  return linear_cross_entropy(run_decoder(weights, input, attend, between_layers), weights.tensors()[spec.output],
-                              index_tensor(targets, weights.device()), temperature, loss);
+  return linear_cross_entropy(run_decoder(weights, input, attend, between_layers, stage_done),
+                              weights.tensors()[spec.output], index_tensor(targets, weights.device()), temperature,
+                              loss);
 }
 
 KvCache::KvCache(const ModelSpec& spec, std::int64_t pages, at::Device device) {

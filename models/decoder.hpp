@@ -21,15 +21,22 @@ using Attend = std::function<at::Tensor(std::size_t layer, const at::Tensor& qkv
 /// Called between layers, in the backward pass too: where a long pass adjusts its threads, reports, or gives up.
 using LayerHook = std::function<void()>;
 
+/// Called in the backward pass, once it has left all parameters of this stage and above.
+using StageHook = std::function<void(std::size_t stage)>;
+
+/// For each parameter, where the forward pass first uses it: 1 + its layer; 0 before the layers, or if it is unused;
+/// and 1 more than the last layer's after them.
+std::vector<std::size_t> parameter_stages(const ModelSpec& spec);
+
 /// The one forward pass, of trainer and sampler alike. Returns the normed hidden states [outputs, width].
 at::Tensor run_decoder(const Weights& weights, const DecoderInput& input, const Attend& attend,
-                       const LayerHook& between_layers = {});
+                       const LayerHook& between_layers = {}, const StageHook& stage_done = {});
 
 /// Scores `targets`, one per output row, in a packed batch of prompts with their completions. Given a `loss`, it also
 /// adds that loss's gradient to the weights'.
 TokenScores score_tokens(const Weights& weights, const DecoderInput& input, std::span<const PromptTree> trees,
                          const std::vector<std::int64_t>& targets, double temperature, const RowLoss& loss = {},
-                         const LayerHook& between_layers = {});
+                         const LayerHook& between_layers = {}, const StageHook& stage_done = {});
 
 /// The pages of every layer's keys and values. Memory is taken up only as pages are first used.
 class KvCache {

@@ -119,12 +119,25 @@ Model open_model(const fs::path& folder, bool with_weights) {
   return model;
 }
 
-void write_model(const fs::path& folder, const fs::path& original, std::span<const TensorSource> weights) {
+ModelText text_of(const Model& model) {
+  ModelText text{
+      read_file(model.folder / "config.json"), read_file(model.folder / "tokenizer.json"), {}, model.end_tokens};
+  for (const WeightSpec& weight : model.spec.weights) text.weight_names.push_back(weight.name);
+  return text;
+}
+
+Model model_from(const ModelText& text) {
+  Model model{"", read_spec(parse_json_object(text.config, "config.json"), "config.json"),
+              Tokenizer::from_json(text.tokenizer, "tokenizer.json"), text.end_tokens};
+  for (std::size_t i = 0; i < model.spec.weights.size(); ++i) model.spec.weights[i].name = text.weight_names.at(i);
+  return model;
+}
+
+void write_model_settings(const fs::path& folder, const fs::path& original, const std::string& dtype) {
   fs::create_directories(folder);
-  write_safetensors(folder / "model.safetensors", weights);
   Json config = read_json_object(original / "config.json");
-  if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";
-  config["dtype"] = "float32";
+  if (config.contains("torch_dtype")) config["torch_dtype"] = dtype;
+  config["dtype"] = dtype;
   write_json(folder / "config.json", config);
   for (const char* name :
        {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",

@@ -23,8 +23,21 @@ struct Model {
 /// Throws InputError, naming the file and what is wrong with it.
 Model open_model(const fs::path& folder, bool with_weights = true);
 
-/// Writes a new folder that transformers loads: `weights`, with the config, tokenizer and template of `original`.
-/// Tied tensors are written once.
-void write_model(const fs::path& folder, const fs::path& original, std::span<const TensorSource> weights);
+/// A model without its weights, for a process that cannot see its folder.
+struct ModelText {
+  std::string config, tokenizer;
+  /// As the files spell them.
+  std::vector<std::string> weight_names;
+  std::vector<std::int32_t> end_tokens;
+
+  TROUPE_WIRE(config, tokenizer, weight_names, end_tokens)
+};
+
+ModelText text_of(const Model& model);
+Model model_from(const ModelText& text);
+
+/// Makes a new folder that transformers loads once it has a model.safetensors too. It gets the tokenizer and template
+/// of `original`, and its config with this `dtype`, as PyTorch spells it.
+void write_model_settings(const fs::path& folder, const fs::path& original, const std::string& dtype);
 
 }  // namespace troupe

@@ -29,6 +29,19 @@ at::Tensor borrow(std::span<const std::byte> bytes, at::ScalarType type) {
   return at::from_blob(const_cast<std::byte*>(bytes.data()), {count}, type);
 }
 
+std::span<float> floats_of(const at::Tensor& flat) {
+  return {flat.data_ptr<float>(), static_cast<std::size_t>(flat.numel())};
+}
+
+/// memcpy, unlike ATen's loop, does not read the memory that it overwrites.
+void copy_flat(const at::Tensor& to, const at::Tensor& from) {
+  if (to.is_cpu() && from.is_cpu() && to.dtype() == from.dtype()) {
+    std::memcpy(to.data_ptr(), from.const_data_ptr(), from.nbytes());
+  } else {
+    to.copy_(from);
+  }
+}
+
 }  // namespace
 
 Weights::Weights(const ModelSpec& spec, Layout layout, at::Device device)
@@ -44,18 +57,35 @@ Weights::Weights(const ModelSpec& spec, Layout layout, at::Device device)
   for (const WeightSpec& weight : spec.weights) by_name_.emplace(weight.name, &weight);
 }
 
-void Weights::store(const std::string& name, std::string_view dtype, std::size_t offset,
-                    std::span<const std::byte> bytes) {
+std::pair<int, std::int64_t> Weights::locate(const std::string& name, const at::Tensor& piece,
+                                             std::size_t offset) const {
   const WeightSpec& weight = *by_name_.at(name);
-  const auto piece = borrow(bytes, scalar_type(dtype));
   const auto start = static_cast<std::int64_t>(offset) / piece.element_size();
   ensure(start + piece.numel() <= weight.elements(), "a piece lies inside its tensor");
-  if (auto& packed = packed_[weight.parameter]) {
-    const auto values = piece.to(at::kFloat);
-    packed->store(weight.first + start, {values.const_data_ptr<float>(), static_cast<std::size_t>(values.numel())},
-                  spec_->parameters[weight.parameter].input_major);
+  return {weight.parameter, weight.first + start};
+}
+
+void Weights::store(const std::string& name, std::string_view dtype, std::size_t offset,
+                    std::span<const std::byte> bytes) {
+  const auto piece = borrow(bytes, scalar_type(dtype));
+  const auto [parameter, first] = locate(name, piece, offset);
+  if (auto& packed = packed_[parameter]) {
+    packed->store(first, floats_of(piece.to(at::kFloat)), spec_->parameters[parameter].input_major);
   } else {
-    tensors_[weight.parameter].detach().view(-1).narrow(0, weight.first + start, piece.numel()).copy_(piece);
+    copy_flat(tensors_[parameter].detach().view(-1).narrow(0, first, piece.numel()), piece);
+  }
+}
+
+void Weights::read(const std::string& name, std::string_view dtype, std::size_t offset,
+                   std::span<std::byte> out) const {
+  const auto piece = borrow(out, scalar_type(dtype));
+  const auto [parameter, first] = locate(name, piece, offset);
+  if (const auto& packed = packed_[parameter]) {
+    const auto values = piece.scalar_type() == at::kFloat ? piece : at::empty({piece.numel()}, at::kFloat);
+    packed->read(first, floats_of(values), spec_->parameters[parameter].input_major);
+    piece.copy_(values);
+  } else {
+    copy_flat(piece, tensors_[parameter].detach().view(-1).narrow(0, first, piece.numel()));
   }
 }
 
@@ -76,19 +106,12 @@ void Weights::load(std::span<const TensorSource> sources) {
   }
 }
 
-TensorSources Weights::sources(bool copy, const std::string& prefix) const {
+TensorSources Weights::sources(const std::string& dtype, const std::string& prefix) const {
   TensorSources sources;
   for (const WeightSpec& weight : spec_->weights) {
-    const auto values = tensors_[weight.parameter]
-                            .detach()
-                            .view(-1)
-                            .narrow(0, weight.first, weight.elements())
-                            .to(at::kFloat, false, copy);
-    sources.push_back({prefix + weight.name, "F32", weight.shape, values.nbytes(),
-                       [values](std::size_t offset, std::span<std::byte> out) {
-                         const auto piece = borrow(out, at::kFloat);
-                         piece.copy_(
-                             values.narrow(0, static_cast<std::int64_t>(offset / sizeof(float)), piece.numel()));
+    sources.push_back({{prefix + weight.name, dtype, weight.shape, weight.elements() * element_bytes(dtype)},
+                       [this, &weight, dtype](std::size_t offset, std::span<std::byte> out) {
+                         read(weight.name, dtype, offset, out);
                        }});
   }
   return sources;
@@ -107,6 +130,21 @@ at::Tensor Weights::look_up(int table, const at::Tensor& ids) const {
   return packed ? packed->rows(ids) : embed(tensors_[table], ids, spec_->parameters[table].frozen_row);
 }
 
+TensorSources cast(TensorSources tensors, const std::string& dtype) {
+  for (TensorSource& tensor : tensors) {
+    if (tensor.dtype == dtype) continue;
+    const std::size_t from = element_bytes(tensor.dtype), to = element_bytes(dtype);
+    tensor.read = [original = tensor, dtype, from, to](std::size_t offset, std::span<std::byte> out) {
+      std::vector<std::byte> piece(out.size() / to * from);
+      original.read(offset / to * from, piece);
+      borrow(out, scalar_type(dtype)).copy_(borrow(piece, scalar_type(original.dtype)));
+    };
+    tensor.dtype = dtype;
+    tensor.bytes = tensor.bytes / from * to;
+  }
+  return tensors;
+}
+
 TensorSources random_weights(const ModelSpec& spec, std::int64_t seed) {
   TensorSources sources;
   for (const WeightSpec& weight : spec.weights) {
@@ -118,7 +156,7 @@ TensorSources random_weights(const ModelSpec& spec, std::int64_t seed) {
       const double angle = 2 * std::numbers::pi * random_uniform({seed, tensor, element, 1});
       return static_cast<float>(deviation * radius * std::cos(angle));
     };
-    sources.push_back({weight.name, "F32", weight.shape, weight.elements() * sizeof(float),
+    sources.push_back({{weight.name, "F32", weight.shape, weight.elements() * sizeof(float)},
                        [value](std::size_t offset, std::span<std::byte> out) {
                          for (std::size_t i = 0; i < out.size(); i += sizeof(float)) {
                            const float number = value(static_cast<std::int64_t>((offset + i) / sizeof(float)));

@@ -19,7 +19,7 @@ class Weights {
  public:
   enum class Layout : std::uint8_t {
     plain,
-    /// On the CPU, projections are packed. Such weights have no gradients and cannot be read back.
+    /// On the CPU, projections are packed. Such weights have no gradients.
     decoding,
   };
 
@@ -32,25 +32,34 @@ class Weights {
   const std::vector<at::Tensor>& tensors() const { return tensors_; }
 
   bool has(const std::string& name) const { return by_name_.contains(name); }
-  /// Stores a piece of the tensor that the model's files call `name`, from byte `offset` of it on.
+  /// Stores a piece of the tensor that the model's files call `name`, from byte `offset` of it on. Threads may store
+  /// different pieces at once.
   void store(const std::string& name, std::string_view dtype, std::size_t offset, std::span<const std::byte> bytes);
+  /// The reverse. What was stored in a `dtype` is read back in it exactly.
+  void read(const std::string& name, std::string_view dtype, std::size_t offset, std::span<std::byte> out) const;
   /// Takes the page faults of the packed projections, from the last, while another thread stores from the first.
   void populate() const;
   /// Stores whole tensors.
   void load(std::span<const TensorSource> sources);
-  /// The tensors under their names in the model's files. Without `copy` they show later changes.
-  TensorSources sources(bool copy, const std::string& prefix = "") const;
+  /// The tensors under their names in the model's files. They show later changes, and need this object.
+  TensorSources sources(const std::string& dtype = "F32", const std::string& prefix = "") const;
 
   at::Tensor project(Affine projection, const at::Tensor& x) const;
   at::Tensor look_up(int table, const at::Tensor& ids) const;
 
  private:
+  /// The parameter of a piece of a tensor, and the piece's first element in it.
+  std::pair<int, std::int64_t> locate(const std::string& name, const at::Tensor& piece, std::size_t offset) const;
+
   const ModelSpec* spec_;
   at::Device device_;
   std::vector<at::Tensor> tensors_;
   std::vector<std::optional<PackedMatrix>> packed_;
   std::unordered_map<std::string, const WeightSpec*> by_name_;
 };
+
+/// The tensors, rounded to `dtype` as they are read.
+TensorSources cast(TensorSources tensors, const std::string& dtype);
 
 /// Seeded initial weights, made as they are read.
 TensorSources random_weights(const ModelSpec& spec, std::int64_t seed);

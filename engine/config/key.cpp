@@ -39,6 +39,7 @@ bool assign(T* field, const Json& value, const Rule& rule) {
 }
 
 bool assign(std::optional<std::int64_t>* field, const Json& value, const Rule& rule) {
+  if (rule.or_auto && value == "auto") return assign(field, nullptr, rule);
   std::int64_t number = 0;
   if (!assign(&number, value, rule)) return false;
   *field = value.is_null() ? std::nullopt : std::optional(number);
@@ -55,7 +56,8 @@ Json value_of(const std::optional<std::int64_t>* field) { return field->has_valu
 }  // namespace
 
 Json Key::get() const {
-  return std::visit([](const auto* member) { return value_of(member); }, field);
+  Json value = std::visit([](const auto* member) { return value_of(member); }, field);
+  return value.is_null() && rule.or_auto ? "auto" : value;
 }
 
 bool Key::set(const Json& value) const {
@@ -67,7 +69,8 @@ std::string Key::accepts() const {
   if (std::holds_alternative<Strings*>(field)) return "a list of strings, none empty";
   if (!rule.choices.empty()) return fmt::format("\"{}\"", fmt::join(rule.choices, "\" or \""));
   if (std::holds_alternative<std::string*>(field)) return rule.text == Rule::Text::path ? "a path" : "a string";
-  return fmt::format("{} {} {} {}to {}", std::holds_alternative<double*>(field) ? "a number" : "a whole number",
+  return fmt::format("{}{} {} {} {}to {}", rule.or_auto ? "\"auto\", or " : "",
+                     std::holds_alternative<double*>(field) ? "a number" : "a whole number",
                      rule.above_min ? "above" : "from", rule.min, rule.above_min ? "and up " : "", rule.max);
 }
 

@@ -9,7 +9,7 @@ std::vector<Key> keys_of(RunConfig& config) {
   const auto one_of = [](std::vector<std::string> choices) { return Rule{.choices = std::move(choices)}; };
   const Rule any, path{.text = Rule::Text::path};
   const Json unset;
-  auto& [model, data, reward, algorithm, rollout, trainer, sync, validation, checkpoint, run, source] = config;
+  auto& [model, data, reward, algorithm, rollout, trainer, sync, validation, checkpoint, cluster, run, source] = config;
   return {
       {"model.path",
        &model.path,
@@ -42,7 +42,8 @@ std::vector<Key> keys_of(RunConfig& config) {
       {"algorithm.name", &algorithm.name, "grpo", one_of({"grpo"}), same, "The objective."},
       {"algorithm.group_size", &algorithm.group_size, 8, from(1, 65536), same, "Completions per prompt."},
 
-      {"rollout.workers", &rollout.workers, 1, from(1, 256), free, "Samplers, each with its own weights and KV cache."},
+      {"rollout.workers", &rollout.workers, 1, from(1, 1024), free,
+       "Samplers, each with its own weights and KV cache."},
       {"rollout.max_new_tokens", &rollout.max_new_tokens, 256, from(1), same, "The longest completion."},
       {"rollout.temperature", &rollout.temperature, 1.0, from(0.01, 100), same,
        "Divides the logits, in the sampler and in the trainer."},
@@ -52,7 +53,9 @@ std::vector<Key> keys_of(RunConfig& config) {
       {"rollout.stop", &rollout.stop, Json::array(), any, same,
        "Strings that end a completion. The reward sees the text before them."},
       {"rollout.ignore_eos", &rollout.ignore_eos, false, any, same, "Goes on past the model's end tokens."},
-      {"rollout.dtype", &rollout.dtype, "auto", one_of({"auto", "float32"}), same, "The sampler's precision."},
+      {"rollout.dtype", &rollout.dtype, "auto", one_of({"auto", "float32", "bfloat16", "float16"}), same,
+       "The sampler's weights are rounded to this before they travel, and so is `final/`. On a CPU it still computes "
+       "in float32."},
       {"rollout.max_sequences", &rollout.max_sequences, 64, from(1), free,
        "Completions that a worker decodes at once."},
       {"rollout.kv_cache_mib", &rollout.kv_cache_mib, 2048.0, positive(1e7), free,
@@ -80,6 +83,12 @@ std::vector<Key> keys_of(RunConfig& config) {
       {"trainer.adam_beta1", &trainer.adam_beta1, 0.9, from(0, 0.999999), same, "AdamW's decay of the mean."},
       {"trainer.adam_beta2", &trainer.adam_beta2, 0.999, from(0, 0.999999), same, "AdamW's decay of the variance."},
       {"trainer.adam_epsilon", &trainer.adam_epsilon, 1e-8, from(1e-30, 1), same, "Added to AdamW's denominator."},
+      {"trainer.ranks", &trainer.ranks, 1, from(1, 1024), free,
+       "Trainers, each with the whole model and a part of each step's tokens."},
+      {"trainer.gradient_bucket_mib", &trainer.gradient_bucket_mib, 25.0, from(0.0001, 1e6), free,
+       "The size of the buckets in which ranks sum their gradients, while the backward pass goes on."},
+      {"trainer.gradient_as_bucket_view", &trainer.gradient_as_bucket_view, true, any, free,
+       "Gradients lie in those buckets. If false they are copied in and out, which takes their memory twice."},
 
       {"sync.max_staleness", &sync.max_staleness, unset, from(0, 1e4), same,
        "How many versions behind the trainer a token may be: by default `sync.every_steps` + 1."},
@@ -103,11 +112,31 @@ std::vector<Key> keys_of(RunConfig& config) {
        "Steps between checkpoints; with 0, only at the end and on a signal."},
       {"checkpoint.keep", &checkpoint.keep, 2, from(1), free, "How many of the newest checkpoints stay."},
 
+      {"cluster.hosts", &cluster.hosts, Json::array(), any, free,
+       "Where `troupe launch` starts trainers and samplers, through ssh. With none, it starts them here."},
+      {"cluster.devices_per_host",
+       &cluster.devices_per_host,
+       "auto",
+       {.min = 1, .max = 1024, .or_auto = true},
+       free,
+       "Trainers and samplers that a host takes before the next is used. `auto` spreads them evenly."},
+      {"cluster.interface", &cluster.interface, "auto", any, free,
+       "The network interface between the hosts. `auto` is loopback on one host, and else the one that leads to the "
+       "others."},
+      {"cluster.ssh", &cluster.ssh, Json::array({"ssh", "-o", "BatchMode=yes"}), any, free,
+       "The command that is given a host and a command line."},
+      {"cluster.program", &cluster.program, unset, any, free,
+       "The path of `troupe` on the other hosts: by default the one that it has here."},
+      {"cluster.join_seconds", &cluster.join_seconds, 300.0, positive(), free,
+       "Ends the job, naming them, if some of its processes have not joined after this long."},
+      {"cluster.timeout_seconds", &cluster.timeout_seconds, 30.0, from(1), free,
+       "A process or a transfer that is silent for this long counts as lost. Computing never silences one."},
+
       {"run.dir", &run.dir, unset, path, free,
        "The run folder: by default `runs/<the file's stem>` beside the run file."},
       {"run.seed", &run.seed, 0, from(0, 9e15), same, "Decides the data order, the samples and a built-in task."},
       {"run.threads", &run.threads, unset, from(1, 4096), free,
-       "Cores for all roles together: by default all that there are."},
+       "Cores for all roles on a host together: by default all that there are."},
       {"run.log_groups_per_step", &run.log_groups_per_step, 4, from(0), free,
        "Groups of each step written to `rollouts.jsonl`."},
       {"run.stall_seconds", &run.stall_seconds, 1800.0, positive(), free,

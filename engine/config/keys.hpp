@@ -20,6 +20,8 @@ struct Rule {
 
   double min = 0, max = 1e9;
   bool above_min = false;
+  /// For a number that may be unset: that is written "auto".
+  bool or_auto = false;
   std::vector<std::string> choices;
   Text text = Text::plain;
 };

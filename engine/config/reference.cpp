@@ -23,6 +23,10 @@ Json schema_of(const Key& key) {
     type(std::holds_alternative<double*>(key.field) ? "number" : "integer");
     schema[key.rule.above_min ? "exclusiveMinimum" : "minimum"] = key.rule.min;
     schema["maximum"] = key.rule.max;
+    if (key.rule.or_auto) {
+      schema["type"].push_back("string");
+      schema["pattern"] = "^auto$";
+    }
   }
   return schema;
 }

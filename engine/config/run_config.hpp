@@ -43,9 +43,11 @@ struct RunConfig {
 
   struct Trainer {
     std::optional<std::int64_t> steps, epochs, decay_steps;
-    std::int64_t prompts_per_step{}, micro_batch_tokens{}, warmup_steps{};
+    std::int64_t prompts_per_step{}, micro_batch_tokens{}, warmup_steps{}, ranks{};
     std::string optimizer, schedule;
     double learning_rate{}, weight_decay{}, max_grad_norm{}, adam_beta1{}, adam_beta2{}, adam_epsilon{};
+    double gradient_bucket_mib{};
+    bool gradient_as_bucket_view{};
   } trainer;
 
   struct Sync {
@@ -65,6 +67,14 @@ struct RunConfig {
   struct Checkpoint {
     std::int64_t every_steps{}, keep{};
   } checkpoint;
+
+  struct Cluster {
+    std::vector<std::string> hosts, ssh;
+    /// Unset for "auto".
+    std::optional<std::int64_t> devices_per_host;
+    std::string interface, program;
+    double join_seconds{}, timeout_seconds{};
+  } cluster;
 
   struct Run {
     std::string dir;

@@ -135,7 +135,14 @@ RunConfig completed(RunConfig config) {
                       "step before a sync has no newer samples",
                       every, every - 1));
   config.sync.max_staleness = staleness;
-  config.model.dtype = config.rollout.dtype = "float32";
+  config.model.dtype = "float32";
+  if (config.rollout.dtype == "auto") config.rollout.dtype = "float32";
+
+  require(!config.cluster.ssh.empty(), R"(cluster.ssh is empty. Give a command, such as ["ssh", "-p", "2222"])");
+  for (const std::string& host : config.cluster.hosts) {
+    require(!host.starts_with('-') && std::ranges::all_of(host, [](char c) { return c > ' ' && c != ',' && c != '['; }),
+            fmt::format("{} in cluster.hosts is no host name. Give each host an entry of its own", to_text(host)));
+  }
   return config;
 }
 
@@ -145,6 +152,17 @@ Json to_run_file(RunConfig config) {
   Json file{{"format_version", config_format_version}};
   for (const Key& key : keys_of(config)) file[key.section()][key.leaf()] = key.get();
   return file;
+}
+
+RunConfig from_run_file(const Json& file) {
+  RunConfig config;
+  for (const Key& key : keys_of(config)) set_checked(key, file.at(key.section()).at(key.leaf()), config.source);
+  return config;
+}
+
+std::string sampler_dtype(const RunConfig& config) {
+  if (config.rollout.dtype == "bfloat16") return "BF16";
+  return config.rollout.dtype == "float16" ? "F16" : "F32";
 }
 
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now) {

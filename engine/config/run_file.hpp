@@ -14,6 +14,12 @@ RunConfig completed(RunConfig config);
 /// A run file with every key, to be stored in the run folder.
 Json to_run_file(RunConfig config);
 
+/// The reverse. Paths are taken as they are.
+RunConfig from_run_file(const Json& file);
+
+/// rollout.dtype, as safetensors spells it.
+std::string sampler_dtype(const RunConfig& config);
+
 /// "key: old -> new" for each difference that a resume must not have.
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now);
 

@@ -3,13 +3,14 @@
 
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/run/checkpoint.hpp>
+#include <troupe/engine/train/optimizer.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/models/model_folder.hpp>
 
 namespace troupe {
 namespace {
 
-constexpr std::string_view step_prefix = "step_";
+constexpr std::string_view step_prefix = "step_", weights_name = "model.safetensors";
 // An exported model's copy of state.json, which is written last.
 constexpr std::string_view origin_name = "troupe_state.json";
 
@@ -26,23 +27,27 @@ void remove_whole(const fs::path& folder) {
   fs::remove_all(partial_name(folder));
 }
 
-/// Lets `fill` write a folder under another name, which then becomes `target`.
-void write_folder(const fs::path& target, const std::function<void(const fs::path&)>& fill) {
-  const fs::path partial = partial_name(target);
-  fs::remove_all(partial);
-  try {
-    fs::create_directories(partial);
-    fill(partial);
-  } catch (...) {
-    // On a full disk this gives the room back.
-    std::error_code ignored;
-    fs::remove_all(partial, ignored);
-    throw;
+std::vector<TensorInfo> tensors_of(const ModelSpec& spec, const std::vector<std::string>& prefixes) {
+  std::vector<TensorInfo> tensors;
+  for (const std::string& prefix : prefixes) {
+    for (const WeightSpec& weight : spec.weights) {
+      tensors.push_back({prefix + weight.name, "F32", weight.shape, weight.elements() * sizeof(float)});
+    }
   }
-  rename_durably(partial, target);
+  return tensors;
 }
 
 }  // namespace
+
+PartialFolder::PartialFolder(fs::path target) : target_(std::move(target)), path_(partial_name(target_)) {
+  fs::remove_all(path_);
+  fs::create_directories(path_);
+}
+
+PartialFolder::~PartialFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
 
 CheckpointState Checkpoint::read_state() const {
   const fs::path path = folder / "state.json";
@@ -64,32 +69,34 @@ TensorSources Checkpoint::open_moments(const ModelSpec& spec, const std::vector<
   const fs::path path = folder / "optimizer.safetensors";
   const auto stored = open_safetensors(path);
   TensorSources moments;
-  for (const std::string& prefix : prefixes) {
-    for (const WeightSpec& weight : spec.weights) {
-      const auto found = stored.find(prefix + weight.name);
-      if (found == stored.end() || found->second.shape != weight.shape || found->second.dtype != "F32") {
-        throw InputError("{} lacks {}{}. Resume with the optimizer that wrote it", path.string(), prefix, weight.name);
-      }
-      moments.push_back(found->second);
+  for (const TensorInfo& wanted : tensors_of(spec, prefixes)) {
+    const auto found = stored.find(wanted.name);
+    if (found == stored.end() || found->second.shape != wanted.shape || found->second.dtype != wanted.dtype) {
+      throw InputError("{} lacks {}. Resume with the optimizer that wrote it", path.string(), wanted.name);
     }
+    moments.push_back(found->second);
   }
   return moments;
 }
 
-void Checkpoint::export_to(const fs::path& out) const {
+void Checkpoint::export_to(const fs::path& out, const RunConfig* sampled_with) const {
   const std::string origin = read_file(folder / "state.json");
-  const auto copy_into = [&](const fs::path& target) {
-    for (const auto& entry : fs::directory_iterator(model_folder())) {
-      const fs::path copy = target / entry.path().filename(), partial = partial_name(copy);
-      fs::copy_file(entry, partial, fs::copy_options::overwrite_existing);
-      File(partial, File::Mode::read).sync();
-      rename_durably(partial, copy);
+  const bool exists = fs::exists(out);
+  if (fs::exists(out / origin_name) && read_file(out / origin_name) == origin && fs::exists(out / weights_name)) return;
+  // Inside a folder that exists, which may be on a file system of its own.
+  PartialFolder partial(exists ? out / "model" : out);
+  write_model_settings(partial.path(), model_folder(), sampled_with ? sampled_with->rollout.dtype : "float32");
+  TensorSources weights;
+  for (auto& [name, tensor] : open_safetensors(model_folder() / weights_name)) weights.push_back(std::move(tensor));
+  write_safetensors(partial.path() / weights_name,
+                    cast(std::move(weights), sampled_with ? sampler_dtype(*sampled_with) : "F32"));
+  if (exists) {
+    for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(partial.path()), {})) {
+      rename_durably(file, out / file.filename());
     }
-    write_file(target / origin_name, origin);
-  };
-  if (!fs::exists(out)) return write_folder(out, copy_into);
-  const bool current = fs::exists(out / origin_name) && read_file(out / origin_name) == origin;
-  if (!current || !fs::exists(out / "model.safetensors")) copy_into(out);
+  }
+  write_file((exists ? out : partial.path()) / origin_name, origin);
+  if (!exists) partial.commit();
 }
 
 std::vector<Checkpoint> list_checkpoints(const fs::path& run_folder) {
@@ -106,26 +113,41 @@ std::vector<Checkpoint> list_checkpoints(const fs::path& run_folder) {
   return checkpoints;
 }
 
-Checkpoint write_checkpoint(const RunConfig& config, const CheckpointState& state, const fs::path& original,
-                            const CheckpointTensors& tensors) {
-  const fs::path run_folder = config.run.dir;
-  const std::int64_t step = state.position.step;
-  Checkpoint checkpoint{run_folder / "checkpoints" / fmt::format("{}{}", step_prefix, step), step};
-  if (fs::exists(checkpoint.folder)) return checkpoint;
-  write_folder(checkpoint.folder, [&](const fs::path& partial) {
-    write_model(Checkpoint{partial}.model_folder(), original, tensors.weights);
-    write_safetensors(partial / "optimizer.safetensors", tensors.moments);
-    write_json(Checkpoint{partial}.settings_file(), to_run_file(config));
-    write_json(partial / "state.json", {{"format_version", checkpoint_format_version},
-                                        {"step", step},
-                                        {"prompts", state.position.prompts},
-                                        {"updates", state.updates},
-                                        {"elapsed_seconds", state.elapsed_seconds},
-                                        {"data_checksum", state.data_checksum}});
-  });
-  const std::vector<Checkpoint> all = list_checkpoints(run_folder);
-  for (std::int64_t i = 0; i < std::ssize(all) - config.checkpoint.keep; ++i) remove_whole(all[i].folder);
-  return checkpoint;
+Checkpoint checkpoint_of(const fs::path& run_folder, std::int64_t step) {
+  return {run_folder / "checkpoints" / fmt::format("{}{}", step_prefix, step), step};
+}
+
+CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState& state, const ModelSpec& spec,
+                                 const fs::path& original)
+    : run_folder_(config.run.dir),
+      keep_(config.checkpoint.keep),
+      folder_(checkpoint_of(run_folder_, state.position.step).folder) {
+  const Checkpoint partial{folder_.path()};
+  write_model_settings(partial.model_folder(), original, "float32");
+  write_json(partial.settings_file(), to_run_file(config));
+  write_json(partial.folder / "state.json", {{"format_version", checkpoint_format_version},
+                                             {"step", state.position.step},
+                                             {"prompts", state.position.prompts},
+                                             {"updates", state.updates},
+                                             {"elapsed_seconds", state.elapsed_seconds},
+                                             {"data_checksum", state.data_checksum}});
+  files_.emplace_back(partial.model_folder() / weights_name, tensors_of(spec, {""}));
+  files_.emplace_back(partial.folder / "optimizer.safetensors", tensors_of(spec, moment_prefixes(config.trainer)));
+}
+
+void CheckpointDraft::store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const {
+  ensure(tensor.dtype == "F32", "a checkpoint has the trainer's precision");
+  (files_.front().has(tensor.name) ? files_.front() : files_.back()).write(tensor.name, offset, bytes);
+}
+
+void CheckpointDraft::commit() {
+  for (SafetensorsWriter& file : files_) file.sync();
+  files_.clear();
+  File(Checkpoint{folder_.path()}.model_folder(), File::Mode::read).sync();
+  File(folder_.path(), File::Mode::read).sync();
+  folder_.commit();
+  const std::vector<Checkpoint> all = list_checkpoints(run_folder_);
+  for (std::int64_t i = 0; i < std::ssize(all) - keep_; ++i) remove_whole(all[i].folder);
 }
 
 void remove_partial_checkpoints(const fs::path& run_folder) {

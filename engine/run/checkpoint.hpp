@@ -11,10 +11,6 @@ namespace troupe {
 
 inline constexpr int checkpoint_format_version = 1;
 
-struct CheckpointTensors {
-  TensorSources weights, moments;
-};
-
 /// A folder checkpoints/step_N. It has that name only while it is whole.
 struct Checkpoint {
   fs::path folder;
@@ -38,16 +34,51 @@ struct Checkpoint {
   fs::path settings_file() const { return folder / "config.json"; }
   /// Copies the model to `out`, unless that holds this step already. A new folder appears whole or not at all. In one
   /// that exists, the model's files are replaced one by one and any others stay.
-  void export_to(const fs::path& out) const;
+  /// Its weights are in the rollout.dtype of `sampled_with`, if that is given.
+  void export_to(const fs::path& out, const RunConfig* sampled_with = nullptr) const;
 };
 
 /// Oldest first.
 std::vector<Checkpoint> list_checkpoints(const fs::path& run_folder);
 
-/// Writes a checkpoint with the config and tokenizer of `original`, and only then removes all but the newest few.
-/// If that step has a checkpoint already, it stays.
-Checkpoint write_checkpoint(const RunConfig& config, const CheckpointState& state, const fs::path& original,
-                            const CheckpointTensors& tensors);
+/// Where that step's checkpoint is, or would be.
+Checkpoint checkpoint_of(const fs::path& run_folder, std::int64_t step);
+
+/// A folder under a name of its own until it is whole. If it never is, it is removed, which on a full disk gives the
+/// room back.
+class PartialFolder {
+ public:
+  explicit PartialFolder(fs::path target);
+  PartialFolder(const PartialFolder&) = delete;
+  PartialFolder& operator=(const PartialFolder&) = delete;
+  ~PartialFolder();
+
+  const fs::path& path() const { return path_; }
+  void commit() { rename_durably(path_, target_); }
+
+ private:
+  fs::path target_, path_;
+};
+
+/// A checkpoint whose tensors are still arriving: the weights, with tied ones once, and the optimizer's moments.
+class CheckpointDraft {
+ public:
+  /// It gets the config and tokenizer of `original`.
+  CheckpointDraft(const RunConfig& config, const CheckpointState& state, const ModelSpec& spec,
+                  const fs::path& original);
+
+  /// Threads may store different pieces at once.
+  void store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
+  /// Gives it its name, and only then removes all but the newest few.
+  void commit();
+
+ private:
+  fs::path run_folder_;
+  std::int64_t keep_;
+  PartialFolder folder_;
+  /// The weights', then the moments'.
+  std::vector<SafetensorsWriter> files_;
+};
 
 /// Removes what a killed run left half written or half removed.
 void remove_partial_checkpoints(const fs::path& run_folder);

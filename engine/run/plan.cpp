@@ -97,16 +97,15 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   }
 
   auto [model, tensors] = open_start(config, resume);
-  const Json scoring{config.validation.samples, config.validation.temperature, config.rollout.max_new_tokens,
-                     config.reward.type, config.reward.pattern};
-  Plan plan{.config = config,
-            .model = std::move(model),
-            .initial_tensors = std::move(tensors),
-            .reward = task.reward.score,
-            .data_checksum = data_checksum,
-            .held_out_checksum = checksum_of(task.held_out, scoring),
-            .resume = resume,
-            .start = start};
+  const Json scoring{
+      config.validation.samples, config.validation.temperature, config.rollout.max_new_tokens, config.rollout.stop,
+      config.rollout.top_k,      config.rollout.top_p,          config.rollout.dtype,          config.reward.type,
+      config.reward.pattern};
+  Plan plan{{.config = config, .model = std::move(model), .start = start}, std::move(tensors)};
+  plan.reward = task.reward.score;
+  plan.data_checksum = data_checksum;
+  plan.held_out_checksum = checksum_of(task.held_out, scoring);
+  plan.resume = resume;
   const ModelSpec& spec = plan.model.spec;
   plan.prompt_limit = prompt_limit(config, spec);
   PromptEncoder encoder(plan.model);
@@ -120,6 +119,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   }
   plan.kv_pages = kv_pages(spec, config, std::max(plan.train.longest, plan.held_out.longest));
   plan.end = end_of_run(config, std::ssize(plan.train.prompts), start.position);
+  plan.has_held_out = !plan.held_out.prompts.empty();
   return plan;
 }
 

@@ -5,24 +5,20 @@
 
 #include <troupe/engine/data/prompts.hpp>
 #include <troupe/engine/run/checkpoint.hpp>
+#include <troupe/engine/run/setup.hpp>
 
 namespace troupe {
 
-/// A run with all its input read and checked, so that nothing the user gave can fail later.
-struct Plan {
-  RunConfig config;
-  /// On a resume, the checkpoint's.
-  Model model;
-  /// What the loader publishes: the weights, and on a resume the optimizer's moments.
+/// A run with all its input read and checked, so that nothing the user gave can fail later. Only process 0 has it.
+struct Plan : Setup {
+  /// What the loader publishes: the weights, and on a resume the optimizer's moments after them.
   TensorSources initial_tensors;
   Dataset train, held_out;
   RewardFunction reward;
-  std::int64_t prompt_limit = 0, kv_pages = 0;
+  std::int64_t prompt_limit = 0;
   /// Of the training rows; and of the held-out rows with how they are sampled and scored.
   std::uint64_t data_checksum = 0, held_out_checksum = 0;
   std::optional<Checkpoint> resume;
-  CheckpointState start;
-  Position end;
 };
 
 struct PlanOptions {

@@ -44,6 +44,10 @@ std::string describe_plan(const Plan& plan) {
   text += fmt::format("steps   {} of {} prompts x {} samples; {}, staleness at most {}\n", plan.end.step,
                       config.trainer.prompts_per_step, config.algorithm.group_size, mode_of(config.sync),
                       config.sync.max_staleness.value_or(0));
+  if (config.trainer.ranks > 1 || config.rollout.workers > 1 || config.rollout.dtype != "float32") {
+    text += fmt::format("roles   trainer x {}, rollout x {} with {} weights\n", config.trainer.ranks,
+                        config.rollout.workers, config.rollout.dtype);
+  }
   text += fmt::format("folder  {}", config.run.dir);
   if (plan.resume) text += fmt::format(", resuming after step {}", plan.resume->step);
   if (config.algorithm.group_size == 1)
@@ -66,16 +70,19 @@ std::string describe_memory(const Plan& plan) {
   const double activations = mib(tokens * static_cast<double>(activations_per_token(spec)));
   const double cache = static_cast<double>(plan.kv_pages) * kv_page_mib(spec);
 
-  const double trainer = 2 * weights + moments + activations;
+  const bool copies_gradients = config.trainer.ranks > 1 && !config.trainer.gradient_as_bucket_view;
+  const double with_gradients = (copies_gradients ? 3 : 2) * weights;
+  const double trainer = static_cast<double>(config.trainer.ranks) * (with_gradients + moments + activations);
   const double rollout = static_cast<double>(config.rollout.workers) * (2 * weights + cache);
-  const double engine = 2 * weights + moments;
+  const double buckets = config.rollout.dtype == "float32" ? weights : weights / 2;
+  const double engine = buckets + weights + moments;
   return fmt::format(
       "memory, at most about {:.0f} MiB\n"
-      "  trainer            {:7.0f}  weights and gradients {:.0f}, optimizer {:.0f}, activations {:.0f}\n"
+      "  trainer x {:<3}      {:7.0f}  each: weights and gradients {:.0f}, optimizer {:.0f}, activations {:.0f}\n"
       "  rollout x {:<3}      {:7.0f}  each: weights and their shadow {:.0f}, KV cache up to {:.0f}\n"
       "  checkpoint engine  {:7.0f}  buckets {:.0f}, and {:.0f} while a checkpoint is written in mid-run",
-      trainer + rollout + engine, trainer, 2 * weights, moments, activations, config.rollout.workers, rollout,
-      2 * weights, cache, engine, weights, weights + moments);
+      trainer + rollout + engine, config.trainer.ranks, trainer, with_gradients, moments, activations,
+      config.rollout.workers, rollout, 2 * weights, cache, engine, buckets, weights + moments);
 }
 
 }  // namespace troupe

@@ -26,6 +26,7 @@ class Progress {
   /// When the run began, or began again, and when it will end.
   double first_elapsed_, expected_end_ = 0;
   bool has_trained_ = false;
+  int cluster_lines_ = 0;
 };
 
 /// The held-out reward and a few answers, from before training and after `step`. Empty if that was not scored.

@@ -9,6 +9,13 @@
 /// What a run tells its monitor.
 namespace troupe {
 
+struct Figure {
+  std::string name;
+  double value = 0;
+
+  TROUPE_WIRE(name, value)
+};
+
 /// A start, a change of state or a failure of one role.
 struct Event {
   std::string name, role;
@@ -19,8 +26,9 @@ struct Event {
   /// -1 where the event is not about a version.
   std::int64_t version = -1;
   std::string detail;
+  std::vector<Figure> figures;
 
-  TROUPE_WIRE(name, role, rank, host, pid, time, version, detail)
+  TROUPE_WIRE(name, role, rank, host, pid, time, version, detail, figures)
 };
 
 struct StepRecord {

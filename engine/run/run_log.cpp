@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include <troupe/engine/run/run_log.hpp>
-#include <troupe/io/memory.hpp>
 
 namespace troupe {
 namespace {
@@ -106,9 +105,10 @@ Json RunLog::write(const StepRecord& record) {
                            {"skipped_steps", report.skipped_steps},
                            {"step_seconds", record.step_seconds},
                            {"train_seconds", report.train_seconds},
+                           {"reduce_seconds", report.reduce_seconds},
                            {"sync_seconds", report.sync_seconds},
                            {"elapsed_seconds", record.elapsed_seconds},
-                           {"peak_memory_mib", std::round(peak_memory_mib())}});
+                           {"peak_memory_mib", std::round(report.peak_memory_mib)}});
 }
 
 Json RunLog::write(const HeldOutRecord& record) {
@@ -135,6 +135,7 @@ void RunLog::write(const Event& event) {
             {"host", event.host},  {"pid", event.pid},   {"time", event.time}};
   if (event.version >= 0) line["version"] = event.version;
   if (!event.detail.empty()) line["detail"] = event.detail;
+  for (const auto& [name, value] : event.figures) line[name] = value;
   append(events_, line);
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <ranges>
 
 #include <troupe/engine/schedule/ledger.hpp>
 
@@ -31,9 +30,9 @@ Ledger::Ledger(const RunConfig& config, const Dataset& data, Position start)
       position_(start),
       end_(end_of_run(config, std::ssize(data.prompts), start)),
       admitted_(start),
-      published_(start.step),
-      load_(config.rollout.workers) {
+      published_(start.step) {
   ensure(!data.prompts.empty(), "there are prompts to train on");
+  for (std::int64_t worker = 0; worker < config.rollout.workers; ++worker) add_worker(worker);
 }
 
 const Prompt& Ledger::prompt_at(std::int64_t index) {
@@ -48,8 +47,9 @@ const Prompt& Ledger::prompt_at(std::int64_t index) {
 
 Ledger::Assignment Ledger::issue(std::int64_t place, double now, std::optional<std::size_t> avoid) {
   Entry& entry = entries_.at(place);
-  entry.worker = std::ranges::min(std::views::iota(std::size_t{0}, load_.size()), {},
-                                  [&](std::size_t worker) { return std::pair(worker == avoid, load_[worker]); });
+  entry.worker = std::ranges::min_element(load_, {}, [&](const auto& worker) {
+                   return std::pair(worker.first == avoid, worker.second);
+                 })->first;
   ++load_[entry.worker];
   ++entry.tries;
   entry.issued = now;
@@ -108,6 +108,19 @@ void Ledger::scored(Group group) {
   --load_[entry.worker];
   entry.group = std::move(group);
   entry.state = State::scored;
+}
+
+std::vector<Ledger::Assignment> Ledger::remove_worker(std::size_t worker, double now) {
+  load_.erase(worker);
+  std::vector<Assignment> assignments;
+  for (auto& [place, entry] : entries_) {
+    if (entry.state != State::sampling || entry.worker != worker) continue;
+    place_of_id_.erase(entry.group.request.id);
+    // It has missed no deadline.
+    --entry.tries;
+    assignments.push_back(issue(place, now));
+  }
+  return assignments;
 }
 
 std::optional<Batch> Ledger::next_batch() {

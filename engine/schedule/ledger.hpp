@@ -42,6 +42,11 @@ class Ledger {
   /// Records a scored group. The answer to a request that was issued again is ignored.
   void scored(Group group);
 
+  /// A worker beyond those of the config, which gets its part of the prompts from now on.
+  void add_worker(std::size_t worker) { load_.emplace(worker, 0); }
+  /// Gives what such a worker still owes to the others.
+  std::vector<Assignment> remove_worker(std::size_t worker, double now);
+
   /// The current step's groups that are scored and not yet with the trainer.
   std::optional<Batch> next_batch();
   /// Ends the current step and returns its groups in data order.
@@ -78,7 +83,8 @@ class Ledger {
   /// By place in the data order. Held-out prompts count down from -1.
   std::map<std::int64_t, Entry> entries_;
   std::map<std::int64_t, std::int64_t> place_of_id_;
-  std::vector<std::int64_t> load_;
+  /// Requests that each worker owes.
+  std::map<std::size_t, std::int64_t> load_;
   std::int64_t order_epoch_ = -1;
   std::vector<std::size_t> order_;
 };

@@ -25,14 +25,16 @@ struct CheckpointState {
   TROUPE_WIRE(position, updates, elapsed_seconds, data_checksum)
 };
 
-/// Some groups of a step, in a message to the trainer.
+/// Some groups of a step. The ledger makes these for all trainers, and the dealer from that one for each.
 struct Batch {
   std::int64_t step = 0;
   std::vector<Group> groups;
   /// With these the step is complete.
   bool last = false;
+  /// From the dealer: the step's so far, on all ranks and in groups that need no work.
+  std::int64_t trainable_tokens = 0;
 
-  TROUPE_WIRE(step, groups, last)
+  TROUPE_WIRE(step, groups, last, trainable_tokens)
 };
 
 }  // namespace troupe

@@ -6,7 +6,6 @@
 #include <c10/core/GradMode.h>
 
 #include <troupe/engine/train/optimizer.hpp>
-#include <troupe/kernels/ops.hpp>
 
 namespace troupe {
 
@@ -30,19 +29,10 @@ std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings) {
 
 Optimizer::Optimizer(const RunConfig::Trainer& settings, Weights& weights, std::int64_t updates)
     : settings_(settings), weights_(weights), updates_(updates) {
-  for (const at::Tensor& parameter : weights.tensors()) {
-    parameter.requires_grad_().mutable_grad() = at::zeros_like(parameter);
-  }
   for (const std::string& prefix : moment_prefixes(settings)) {
     moments_.push_back({prefix, Weights(weights.spec(), Weights::Layout::plain, weights.device())});
     for (const at::Tensor& values : moments_.back().values.tensors()) values.zero_();
   }
-}
-
-double Optimizer::gradient_norm() const {
-  double squares = 0;
-  for (const at::Tensor& parameter : weights_.tensors()) squares += sum_of_squares(parameter.grad());
-  return std::sqrt(squares);
 }
 
 void Optimizer::update(double rate, double scale) {
@@ -64,10 +54,6 @@ void Optimizer::update(double rate, double scale) {
                         decay, settings_.adam_epsilon, /*amsgrad=*/false, /*maximize=*/false, divisor);
     }
   }
-}
-
-void Optimizer::zero_gradients() {
-  for (const at::Tensor& parameter : weights_.tensors()) parameter.grad().zero_();
 }
 
 }  // namespace troupe

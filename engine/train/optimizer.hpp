@@ -11,7 +11,7 @@ namespace troupe {
 /// The learning rate of `step`, from 1, in a run whose last step is `last_step`.
 double learning_rate(const RunConfig::Trainer& settings, std::int64_t step, std::int64_t last_step);
 
-/// AdamW or SGD over weights that it gives gradients to.
+/// AdamW or SGD over weights that have gradients.
 class Optimizer {
  public:
   /// A tensor of state for each parameter, and what precedes the weights' names in a checkpoint.
@@ -23,10 +23,8 @@ class Optimizer {
   /// `updates` is how many it has made before; their moments are stored afterwards.
   Optimizer(const RunConfig::Trainer& settings, Weights& weights, std::int64_t updates);
 
-  double gradient_norm() const;
   /// Updates the weights with `scale` times their gradients.
   void update(double rate, double scale);
-  void zero_gradients();
 
   std::int64_t updates() const { return updates_; }
   std::vector<Moment>& moments() { return moments_; }

@@ -16,11 +16,14 @@ struct StepReport {
   std::string skipped;
   /// Steps without an update, since the run began.
   std::int64_t skipped_steps = 0;
-  double train_seconds = 0, sync_seconds = 0;
+  /// Of the slowest rank; the wait of that rank for the summed gradients; and rank 0's stall to publish.
+  double train_seconds = 0, reduce_seconds = 0, sync_seconds = 0;
+  double peak_memory_mib = 0;
   bool published = false;
 
   TROUPE_WIRE(step, trained_tokens, micro_batches, loss, grad_norm, learning_rate, entropy, clip_fraction,
-              logprob_gap_mean, logprob_gap_max, skipped, skipped_steps, train_seconds, sync_seconds, published)
+              logprob_gap_mean, logprob_gap_max, skipped, skipped_steps, train_seconds, reduce_seconds, sync_seconds,
+              peak_memory_mib, published)
 };
 
 }  // namespace troupe

@@ -3,10 +3,10 @@
 
 #include <ATen/Functions.h>
 
-#include <troupe/engine/reward/rewards.hpp>
 #include <troupe/engine/train/objective.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/clock.hpp>
+#include <troupe/io/memory.hpp>
 
 namespace troupe {
 namespace {
@@ -21,25 +21,19 @@ double mean(double sum, std::int64_t count) {
 
 }  // namespace
 
-Trainer::Trainer(const ModelSpec& spec, const RunConfig& config, Start start)
+Trainer::Trainer(const ModelSpec& spec, const RunConfig& config, Start start, std::unique_ptr<Collectives> ranks)
     : config_(config),
+      ranks_(std::move(ranks)),
       weights_(spec, Weights::Layout::plain),
+      gradients_(weights_.tensors(), parameter_stages(spec), config.trainer, ranks_.get()),
       optimizer_(config.trainer, weights_, start.updates),
       version_(start.step),
       last_step_(start.last_step) {}
 
-WeightSink Trainer::sink() {
-  WeightSink sink{{"", &weights_}};
-  for (auto& [prefix, values] : optimizer_.moments()) sink.push_back({prefix, &values});
-  return sink;
-}
-
-TensorSources Trainer::moments(bool copy) {
-  TensorSources all;
-  for (const auto& [prefix, values] : optimizer_.moments()) {
-    std::ranges::move(values.sources(copy, prefix), std::back_inserter(all));
-  }
-  return all;
+std::vector<WeightTarget> Trainer::targets() {
+  std::vector<WeightTarget> targets{{"", &weights_}};
+  for (auto& [prefix, values] : optimizer_.moments()) targets.push_back({prefix, &values});
+  return targets;
 }
 
 void Trainer::check_weights() const {
@@ -52,13 +46,11 @@ void Trainer::check_weights() const {
   throw Error("the weights have overflowed by step {}, and are not saved. Lower the learning rate", version_);
 }
 
-void Trainer::add(std::vector<Group> groups) {
-  for (Group& group : groups) {
-    std::int64_t trainable = 0;
-    for (const Sample& sample : group.samples) trainable += std::ranges::count(sample.loss_mask, 1);
-    sums_.trainable += trainable;
-    if (trainable > 0 && has_signal(group)) pending_.push_back(std::move(group));
-  }
+void Trainer::add(Batch batch) {
+  ensure(batch.step == version_ + 1 && !has_all_batches_, "a trainer gets one step at a time");
+  std::ranges::move(batch.groups, std::back_inserter(pending_));
+  trainable_tokens_ = batch.trainable_tokens;
+  has_all_batches_ = batch.last;
 }
 
 void Trainer::run_micro_batch(const LayerHook& between_layers) {
@@ -71,8 +63,11 @@ void Trainer::run_micro_batch(const LayerHook& between_layers) {
     const std::int64_t count = rows.logprob.size(0);
     return grpo_loss(rows.logprob, sampled.narrow(0, first, count), advantages.narrow(0, first, count)).loss.sum();
   };
+  StageHook stage_done;
+  if (ranks_ && has_all_batches_ && pending_.empty())
+    stage_done = [&](std::size_t stage) { gradients_.start_sum(stage); };
   const TokenScores scores = score_tokens(weights_, batch.input, batch.trees, batch.targets,
-                                          config_.rollout.temperature, loss, between_layers);
+                                          config_.rollout.temperature, loss, between_layers, stage_done);
 
   const TokenLosses losses = grpo_loss(scores.logprob, sampled, advantages);
   const auto gap = scores.logprob.sub(sampled).abs();
@@ -88,21 +83,48 @@ void Trainer::run_micro_batch(const LayerHook& between_layers) {
   sums_.seconds += steady_seconds() - started;
 }
 
+void Trainer::Sums::add(const Sums& other) {
+  computed += other.computed;
+  micro_batches += other.micro_batches;
+  loss += other.loss;
+  entropy += other.entropy;
+  clipped += other.clipped;
+  gap += other.gap;
+  seconds = std::max(seconds, other.seconds);
+  // The rank that came last has waited for nothing but the sum.
+  reduce_seconds = std::min(reduce_seconds, other.reduce_seconds);
+  peak_memory_mib = std::max(peak_memory_mib, other.peak_memory_mib);
+  on_policy_gap = std::fmax(on_policy_gap, other.on_policy_gap);
+}
+
+void Trainer::reduce() {
+  ensure(has_all_batches_ && !has_work(), "a step ends after its last micro-batch");
+  if (!ranks_) return;
+  const double started = steady_seconds();
+  gradients_.finish_sum();
+  sums_.reduce_seconds = steady_seconds() - started;
+  sums_.peak_memory_mib = peak_memory_mib();
+  // Each rank adds them in one order, so all come to the same decisions.
+  const std::vector<std::string> all = ranks_->gather(wire::encode(sums_));
+  sums_ = wire::decode<Sums>(all.front());
+  for (const std::string& other : std::span(all).subspan(1)) sums_.add(wire::decode<Sums>(other));
+}
+
 StepReport Trainer::finish_step() {
-  ensure(!has_work(), "a step ends after its last micro-batch");
+  has_all_batches_ = false;
   const double started = steady_seconds();
   const Sums sums = std::exchange(sums_, {});
   StepReport report{.step = ++version_,
                     .trained_tokens = sums.computed,
                     .micro_batches = sums.micro_batches,
-                    .loss = sums.trainable > 0 ? mean(sums.loss, sums.trainable) : 0,
-                    .grad_norm = sums.computed > 0 ? mean(optimizer_.gradient_norm(), sums.trainable) : 0,
+                    .loss = trainable_tokens_ > 0 ? mean(sums.loss, trainable_tokens_) : 0,
+                    .grad_norm = sums.computed > 0 ? mean(gradients_.norm(), trainable_tokens_) : 0,
                     .learning_rate = learning_rate(config_.trainer, version_, last_step_),
                     .entropy = mean(sums.entropy, sums.computed),
                     .clip_fraction = mean(sums.clipped, sums.computed),
                     .logprob_gap_mean = mean(sums.gap, sums.computed),
                     .logprob_gap_max = sums.on_policy_gap};
-  if (sums.trainable == 0) report.skipped = "every token was masked";
+  if (trainable_tokens_ == 0) report.skipped = "every token was masked";
   if (!std::isfinite(report.grad_norm) || !std::isfinite(report.loss)) {
     report.skipped = "the gradient was not finite";
     report.loss = report.grad_norm = 0;
@@ -110,15 +132,17 @@ StepReport Trainer::finish_step() {
   if (report.skipped.empty()) {
     const double limit = config_.trainer.max_grad_norm;
     const double clip = limit > 0 ? std::min(1.0, limit / (report.grad_norm + 1e-6)) : 1;
-    optimizer_.update(report.learning_rate, clip / static_cast<double>(sums.trainable));
+    optimizer_.update(report.learning_rate, clip / static_cast<double>(trainable_tokens_));
     skipped_in_a_row_ = 0;
   } else if (++skipped_in_a_row_ == max_skipped_in_a_row) {
     throw Error("{} steps in a row made no update; in the last, {}. Check the reward and the learning rate",
                 max_skipped_in_a_row, report.skipped);
   }
-  if (sums.computed > 0) optimizer_.zero_gradients();
+  if (sums.computed > 0) gradients_.zero();
   report.skipped_steps = version_ - optimizer_.updates();
   report.train_seconds = sums.seconds + steady_seconds() - started;
+  report.reduce_seconds = sums.reduce_seconds;
+  report.peak_memory_mib = std::max(sums.peak_memory_mib, peak_memory_mib());
   return report;
 }
 

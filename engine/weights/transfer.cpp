@@ -1,64 +1,95 @@
 #include <algorithm>
+#include <bit>
 
 #include <troupe/engine/weights/transfer.hpp>
+#include <troupe/io/clock.hpp>
 #include <troupe/io/hash.hpp>
-#include <troupe/models/weights.hpp>
+#include <troupe/kernels/cpu/cores.hpp>
 
 namespace troupe {
 namespace {
 
-const WeightTarget* target_of(const WeightSink& sink, const std::string& tensor) {
-  const auto found = std::ranges::find_if(sink, [&](const WeightTarget& target) {
-    return tensor.starts_with(target.prefix) && target.weights->has(tensor.substr(target.prefix.size()));
-  });
-  return found == sink.end() ? nullptr : &*found;
-}
-
-std::size_t largest_slice(const Manifest& manifest) {
-  std::size_t largest = 1;
-  for (const auto& slices : manifest.buckets) {
-    for (const Slice& slice : slices) largest = std::max(largest, slice.bytes);
-  }
-  return largest;
-}
+constexpr std::size_t buckets_ahead = 2, slices_ahead = 8;
+constexpr double turn_seconds = 0.005;
 
 }  // namespace
 
-SliceConsumer consumer_for(const WeightSink& sink) {
-  return {[sink](const Slice& slice) { return target_of(sink, slice.tensor) != nullptr; },
-          [sink](const Slice& slice, std::span<const std::byte> bytes) {
-            const WeightTarget& target = *target_of(sink, slice.tensor);
-            target.weights->store(slice.tensor.substr(target.prefix.size()), slice.dtype, slice.tensor_offset, bytes);
-          }};
-}
-
-Transfer::Transfer(ucx::Worker& worker, Manifest manifest, SliceConsumer consumer, double deadline_seconds)
+Transfer::Transfer(Manifest manifest, std::shared_ptr<Sink> sink, Staging& staging, Links& links,
+                   double timeout_seconds)
     : manifest_(std::move(manifest)),
-      consumer_(std::move(consumer)),
-      deadline_seconds_(deadline_seconds),
-      buffer_(largest_slice(manifest_)),
-      source_(worker, manifest_.worker, manifest_.source) {}
-
-std::optional<std::size_t> Transfer::next_bucket() {
-  for (; next_ < manifest_.buckets.size(); ++next_) {
-    if (std::ranges::any_of(manifest_.buckets[next_], consumer_.wants)) return next_;
+      layout_(lay_out(manifest_)),
+      sink_(std::move(sink)),
+      relay_(sink_->read ? staging.relay(manifest_, *sink_) : nullptr),
+      links_(links),
+      timeout_seconds_(timeout_seconds) {
+  for (const auto& slices : layout_) {
+    for (const Slice& slice : slices) largest_slice_ = std::max(largest_slice_, (slice.bytes + 63) / 64 * 64);
   }
-  return std::nullopt;
 }
 
-void Transfer::pull(const OpenBucket& bucket) {
-  const std::vector<Slice>& slices = manifest_.buckets.at(next_++);
-  for (std::size_t i = 0; i < slices.size(); ++i) {
-    const Slice& slice = slices[i];
-    if (!consumer_.wants(slice)) continue;
-    const auto piece = buffer_.bytes().first(slice.bytes);
-    source_.read(bucket.key, bucket.address + slice.bucket_offset, piece, deadline_seconds_);
-    if (checksum(piece) != bucket.checksums.at(i)) {
-      throw Error("{} of version {} arrived damaged from {}", slice.tensor, manifest_.version, manifest_.source);
-    }
-    consumer_.store(slice, piece);
-    bytes_pulled_ += slice.bytes;
+void Transfer::read_from(std::string holder) {
+  leave_holder();
+  holder_ = std::move(holder);
+}
+
+void Transfer::leave_holder() {
+  if (has_work()) links_.drop(holder_);
+  holder_.clear();
+  open_.clear();
+  asked_ = finished_;
+  stored_ = started_ = 0;
+  waited_seconds_ = 0;
+}
+
+std::optional<std::size_t> Transfer::next_to_open() {
+  if (holder_.empty() || asked_ == std::min(layout_.size(), finished_ + buckets_ahead)) return std::nullopt;
+  return asked_++;
+}
+
+void Transfer::advance() {
+  OpenBucket& bucket = open_.front();
+  const std::vector<Slice>& slices = layout_[finished_];
+  ucx::Endpoint* link = links_.to(bucket.server, holder_);
+  if (const auto* mapped = link ? link->map(bucket.key, bucket.address) : std::bit_cast<std::byte*>(bucket.address)) {
+    for_each_index(slices.size(), [&](std::size_t i) { store(i, mapped + slices[i].bucket_offset); });
+  } else if (!read_slices(*link)) {
+    return;
   }
+  if (relay_) relay_->arrived(finished_, std::move(bucket.checksums));
+  open_.pop_front();
+  ++finished_;
+  stored_ = started_ = 0;
+}
+
+bool Transfer::read_slices(ucx::Endpoint& link) {
+  const OpenBucket& bucket = open_.front();
+  const std::vector<Slice>& slices = layout_[finished_];
+  const ucx::Region& landing = links_.landing(slices_ahead * largest_slice_);
+  const auto place_of = [&](std::size_t slice) {
+    return landing.bytes().subspan(slice % slices_ahead * largest_slice_, slices[slice].bytes);
+  };
+  for (const double end = steady_seconds() + turn_seconds; stored_ < slices.size() && steady_seconds() < end;) {
+    for (; started_ < std::min(slices.size(), stored_ + slices_ahead); ++started_) {
+      link.start_read(bucket.key, bucket.address + slices[started_].bucket_offset, landing, place_of(started_));
+    }
+    if (link.finish_read(turn_seconds)) {
+      store(stored_, place_of(stored_).data());
+      ++stored_;
+      waited_seconds_ = 0;
+    } else if ((waited_seconds_ += turn_seconds) > timeout_seconds_) {
+      throw PeerError("{} sent nothing of version {} for {} s", holder_, manifest_.version, timeout_seconds_);
+    }
+  }
+  return stored_ == slices.size();
+}
+
+void Transfer::store(std::size_t index, const std::byte* bytes) const {
+  const Slice& slice = layout_[finished_][index];
+  const TensorInfo& tensor = manifest_.tensors[slice.tensor];
+  if (checksum({bytes, slice.bytes}) != open_.front().checksums.at(index)) {
+    throw PeerError("{} of version {} arrived damaged from {}", tensor.name, manifest_.version, holder_);
+  }
+  sink_->store(tensor, slice.tensor_offset, {bytes, slice.bytes});
 }
 
 }  // namespace troupe

@@ -1,57 +1,65 @@
 #pragma once
 
-#include <functional>
+#include <deque>
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
-#include <troupe/engine/weights/manifest.hpp>
-#include <troupe/io/memory.hpp>
-#include <troupe/io/net/ucx.hpp>
+#include <troupe/engine/weights/links.hpp>
+#include <troupe/engine/weights/staging.hpp>
 
 namespace troupe {
 
-class Weights;
-
-/// Takes the tensors whose names are `prefix` and a name of these weights.
-struct WeightTarget {
-  std::string prefix;
-  Weights* weights = nullptr;
-};
-
-/// Where a receiver's tensors go. Nobody else touches them during a transfer.
-using WeightSink = std::vector<WeightTarget>;
-
-/// What a transfer does with slices.
-struct SliceConsumer {
-  std::function<bool(const Slice&)> wants;
-  std::function<void(const Slice&, std::span<const std::byte>)> store;
-};
-
-SliceConsumer consumer_for(const WeightSink& sink);
-
-/// Pulls one version over UCX, a bucket at a time. Only bytes whose checksum holds reach the consumer.
+/// Pulls one version into a sink, a bucket at a time. Only bytes whose checksum holds reach the sink.
+///
+/// The next bucket is opened while this one is read. A bucket on this host is checked and stored straight from the
+/// holder's memory; from any other, several slices are on their way while one is stored.
 class Transfer {
  public:
-  /// Gives up on a slice after `deadline_seconds`.
-  Transfer(ucx::Worker& worker, Manifest manifest, SliceConsumer consumer, double deadline_seconds);
+  /// What arrives is offered in `staging` at once, if the sink can relay. `links` must outlive it. A holder that sends
+  /// nothing for `timeout_seconds` has failed.
+  Transfer(Manifest manifest, std::shared_ptr<Sink> sink, Staging& staging, Links& links, double timeout_seconds);
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer() { leave_holder(); }
 
-  /// The next bucket that has something for the consumer; nothing once the version is whole.
-  std::optional<std::size_t> next_bucket();
-  /// Pulls from that bucket, which the source has opened. Throws, naming the source, if a slice fails.
-  void pull(const OpenBucket& bucket);
-  std::int64_t version() const { return manifest_.version; }
-  std::size_t bytes_pulled() const { return bytes_pulled_; }
+  /// Reads the buckets that are still missing from this holder.
+  void read_from(std::string holder);
+  /// Ends all reading from the holder, whose buckets may change after this.
+  void leave_holder();
+
+  /// A bucket to ask the holder for, unless enough are asked for.
+  std::optional<std::size_t> next_to_open();
+  /// The answers, in that order.
+  void opened(OpenBucket bucket) { open_.push_back(std::move(bucket)); }
+
+  bool has_work() const { return !open_.empty(); }
+  /// Reads for a few milliseconds, or up to the end of a bucket. Throws PeerError, naming the holder, if that fails.
+  void advance();
+
+  const Manifest& manifest() const { return manifest_; }
+  std::size_t finished_buckets() const { return finished_; }
+  bool whole() const { return finished_ == layout_.size(); }
 
  private:
+  /// Whether it has reached the end of the first open bucket.
+  bool read_slices(ucx::Endpoint& link);
+  void store(std::size_t slice, const std::byte* bytes) const;
+
   Manifest manifest_;
-  SliceConsumer consumer_;
-  double deadline_seconds_;
-  std::size_t next_ = 0, bytes_pulled_ = 0;
-  // Declared before the link, which may write to it until it is closed.
-  Pages buffer_;
-  ucx::Endpoint source_;
+  BucketLayout layout_;
+  std::shared_ptr<Sink> sink_;
+  std::shared_ptr<Snapshot> relay_;
+  Links& links_;
+  double timeout_seconds_;
+  std::size_t largest_slice_ = 0;
+
+  std::string holder_;
+  std::deque<OpenBucket> open_;
+  /// Counts of buckets, then of slices of the first open one.
+  std::size_t finished_ = 0, asked_ = 0;
+  std::size_t stored_ = 0, started_ = 0;
+  double waited_seconds_ = 0;
 };
 
 }  // namespace troupe

@@ -11,12 +11,6 @@ namespace {
 // The format's own limit.
 constexpr std::uint64_t max_header_bytes = 100'000'000;
 
-/// 0 for a type that Troupe never reads, whose size is then not checked.
-std::size_t element_bytes(std::string_view dtype) {
-  if (dtype == "F32") return 4;
-  return dtype == "BF16" || dtype == "F16" ? 2 : 0;
-}
-
 bool fills(const TensorSource& tensor) {
   std::size_t bytes = element_bytes(tensor.dtype);
   if (bytes == 0) return true;
@@ -27,6 +21,11 @@ bool fills(const TensorSource& tensor) {
 }
 
 }  // namespace
+
+std::size_t element_bytes(std::string_view dtype) {
+  if (dtype == "F32") return 4;
+  return dtype == "BF16" || dtype == "F16" ? 2 : 0;
+}
 
 std::map<std::string, TensorSource> open_safetensors(const fs::path& path) {
   const auto file = std::make_shared<File>(path, File::Mode::read);
@@ -50,7 +49,7 @@ std::map<std::string, TensorSource> open_safetensors(const fs::path& path) {
     try {
       const auto [begin, end] = entry.at("data_offsets").get<std::pair<std::size_t, std::size_t>>();
       if (begin > end || end > data_bytes) throw damaged(fmt::format("tensor {} lies past its end", name));
-      TensorSource tensor{name, entry.at("dtype"), entry.at("shape"), end - begin,
+      TensorSource tensor{{name, entry.at("dtype"), entry.at("shape"), end - begin},
                           [file, start = data_start + begin](std::size_t offset, std::span<std::byte> out) {
                             file->read_at(start + offset, out);
                           }};
@@ -63,10 +62,12 @@ std::map<std::string, TensorSource> open_safetensors(const fs::path& path) {
   return tensors;
 }
 
-void write_safetensors(const fs::path& path, std::span<const TensorSource> tensors) {
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const TensorInfo> tensors)
+    : file_(path, File::Mode::replace) {
   Json header{{"__metadata__", {{"format", "pt"}}}};
   std::size_t end = 0;
-  for (const TensorSource& tensor : tensors) {
+  for (const TensorInfo& tensor : tensors) {
+    starts_.emplace(tensor.name, end);
     header[tensor.name] = {
         {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.bytes}}};
     end += tensor.bytes;
@@ -76,15 +77,23 @@ void write_safetensors(const fs::path& path, std::span<const TensorSource> tenso
   text.append((8 - text.size() % 8) % 8, ' ');
   const std::uint64_t header_bytes = text.size();
 
-  File file(path, File::Mode::replace);
-  file.write(std::as_bytes(std::span(&header_bytes, 1)));
-  file.write(text);
-  std::vector<std::byte> buffer(std::min<std::size_t>(end, 1 << 20));
+  file_.write(std::as_bytes(std::span(&header_bytes, 1)));
+  file_.write(text);
+  for (auto& [name, start] : starts_) start += sizeof header_bytes + header_bytes;
+}
+
+void SafetensorsWriter::write(const std::string& name, std::size_t offset, std::span<const std::byte> bytes) const {
+  file_.write_at(starts_.at(name) + offset, bytes);
+}
+
+void write_safetensors(const fs::path& path, std::span<const TensorSource> tensors) {
+  SafetensorsWriter file(path, std::vector<TensorInfo>(tensors.begin(), tensors.end()));
+  std::vector<std::byte> buffer(1 << 20);
   for (const TensorSource& tensor : tensors) {
     for (std::size_t offset = 0; offset < tensor.bytes; offset += buffer.size()) {
       const auto piece = std::span(buffer).first(std::min(buffer.size(), tensor.bytes - offset));
       tensor.read(offset, piece);
-      file.write(piece);
+      file.write(tensor.name, offset, piece);
     }
   }
   file.sync();

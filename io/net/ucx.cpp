@@ -1,10 +1,13 @@
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <utility>
+#include <vector>
 
+#include <fmt/ranges.h>
 #include <poll.h>
 #include <ucp/api/ucp.h>
 extern "C" {
@@ -19,8 +22,9 @@ extern "C" {
 namespace troupe::ucx {
 namespace {
 
-void check(ucs_status_t status, std::string_view action) {
-  if (status != UCS_OK) throw Error("UCX could not {}: {}", action, ucs_status_string(status));
+template <class Failure = Error>
+void check(ucs_status_t status, std::string_view action, std::string_view peer = "") {
+  if (status != UCS_OK) throw Failure("UCX could not {}{}: {}", action, peer, ucs_status_string(status));
 }
 
 /// UCX logs to stdout, which is for results.
@@ -28,21 +32,32 @@ ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const c
                                 ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
                                 const char* format, va_list arguments) {
   if (level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
-  std::array<char, 1024> text{};
-  std::vsnprintf(text.data(), text.size(), format, arguments);
-  std::fprintf(stderr, "UCX: %s\n", text.data());
+  std::array<char, 1024> buffer{};
+  std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
+  const std::string_view text = buffer.data();
+  if (!text.starts_with("unused environment variable") && !text.starts_with("(set UCX_WARN_UNUSED")) {
+    std::fprintf(stderr, "UCX: %s\n", buffer.data());
+  }
   return UCS_LOG_FUNC_RC_STOP;
+}
+
+/// Through the environment, since nothing else reaches the context that UCC makes. Each is unused on some transport,
+/// which is why the warning about such variables is not shown.
+void set_defaults() {
+  ucs_log_push_handler(log_to_stderr);
+  // Without this, a link that watches for its peer's failure silently takes TCP in place of shared memory.
+  ::setenv("UCX_MM_ERROR_HANDLING", "y", /*replace=*/0);
 }
 
 }  // namespace
 
-Context::Context() {
+Context::Context(std::string devices) : devices_(std::move(devices)) {
   static std::once_flag once;
-  std::call_once(once, ucs_log_push_handler, log_to_stderr);
+  std::call_once(once, set_defaults);
   ucp_config_t* raw = nullptr;
   check(ucp_config_read(nullptr, nullptr, &raw), "read its UCX_ variables");
   const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> config(raw, &ucp_config_release);
-  if (std::getenv("UCX_NET_DEVICES") == nullptr) check(ucp_config_modify(raw, "NET_DEVICES", "lo"), "select loopback");
+  check(ucp_config_modify(raw, "NET_DEVICES", devices_.c_str()), "select its devices");
   ucp_params_t params{};
   params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
   params.features = UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP;
@@ -54,19 +69,27 @@ Context::Context() {
 
 Context::~Context() { ucp_cleanup(handle_); }
 
-Region::Region(std::shared_ptr<Context> context, std::span<std::byte> memory) : context_(std::move(context)) {
+Region::Region(std::shared_ptr<Context> context, std::size_t size, Kind kind) : context_(std::move(context)) {
   ucp_mem_map_params_t params{};
-  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH;
-  params.address = memory.data();
-  params.length = memory.size();
+  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS;
+  params.length = size;
+  if (kind == Kind::shared) {
+    params.flags = UCP_MEM_MAP_ALLOCATE;
+  } else {
+    params.address = pages_.emplace(size).bytes().data();
+  }
   check(ucp_mem_map(context_->handle(), &params, &handle_), "register memory (check ulimit -l)");
+  ucp_mem_attr_t attributes{};
+  attributes.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
   void* packed = nullptr;
-  std::size_t size = 0;
+  std::size_t key_size = 0;
+  ucs_status_t status = ucp_mem_query(handle_, &attributes);
   // Its successor, ucp_memh_pack, aborts when asked for a remote key.
-  const ucs_status_t status = ucp_rkey_pack(context_->handle(), handle_, &packed, &size);
+  if (status == UCS_OK) status = ucp_rkey_pack(context_->handle(), handle_, &packed, &key_size);
   if (status != UCS_OK) ucp_mem_unmap(context_->handle(), handle_);
   check(status, "pack a memory key");
-  key_.assign(static_cast<const char*>(packed), size);
+  bytes_ = {static_cast<std::byte*>(pages_ ? params.address : attributes.address), size};
+  key_.assign(static_cast<const char*>(packed), key_size);
   ucp_rkey_buffer_release(packed);
 }
 
@@ -95,55 +118,104 @@ void Worker::progress(double seconds) {
   ::poll(&events, 1, static_cast<int>(seconds * 1000));
 }
 
+void Worker::wake() { ucp_worker_signal(handle_); }
+
+Server::Server(std::shared_ptr<Context> context)
+    : worker_(std::move(context)), thread_([this](const std::stop_token& stop) {
+        const std::stop_callback wake(stop, [this] { worker_.wake(); });
+        while (!stop.stop_requested()) worker_.progress(0.1);
+      }) {}
+
 Endpoint::Endpoint(Worker& worker, const std::string& address, std::string peer)
-    : worker_(worker), peer_(std::move(peer)), remote_(address != worker.address()) {
+    : worker_(worker), peer_(std::move(peer)) {
   ucp_ep_params_t params{};
-  params.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS;
+  params.field_mask =
+      UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   params.address = reinterpret_cast<const ucp_address_t*>(address.data());
-  // Watching for failure rules out the in-process transport, and a worker cannot outlive itself.
-  if (remote_) {
-    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
-    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    params.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // the open request reports it
-  }
-  check(ucp_ep_create(worker.handle_, &params, &handle_), fmt::format("reach {}", peer_));
+  params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+  params.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // the open request reports it
+  check<PeerError>(ucp_ep_create(worker.handle_, &params, &handle_), "reach ", peer_);
 }
 
-Endpoint::~Endpoint() { close(); }
+Endpoint::~Endpoint() {
+  ucp_request_param_t params{};
+  params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+  // An orderly close would wait for a peer that may be frozen.
+  params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+  reads_.push_back(ucp_ep_close_nbx(handle_, &params));
+  wait_for(reads_.back(), 1);
+  for (void* request : reads_) {
+    if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
+  }
+  for (const auto& [packed, key] : keys_) ucp_rkey_destroy(key.handle);
+}
 
-int Endpoint::finish(void* request, double seconds) {
+std::string Endpoint::transports() const {
+  std::array<ucp_transport_entry_t, 16> entries{};
+  ucp_ep_attr_t attributes{};
+  attributes.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS;
+  attributes.transports = {entries.data(), entries.size(), sizeof entries[0]};
+  check(ucp_ep_query(handle_, &attributes), "describe the link to ", peer_);
+  std::vector<std::string> names;
+  for (const ucp_transport_entry_t& entry : std::span(entries).first(attributes.transports.num_entries)) {
+    std::string name = fmt::format("{}/{}", entry.transport_name, entry.device_name);
+    if (std::ranges::count(names, name) == 0) names.push_back(std::move(name));
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+ucp_rkey* Endpoint::unpack(const std::string& key) {
+  auto found = keys_.find(key);
+  if (found == keys_.end()) {
+    ucp_rkey_h unpacked = nullptr;
+    check<PeerError>(ucp_ep_rkey_unpack(handle_, key.data(), &unpacked), "use a memory key of ", peer_);
+    found = keys_.emplace(key, Key{unpacked, true}).first;
+  }
+  found->second.used = true;
+  return found->second.handle;
+}
+
+void Endpoint::forget_unused_keys() {
+  for (auto it = keys_.begin(); it != keys_.end();) {
+    if (std::exchange(it->second.used, false)) {
+      ++it;
+    } else {
+      ucp_rkey_destroy(it->second.handle);
+      it = keys_.erase(it);
+    }
+  }
+}
+
+const std::byte* Endpoint::map(const std::string& key, std::uint64_t address) {
+  void* mapped = nullptr;
+  return ucp_rkey_ptr(unpack(key), address, &mapped) == UCS_OK ? static_cast<const std::byte*>(mapped) : nullptr;
+}
+
+void Endpoint::start_read(const std::string& key, std::uint64_t address, const Region& region,
+                          std::span<std::byte> out) {
+  ucp_request_param_t params{};
+  params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
+  params.memh = region.handle_;
+  reads_.push_back(ucp_get_nbx(handle_, out.data(), out.size(), address, unpack(key), &params));
+}
+
+int Endpoint::wait_for(void* request, double seconds) {
   if (!UCS_PTR_IS_PTR(request)) return UCS_PTR_STATUS(request);
   const double deadline = steady_seconds() + seconds;
   ucs_status_t status = UCS_INPROGRESS;
   while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS && steady_seconds() < deadline) {
-    worker_.progress(0.01);
+    worker_.progress(0.002);
   }
-  ucp_request_free(request);
-  return status == UCS_INPROGRESS ? UCS_ERR_TIMED_OUT : status;
+  return status;
 }
 
-void Endpoint::read(const std::string& key, std::uint64_t address, std::span<std::byte> out, double seconds) {
-  ensure(handle_ != nullptr, "a failed link is not used again");
-  if (!keys_.contains(key)) {
-    ucp_rkey_h unpacked = nullptr;
-    check(ucp_ep_rkey_unpack(handle_, key.data(), &unpacked), fmt::format("use a memory key of {}", peer_));
-    keys_.emplace(key, unpacked);
-  }
-  const ucp_request_param_t params{};
-  const auto status = static_cast<ucs_status_t>(
-      finish(ucp_get_nbx(handle_, out.data(), out.size(), address, keys_.at(key), &params), seconds));
-  if (status != UCS_OK) close();
-  check(status, fmt::format("read from {}", peer_));
-}
-
-void Endpoint::close() {
-  if (handle_ == nullptr) return;
-  ucp_request_param_t params{};
-  params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
-  // An orderly close would wait for a peer that may be frozen.
-  params.flags = remote_ ? UCP_EP_CLOSE_FLAG_FORCE : 0;
-  finish(ucp_ep_close_nbx(std::exchange(handle_, nullptr), &params), 1);
-  for (const auto& [key, unpacked] : std::exchange(keys_, {})) ucp_rkey_destroy(unpacked);
+bool Endpoint::finish_read(double seconds) {
+  const auto status = static_cast<ucs_status_t>(wait_for(reads_.at(0), seconds));
+  if (status == UCS_INPROGRESS) return false;
+  if (UCS_PTR_IS_PTR(reads_.front())) ucp_request_free(reads_.front());
+  reads_.pop_front();
+  check<PeerError>(status, "read from ", peer_);
+  return true;
 }
 
 void release_hangup_signal() {

@@ -2,10 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <thread>
+
+#include <troupe/io/memory.hpp>
 
 struct ucp_context;
 struct ucp_worker;
@@ -13,36 +18,50 @@ struct ucp_ep;
 struct ucp_mem;
 struct ucp_rkey;
 
-/// One-sided reads of another worker's memory, through UCX.
+/// One-sided reads of another process's memory, through UCX.
 namespace troupe::ucx {
 
-/// The transports of a process. Unless UCX_NET_DEVICES says otherwise, the only network device is loopback.
+/// The transports of a process: shared memory, and the network `devices`, listed as in UCX_NET_DEVICES.
 class Context {
  public:
-  Context();
+  explicit Context(std::string devices = "lo");
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
 
   ucp_context* handle() const { return handle_; }
+  const std::string& devices() const { return devices_; }
 
  private:
+  std::string devices_;
   ucp_context* handle_ = nullptr;
 };
 
-/// Memory that other workers may read while this object lives. Any thread may make or destroy one.
+/// Registered memory. Any thread may make or destroy one.
 class Region {
  public:
-  Region(std::shared_ptr<Context> context, std::span<std::byte> memory);
+  enum class Kind : std::uint8_t {
+    /// On huge pages, for this process and its network devices.
+    own,
+    /// Other processes on this host can map it, and then read it without any help from this one.
+    shared,
+  };
+
+  Region(std::shared_ptr<Context> context, std::size_t size, Kind kind);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
   ~Region();
 
+  std::span<std::byte> bytes() const { return bytes_; }
   /// What a reader needs beside the address.
   const std::string& key() const { return key_; }
 
  private:
+  friend class Endpoint;
+
   std::shared_ptr<Context> context_;
+  std::optional<Pages> pages_;
+  std::span<std::byte> bytes_;
   ucp_mem* handle_ = nullptr;
   std::string key_;
 };
@@ -56,9 +75,10 @@ class Worker {
   ~Worker();
 
   const std::string& address() const { return address_; }
-  /// Does the work that is due, which includes serving readers over TCP. If there is none, sleeps until there is, for
-  /// at most `seconds`.
+  /// Does the work that is due. If there is none, sleeps until there is, for at most `seconds`.
   void progress(double seconds);
+  /// Ends that sleep, from any thread.
+  void wake();
 
  private:
   friend class Endpoint;
@@ -69,28 +89,57 @@ class Worker {
   std::string address_;
 };
 
-/// A link to the worker at `address`, which errors call `peer`.
+/// What other processes connect to. Its thread answers their reads on transports that have no one-sided ones, such as
+/// TCP, and otherwise sleeps.
+class Server {
+ public:
+  explicit Server(std::shared_ptr<Context> context);
+
+  const std::string& address() const { return worker_.address(); }
+
+ private:
+  Worker worker_;
+  std::jthread thread_;
+};
+
+/// A link to the worker at `address`. Failures throw PeerError, with the name `peer`; the link is of no use after one.
 class Endpoint {
  public:
   Endpoint(Worker& worker, const std::string& address, std::string peer);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
+  /// Nothing more is written to the memory of reads that are still open.
   ~Endpoint();
 
-  /// Fills `out` from the region with this `key`. Throws if the peer fails or takes over `seconds`; the link is
-  /// closed then, and nothing more is written to `out`.
-  void read(const std::string& key, std::uint64_t address, std::span<std::byte> out, double seconds);
+  /// As UCX names them: "sysv/memory, posix/memory" or "tcp/eth0".
+  std::string transports() const;
+
+  /// The peer's memory itself, if the region with this `key` can be mapped here. Else null.
+  const std::byte* map(const std::string& key, std::uint64_t address);
+  /// Starts to fill `out`, a part of `region`.
+  void start_read(const std::string& key, std::uint64_t address, const Region& region, std::span<std::byte> out);
+  /// Whether the oldest open read has ended, after a wait of at most `seconds`.
+  bool finish_read(double seconds);
+  std::size_t open_reads() const { return reads_.size(); }
+
+  /// Drops the keys that were not used since the last call. A key keeps its region mapped after the peer has freed it.
+  void forget_unused_keys();
 
  private:
+  struct Key {
+    ucp_rkey* handle;
+    bool used;
+  };
+
+  ucp_rkey* unpack(const std::string& key);
   /// The UCX status of `request` once it has ended, or after `seconds`.
-  int finish(void* request, double seconds);
-  void close();
+  int wait_for(void* request, double seconds);
 
   Worker& worker_;
   std::string peer_;
-  bool remote_;
   ucp_ep* handle_ = nullptr;
-  std::map<std::string, ucp_rkey*> keys_;
+  std::map<std::string, Key> keys_;
+  std::deque<void*> reads_;
 };
 
 /// Gives SIGHUP back: UCX takes it before main() to turn on its debug log.

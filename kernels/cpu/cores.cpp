@@ -1,19 +1,20 @@
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <fstream>
 
 #include <ATen/Parallel.h>
 #include <dlfcn.h>
-#include <sched.h>
 
+#include <troupe/io/clock.hpp>
+#include <troupe/io/host.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 
 namespace troupe {
 
 int available_cores() {
-  cpu_set_t allowed;
   // LibTorch counts physical cores and honours OMP_NUM_THREADS.
-  int cores = at::get_num_threads();
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = std::min(cores, CPU_COUNT(&allowed));
+  int cores = std::min(at::get_num_threads(), static_cast<int>(allowed_cores().size()));
   long quota = 0, period = 0;
   if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
     cores = std::min(cores, static_cast<int>((quota + period - 1) / period));
@@ -29,27 +30,56 @@ void use_threads(int count) {
   if (set_spin_ms != nullptr) set_spin_ms(1);
 }
 
+void for_each_index(std::size_t count, const std::function<void(std::size_t)>& body) {
+  // Taken one by one, since they differ in size and a thread may have to share its core.
+  std::atomic<std::size_t> next = 0;
+  at::parallel_for(0, static_cast<std::int64_t>(count), /*grain_size=*/4, [&](std::int64_t, std::int64_t) {
+    for (std::size_t i = 0; (i = next++) < count;) body(i);
+  });
+}
+
+/// Valid as all zeros, and without a lock that a killed process could keep.
+struct CoreShare::Table {
+  struct Entry {
+    std::atomic<int> weight;
+    /// On the steady clock, which a host's processes share.
+    std::atomic<double> busy_until;
+  };
+
+  std::atomic<std::size_t> taken;
+  std::array<Entry, 4096> entries;
+};
+
+CoreShare::CoreShare(int cores, std::shared_ptr<SharedSegment> table)
+    : cores_(cores),
+      table_(table ? std::shared_ptr<Table>(table, static_cast<Table*>(table->data())) : std::make_shared<Table>()) {}
+
+std::shared_ptr<SharedSegment> CoreShare::make_table() { return SharedSegment::create(sizeof(Table)); }
+
+CoreShare::Seat::Seat(CoreShare& share, int weight)
+    : share_(share), weight_(weight), index_(share.table_->taken++ % share.table_->entries.size()) {
+  share_.table_->entries[index_].weight = weight;
+}
+
 void CoreShare::Seat::work() {
-  int threads = 0;
-  {
-    const std::scoped_lock lock(share_.mutex_);
-    auto& busy = share_.busy_;
-    if (std::ranges::find(busy, this) == busy.end()) busy.push_back(this);
-    // Each seat has one core. The rest are cut at the running sum of the weights, so that none is lost to rounding.
-    const int spare = std::max(0, share_.cores_ - static_cast<int>(busy.size()));
-    int before = 0, total = 0;
-    for (const Seat* seat : busy) {
-      if (seat == this) before = total;
-      total += seat->weight_;
-    }
-    threads = total == 0 ? 1 : 1 + spare * (before + weight_) / total - spare * before / total;
+  // A role that has died or frozen gives its cores up after this long.
+  constexpr double lease_seconds = 30;
+  Table& table = *share_.table_;
+  const double now = steady_seconds();
+  table.entries[index_].busy_until = now + lease_seconds;
+  int busy = 0, before = 0, total = 0;
+  for (std::size_t i = 0; i < std::min(table.taken.load(), table.entries.size()); ++i) {
+    if (i == index_) before = total;
+    if (table.entries[i].busy_until < now) continue;
+    ++busy;
+    total += table.entries[i].weight;
   }
+  // Each seat has one core. The rest are cut at the running sum of the weights, so that none is lost to rounding.
+  const int spare = std::max(0, share_.cores_ - busy);
+  const int threads = total == 0 ? 1 : 1 + spare * (before + weight_) / total - spare * before / total;
   if (threads != threads_) use_threads(threads_ = threads);
 }
 
-void CoreShare::Seat::rest() {
-  const std::scoped_lock lock(share_.mutex_);
-  std::erase(share_.busy_, this);
-}
+void CoreShare::Seat::rest() { share_.table_->entries[index_].busy_until = 0; }
 
 }  // namespace troupe

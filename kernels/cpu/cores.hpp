@@ -1,7 +1,10 @@
 #pragma once
 
-#include <mutex>
-#include <vector>
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include <troupe/io/memory.hpp>
 
 namespace troupe {
 
@@ -11,13 +14,15 @@ int available_cores();
 /// Divides a host's cores among the roles that have work right now. A role alone gets all of them.
 class CoreShare {
  public:
-  explicit CoreShare(int cores) : cores_(cores) {}
+  /// Among the roles of this process; or, given a `table` from make_table(), among those of all processes that have it.
+  explicit CoreShare(int cores, std::shared_ptr<SharedSegment> table = nullptr);
+  static std::shared_ptr<SharedSegment> make_table();
 
   /// One role's place. Use it from the thread that computes.
   class Seat {
    public:
     /// Busy seats get cores in proportion to their `weight`, and at least one.
-    Seat(CoreShare& share, int weight) : share_(share), weight_(weight) {}
+    Seat(CoreShare& share, int weight);
     Seat(const Seat&) = delete;
     Seat& operator=(const Seat&) = delete;
     ~Seat() { rest(); }
@@ -31,16 +36,21 @@ class CoreShare {
    private:
     CoreShare& share_;
     int weight_;
+    std::size_t index_;
     int threads_ = 0;
   };
 
  private:
+  struct Table;
+
   int cores_;
-  std::mutex mutex_;
-  std::vector<const Seat*> busy_;
+  std::shared_ptr<Table> table_;
 };
 
 /// Sets how many threads LibTorch uses for work that the calling thread starts. Other threads keep their number.
 void use_threads(int count);
+
+/// Calls body(0) to body(count - 1) on those threads. Passes on the first exception.
+void for_each_index(std::size_t count, const std::function<void(std::size_t)>& body);
 
 }  // namespace troupe

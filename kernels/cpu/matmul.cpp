@@ -12,8 +12,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 
-void pack_panel(const float* rows, std::size_t depth, float* panel) {
-  transpose(rows, depth, panel_width, depth, panel, panel_width);
+void copy_transposed(const Matrix& from, std::size_t rows, std::size_t columns, float* to, std::size_t to_stride) {
+  transpose(from.data, from.row_stride, rows, columns, to, to_stride);
 }
 
 void multiply_packed_panel(const PackedProduct& product, std::size_t panel, std::size_t first_row, std::size_t rows) {
@@ -108,9 +108,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace troupe::cpu {
 
-HWY_EXPORT(pack_panel);
-void pack_panel(const float* rows, std::size_t depth, float* panel) {
-  HWY_DYNAMIC_DISPATCH(pack_panel)(rows, depth, panel);
+HWY_EXPORT(copy_transposed);
+void copy_transposed(const Matrix& from, std::size_t rows, std::size_t columns, float* to, std::size_t to_stride) {
+  HWY_DYNAMIC_DISPATCH(copy_transposed)(from, rows, columns, to, to_stride);
 }
 
 HWY_EXPORT(packed_matmul);

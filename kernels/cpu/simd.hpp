@@ -40,8 +40,8 @@ struct PackedProduct {
 /// Computes the output columns of panels [first, last).
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last);
 
-/// Transposes `rows` [panel_width, depth] into `panel` [depth, panel_width].
-void pack_panel(const float* rows, std::size_t depth, float* panel);
+/// Writes `from` [rows, columns], whose column stride is 1, to `to` [columns, rows].
+void copy_transposed(const Matrix& from, std::size_t rows, std::size_t columns, float* to, std::size_t to_stride);
 
 /// Returns 1 / rms, which the backward pass needs.
 float rms_norm(const float* x, const float* weight, float epsilon, std::size_t size, float* out);

@@ -27,9 +27,11 @@ constexpr std::size_t member_count() {
 template <class... T>
 constexpr bool sends_every_member = ((member_count<T>() == std::tuple_size_v<decltype(T().wire_fields())>) && ...);
 
-static_assert(sends_every_member<Batch, Borrow, Open, OpenBucket, Read, Ticket, Cancel, CheckpointState, Event, Failed,
-                                 Group, HeldOutRecord, Loan, Manifest, Outcome, Position, Pull, Pulled, Pulse, Release,
-                                 Request, Sample, Save, Saved, Slice, Status, StepRecord, StepReport>);
+static_assert(
+    sends_every_member<Announce, Batch, Cancel, CheckpointState, Event, Failed, Figure, Gather, Gathered, Gone, Group,
+                       Halt, HeldOutRecord, Hello, Joined, Manifest, ModelText, Open, OpenBucket, Opened, Outcome, Peer,
+                       Position, Pull, Pulled, Pulse, Ready, Release, Request, Route, Sample, Save, Saved, Seek,
+                       SetupText, Status, StepRecord, StepReport, TensorInfo, Welcome, Whole, Withdraw>);
 
 /// Through CAF's own serializer, as between two processes.
 template <class Message>
@@ -44,9 +46,8 @@ Message across_the_wire(caf::actor_system& system, const Message& sent) {
 }
 
 template <class... Inputs, class... Outputs>
-void send_all(caf::actor_system& system,
-              caf::detail::type_list<caf::typed_mpi<caf::detail::type_list<Inputs>, Outputs>...> /*interface*/) {
-  (across_the_wire(system, Inputs{}), ...);
+void send_all(caf::actor_system& system, caf::detail::type_list<caf::typed_mpi<Inputs, Outputs>...> /*interface*/) {
+  (across_the_wire(system, caf::detail::tl_head_t<Inputs>{}), ...);
 }
 
 }  // namespace
@@ -60,12 +61,14 @@ TEST_CASE("every message of every role crosses a wire, with NaN and infinity int
   send_all(system, RolloutActor::signatures{});
   send_all(system, EngineActor::signatures{});
   send_all(system, MonitorActor::signatures{});
-  send_all(system, LoaderActor::signatures{});
-  across_the_wire(system, Ticket{2});
-  across_the_wire(system, OpenBucket{1, "key", {2}});
+  send_all(system, TrackerActor::signatures{});
+  send_all(system, RendezvousActor::signatures{});
   across_the_wire(system, Done{});
+  across_the_wire(system, Dismiss{});
   across_the_wire(system, Pulled{3});
-  across_the_wire(system, Loan{1, {.buckets = {{Slice{"w", "F32"}}}}});
+  across_the_wire(system, Gathered{{"a", "bc"}});
+  across_the_wire(system, Hello{"trainer", 1});
+  across_the_wire(system, Welcome{.setup = {.model = {.weight_names = {"w"}}}});
 
   const Group group = across_the_wire(system, Group{{.prompt = {1, 2}}, {{.logprobs = {-INFINITY}, .reward = NAN}}});
   CHECK(std::isinf(group.samples.at(0).logprobs.at(0)));

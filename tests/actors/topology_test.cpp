@@ -34,12 +34,13 @@ TEST_CASE("every mode keeps its staleness bound and trains each prompt once") {
   };
   const Mode mode = GENERATE(Mode{0, 1, true, false}, Mode{2, 3, true, false}, Mode{1, 2, false, false},
                              Mode{3, 2, false, false}, Mode{2, 1, true, false}, Mode{2, 1, true, true});
-  const int workers = GENERATE(1, 3);
+  const auto [ranks, workers] = GENERATE(std::pair(1, 1), std::pair(2, 3));
   CAPTURE(mode.staleness, mode.every, mode.partial, mode.recompute, workers);
   const test::TempDir dir;
   RunConfig config = test::tiny_run(dir.path());
   config.sync = {mode.staleness, mode.every, mode.partial, mode.recompute, 0.01};
   config.trainer.steps = 13;
+  config.trainer.ranks = ranks;
   config.rollout.max_new_tokens = 60;
   config.rollout.max_sequences = 12;
   CHECK(Topology(config).rollout_workers(workers).reward(by_length).run().step == 13);
@@ -133,7 +134,9 @@ TEST_CASE("a group that misses its deadline is issued again, and trained once") 
 TEST_CASE("runs in one process leave no descriptor behind") {
   const auto run_and_count = [] {
     const test::TempDir dir;
-    Topology(test::tiny_run(dir.path())).run();
+    RunConfig config = test::tiny_run(dir.path());
+    config.trainer.ranks = 2;
+    Topology(config).run();
     return std::distance(fs::directory_iterator("/proc/self/fd"), {});
   };
   const auto descriptors = run_and_count();

@@ -6,6 +6,7 @@ import pytest
 from support import TROUPE, save_model
 
 os.environ["UCX_NET_DEVICES"] = "lo"
+pytest.register_assert_rewrite("reference", "jobs")
 
 
 @pytest.fixture(scope="session")

@@ -7,61 +7,13 @@ import shutil
 import signal
 import subprocess
 import time
-from itertools import groupby
 
 import pytest
 import torch
 import transformers
+from reference import check_change_in_weights
 from safetensors.torch import load_file, save_file
-from support import END, ROOT, TROUPE, load_model, read_lines, reference_logprobs, save_model, troupe, write_run
-
-
-def redo(model, run):
-    """Takes each logged step in transformers, from the design's formulas, and checks the logged figures on the way."""
-    config = json.loads((run / "config.json").read_text())
-    settings = config["trainer"]
-    matrices = [p for p in model.parameters() if p.dim() > 1]
-    groups = [
-        {"params": matrices, "weight_decay": settings["weight_decay"]},
-        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0},
-    ]
-    if settings["optimizer"] == "sgd":
-        optimizer = torch.optim.SGD(groups, lr=settings["learning_rate"])
-    else:
-        optimizer = torch.optim.AdamW(groups, lr=settings["learning_rate"], eps=settings["adam_epsilon"])
-    steps = groupby(read_lines(run / "rollouts.jsonl"), lambda row: row["step"])
-    for metrics, (_, rows) in zip(read_lines(run / "metrics.jsonl"), steps, strict=True):
-        rows = list(rows)
-        tokens, total = sum(sum(row["loss_mask"]) for row in rows), 0
-        for _, group in groupby(rows, lambda row: (row["epoch"], row["row"])):
-            group = list(group)
-            rewards = torch.tensor([row["reward"] for row in group])
-            for row, advantage in zip(group, (rewards - rewards.mean()) / (rewards.std() + 1e-6), strict=True):
-                assert row["advantage"] == pytest.approx(advantage.item(), abs=1e-5)
-                logprobs = reference_logprobs(model, row, config["rollout"]["temperature"])
-                ratio = (logprobs - torch.tensor(row["logprobs"])).exp()
-                loss = torch.maximum(-advantage * ratio, -advantage * ratio.clamp(0.8, 1.2))
-                loss = (loss.minimum(-3 * advantage) if advantage < 0 else loss).sum() / tokens
-                loss.backward()
-                total += loss.item()
-        norm = torch.nn.utils.clip_grad_norm_(model.parameters(), settings["max_grad_norm"] or float("inf"))
-        assert metrics["loss"] == pytest.approx(total, abs=1e-4)
-        assert metrics["grad_norm"] == pytest.approx(norm.item(), rel=1e-3)
-        optimizer.step()
-        optimizer.zero_grad()
-
-
-def check_change_in_weights(original, run):
-    def flat(model):
-        return torch.cat([p.detach().flatten() for p in model.parameters()]).double()
-
-    model = load_model(original)
-    before = flat(model)
-    redo(model, run)
-    expected, got = flat(model) - before, flat(load_model(run / "final")) - before
-    error = ((got - expected).norm() / expected.norm()).item()
-    print(f"relative error of the change: {error:.1e}")
-    assert error < 1e-3
+from support import END, ROOT, TROUPE, load_model, read_lines, save_model, troupe, write_run
 
 
 @pytest.mark.parametrize("staleness", [0, 2])

@@ -2,6 +2,7 @@
 
 #include "support/models.hpp"
 #include <troupe/engine/run/run_folder.hpp>
+#include <troupe/engine/train/optimizer.hpp>
 
 using namespace troupe;
 using Catch::Matchers::ContainsSubstring;
@@ -10,8 +11,26 @@ namespace {
 
 struct Fixture {
   Fixture() { config.checkpoint.keep = 1; }
-  Checkpoint save(std::int64_t step, const TensorSources& weights, const TensorSources& moments = {}) const {
-    return write_checkpoint(config, {{step, 4 * step}, step, 1.5}, model.folder, {weights, moments});
+  /// Stores the first `count` tensors, and commits if those are all.
+  Checkpoint save(std::int64_t step, std::size_t count = SIZE_MAX) const {
+    CheckpointDraft draft(config, {{step, 4 * step}, step, 1.5}, model.spec, model.folder);
+    std::vector<std::string> prefixes = moment_prefixes(config.trainer);
+    prefixes.emplace_back();
+    for (const std::string& prefix : prefixes) {
+      for (TensorSource tensor : good) {
+        if (count-- == 0) {
+          // What a kill at this moment would leave.
+          CHECK(list_checkpoints(dir.path()).back().step < step);
+          throw Error("no space left");
+        }
+        std::vector<std::byte> bytes(tensor.bytes);
+        tensor.read(0, bytes);
+        tensor.name = prefix + tensor.name;
+        draft.store(tensor, 0, bytes);
+      }
+    }
+    draft.commit();
+    return checkpoint_of(dir.path(), step);
   }
 
   test::TempDir dir;
@@ -23,27 +42,19 @@ struct Fixture {
 }  // namespace
 
 TEST_CASE_METHOD(Fixture, "a write that fails at any tensor leaves the last whole checkpoint, with keep 1") {
-  save(9, good);
-  for (std::size_t i = 0; i < 2 * good.size(); ++i) {
-    TensorSources weights = good, moments = good;
-    (i < good.size() ? weights : moments)[i % good.size()].read = [&](std::size_t, std::span<std::byte>) {
-      // What a kill at this moment would leave.
-      CHECK(list_checkpoints(dir.path()).back().step == 9);
-      throw Error("no space left");
-    };
-    CHECK_THROWS(save(10, weights, moments));
-  }
+  save(9);
+  for (std::size_t count = 0; count < 3 * good.size(); ++count) CHECK_THROWS_WITH(save(10, count), "no space left");
   CHECK(std::distance(fs::directory_iterator(dir / "checkpoints"), {}) == 1);
   CHECK(open_model(list_checkpoints(dir.path()).back().model_folder()).weights.size() == good.size());
 
-  save(10, good);
+  save(10);
   REQUIRE(list_checkpoints(dir.path()).size() == 1);
   CHECK(list_checkpoints(dir.path()).back().read_state().position.prompts == 40);
 }
 
 TEST_CASE_METHOD(Fixture, "a resume cuts the logs back to its checkpoint and clears what a kill left") {
   claim_run_folder(config, {});
-  save(2, good);
+  save(2);
   fs::create_directories(dir / "checkpoints/.step_3.troupe-partial/model");
   write_file(dir / "metrics.jsonl", "{\"step\":1}\n{\"step\":2}\n{\"step\":3}\n{\"st");
   write_file(dir / "events.jsonl", "{\"event\":\"start\"}\n{\"ev");
@@ -57,8 +68,8 @@ TEST_CASE_METHOD(Fixture, "a resume cuts the logs back to its checkpoint and cle
 TEST_CASE_METHOD(Fixture, "a folder of something else, or a checkpoint of a later format, is refused") {
   write_file(dir / "config.json", R"({"model_type": "llama"})");
   CHECK_THROWS_WITH(find_resume(config, 0, true), ContainsSubstring("something other than a run"));
-  const Checkpoint checkpoint = save(1, good);
-  CHECK_THROWS_WITH(checkpoint.open_moments(model.spec, {"exp_avg/"}), ContainsSubstring("lacks exp_avg/"));
+  const Checkpoint checkpoint = save(1);
+  CHECK_THROWS_WITH(checkpoint.open_moments(model.spec, {"momentum/"}), ContainsSubstring("lacks momentum/"));
   write_file(checkpoint.folder / "state.json", R"({"format_version": 2})");
   CHECK_THROWS_WITH(checkpoint.read_state(), ContainsSubstring("Upgrade Troupe"));
 }

@@ -152,3 +152,22 @@ TEST_CASE("a held-out pass that overtakes an earlier one comes back after it") {
     CHECK(ledger.finish_held_out().value_or(std::vector<Group>{}).at(0).request.step == step);
   CHECK_FALSE(ledger.awaits_held_out());
 }
+
+TEST_CASE("a worker that joins gets prompts, and what it owes when it leaves goes to the others") {
+  const RunConfig config = completed(test::tiny_run());
+  const Dataset data = prompts(100);
+  Ledger ledger(config, data, {});
+  ledger.add_worker(7);
+  std::vector<Request> owed;
+  for (const auto& [worker, request] : ledger.admit(0)) {
+    if (worker == 7) owed.push_back(request);
+  }
+  REQUIRE(owed.size() == 6);
+  ledger.scored(answer(owed[0]));
+  const auto again = ledger.remove_worker(7, 0);
+  CHECK(again.size() == 5);
+  for (const auto& assignment : again) CHECK(assignment.worker == 0);
+  // Its late answer counts for nothing.
+  ledger.scored(answer(owed[1]));
+  CHECK(ledger.next_batch().value_or(Batch()).groups.size() == 1);
+}

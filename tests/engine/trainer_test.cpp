@@ -6,20 +6,16 @@
 
 #include "support/models.hpp"
 #include "support/tensors.hpp"
+#include <troupe/engine/schedule/dealer.hpp>
 #include <troupe/engine/train/objective.hpp>
 #include <troupe/engine/train/trainer.hpp>
 
 using namespace troupe;
 using Catch::Matchers::WithinAbs;
+using test::flat;
 using test::relative_error;
 
 namespace {
-
-at::Tensor flat(const Weights& weights) {
-  std::vector<at::Tensor> parts;
-  for (const at::Tensor& tensor : weights.tensors()) parts.push_back(tensor.detach().flatten());
-  return at::cat(parts);
-}
 
 struct Fixture {
   Fixture() {
@@ -38,13 +34,14 @@ struct Fixture {
 
   std::unique_ptr<Trainer> trainer() const {
     auto made = std::make_unique<Trainer>(model.spec, config, Trainer::Start{.last_step = 100});
-    made->sink().front().weights->load(random_weights(model.spec, 0));
+    made->targets().front().weights->load(random_weights(model.spec, 0));
     return made;
   }
 
   static StepReport step(Trainer& trainer, const std::vector<Group>& batch) {
-    trainer.add(batch);
+    trainer.add(Dealer(1).deal({trainer.version() + 1, batch, /*last=*/true}).front());
     while (trainer.has_work()) trainer.run_micro_batch();
+    trainer.reduce();
     return trainer.finish_step();
   }
 
@@ -143,6 +140,7 @@ TEST_CASE_METHOD(Fixture, "5,000 Adam steps of 1e-6 move a weight of 1 to 0.995"
   Weights weights(spec, Weights::Layout::plain);
   const std::array<std::byte, 2> one_in_bf16{std::byte{0x80}, std::byte{0x3F}};
   weights.store("w", "BF16", 0, one_in_bf16);
+  const Gradients gradients(weights.tensors(), {0}, config.trainer, nullptr);
   Optimizer optimizer(config.trainer, weights, 0);
   for (int i = 0; i < 5000; ++i) {
     weights.tensors()[0].grad().fill_(1);

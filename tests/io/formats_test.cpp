@@ -31,7 +31,7 @@ struct Outer {
 };
 
 TensorSource tensor_of(const std::string& name, const std::string& bytes) {
-  return {name, "BF16", {std::ssize(bytes) / 2}, bytes.size(), [bytes](std::size_t offset, std::span<std::byte> out) {
+  return {{name, "BF16", {std::ssize(bytes) / 2}, bytes.size()}, [bytes](std::size_t offset, std::span<std::byte> out) {
             std::memcpy(out.data(), &bytes[offset], out.size());
           }};
 }

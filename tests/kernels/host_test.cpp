@@ -7,6 +7,7 @@
 #include "support/tensors.hpp"
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
+#include <troupe/kernels/ops.hpp>
 
 using namespace troupe;
 
@@ -23,6 +24,28 @@ TEST_CASE("busy roles divide all cores by weight, and a role alone gets them all
   sampler.rest();
   trainer.work();
   CHECK(trainer.threads() == 10);
+  use_threads(2);
+}
+
+TEST_CASE("processes that have one table divide their cores as roles in one process do") {
+  const auto table = CoreShare::make_table();
+  CoreShare here(10, table), there(10, SharedSegment::attach(table->id()));
+  CoreShare::Seat trainer(here, 3), sampler(there, 1);
+  sampler.work();
+  trainer.work();
+  CHECK(trainer.threads() == 7);
+  sampler.rest();
+  trainer.work();
+  CHECK(trainer.threads() == 10);
+  use_threads(2);
+}
+
+TEST_CASE("a sum of squares is the same on any number of threads") {
+  const auto values = at::randn({1000003});
+  use_threads(1);
+  const double alone = sum_of_squares(values);
+  use_threads(3);
+  CHECK(sum_of_squares(values) == alone);
   use_threads(2);
 }
 

@@ -164,6 +164,12 @@ TEST_CASE("a packed matrix, stored in any pieces, multiplies like the plain one 
       count = random_int(1, weight.numel() - first);
       packed.store(first, {stored.const_data_ptr<float>() + first, static_cast<std::size_t>(count)}, input_major);
     }
+    const auto read_back = at::zeros_like(stored, at::MemoryFormat::Contiguous);
+    for (std::int64_t first = 0, count = 0; first < weight.numel(); first += count) {
+      count = random_int(1, weight.numel() - first);
+      packed.read(first, {read_back.data_ptr<float>() + first, static_cast<std::size_t>(count)}, input_major);
+    }
+    CHECK(read_back.equal(stored));
     CHECK(packed.rows(at::arange(outputs, at::kLong)).equal(weight));
     use_threads(2);
     const auto together = packed.multiply(x);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "support/files.hpp"
+#include "support/tensors.hpp"
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/rollout/samples.hpp>
 #include <troupe/models/model_folder.hpp>
@@ -18,6 +19,12 @@ inline Weights seeded_weights(const ModelSpec& spec, Weights::Layout layout, std
   Weights weights(spec, layout);
   weights.load(random_weights(spec, seed));
   return weights;
+}
+
+inline at::Tensor flat(const Weights& weights) {
+  std::vector<at::Tensor> parts;
+  for (const at::Tensor& tensor : weights.tensors()) parts.push_back(tensor.detach().flatten());
+  return at::cat(parts);
 }
 
 /// A short run of that model, which is not yet completed.

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include <troupe/actors/topology.hpp>
+#include <troupe/engine/cluster/placement.hpp>
+
+namespace troupe {
+
+struct JobOptions {
+  RewardFunction reward;
+  bool allow_changes = false, show_progress = false, stop_on_signals = false;
+  /// Without one, trainers and rollout workers run in this process too.
+  std::optional<Placement> placement;
+};
+
+/// Runs process 0 of a job, as Topology::run describes.
+RunResult run_job(const RunConfig& config, const JobOptions& options);
+
+}  // namespace troupe

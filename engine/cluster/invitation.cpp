@@ -1,0 +1,43 @@
+#include <troupe/engine/cluster/invitation.hpp>
+#include <troupe/io/error.hpp>
+#include <troupe/io/formats/json.hpp>
+
+namespace troupe {
+
+std::string Invitation::text() const {
+  return to_text({{"troupe", TROUPE_VERSION},
+                  {"job", job},
+                  {"address", address},
+                  {"port", port},
+                  {"secret", secret},
+                  {"timeout_seconds", timeout_seconds}}) +
+         '\n';
+}
+
+Invitation Invitation::parse(std::string_view text, std::string_view source) {
+  try {
+    const Json file = Json::parse(text);
+    // Messages are laid out by the build, so all processes of a job must be of one version.
+    if (const std::string version = file.at("troupe"); version != TROUPE_VERSION) {
+      throw InputError("the job runs Troupe {}, and this is {}. Install the same on every host", version,
+                       TROUPE_VERSION);
+    }
+    return {file.at("job"), file.at("address"), file.at("port"), file.at("secret"), file.at("timeout_seconds")};
+  } catch (const Json::exception&) {
+    throw InputError("{} is not an invitation. Copy invitation.json from the folder of a job that is running", source);
+  }
+}
+
+fs::path invitation_path(const fs::path& run_folder) { return run_folder / "invitation.json"; }
+
+PostedInvitation::PostedInvitation(const fs::path& run_folder, const Invitation& invitation)
+    : path_(invitation_path(run_folder)) {
+  write_file(path_, invitation.text(), File::Mode::secret);
+}
+
+PostedInvitation::~PostedInvitation() {
+  std::error_code ignored;
+  fs::remove(path_, ignored);
+}
+
+}  // namespace troupe

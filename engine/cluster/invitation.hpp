@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <troupe/io/files.hpp>
+
+namespace troupe {
+
+/// All that a process needs to join a job, the secret included. It goes to a process through its stdin or in a file
+/// that only the user can read: never in a command line, the environment or a log.
+struct Invitation {
+  /// A scheduler's name for the job, if it has one.
+  std::string job;
+  std::string address;
+  std::uint16_t port = 0;
+  std::string secret;
+  double timeout_seconds = 0;
+
+  /// One line of JSON.
+  std::string text() const;
+  /// Throws InputError, which shows nothing of `text`; also for the invitation of another version of Troupe.
+  static Invitation parse(std::string_view text, std::string_view source);
+};
+
+fs::path invitation_path(const fs::path& run_folder);
+
+/// Keeps an invitation in the run folder while it lives.
+class PostedInvitation {
+ public:
+  PostedInvitation(const fs::path& run_folder, const Invitation& invitation);
+  PostedInvitation(const PostedInvitation&) = delete;
+  PostedInvitation& operator=(const PostedInvitation&) = delete;
+  ~PostedInvitation();
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,91 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include <troupe/engine/cluster/placement.hpp>
+#include <troupe/io/error.hpp>
+#include <troupe/io/net/interfaces.hpp>
+
+namespace troupe {
+
+std::vector<Place> places_of(const RunConfig& config) {
+  std::vector<Place> places;
+  places.reserve(config.trainer.ranks + config.rollout.workers);
+  for (std::int64_t rank = 0; rank < config.trainer.ranks; ++rank) places.push_back({"trainer", rank});
+  for (std::int64_t rank = 0; rank < config.rollout.workers; ++rank) places.push_back({"rollout", rank});
+  return places;
+}
+
+std::string Place::name() const { return rank < 0 ? "a rollout worker" : fmt::format("{} {}", role, rank); }
+
+bool is_this_host(const std::string& host) { return host.empty() || host == "localhost" || host == host_name(); }
+
+std::optional<std::string> address_of(const std::string& host) {
+  return is_this_host(host) ? "127.0.0.1" : resolve_host(host.substr(host.rfind('@') + 1));
+}
+
+Placement place_on_hosts(const RunConfig& config) {
+  Placement placement{places_of(config)};
+  const std::size_t count = placement.launched = placement.places.size();
+  const std::vector<std::string> hosts =
+      config.cluster.hosts.empty() ? std::vector{std::string()} : config.cluster.hosts;
+  const auto per_host = static_cast<std::size_t>(config.cluster.devices_per_host.value_or(0));
+  if (per_host > 0 && per_host * hosts.size() < count) {
+    throw InputError(
+        "{}: trainer.ranks and rollout.workers need {} devices, but the cluster has {} x {}. Add to cluster.hosts, or "
+        "raise cluster.devices_per_host",
+        config.source, count, hosts.size(), per_host);
+  }
+  std::map<std::string, std::size_t> slots;
+  for (std::size_t i = 0; i < count; ++i) {
+    Place& place = placement.places[i];
+    place.host = hosts[per_host > 0 ? i / per_host : i * std::min(count, hosts.size()) / count];
+    place.slot = slots[place.host]++;
+  }
+  for (Place& place : placement.places) place.slots = slots[place.host];
+  placement.several_hosts =
+      std::ranges::any_of(slots, [](const auto& host) { return !is_loopback(address_of(host.first).value_or("")); });
+  return placement;
+}
+
+Placement place_on_tasks(const RunConfig& config, const Task& task) {
+  Placement placement{places_of(config), 0, task.several_hosts, task};
+  const std::int64_t count = std::ssize(placement.places);
+  if ((task.count != count && task.count != count + 1) || task.index >= task.count) {
+    throw InputError(
+        "{}: this is task {} of {}, but trainer.ranks {} and rollout.workers {} need {} tasks, or {} to give the "
+        "coordinator its own. Change one or the other",
+        config.source, task.index, task.count, config.trainer.ranks, config.rollout.workers, count, count + 1);
+  }
+  placement.launched = count + 1 - task.count;
+  return placement;
+}
+
+Cores cores_of_slot(const std::vector<Cores>& nodes, std::size_t slot, std::size_t slots) {
+  const std::size_t first = slot * nodes.size() / slots;
+  Cores cores;
+  for (std::size_t node = first; node < std::max(first + 1, (slot + 1) * nodes.size() / slots); ++node) {
+    cores.insert(cores.end(), nodes[node].begin(), nodes[node].end());
+  }
+  std::ranges::sort(cores);
+  return cores;
+}
+
+std::string describe_placement(const RunConfig& config, const Placement& placement) {
+  std::vector<std::string> lines;
+  std::set<std::string> described;
+  for (const std::string& host : config.cluster.hosts) {
+    if (!described.insert(host).second) continue;
+    std::vector<std::string> names;
+    for (const Place& place : placement.places) {
+      if (place.host == host) names.push_back(place.name());
+    }
+    if (names.empty()) names.emplace_back("nothing; raise trainer.ranks or rollout.workers to use it");
+    lines.push_back(fmt::format("host    {}: {}", host, fmt::join(names, ", ")));
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+}  // namespace troupe

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/cluster/task.hpp>
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/io/host.hpp>
+
+namespace troupe {
+
+/// What one process does, and where.
+struct Place {
+  /// "trainer" or "rollout".
+  std::string role = "rollout";
+  /// Below 0 for a rollout worker that joins a running job, which gives it one.
+  std::int64_t rank = -1;
+  /// As cluster.hosts names it; empty for this host, and where a scheduler decides.
+  std::string host;
+  /// Which of the `slots` processes that the launcher starts there it is. A scheduler's task has no slot.
+  std::size_t slot = 0, slots = 0;
+
+  std::string name() const;
+};
+
+/// The trainers, then the rollout workers.
+std::vector<Place> places_of(const RunConfig& config);
+
+/// A job's processes beside process 0.
+struct Placement {
+  std::vector<Place> places;
+  /// Process 0 starts this many itself, from the first. The rest are a scheduler's tasks.
+  std::size_t launched = 0;
+  bool several_hosts = false;
+  std::optional<Task> task;
+
+  /// That of a task other than 0.
+  const Place& place_of(const Task& other) const { return places.at(launched + other.index - 1); }
+};
+
+/// For `troupe launch`. Neighbouring ranks share a host. Throws InputError if they do not fit.
+Placement place_on_hosts(const RunConfig& config);
+
+/// For srun and mpirun, with a task per place, or one more. Task 0 is process 0; without the extra task it starts
+/// trainer 0 beside itself. Throws InputError for any other count.
+Placement place_on_tasks(const RunConfig& config, const Task& task);
+
+/// Whether the launcher starts a process there without ssh.
+bool is_this_host(const std::string& host);
+
+/// The address of a host in cluster.hosts, unless only ssh knows it.
+std::optional<std::string> address_of(const std::string& host);
+
+/// Whole NUMA nodes, dealt evenly to a host's slots. Slots that get the same cores share them as roles in one process
+/// do.
+Cores cores_of_slot(const std::vector<Cores>& nodes, std::size_t slot, std::size_t slots);
+
+/// A line for each host, with those that get nothing.
+std::string describe_placement(const RunConfig& config, const Placement& placement);
+
+}  // namespace troupe

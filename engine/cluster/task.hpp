@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace troupe {
+
+/// One of the processes that srun or mpirun has started.
+struct Task {
+  /// The same in all of them, and in no other job.
+  std::string job;
+  std::int64_t index = 0, count = 0;
+  bool several_hosts = false;
+  /// As Slurm abbreviates them; empty under mpirun.
+  std::string hosts;
+};
+
+/// From this process's environment. Nothing if neither has started it. Throws InputError.
+std::optional<Task> this_task();
+
+}  // namespace troupe

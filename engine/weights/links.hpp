@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+
+#include <troupe/io/net/ucx.hpp>
+
+namespace troupe {
+
+/// One receiver's links to the processes that it has read from lately, and the memory that its reads land in.
+class Links {
+ public:
+  /// Told of the first link to each peer.
+  using Report = std::function<void(const std::string& peer, const std::string& transports)>;
+
+  /// `own_server` is that of this process.
+  Links(std::shared_ptr<ucx::Context> context, std::string own_server, Report report);
+
+  /// Null if `server` is this process's, whose memory needs no link.
+  ucx::Endpoint* to(const std::string& server, const std::string& peer);
+  /// Closes the link, with any reads that are open on it.
+  void drop(const std::string& peer);
+  /// No read may be open when `bytes` grows.
+  const ucx::Region& landing(std::size_t bytes);
+  /// Unmaps the buckets that the last transfer did not read.
+  void tidy();
+
+ private:
+  struct Link {
+    Link(ucx::Worker& worker, const std::string& server, const std::string& name)
+        : peer(name), endpoint(worker, server, name) {}
+
+    std::string peer;
+    ucx::Endpoint endpoint;
+  };
+
+  std::shared_ptr<ucx::Context> context_;
+  std::string own_server_;
+  Report report_;
+  std::set<std::string> reported_;
+  // In this order: a link needs its worker, and may write to the landing until it is closed.
+  std::optional<ucx::Worker> worker_;
+  std::optional<ucx::Region> landing_;
+  /// The latest first.
+  std::list<Link> links_;
+};
+
+}  // namespace troupe

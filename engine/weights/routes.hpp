@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/weights/manifest.hpp>
+
+namespace troupe {
+
+/// A checkpoint engine, by its role's name.
+struct Peer {
+  std::string name;
+  /// As machine_id() gives it.
+  std::string machine;
+
+  TROUPE_WIRE(name, machine)
+};
+
+/// A receiver asks where to get the newest version, once there is one newer than this.
+struct Seek {
+  Peer receiver;
+  Channel channel = Channel::sampler;
+  std::int64_t newer_than = -1;
+  /// It can pass the version on.
+  bool relays = false;
+  /// A relay has failed it.
+  bool from_source = false;
+
+  TROUPE_WIRE(receiver, channel, newer_than, relays, from_source)
+};
+
+/// Decides whom each receiver of one channel reads from. The receivers of a version form a binary tree under its source
+/// in the order in which they ask, and each relays a bucket as soon as it has it. So the source sends two copies
+/// however many they are, and the last has the version a few buckets after the first.
+class Routes {
+ public:
+  struct Route {
+    std::string receiver, holder;
+    bool is_source;
+  };
+
+  /// In place of the version before. Returns the routes of those who have waited for it.
+  std::vector<Route> announce(Manifest manifest, Peer source);
+  /// One route, or none if the receiver has to wait.
+  std::vector<Route> seek(const Seek& seek);
+  /// This receiver has all of that version.
+  void whole(const std::string& name, std::int64_t version);
+  /// Nobody is sent to this receiver any more.
+  void remove(const std::string& name);
+
+  const Manifest& manifest() const { return manifest_; }
+  /// Those who have the newest version or are getting it, the source first.
+  std::vector<std::string> holders() const;
+
+ private:
+  struct Holder {
+    Peer peer;
+    int depth = 0, readers = 0;
+    bool whole = false;
+  };
+
+  Route route(const Seek& seek);
+
+  Manifest manifest_;
+  std::vector<Holder> holders_;
+  /// At most one of each receiver.
+  std::vector<Seek> waiting_;
+};
+
+}  // namespace troupe

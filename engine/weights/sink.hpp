@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <troupe/io/formats/safetensors.hpp>
+
+namespace troupe {
+
+class Snapshot;
+class Weights;
+
+/// Where a receiver's tensors go. Threads call its functions at once, for different pieces. Nobody else touches the
+/// tensors during a transfer, and only a transfer changes them while another receiver may still want that version.
+struct Sink {
+  std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes)> store;
+  /// Gives back what was stored. A sink that has this relays it to other receivers, without a copy of its own.
+  std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out)> read;
+  /// What is relayed from it now.
+  std::weak_ptr<Snapshot> relayed;
+};
+
+/// The tensors whose names are `prefix` and a name of these weights.
+struct WeightTarget {
+  std::string prefix;
+  Weights* weights = nullptr;
+};
+
+/// `owner` keeps the weights alive, should their role end in mid-transfer.
+std::shared_ptr<Sink> sink_for(const std::vector<WeightTarget>& targets, const std::shared_ptr<void>& owner);
+
+/// The same tensors, to be published.
+TensorSources sources_of(const std::vector<WeightTarget>& targets, const std::shared_ptr<void>& owner);
+
+}  // namespace troupe

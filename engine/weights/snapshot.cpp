@@ -1,0 +1,79 @@
+#include <troupe/engine/weights/snapshot.hpp>
+#include <troupe/io/hash.hpp>
+#include <troupe/kernels/cpu/cores.hpp>
+
+namespace troupe {
+
+BucketPool::BucketPool(std::shared_ptr<ucx::Context> context, std::string server, std::size_t bucket_bytes)
+    : context_(std::move(context)), server_(std::move(server)), bucket_bytes_(bucket_bytes) {}
+
+std::size_t BucketPool::size() const {
+  const std::scoped_lock lock(mutex_);
+  return lent_ + spare_.size();
+}
+
+Bucket BucketPool::take() {
+  const std::scoped_lock lock(mutex_);
+  const auto kind = server_.empty() ? ucx::Region::Kind::own : ucx::Region::Kind::shared;
+  if (spare_.empty()) spare_.push_back(std::make_unique<ucx::Region>(context_, bucket_bytes_, kind));
+  ucx::Region* region = spare_.back().release();
+  spare_.pop_back();
+  ++lent_;
+  return {region, [pool = shared_from_this()](ucx::Region* free) {
+            const std::scoped_lock pool_lock(pool->mutex_);
+            --pool->lent_;
+            pool->spare_.emplace_back(free);
+          }};
+}
+
+void BucketPool::drop_spare() {
+  const std::scoped_lock lock(mutex_);
+  spare_.clear();
+}
+
+Snapshot::Snapshot(std::shared_ptr<BucketPool> pool, Kind kind, Manifest manifest, TensorSources tensors)
+    : pool_(std::move(pool)),
+      kind_(kind),
+      manifest_(std::move(manifest)),
+      layout_(lay_out(manifest_)),
+      tensors_(std::move(tensors)),
+      checksums_(layout_.size()),
+      filled_(layout_.size()) {
+  ensure(manifest_.bucket_bytes <= pool_->bucket_bytes(), "a job has one size of bucket");
+  if (kind != Kind::copied) return;
+  for (std::size_t i = 0; i < filled_.size(); ++i) filled_[i] = copies_.emplace_back(fill(i));
+  tensors_.clear();
+}
+
+Bucket Snapshot::fill(std::size_t bucket) const {
+  Bucket filled = pool_->take();
+  for_each_index(layout_[bucket].size(), [&](std::size_t i) {
+    const Slice& slice = layout_[bucket][i];
+    tensors_[slice.tensor].read(slice.tensor_offset, filled->bytes().subspan(slice.bucket_offset, slice.bytes));
+  });
+  return filled;
+}
+
+std::pair<Bucket, OpenBucket> Snapshot::open(std::size_t bucket) {
+  ensure(has(bucket) && !revoked_, "only a bucket that is there is opened");
+  Bucket filled = filled_.at(bucket).lock();
+  if (!filled) filled_[bucket] = filled = fill(bucket);
+  if (auto& checksums = checksums_[bucket]; checksums.empty()) {
+    checksums.resize(layout_[bucket].size());
+    for_each_index(checksums.size(), [&](std::size_t i) {
+      const Slice& slice = layout_[bucket][i];
+      checksums[i] = checksum(filled->bytes().subspan(slice.bucket_offset, slice.bytes));
+    });
+  }
+  return {
+      filled,
+      {pool_->server(), reinterpret_cast<std::uint64_t>(filled->bytes().data()), filled->key(), checksums_[bucket]}};
+}
+
+std::size_t Snapshot::bytes_in(std::size_t bucket) const {
+  std::size_t bytes = 0;
+  for (const Slice& slice : layout_.at(bucket)) bytes += slice.bytes;
+  return bytes;
+}
+
+}  // namespace troupe

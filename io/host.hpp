@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// The machine that this process runs on.
+namespace troupe {
+
+/// The variable's value; empty if it is not set.
+std::string environment(const char* name);
+
+std::string host_name();
+
+/// Equal for processes that can share memory, whatever their hosts are called.
+std::string machine_id();
+
+/// The NVIDIA GPUs that this process may use: those in CUDA_VISIBLE_DEVICES, or else all.
+int visible_gpus();
+
+/// Numbers of cores, in rising order.
+using Cores = std::vector<int>;
+
+/// Of the calling thread.
+Cores allowed_cores();
+/// For the calling thread, and those that it starts from now on.
+void bind_to(const Cores& cores);
+/// The allowed cores of each NUMA node that has any.
+std::vector<Cores> numa_nodes();
+
+/// As Linux writes them: "0-3,8".
+std::string describe_cores(const Cores& cores);
+Cores parse_cores(const std::string& text);
+
+/// Lets this process open as many files as the hard limit allows.
+void raise_descriptor_limit();
+
+}  // namespace troupe

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+namespace troupe {
+
+/// Operations that all ranks of a group start in the same order, and that run in the background. One thread uses it.
+///
+/// A wait throws PeerError if a peer fails or the deadline passes, and Halted once a stop is requested. The group is of
+/// no use after that.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  /// Starts to replace `values` by their sum over the ranks. Every rank gets the same bits. `owner` keeps the memory
+  /// alive, for good if the group breaks, since peers may still be reading it.
+  virtual void start_sum(std::span<float> values, std::shared_ptr<void> owner) = 0;
+  /// Waits for all that was started.
+  virtual void wait() = 0;
+  /// Waits likewise, and returns each rank's `own`. They must have one size.
+  virtual std::vector<std::string> gather(const std::string& own) = 0;
+};
+
+struct GroupOptions {
+  std::size_t rank = 0, size = 1;
+  /// A gather by other means, through which the ranks find each other.
+  std::function<std::vector<std::string>(const std::string& own)> exchange;
+  /// As in UCX_NET_DEVICES.
+  std::string devices = "lo";
+  /// For each operation, the wait for slower ranks included.
+  double deadline_seconds = 60;
+  std::stop_token stop;
+};
+
+/// For host memory, through UCC. Returns once all ranks have come. A ucx::Context must have been made before.
+std::unique_ptr<Collectives> join_ucc_group(GroupOptions options);
+
+}  // namespace troupe

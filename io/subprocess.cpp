@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/subprocess.hpp>
+
+namespace troupe {
+namespace {
+
+constexpr std::size_t max_line_bytes = 16384;
+
+struct Pipe {
+  Pipe() {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw Error("cannot make a pipe: {}", last_error());
+    reader = Descriptor(ends[0]);
+    writer = Descriptor(ends[1]);
+  }
+
+  Descriptor reader, writer;
+};
+
+/// Runs between fork and exec, where nothing may allocate.
+[[noreturn]] void become(char* const* arguments, pid_t parent, int input, int output, int failure) {
+  ::setsid();
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  ::signal(SIGPIPE, SIG_DFL);
+  for (const auto& [from, to] : {std::pair(input, 0), std::pair(output, 1), std::pair(output, 2)}) {
+    ::dup2(from, to);
+    ::fcntl(to, F_SETFD, 0);
+  }
+  if (::getppid() == parent) ::execvp(arguments[0], arguments);
+  const int error = errno;
+  std::ignore = ::write(failure, &error, sizeof error);
+  ::_exit(127);
+}
+
+}  // namespace
+
+Subprocess::Subprocess(const std::vector<std::string>& command, std::string_view input) {
+  Pipe in, out, failure;
+  ensure(input.size() <= PIPE_BUF && ::write(in.writer.get(), input.data(), input.size()) == std::ssize(input),
+         "a child's input fits its pipe");
+  std::vector<char*> arguments(command.size() + 1);
+  std::ranges::transform(command, arguments.begin(), [](const auto& word) { return const_cast<char*>(word.c_str()); });
+  // A parent that ignores SIGCHLD passes that on, and then no status could be read.
+  ::signal(SIGCHLD, SIG_DFL);
+  const pid_t parent = ::getpid();
+  pid_ = ::fork();
+  if (pid_ < 0) throw Error("cannot start {}: {}", command.front(), last_error());
+  if (pid_ == 0) become(arguments.data(), parent, in.reader.get(), out.writer.get(), failure.writer.get());
+
+  failure.writer = Descriptor();
+  if (int error = 0; ::read(failure.reader.get(), &error, sizeof error) > 0) {
+    ::waitpid(pid_, nullptr, 0);
+    throw InputError("cannot run {}: {}", command.front(), std::generic_category().message(error));
+  }
+  input_ = std::move(in.writer);
+  output_ = std::move(out.reader);
+  ::fcntl(output_.get(), F_SETFL, O_NONBLOCK);
+}
+
+Subprocess::~Subprocess() {
+  // It is not reaped before, so the id of its group cannot have gone to another.
+  ::kill(-pid_, SIGKILL);
+  ::waitpid(pid_, nullptr, 0);
+}
+
+std::vector<std::string> Subprocess::read_lines() {
+  // Asked first, so that all that it wrote before its end is in the pipe.
+  const bool ended = status().has_value();
+  std::array<char, 65536> buffer;
+  const ssize_t count = ::read(output_.get(), buffer.data(), buffer.size());
+  std::vector<std::string> lines;
+  for (const char letter : std::span(buffer).first(std::max<ssize_t>(count, 0))) {
+    if (letter != '\n') unfinished_line_ += letter;
+    if (letter != '\n' && unfinished_line_.size() < max_line_bytes) continue;
+    if (unfinished_line_.ends_with('\r')) unfinished_line_.pop_back();
+    lines.push_back(std::exchange(unfinished_line_, ""));
+  }
+  if (ended && !unfinished_line_.empty()) lines.push_back(std::exchange(unfinished_line_, ""));
+  return lines;
+}
+
+std::optional<int> Subprocess::status() const {
+  siginfo_t info{};
+  if (::waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid == 0) return std::nullopt;
+  return info.si_code == CLD_EXITED ? info.si_status : -info.si_status;
+}
+
+std::string describe_status(int status) {
+  if (status >= 0) return fmt::format("ended with status {}", status);
+  const char* name = ::sigabbrev_np(-status);
+  return name != nullptr ? fmt::format("was killed by SIG{}", name) : fmt::format("was killed by signal {}", -status);
+}
+
+std::string shell_quoted(std::string_view text) {
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? std::string_view(R"('\'')") : std::string_view(&letter, 1);
+  return quoted + '\'';
+}
+
+}  // namespace troupe

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <sys/types.h>
+
+#include <troupe/io/files.hpp>
+
+namespace troupe {
+
+/// A child in a session of its own, so that no terminal's signal reaches it. It is killed, with all that it started,
+/// when this object ends; and alone when the thread that started it does. No call blocks.
+class Subprocess {
+ public:
+  /// Looks the program up in PATH. Its stdin holds `input`, which must be short, and stays open. Throws InputError if
+  /// it cannot be run.
+  Subprocess(const std::vector<std::string>& command, std::string_view input);
+  Subprocess(const Subprocess&) = delete;
+  Subprocess& operator=(const Subprocess&) = delete;
+  ~Subprocess();
+
+  /// The whole lines that it has written to stdout or stderr since the last call. A very long one comes in pieces.
+  std::vector<std::string> read_lines();
+  /// Once it has ended: its exit status, or minus the signal that killed it.
+  std::optional<int> status() const;
+  void close_input() { input_ = Descriptor(); }
+
+ private:
+  pid_t pid_ = -1;
+  Descriptor input_, output_;
+  std::string unfinished_line_;
+};
+
+/// "ended with status 2" or "was killed by SIGKILL".
+std::string describe_status(int status);
+
+/// As one word of a POSIX shell.
+std::string shell_quoted(std::string_view text);
+
+}  // namespace troupe

@@ -1,0 +1,112 @@
+"""Jobs of several processes that a test watches and interferes with while they run."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from support import TROUPE
+
+ENDLESS = {"steps": 10**6}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def whole_lines(path):
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def events_of(folder, name, **wanted):
+    wanted["event"] = name
+    return [event for event in whole_lines(folder / "events.jsonl") if wanted.items() <= event.items()]
+
+
+def stand_in_for_ssh(folder, script=""):
+    """A cluster.ssh that runs `script`, where $1 is the host, then the command in a bare environment as sshd does."""
+    path = folder / "ssh"
+    path.write_text(f'#!/bin/sh\n{script}\ncd / && env -i PATH="$PATH" sh -c "$2"\n')
+    path.chmod(0o755)
+    return [str(path)]
+
+
+class Job:
+    """A command in the background. Its run file is one from write_run."""
+
+    count = 0
+
+    def __init__(self, command, run, *arguments, **variables):
+        Job.count += 1
+        self.folder = run.parent / "run"
+        self.log = run.parent / f"output{Job.count}.txt"
+        with self.log.open("w") as log:
+            self.process = subprocess.Popen(
+                [TROUPE, command, run, *map(str, arguments)], stdout=log, stderr=log, env=os.environ | variables
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        # Shown if the test has failed.
+        print(self.log.read_text()[-3000:])
+
+    def events(self, name, **wanted):
+        return events_of(self.folder, name, **wanted)
+
+    def steps(self):
+        return len(whole_lines(self.folder / "metrics.jsonl"))
+
+    def wait_for(self, condition):
+        result = wait_until(lambda: condition() or self.process.poll() is not None)
+        assert self.process.poll() is None
+        return result
+
+    def train(self, steps):
+        """Waits for this many more."""
+        goal = self.steps() + steps
+        self.wait_for(lambda: self.steps() >= goal)
+
+    def pid(self, role, rank):
+        return self.events("joined", role=role, rank=rank)[-1]["pid"]
+
+    def workers(self):
+        return [event["pid"] for event in self.events("joined")]
+
+    def wait(self):
+        return self.process.wait(120)
+
+    def last_line(self):
+        return self.log.read_text().splitlines()[-1]
+
+    def saved_step(self):
+        return max((int(path.name[5:]) for path in self.folder.glob("checkpoints/step_*")), default=0)
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    handle = os.pidfd_open(pid)
+    signal.pidfd_send_signal(handle, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(handle, signal.SIGCONT)
+        os.close(handle)

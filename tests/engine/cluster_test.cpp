@@ -1,0 +1,120 @@
+#include <cstdlib>
+
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "support/models.hpp"
+#include <troupe/engine/cluster/invitation.hpp>
+#include <troupe/engine/cluster/roster.hpp>
+
+using namespace troupe;
+using Catch::Matchers::ContainsSubstring;
+
+namespace {
+
+RunConfig config_of(std::int64_t ranks, std::int64_t workers, std::vector<std::string> hosts = {}) {
+  RunConfig config = test::tiny_run();
+  config.trainer.ranks = ranks;
+  config.rollout.workers = workers;
+  config.cluster.hosts = std::move(hosts);
+  return config;
+}
+
+/// The last digit of each place's host, and its slot.
+std::string layout_of(const RunConfig& config) {
+  std::string text;
+  for (const Place& place : place_on_hosts(config).places) {
+    text += fmt::format("{}:{}/{} ", place.host.back(), place.slot, place.slots);
+  }
+  return text;
+}
+
+std::optional<Task> task_with(const std::vector<std::pair<const char*, const char*>>& variables) {
+  for (const auto& [name, value] : variables) ::setenv(name, value, 1);
+  const auto unset = std::shared_ptr<void>(nullptr, [&](void*) {
+    for (const auto& [name, value] : variables) ::unsetenv(name);
+  });
+  return this_task();
+}
+
+}  // namespace
+
+TEST_CASE("processes are spread evenly over the hosts, or fill each host's devices") {
+  RunConfig config = config_of(2, 3, {"127.0.0.2", "me@127.0.0.3", "127.0.0.4"});
+  CHECK(layout_of(config) == "2:0/2 2:1/2 3:0/2 3:1/2 4:0/1 ");
+  CHECK_FALSE(place_on_hosts(config).several_hosts);
+  config.cluster.devices_per_host = 4;
+  CHECK(layout_of(config) == "2:0/4 2:1/4 2:2/4 2:3/4 3:0/1 ");
+  CHECK_THAT(describe_placement(config, place_on_hosts(config)), ContainsSubstring("127.0.0.4: nothing"));
+  config.cluster.devices_per_host = 1;
+  CHECK_THROWS_WITH(place_on_hosts(config), ContainsSubstring("need 5 devices, but the cluster has 3 x 1"));
+}
+
+TEST_CASE("slots get whole NUMA nodes, and no core is left over") {
+  const std::vector<Cores> nodes{{0, 1}, {2, 3}, {4, 5}};
+  CHECK(cores_of_slot(nodes, 0, 1) == Cores{0, 1, 2, 3, 4, 5});
+  CHECK(cores_of_slot(nodes, 0, 2) == Cores{0, 1});
+  CHECK(cores_of_slot(nodes, 1, 2) == Cores{2, 3, 4, 5});
+  for (std::size_t slot = 0; slot < 6; ++slot) CHECK(cores_of_slot(nodes, slot, 6) == nodes[slot / 2]);
+}
+
+TEST_CASE("a task is read from the variables of srun or mpirun, and a batch script is none") {
+  CHECK_FALSE(task_with({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}}));
+  CHECK_FALSE(task_with({{"SLURM_PROCID", "0"}, {"SLURM_STEP_ID", "4294967290"}}));
+  const Task slurm = task_with({{"SLURM_PROCID", "3"},
+                                {"SLURM_JOB_ID", "71"},
+                                {"SLURM_STEP_ID", "2"},
+                                {"SLURM_NTASKS", "9"},
+                                {"SLURM_STEP_NUM_TASKS", "4"},
+                                {"SLURM_STEP_NUM_NODES", "2"}})
+                         .value_or(Task());
+  CHECK(std::tie(slurm.job, slurm.index, slurm.count, slurm.several_hosts) == std::tuple("srun 71.2 0", 3, 4, true));
+  const Task mpi = task_with({{"SLURM_PROCID", "0"},
+                              {"SLURM_STEP_ID", "0"},
+                              {"OMPI_COMM_WORLD_RANK", "2"},
+                              {"OMPI_COMM_WORLD_SIZE", "3"},
+                              {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}})
+                       .value_or(Task());
+  CHECK(std::tie(mpi.index, mpi.count, mpi.several_hosts) == std::tuple(2, 3, false));
+  CHECK_THROWS_AS(task_with({{"OMPI_COMM_WORLD_RANK", "x"}, {"OMPI_COMM_WORLD_SIZE", "3"}}), InputError);
+}
+
+TEST_CASE("tasks take their places with or without one for the coordinator") {
+  const RunConfig config = config_of(2, 2);
+  for (const auto& [count, name] : {std::pair(5, "trainer 1"), std::pair(4, "rollout 0")}) {
+    const Task task{.index = 2, .count = count};
+    CHECK(place_on_tasks(config, task).place_of(task).name() == name);
+  }
+  CHECK_THROWS_WITH(place_on_tasks(config, {.count = 3}), ContainsSubstring("need 4 tasks, or 5"));
+}
+
+TEST_CASE("the roster gives each place once, shares cores by host, and names who is missing") {
+  const Placement placement = place_on_tasks(config_of(1, 2), {.count = 4, .hosts = "n[1-2]"});
+  Roster roster(placement);
+  const auto hello = [](const char* role, int rank, const char* cores, int table) {
+    return Hello{role, rank, "n1", "n1", cores, 0, /*gpus=*/8, table};
+  };
+  CHECK_THAT(roster.admit(hello("coordinator", 0, "0-3", 10)).warning, ContainsSubstring("n1 has 8 GPUs"));
+  const Roster::Admission trainer = roster.admit(hello("trainer", 0, "0-3", 11));
+  CHECK((trainer.core_table == 10 && trainer.warning.empty()));
+  CHECK(roster.admit(hello("rollout", 0, "4-7", 12)).core_table == 12);
+  CHECK(roster.admit(hello("rollout", -1, "4-7", 13)).rank == 2);
+  CHECK_THROWS_AS(roster.admit(hello("trainer", 0, "0-3", 14)), InputError);
+  CHECK_THROWS_AS(roster.admit(hello("trainer", 1, "0-3", 14)), InputError);
+  CHECK(roster.describe_missing() == "rollout 1 (task 3). Of the hosts n[1-2], processes came from n1");
+}
+
+TEST_CASE("an invitation is private while it is posted, and an error about one does not show it") {
+  const test::TempDir dir;
+  const Invitation invitation{"", "127.0.0.1", 1, "0123abcd", 30};
+  {
+    const PostedInvitation posted(dir.path(), invitation);
+    CHECK(fs::status(invitation_path(dir.path())).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
+    CHECK(Invitation::parse(read_file(invitation_path(dir.path())), "").secret == invitation.secret);
+  }
+  CHECK(fs::is_empty(dir.path()));
+  const std::string text = invitation.text();
+  for (std::size_t size = 0; size < text.size() - 1; ++size) {
+    CHECK_THROWS_WITH(Invitation::parse(text.substr(0, size), "f"), !ContainsSubstring("0123"));
+  }
+  CHECK_THROWS_WITH(Invitation::parse(R"({"troupe": "0.0.1"})", "f"), ContainsSubstring("runs Troupe 0.0.1"));
+}

@@ -1,0 +1,69 @@
+#include <algorithm>
+#include <map>
+#include <random>
+
+#include <catch2/catch_test_macros.hpp>
+
+#include <troupe/engine/weights/routes.hpp>
+
+using namespace troupe;
+
+namespace {
+
+Seek seek_of(int receiver, std::int64_t newer_than = -1, const std::string& machine = "a") {
+  return {{std::to_string(receiver), machine}, Channel::sampler, newer_than, /*relays=*/true};
+}
+
+std::string holder_for(Routes& routes, const Seek& seek) { return routes.seek(seek).at(0).holder; }
+
+}  // namespace
+
+TEST_CASE("nobody serves more than two, whenever receivers ask, and a version enters each host once") {
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    const int receivers = 1 + static_cast<int>(random() % 200), early = static_cast<int>(random() % (receivers + 1));
+    const unsigned hosts = 1 + random() % 5;
+    std::map<std::string, std::string> machines{{"source", "0"}};
+    Routes routes;
+    std::vector<Routes::Route> all;
+    for (int i = 0; i <= receivers; ++i) {
+      if (i == early) all = routes.announce({.version = 3}, {"source", "0"});
+      if (i == receivers) break;
+      const std::string& machine = machines[std::to_string(i)] = std::to_string(random() % hosts);
+      for (const auto& route : routes.seek(seek_of(i, 2, machine))) all.push_back(route);
+      if (random() % 4 == 0) routes.whole(std::to_string(random() % (i + 1)), 3);
+    }
+    REQUIRE(std::ssize(all) == receivers);
+    std::map<std::string, int> readers{{"source", 0}}, entries;
+    for (const auto& [receiver, holder, is_source] : all) {
+      // The holder has its own route already, so there is no cycle.
+      REQUIRE(++readers.at(holder) <= 2);
+      readers[receiver] = 0;
+      if (machines[receiver] != machines[holder]) ++entries[machines[receiver]];
+    }
+    // Twice if other hosts have taken both places of its only holder.
+    for (const auto& [machine, count] : entries) REQUIRE(count <= static_cast<int>(hosts));
+  }
+}
+
+TEST_CASE("receivers that wait together form a tree of logarithmic depth") {
+  Routes routes;
+  for (int i = 0; i < 1022; ++i) REQUIRE(routes.seek(seek_of(i)).empty());
+  std::map<std::string, int> depths{{"source", 0}};
+  for (const auto& route : routes.announce({}, {"source", "a"})) depths[route.receiver] = depths.at(route.holder) + 1;
+  CHECK(std::ranges::max_element(depths, {}, [](const auto& entry) { return entry.second; })->second == 9);
+}
+
+TEST_CASE("a late receiver reads from a peer, and one that a relay has failed from the source") {
+  Routes routes;
+  routes.announce({.version = 5}, {"source", "a"});
+  CHECK(routes.seek(seek_of(9, 5)).empty());
+  CHECK(holder_for(routes, seek_of(0)) == "source");
+  routes.whole("0", 5);
+  CHECK(holder_for(routes, seek_of(1)) == "0");
+  CHECK(holder_for(routes, seek_of(1)) == "source");
+  routes.remove("0");
+  CHECK(holder_for(routes, seek_of(2)) == "1");
+  CHECK(routes.announce({.version = 6}, {"source", "a"}).at(0).receiver == "9");
+}
