@@ -41,6 +41,7 @@ troupe_program(example_minimal troupe::actors examples/minimal.cpp)
 
 if(TROUPE_TESTS)
   troupe_program(bench_logprob_head troupe::kernels bench/logprob_head.cpp)
+  troupe_program(bench_all_reduce troupe::engine bench/all_reduce.cpp)
   enable_testing()
   add_subdirectory(tests)
 endif()

@@ -6,6 +6,7 @@
 #include <troupe/engine/train/optimizer.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/models/model_folder.hpp>
+#include <troupe/models/weights.hpp>
 
 namespace troupe {
 namespace {
@@ -25,6 +26,16 @@ fs::path partial_name(const fs::path& path) {
 void remove_whole(const fs::path& folder) {
   fs::rename(folder, partial_name(folder));
   fs::remove_all(partial_name(folder));
+}
+
+void copy_weights(const fs::path& from, const fs::path& to, const std::string& dtype) {
+  if (dtype == "F32") {
+    fs::copy_file(from, to);
+    return File(to, File::Mode::read).sync();
+  }
+  TensorSources weights;
+  for (auto& [name, tensor] : open_safetensors(from)) weights.push_back(std::move(tensor));
+  write_safetensors(to, cast(std::move(weights), dtype));
 }
 
 std::vector<TensorInfo> tensors_of(const ModelSpec& spec, const std::vector<std::string>& prefixes) {
@@ -86,10 +97,8 @@ void Checkpoint::export_to(const fs::path& out, const RunConfig* sampled_with) c
   // Inside a folder that exists, which may be on a file system of its own.
   PartialFolder partial(exists ? out / "model" : out);
   write_model_settings(partial.path(), model_folder(), sampled_with ? sampled_with->rollout.dtype : "float32");
-  TensorSources weights;
-  for (auto& [name, tensor] : open_safetensors(model_folder() / weights_name)) weights.push_back(std::move(tensor));
-  write_safetensors(partial.path() / weights_name,
-                    cast(std::move(weights), sampled_with ? sampler_dtype(*sampled_with) : "F32"));
+  copy_weights(model_folder() / weights_name, partial.path() / weights_name,
+               sampled_with ? sampler_dtype(*sampled_with) : "F32");
   if (exists) {
     for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(partial.path()), {})) {
       rename_durably(file, out / file.filename());

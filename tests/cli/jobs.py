@@ -102,11 +102,9 @@ class Job:
 
 @contextlib.contextmanager
 def frozen(pid):
-    handle = os.pidfd_open(pid)
-    signal.pidfd_send_signal(handle, signal.SIGSTOP)
+    os.kill(pid, signal.SIGSTOP)
     try:
         yield
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(handle, signal.SIGCONT)
-        os.close(handle)
+        if is_running(pid):
+            os.kill(pid, signal.SIGCONT)
