@@ -5,8 +5,8 @@
 // States: running, stopping.
 
 #include <algorithm>
-#include <map>
 
+#include <troupe/actors/crew.hpp>
 #include <troupe/actors/role.hpp>
 #include <troupe/engine/run/run_log.hpp>
 #include <troupe/engine/schedule/dealer.hpp>
@@ -29,6 +29,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
       : Role(std::move(role)),
         plan_(std::move(head.plan)),
         owner_(std::move(owner)),
+        crew_(config()),
         ledger_(config(), plan_->train, plan_->start.position),
         dealer_(config().trainer.ranks),
         saved_step_(plan_->start.position.step) {
@@ -129,7 +130,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
           wind_down();
         },
         [this](const Failed& failed) {
-          if (is_extra(failed.role, failed.rank)) return;
+          if (crew_.is_extra(failed.role, failed.rank)) return;
           note(failed);
           wind_down();
         },
@@ -145,41 +146,34 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     };
   }
 
-  /// A rollout worker beyond those of the config. The run does not depend on it.
-  bool is_extra(const std::string& role, std::int64_t worker) const {
-    return role == "rollout" && worker >= config().rollout.workers;
-  }
   bool has_begun() const { return started_ > 0; }
 
   void on_joined(const Joined& joined) {
-    if (joined.role == "rollout") {
-      rollouts_[joined.rank] = sender<RolloutActor>();
-      return;
-    }
-    trainers_[joined.rank] = sender<TrainerActor>();
+    crew_.add(joined, sender<caf::actor>());
     // In one process they wait for the first token: they have nothing to do before, and loading would hold it up.
     if (!process().server().empty()) load_trainers();
     begin_if_all_are_there();
   }
 
   void on_ready(const Ready& ready) {
-    if (is_extra(ready.role, ready.rank)) {
-      if (rollouts_.contains(ready.rank)) ledger_.add_worker(ready.rank);
-    } else if (ready.role == "rollout") {
-      ++ready_rollouts_;
-      begin_if_all_are_there();
-    } else if (++ready_trainers_ == config().trainer.ranks) {
+    if (crew_.is_extra(ready.role, ready.rank)) {
+      if (crew_.has_rollout(ready.rank)) ledger_.add_worker(ready.rank);
+      return;
+    }
+    crew_.count(ready);
+    if (ready.role == "trainer" && crew_.all_trainers_loaded()) {
       self_->send(cast_.tracker, Withdraw{Channel::trainer, plan_->start.position.step});
     }
+    begin_if_all_are_there();
   }
 
   void load_trainers() {
-    if (std::ssize(trainers_) < config().trainer.ranks || std::exchange(trainers_loading_, true)) return;
-    for (const auto& [index, trainer] : trainers_) self_->send(trainer, Load{});
+    if (!crew_.has_all_trainers() || std::exchange(trainers_loading_, true)) return;
+    for (const auto& [index, trainer] : crew_.trainers()) self_->send(trainer, Load{});
   }
 
   void begin_if_all_are_there() {
-    if (ready_rollouts_ < config().rollout.workers || std::ssize(trainers_) < config().trainer.ranks) return;
+    if (has_begun() || !crew_.can_begin()) return;
     step_started_ = started_ = steady_seconds();
     if (config().validation.at_start && ledger_.position().step == 0) validate();
     advance();
@@ -197,7 +191,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     if (!batch) return;
     load_trainers();
     std::vector<Batch> hands = dealer_.deal(std::move(*batch));
-    for (const auto& [index, trainer] : trainers_) {
+    for (const auto& [index, trainer] : crew_.trainers()) {
       if (hands[index].last || !hands[index].groups.empty()) self_->send(trainer, std::move(hands[index]));
     }
   }
@@ -216,10 +210,8 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     assign(ledger_.admit_held_out(plan_->held_out, steady_seconds()));
   }
 
-  const RolloutActor& rollout(std::size_t worker) const { return rollouts_.at(static_cast<std::int64_t>(worker)); }
-
   void assign(std::vector<Ledger::Assignment> assignments) {
-    for (auto& [worker, request] : assignments) self_->send(rollout(worker), std::move(request));
+    for (auto& [worker, request] : assignments) self_->send(crew_.rollout(worker), std::move(request));
   }
 
   void reissue_overdue() {
@@ -227,7 +219,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
       event("reissued", -1,
             fmt::format("row {} of step {} missed its deadline on rollout worker {}, and is issued again",
                         replacement.request.row, replacement.request.step, old_worker));
-      self_->send(rollout(old_worker), Cancel{old_id});
+      self_->send(crew_.rollout(old_worker), Cancel{old_id});
       assign({std::move(replacement)});
     }
   }
@@ -244,7 +236,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     save_due_ = false;
     saving_ = Saving::with_trainer;
     load_trainers();
-    self_->send(trainers_.at(0), order);
+    self_->send(crew_.trainers().at(0), order);
   }
 
   void pass_to_writer(const Save& save) {
@@ -281,8 +273,8 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   }
 
   void on_failed(const Failed& failed) {
-    if (is_extra(failed.role, failed.rank)) {
-      if (rollouts_.erase(failed.rank) == 0) return;
+    if (crew_.is_extra(failed.role, failed.rank)) {
+      if (!crew_.remove_rollout(failed.rank)) return;
       self_->send(cast_.monitor, make_event("left", failed.role, failed.rank, -1, failed.reason));
       return assign(ledger_.remove_worker(failed.rank, steady_seconds()));
     }
@@ -311,7 +303,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     event("stopping", -1, ending_ == Ending::nothing ? "stopping" : "stopping: saving the steps that are finished");
     self_->become(stopping());
     if (ending_ == Ending::nothing) return wind_down();
-    self_->request(trainers_.at(0), timespan_of(std::min(halt_seconds, config().run.stall_seconds)), Halt{})
+    self_->request(crew_.trainers().at(0), timespan_of(std::min(halt_seconds, config().run.stall_seconds)), Halt{})
         .then(
             [this](Done) {
               if (ending_ == Ending::halt_trainer) ending_ = Ending::save;
@@ -353,10 +345,8 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   caf::actor owner_;
   std::vector<caf::actor> roles_;
   WriterActor writer_;
-  std::map<std::int64_t, RolloutActor> rollouts_;
-  std::map<std::int64_t, TrainerActor> trainers_;
-  std::int64_t ready_rollouts_ = 0, ready_trainers_ = 0;
 
+  Crew crew_;
   Ledger ledger_;
   Dealer dealer_;
   std::int64_t saved_step_, validated_step_ = -1, tokens_sampled_ = 0;

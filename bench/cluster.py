@@ -24,7 +24,9 @@ WARM = 2
 
 
 def ucx(transport: str) -> dict[str, str]:
-    return {"UCX_TLS": TRANSPORTS[transport], "UCX_NET_DEVICES": "lo"}
+    """With the TCP segments that Troupe sets for itself, so that ucx_perftest has them too."""
+    segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"} if transport == "TCP" else {}
+    return {"UCX_TLS": TRANSPORTS[transport], "UCX_NET_DEVICES": "lo"} | segments
 
 
 def report(what: str, ours: float, theirs: float, unit: str) -> None:

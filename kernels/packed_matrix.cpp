@@ -36,7 +36,7 @@ void PackedMatrix::store(std::int64_t first, std::span<const float> values, bool
   each_block(first, std::ssize(values), input_major,
              [&](std::int64_t index, float* packed, std::size_t outputs, std::size_t inputs) {
                if (inputs == 1) return void(std::copy_n(&values[index], outputs, packed));
-               cpu::copy_transposed({&values[index], inputs, 1}, outputs, inputs, packed, panel_width);
+               cpu::pack_rows(&values[index], outputs, inputs, packed);
              });
 }
 
@@ -44,7 +44,7 @@ void PackedMatrix::read(std::int64_t first, std::span<float> values, bool input_
   each_block(first, std::ssize(values), input_major,
              [&](std::int64_t index, const float* packed, std::size_t outputs, std::size_t inputs) {
                if (inputs == 1) return void(std::copy_n(packed, outputs, &values[index]));
-               cpu::copy_transposed({packed, panel_width, 1}, inputs, outputs, &values[index], inputs);
+               cpu::unpack_rows(packed, outputs, inputs, &values[index]);
              });
 }
 

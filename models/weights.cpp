@@ -8,6 +8,7 @@
 #include <troupe/io/error.hpp>
 #include <troupe/io/hash.hpp>
 #include <troupe/io/memory.hpp>
+#include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/ops.hpp>
 #include <troupe/models/weights.hpp>
 
@@ -29,17 +30,13 @@ at::Tensor borrow(std::span<const std::byte> bytes, at::ScalarType type) {
   return at::from_blob(const_cast<std::byte*>(bytes.data()), {count}, type);
 }
 
-std::span<float> floats_of(const at::Tensor& flat) {
-  return {flat.data_ptr<float>(), static_cast<std::size_t>(flat.numel())};
+template <class To, class From>
+std::span<To> span_as(std::span<From> bytes) {
+  return {reinterpret_cast<To*>(bytes.data()), bytes.size() / sizeof(To)};
 }
 
-/// memcpy, unlike ATen's loop, does not read the memory that it overwrites.
-void copy_flat(const at::Tensor& to, const at::Tensor& from) {
-  if (to.is_cpu() && from.is_cpu() && to.dtype() == from.dtype()) {
-    std::memcpy(to.data_ptr(), from.const_data_ptr(), from.nbytes());
-  } else {
-    to.copy_(from);
-  }
+std::span<std::byte> bytes_of(const at::Tensor& tensor) {
+  return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
 }  // namespace
@@ -57,35 +54,43 @@ Weights::Weights(const ModelSpec& spec, Layout layout, at::Device device)
   for (const WeightSpec& weight : spec.weights) by_name_.emplace(weight.name, &weight);
 }
 
-std::pair<int, std::int64_t> Weights::locate(const std::string& name, const at::Tensor& piece,
-                                             std::size_t offset) const {
+std::pair<int, std::int64_t> Weights::locate(const std::string& name, std::string_view dtype, std::size_t offset,
+                                             std::size_t bytes) const {
   const WeightSpec& weight = *by_name_.at(name);
-  const auto start = static_cast<std::int64_t>(offset) / piece.element_size();
-  ensure(start + piece.numel() <= weight.elements(), "a piece lies inside its tensor");
-  return {weight.parameter, weight.first + start};
+  const std::size_t size = at::elementSize(scalar_type(dtype));
+  ensure(offset + bytes <= weight.elements() * size, "a piece lies inside its tensor");
+  return {weight.parameter, weight.first + static_cast<std::int64_t>(offset / size)};
 }
 
+// A sync comes here thousands of times, so float32 on the CPU gets by without ATen's dispatch.
 void Weights::store(const std::string& name, std::string_view dtype, std::size_t offset,
                     std::span<const std::byte> bytes) {
-  const auto piece = borrow(bytes, scalar_type(dtype));
-  const auto [parameter, first] = locate(name, piece, offset);
+  const auto [parameter, first] = locate(name, dtype, offset, bytes.size());
   if (auto& packed = packed_[parameter]) {
-    packed->store(first, floats_of(piece.to(at::kFloat)), spec_->parameters[parameter].input_major);
+    const auto widened = dtype == "F32" ? at::Tensor() : borrow(bytes, scalar_type(dtype)).to(at::kFloat);
+    packed->store(first, span_as<const float>(widened.defined() ? bytes_of(widened) : bytes),
+                  spec_->parameters[parameter].input_major);
+  } else if (dtype == "F32" && device_.is_cpu()) {
+    cpu::copy_cold(bytes.data(), bytes.size(), &bytes_of(tensors_[parameter])[first * sizeof(float)]);
   } else {
-    copy_flat(tensors_[parameter].detach().view(-1).narrow(0, first, piece.numel()), piece);
+    const auto piece = borrow(bytes, scalar_type(dtype));
+    tensors_[parameter].detach().view(-1).narrow(0, first, piece.numel()).copy_(piece);
   }
 }
 
 void Weights::read(const std::string& name, std::string_view dtype, std::size_t offset,
                    std::span<std::byte> out) const {
-  const auto piece = borrow(out, scalar_type(dtype));
-  const auto [parameter, first] = locate(name, piece, offset);
+  const auto [parameter, first] = locate(name, dtype, offset, out.size());
   if (const auto& packed = packed_[parameter]) {
-    const auto values = piece.scalar_type() == at::kFloat ? piece : at::empty({piece.numel()}, at::kFloat);
-    packed->read(first, floats_of(values), spec_->parameters[parameter].input_major);
+    const auto piece = borrow(out, scalar_type(dtype));
+    const auto values = dtype == "F32" ? piece : at::empty({piece.numel()}, at::kFloat);
+    packed->read(first, span_as<float>(bytes_of(values)), spec_->parameters[parameter].input_major);
     piece.copy_(values);
+  } else if (dtype == "F32" && device_.is_cpu()) {
+    cpu::copy_cold(&bytes_of(tensors_[parameter])[first * sizeof(float)], out.size(), out.data());
   } else {
-    copy_flat(piece, tensors_[parameter].detach().view(-1).narrow(0, first, piece.numel()));
+    const auto piece = borrow(out, scalar_type(dtype));
+    piece.copy_(tensors_[parameter].detach().view(-1).narrow(0, first, piece.numel()));
   }
 }
 

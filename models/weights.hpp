@@ -49,7 +49,8 @@ class Weights {
 
  private:
   /// The parameter of a piece of a tensor, and the piece's first element in it.
-  std::pair<int, std::int64_t> locate(const std::string& name, const at::Tensor& piece, std::size_t offset) const;
+  std::pair<int, std::int64_t> locate(const std::string& name, std::string_view dtype, std::size_t offset,
+                                      std::size_t bytes) const;
 
   const ModelSpec* spec_;
   at::Device device_;

@@ -45,11 +45,17 @@ Snapshot::Snapshot(std::shared_ptr<BucketPool> pool, Kind kind, Manifest manifes
   tensors_.clear();
 }
 
-Bucket Snapshot::fill(std::size_t bucket) const {
+Bucket Snapshot::fill(std::size_t bucket) {
   Bucket filled = pool_->take();
-  for_each_index(layout_[bucket].size(), [&](std::size_t i) {
+  std::vector<std::uint64_t>& checksums = checksums_[bucket];
+  const bool known = !checksums.empty();
+  checksums.resize(layout_[bucket].size());
+  for_each_index(checksums.size(), [&](std::size_t i) {
     const Slice& slice = layout_[bucket][i];
-    tensors_[slice.tensor].read(slice.tensor_offset, filled->bytes().subspan(slice.bucket_offset, slice.bytes));
+    const auto bytes = filled->bytes().subspan(slice.bucket_offset, slice.bytes);
+    tensors_[slice.tensor].read(slice.tensor_offset, bytes);
+    // Now, while it is in the cache, this costs a quarter of what it would later.
+    if (!known) checksums[i] = checksum(bytes);
   });
   return filled;
 }
@@ -58,13 +64,6 @@ std::pair<Bucket, OpenBucket> Snapshot::open(std::size_t bucket) {
   ensure(has(bucket) && !revoked_, "only a bucket that is there is opened");
   Bucket filled = filled_.at(bucket).lock();
   if (!filled) filled_[bucket] = filled = fill(bucket);
-  if (auto& checksums = checksums_[bucket]; checksums.empty()) {
-    checksums.resize(layout_[bucket].size());
-    for_each_index(checksums.size(), [&](std::size_t i) {
-      const Slice& slice = layout_[bucket][i];
-      checksums[i] = checksum(filled->bytes().subspan(slice.bucket_offset, slice.bytes));
-    });
-  }
   return {
       filled,
       {pool_->server(), reinterpret_cast<std::uint64_t>(filled->bytes().data()), filled->key(), checksums_[bucket]}};

@@ -55,7 +55,6 @@ class Snapshot {
   const Manifest& manifest() const { return manifest_; }
   /// Whether this bucket can be opened yet.
   bool has(std::size_t bucket) const { return kind_ != Kind::relayed || !checksums_.at(bucket).empty(); }
-  /// The source computes its checksums here, so that the trainer does not wait for them.
   std::pair<Bucket, OpenBucket> open(std::size_t bucket);
   std::size_t bytes_in(std::size_t bucket) const;
 
@@ -68,7 +67,7 @@ class Snapshot {
   bool revoked() const { return revoked_; }
 
  private:
-  Bucket fill(std::size_t bucket) const;
+  Bucket fill(std::size_t bucket);
 
   std::shared_ptr<BucketPool> pool_;
   Kind kind_;

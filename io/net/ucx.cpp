@@ -47,6 +47,10 @@ void set_defaults() {
   ucs_log_push_handler(log_to_stderr);
   // Without this, a link that watches for its peer's failure silently takes TCP in place of shared memory.
   ::setenv("UCX_MM_ERROR_HANDLING", "y", /*replace=*/0);
+  // TCP is twice as fast as with the default of 8 KiB. Both ends must have the same.
+  if (std::getenv("UCX_TCP_TX_SEG_SIZE") == nullptr && std::getenv("UCX_TCP_RX_SEG_SIZE") == nullptr) {
+    for (const char* name : {"UCX_TCP_TX_SEG_SIZE", "UCX_TCP_RX_SEG_SIZE"}) ::setenv(name, "256k", /*replace=*/0);
+  }
 }
 
 }  // namespace

@@ -12,10 +12,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 
-void copy_transposed(const Matrix& from, std::size_t rows, std::size_t columns, float* to, std::size_t to_stride) {
-  transpose(from.data, from.row_stride, rows, columns, to, to_stride);
-}
-
 void multiply_packed_panel(const PackedProduct& product, std::size_t panel, std::size_t first_row, std::size_t rows) {
   const std::size_t depth = product.depth;
   const float* weights = product.panels + panel * depth * panel_width;
@@ -107,11 +103,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace troupe::cpu {
-
-HWY_EXPORT(copy_transposed);
-void copy_transposed(const Matrix& from, std::size_t rows, std::size_t columns, float* to, std::size_t to_stride) {
-  HWY_DYNAMIC_DISPATCH(copy_transposed)(from, rows, columns, to, to_stride);
-}
 
 HWY_EXPORT(packed_matmul);
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last) {

@@ -40,8 +40,12 @@ struct PackedProduct {
 /// Computes the output columns of panels [first, last).
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last);
 
-/// Writes `from` [rows, columns], whose column stride is 1, to `to` [columns, rows].
-void copy_transposed(const Matrix& from, std::size_t rows, std::size_t columns, float* to, std::size_t to_stride);
+/// Transposes `from` [rows, depth] into as many columns of `panel` [depth, panel_width], which is not in the cache.
+void pack_rows(const float* from, std::size_t rows, std::size_t depth, float* panel);
+void unpack_rows(const float* panel, std::size_t rows, std::size_t depth, float* to);
+
+/// Copies between memory that is not in the cache, and leaves the copy there, for a checksum.
+void copy_cold(const std::byte* from, std::size_t size, std::byte* to);
 
 /// Returns 1 / rms, which the backward pass needs.
 float rms_norm(const float* x, const float* weight, float epsilon, std::size_t size, float* out);

@@ -18,7 +18,7 @@ std::string holder_for(Routes& routes, const Seek& seek) { return routes.seek(se
 
 }  // namespace
 
-TEST_CASE("nobody serves more than two, whenever receivers ask, and a version enters each host once") {
+TEST_CASE("nobody serves more than two, whenever receivers ask, and a version seldom enters a host twice") {
   for (unsigned seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
@@ -42,7 +42,7 @@ TEST_CASE("nobody serves more than two, whenever receivers ask, and a version en
       readers[receiver] = 0;
       if (machines[receiver] != machines[holder]) ++entries[machines[receiver]];
     }
-    // Twice if other hosts have taken both places of its only holder.
+    // Again only when other hosts have taken all places of its holders.
     for (const auto& [machine, count] : entries) REQUIRE(count <= static_cast<int>(hosts));
   }
 }
