@@ -152,6 +152,8 @@ class EngineRole : public Role<EngineActor> {
     leave_holder();
     transfer_.reset();
     links_.tidy();
+    // These buckets are freed now, and would take up memory for as long as they were mapped here.
+    if (manifest.channel != Channel::sampler) links_.drop(route_.holder);
     self_->send(cast_.tracker, Whole{peer().name, manifest.channel, manifest.version});
     std::exchange(reception_, {}).promise.deliver(Pulled{manifest.version});
   }

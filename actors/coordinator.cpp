@@ -263,7 +263,9 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     self_->send(cast_.monitor, Status{activity, tokens_sampled_, elapsed()});
     // A gap between ticks means that the whole process was suspended, which is nobody's stall.
     if (now - std::exchange(ticked_at_, now) > 8 * tick_seconds) progress_at_ = now;
-    if (now - progress_at_ < config().run.stall_seconds) return;
+    // The lobby has the deadline for joining, and can name who is missing.
+    const double joining = crew_.has_all() || process().server().empty() ? 0 : config().cluster.join_seconds;
+    if (now - progress_at_ < config().run.stall_seconds + joining) return;
     progress_at_ = now;
     std::string awaited = ledger_.waiting_for();
     if (saving_ != Saving::nowhere) awaited = "a checkpoint to be written";

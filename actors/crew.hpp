@@ -32,6 +32,7 @@ class Crew {
 
   bool has_rollout(std::int64_t rank) const { return rollouts_.contains(rank); }
   bool has_all_trainers() const { return std::ssize(trainers_) == config_.trainer.ranks; }
+  bool has_all() const { return has_all_trainers() && std::ssize(rollouts_) >= config_.rollout.workers; }
   bool all_trainers_loaded() const { return ready_trainers_ == config_.trainer.ranks; }
   /// The trainers may still be loading then.
   bool can_begin() const { return has_all_trainers() && ready_rollouts_ == config_.rollout.workers; }

@@ -52,6 +52,7 @@ class Job {
                        outcome = Outcome{.failure = {"coordinator", 0, stage_.system().render(down.reason)}};
                      },
                      caf::after(timespan_of(0.05)) >> [] {});
+      stage_.drop_silent_links();
       if (lobby_) lobby_->tick();
       const int signal = options_.stop_on_signals ? StopSignals::received() : 0;
       if (signal != 0 && !std::exchange(signalled, true)) self_->send(coordinator_, Halt{signal});

@@ -1,4 +1,5 @@
 #include <chrono>
+#include <mutex>
 #include <set>
 #include <thread>
 
@@ -29,7 +30,7 @@ struct Config : caf::actor_system_config {
     load<caf::io::middleman>();
     set("middleman.workers", 0);
     set("middleman.heartbeat-interval", timespan_of(std::min(1.0, *timeout_seconds / 5)));
-    set("middleman.connection-timeout", timespan_of(*timeout_seconds));
+    set("middleman.connection-timeout", caf::timespan(0));
   }
 };
 
@@ -42,8 +43,16 @@ caf::actor broker_of(caf::actor_system& system) {
 struct Stage::Parts {
   explicit Parts(std::optional<double> timeout_seconds) : config(timeout_seconds) {}
 
+  struct Accepted {
+    std::weak_ptr<WatchedConnection> link;
+    double silent_seconds = 0;
+  };
+
   Config config;
   caf::actor_system system{config};
+  std::mutex mutex;
+  std::vector<Accepted> accepted;
+  double watched_at = steady_seconds();
 };
 
 Stage::Stage(std::optional<double> timeout_seconds)
@@ -61,16 +70,34 @@ Stage::~Stage() {
 caf::actor_system& Stage::system() { return parts_->system; }
 
 void Stage::accept(tls::Connection connection, const caf::actor& greeter) {
-  caf::anon_send(broker_of(system()), caf::publish_atom::value, make_tls_scribe(system(), std::move(connection)),
-                 nominal_port, caf::actor_cast<caf::strong_actor_ptr>(greeter), std::set<std::string>());
+  const auto link = std::make_shared<WatchedConnection>(std::move(connection));
+  const std::scoped_lock lock(parts_->mutex);
+  parts_->accepted.push_back({link});
+  caf::anon_send(broker_of(system()), caf::publish_atom::value, make_tls_scribe(system(), link), nominal_port,
+                 caf::actor_cast<caf::strong_actor_ptr>(greeter), std::set<std::string>());
+}
+
+void Stage::drop_silent_links() {
+  constexpr double longest_gap_seconds = 0.5;
+  const double now = steady_seconds(),
+               passed = std::min(now - std::exchange(parts_->watched_at, now), longest_gap_seconds);
+  const std::scoped_lock lock(parts_->mutex);
+  std::erase_if(parts_->accepted, [](const Parts::Accepted& accepted) { return accepted.link.expired(); });
+  for (auto& [watched, silent_seconds] : parts_->accepted) {
+    const auto link = watched.lock();
+    if (!link) continue;
+    silent_seconds = link->heard.exchange(false) ? 0 : silent_seconds + passed;
+    if (silent_seconds > timeout_seconds_) link->connection.hang_up();
+  }
 }
 
 caf::actor Stage::connect(tls::Connection connection) {
+  connection.require_host_within(timeout_seconds_.value_or(0));
   caf::actor greeter;
   std::string why = "it is ending";
   const caf::scoped_actor self(system());
   self->request(broker_of(system()), timespan_of(timeout_seconds_.value_or(0)), caf::connect_atom::value,
-                make_tls_scribe(system(), std::move(connection)), nominal_port)
+                make_tls_scribe(system(), std::make_shared<WatchedConnection>(std::move(connection))), nominal_port)
       .receive([&](const caf::node_id&, const caf::strong_actor_ptr& published,
                    const std::set<std::string>&) { greeter = caf::actor_cast<caf::actor>(published); },
                [&](const caf::error& error) { why = system().render(error); });

@@ -14,7 +14,7 @@ namespace troupe {
 /// given.
 class Stage {
  public:
-  /// With `timeout_seconds` it can have links, and drops one that is silent for that long.
+  /// With `timeout_seconds` it can have links.
   explicit Stage(std::optional<double> timeout_seconds = {});
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
@@ -24,7 +24,11 @@ class Stage {
 
   /// Presents `greeter` to the process at the other end. Any thread may call it.
   void accept(tls::Connection connection, const caf::actor& greeter);
-  /// Returns the greeter at the other end. Throws PeerError.
+  /// Call it often. It drops the accepted links that have been silent for the timeout. Time for which this process was
+  /// suspended does not count, as it would with CAF's own timeout.
+  void drop_silent_links();
+  /// Returns the greeter at the other end. The link ends when that host, not that process, is silent for the timeout:
+  /// so Ctrl-Z there ends nothing. Throws PeerError.
   caf::actor connect(tls::Connection connection);
 
  private:

@@ -3,7 +3,6 @@
 #include <caf/io/network/default_multiplexer.hpp>
 #include <caf/io/network/stream.hpp>
 #include <fcntl.h>
-#include <sys/socket.h>
 
 #include <troupe/actors/tls_scribe.hpp>
 
@@ -16,18 +15,21 @@ namespace network = caf::io::network;
 class TlsStream : public network::stream {
  public:
   // CAF closes the descriptor that it gets.
-  TlsStream(network::default_multiplexer& loop, tls::Connection connection)
-      : stream(loop, ::fcntl(connection.socket(), F_DUPFD_CLOEXEC, 0)), connection_(std::move(connection)) {}
+  TlsStream(network::default_multiplexer& loop, std::shared_ptr<WatchedConnection> link)
+      : stream(loop, ::fcntl(link->connection.socket(), F_DUPFD_CLOEXEC, 0)), link_(std::move(link)) {}
 
   void handle_event(network::operation operation) override { handle_event_impl(operation, *this); }
 
   network::rw_state read_some(std::size_t& count, int /*socket*/, void* out, std::size_t size) {
-    return state_of(connection_.read({static_cast<char*>(out), size}), count);
+    const auto moved = link_->connection.read({static_cast<char*>(out), size});
+    if (moved > 0U) link_->heard = true;
+    return state_of(moved, count);
   }
   network::rw_state write_some(std::size_t& count, int /*socket*/, const void* bytes, std::size_t size) {
-    return state_of(connection_.write({static_cast<const char*>(bytes), size}), count);
+    return state_of(link_->connection.write({static_cast<const char*>(bytes), size}), count);
   }
-  bool must_read_more(int /*socket*/, std::size_t /*wanted*/) const { return connection_.has_buffered(); }
+  bool must_read_more(int /*socket*/, std::size_t /*wanted*/) const { return link_->connection.has_buffered(); }
+  void hang_up() const { link_->connection.hang_up(); }
 
  private:
   static network::rw_state state_of(std::optional<std::size_t> moved, std::size_t& count) {
@@ -35,7 +37,7 @@ class TlsStream : public network::stream {
     return moved ? network::rw_state::success : network::rw_state::failure;
   }
 
-  tls::Connection connection_;
+  std::shared_ptr<WatchedConnection> link_;
 };
 
 class TlsScribe : public caf::io::scribe {
@@ -58,7 +60,7 @@ class TlsScribe : public caf::io::scribe {
 
   /// Drops what is unsent. CAF would wait for a frozen peer to take it.
   void graceful_shutdown() override {
-    ::shutdown(stream_->fd(), SHUT_RDWR);
+    stream_->hang_up();
     detach(&stream_->backend(), /*invoke_detach_message=*/false);
   }
 
@@ -69,9 +71,9 @@ class TlsScribe : public caf::io::scribe {
 
 }  // namespace
 
-caf::io::scribe_ptr make_tls_scribe(caf::actor_system& system, tls::Connection connection) {
+caf::io::scribe_ptr make_tls_scribe(caf::actor_system& system, std::shared_ptr<WatchedConnection> link) {
   auto& loop = dynamic_cast<network::default_multiplexer&>(system.middleman().backend());
-  return caf::make_counted<TlsScribe>(std::make_unique<TlsStream>(loop, std::move(connection)));
+  return caf::make_counted<TlsScribe>(std::make_unique<TlsStream>(loop, std::move(link)));
 }
 
 }  // namespace troupe

@@ -4,6 +4,8 @@
 // the disk.
 // States: loading, resident.
 
+#include <limits>
+
 #include <troupe/actors/role.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/train/trainer.hpp>
@@ -100,8 +102,10 @@ class TrainerRole : public Role<TrainerActor> {
       const ucx::Endpoint link(worker, exchange(process().server()).at(next), fmt::format("trainer {}", next));
       event("link", -1, fmt::format("gradients with trainer {} over {}", next, link.transports()));
     }
+    // A slower rank may compute for any length of time. If it stalls or is lost, the coordinator halts this one.
+    constexpr double deadline = std::numeric_limits<double>::infinity();
     return join_ucc_group({static_cast<std::size_t>(rank()), static_cast<std::size_t>(config().trainer.ranks), exchange,
-                           process().ucx->devices(), config().run.stall_seconds, process().halting.get_token()});
+                           process().ucx->devices(), deadline, process().halting.get_token()});
   }
 
   void work() {

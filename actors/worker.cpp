@@ -17,7 +17,6 @@ namespace {
 class Agent {
  public:
   explicit Agent(const WorkerOptions& options) : place_(options.place), is_extra_(place_.rank < 0) {
-    // One of CAF's heartbeats can fail a handshake, so there is always more than one try.
     constexpr int min_tries = 3;
     const double deadline = steady_seconds() + options.patience_seconds;
     for (int tries = 1;; ++tries) {
@@ -93,7 +92,11 @@ class Agent {
   void on_down(const caf::down_msg& down) const {
     if (down.source == lobby_) throw Error("{} has lost its job, and ends", name());
     // Any other worker's failure ends the job, and process 0 says why.
-    if (is_extra_ && down.reason) throw Error("{} failed: {}", name(), stage_->system().render(down.reason));
+    if (!is_extra_ || !down.reason) return;
+    const caf::message& context = down.reason.context();
+    throw Error(
+        "{} failed: {}", name(),
+        context.match_elements<std::string>() ? context.get_as<std::string>(0) : stage_->system().render(down.reason));
   }
 
   Place place_;

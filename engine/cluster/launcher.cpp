@@ -23,7 +23,7 @@ bool is_passed_on(std::string_view variable) {
 }  // namespace
 
 Launcher::Launcher(const RunConfig& config, const Placement& placement, const Invitation& invitation, Show show)
-    : config_(config), placement_(placement), invitation_(invitation.text()), show_(std::move(show)) {
+    : config_(config), placement_(placement), invitation_(invitation), show_(std::move(show)) {
   for (std::size_t i = 0; i < placement.launched; ++i) unstarted_.push_back(i);
 }
 
@@ -53,7 +53,7 @@ std::vector<const Launcher::Child*> Launcher::poll(const std::function<bool(std:
   unstarted_.remove_if([&](std::size_t index) {
     const Place& place = placement_.places[index];
     if (!is_this_host(place.host) && ++joining[place.host] > max_joining_per_host) return false;
-    children_.emplace_back(index, command_for(place), invitation_);
+    children_.emplace_back(index, command_for(place), invitation_.text());
     return true;
   });
   return read_output();
@@ -65,6 +65,8 @@ std::vector<const Launcher::Child*> Launcher::read_output() {
     if (child.status) continue;
     child.status = child.process.status();
     for (std::string& line : child.process.read_lines()) {
+      // An ssh that is set to give a terminal echoes its input.
+      if (line.find(invitation_.secret) != std::string::npos) continue;
       show_(placement_.places[child.index], line);
       if (!line.empty()) child.last_line = std::move(line);
     }

@@ -52,7 +52,7 @@ class Launcher {
 
   const RunConfig& config_;
   const Placement& placement_;
-  std::string invitation_;
+  Invitation invitation_;
   Show show_;
   std::list<std::size_t> unstarted_;
   std::list<Child> children_;

@@ -123,7 +123,7 @@ std::vector<Key> keys_of(RunConfig& config) {
       {"cluster.interface", &cluster.interface, "auto", any, free,
        "The network interface between the hosts. `auto` is loopback on one host, and else the one that leads to the "
        "others."},
-      {"cluster.ssh", &cluster.ssh, Json::array({"ssh", "-o", "BatchMode=yes"}), any, free,
+      {"cluster.ssh", &cluster.ssh, Json::array({"ssh", "-T", "-o", "BatchMode=yes"}), any, free,
        "The command that is given a host and a command line."},
       {"cluster.program", &cluster.program, unset, any, free,
        "The path of `troupe` on the other hosts: by default the one that it has here."},

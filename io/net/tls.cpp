@@ -7,6 +7,7 @@
 
 #include <arpa/inet.h>
 #include <fmt/ranges.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/rand.h>
 #include <openssl/ssl.h>
@@ -105,6 +106,13 @@ std::optional<std::size_t> Connection::write(std::span<const char> bytes) {
   return outcome(
       SSL_write(session_.get(), bytes.data(), static_cast<int>(std::min<std::size_t>(bytes.size(), INT_MAX))));
 }
+
+void Connection::require_host_within(double seconds) const {
+  const auto milliseconds = static_cast<unsigned>(std::min(seconds * 1000, double{INT_MAX}));
+  ::setsockopt(socket(), IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, sizeof milliseconds);
+}
+
+void Connection::hang_up() const { ::shutdown(socket(), SHUT_RDWR); }
 
 bool Connection::has_buffered() const { return SSL_pending(session_.get()) > 0; }
 

@@ -33,6 +33,10 @@ class Connection {
   /// The number of bytes that were moved, which may be 0; nothing once the connection has ended.
   std::optional<std::size_t> read(std::span<char> out);
   std::optional<std::size_t> write(std::span<const char> bytes);
+  /// Ends the connection once the peer's host has acknowledged nothing for this long. A suspended process's host does.
+  void require_host_within(double seconds) const;
+  /// Ends it now, from any thread, and drops what is unsent.
+  void hang_up() const;
   /// Whether bytes wait that the socket no longer shows.
   bool has_buffered() const;
 

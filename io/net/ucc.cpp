@@ -127,7 +127,7 @@ class UccGroup final : public Collectives {
     const ucc_context_params_t params{};
     if (status == UCC_OK) status = ucc_context_create(library(), &params, config, &context_);
     ucc_context_config_release(config);
-    check(status, "make a context");
+    check(status, "make a context (check the UCC_ and UCX_ variables)");
   }
 
   void open_team() {

@@ -95,6 +95,8 @@ Region::Region(std::shared_ptr<Context> context, std::size_t size, Kind kind) : 
   bytes_ = {static_cast<std::byte*>(pages_ ? params.address : attributes.address), size};
   key_.assign(static_cast<const char*>(packed), key_size);
   ucp_rkey_buffer_release(packed);
+  // UCX reads only its own part. That can be the same for a new region as for a freed one, which a reader still maps.
+  key_ += fmt::format(" {}", steady_seconds());
 }
 
 Region::~Region() { ucp_mem_unmap(context_->handle(), handle_); }
@@ -138,7 +140,10 @@ Endpoint::Endpoint(Worker& worker, const std::string& address, std::string peer)
   params.address = reinterpret_cast<const ucp_address_t*>(address.data());
   params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
   params.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // the open request reports it
-  check<PeerError>(ucp_ep_create(worker.handle_, &params, &handle_), "reach ", peer_);
+  if (const ucs_status_t status = ucp_ep_create(worker.handle_, &params, &handle_); status != UCS_OK) {
+    throw PeerError("UCX could not reach {}: {}. Check UCX_TLS, UCX_NET_DEVICES and any firewall", peer_,
+                    ucs_status_string(status));
+  }
 }
 
 Endpoint::~Endpoint() {

@@ -202,3 +202,24 @@ def test_a_signal_to_one_task_saves_the_job(tmp_path, tiny):
 def test_gpus_that_stay_unused_are_named(tmp_path, tiny, command):
     result = troupe(command, write_run(tmp_path, tiny), env=os.environ | {"CUDA_VISIBLE_DEVICES": "0,1"})
     assert (result.stdout + result.stderr).count("has 2 GPUs, which this run leaves unused") == 1
+
+
+def test_an_ssh_that_echoes_its_input_does_not_show_the_secret(tmp_path, tiny):
+    ssh = stand_in_for_ssh(tmp_path, 'set -- "$1" "tee /dev/stderr | $2"')
+    result = troupe("launch", write_run(tmp_path, tiny, cluster={"hosts": ["127.0.0.2"], "ssh": ssh}))
+    assert '"secret' not in result.stderr + (tmp_path / "run/events.jsonl").read_text().replace("\\", "")
+
+
+@pytest.mark.parametrize("transports", ["posix,self", "sysv,self", "tcp"])
+def test_checkpoints_in_mid_run_leave_nothing_mapped(tmp_path, tiny, transports):
+    sections = {"trainer": ENDLESS, "checkpoint": {"every_steps": 20}, "sync": {"bucket_mib": 0.01}}
+    with Job("launch", write_run(tmp_path, tiny, **sections), UCX_TLS=transports) as job:
+
+        def shared_mappings():
+            lines = Path(f"/proc/{job.process.pid}/maps").read_text().splitlines()
+            return sum(line.split()[1] == "rw-s" for line in lines)
+
+        job.wait_for(lambda: len(job.events("checkpoint")) >= 3)
+        # A checkpoint has some 70 buckets.
+        job.wait_for(lambda: shared_mappings() < 30)
+    assert not job.events("output")

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -89,7 +90,8 @@ def test_when_a_relay_dies_in_mid_transfer_its_readers_turn_to_the_source(tmp_pa
 
 def test_a_host_that_never_joins_is_named_at_the_deadline(tmp_path, tiny):
     ssh = stand_in_for_ssh(tmp_path, f'[ "$1" = 127.0.0.3 ] && {{ sleep 600 & echo $! >{tmp_path}/pid; wait; }}')
-    run = write_run(tmp_path, tiny, cluster={"hosts": ["127.0.0.2", "127.0.0.3"], "ssh": ssh, "join_seconds": 8})
+    cluster = {"hosts": ["127.0.0.2", "127.0.0.3"], "ssh": ssh, "join_seconds": 8}
+    run = write_run(tmp_path, tiny, cluster=cluster, run={"stall_seconds": 2})
     last = troupe("launch", run, status=1).stderr.splitlines()[-1]
     assert "did not join within 8 s: rollout 0 on 127.0.0.3." in last
     wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())), seconds=10)
@@ -134,3 +136,15 @@ def test_a_cluster_that_cannot_work_is_refused_at_once(tmp_path, tiny, command, 
     message = troupe(command, run, status=2, env=os.environ | {"UCX_NET_DEVICES": devices}).stderr
     assert all(part in message for part in words), message
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("whole_job", [False, True])
+def test_a_job_that_is_suspended_past_the_timeout_goes_on(tmp_path, tiny, whole_job):
+    run = write_run(tmp_path, tiny, trainer=ENDLESS | {"ranks": 2}, cluster={"timeout_seconds": 3})
+    with Job("launch", run) as job:
+        job.train(2)
+        with ExitStack() as stack:
+            for pid in [job.process.pid, *(job.workers() if whole_job else [])]:
+                stack.enter_context(frozen(pid))
+            time.sleep(5)
+        job.train(10)
