@@ -1,4 +1,4 @@
-"""What PyTorch users do in place of Troupe's weight sync and gradient sum. Prints the seconds of each repeat as JSON."""
+"""What PyTorch users do in place of Troupe's weight sync and gradient sum. Prints each repeat's seconds as JSON."""
 
 import argparse
 import ctypes
@@ -69,7 +69,7 @@ def broadcast(folder: Path, repeats: int) -> Seconds:
     return {"broadcast": timed(lambda: [dist.broadcast(t, 0) for t in tensors.values()], repeats, dist.barrier)}
 
 
-class Touch(torch.nn.Module):
+class Touch(torch.nn.Module):  # type: ignore[misc]
     """Gives each parameter a gradient at almost no cost."""
 
     def __init__(self, tensors: Tensors) -> None:

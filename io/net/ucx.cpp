@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -53,6 +55,29 @@ void set_defaults() {
   }
 }
 
+/// TCP has no one-sided read, and UCX's stand-in for one copies the bytes at both ends. So a reader asks for them.
+struct SendRequest {
+  static constexpr unsigned id = 1;
+
+  const void* address;
+  std::size_t size;
+  ucp_tag_t tag;
+};
+
+void release(void* request) {
+  if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
+}
+
+ucs_status_t on_send_request(void* /*argument*/, const void* header, std::size_t header_size, void* /*data*/,
+                             std::size_t /*size*/, const ucp_am_recv_param_t* received) {
+  if (header_size != sizeof(SendRequest) || (received->recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP) == 0) return UCS_OK;
+  SendRequest request{};
+  std::memcpy(&request, header, sizeof request);
+  const ucp_request_param_t params{};
+  release(ucp_tag_send_nbx(received->reply_ep, request.address, request.size, request.tag, &params));
+  return UCS_OK;
+}
+
 }  // namespace
 
 Context::Context(std::string devices) : devices_(std::move(devices)) {
@@ -64,7 +89,7 @@ Context::Context(std::string devices) : devices_(std::move(devices)) {
   check(ucp_config_modify(raw, "NET_DEVICES", devices_.c_str()), "select its devices");
   ucp_params_t params{};
   params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
-  params.features = UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP;
+  params.features = UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
   params.mt_workers_shared = 1;
   if (const ucs_status_t status = ucp_init(&params, raw, &handle_); status != UCS_OK) {
     throw InputError("UCX could not start: {}. Check UCX_TLS and UCX_NET_DEVICES", ucs_status_string(status));
@@ -110,6 +135,10 @@ Worker::Worker(std::shared_ptr<Context> context) : context_(std::move(context)) 
   attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS;
   ucs_status_t status = ucp_worker_get_efd(handle_, &events_);
   if (status == UCS_OK) status = ucp_worker_query(handle_, &attributes);
+  const ucp_am_handler_param_t handler{.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_CB,
+                                       .id = SendRequest::id,
+                                       .cb = on_send_request};
+  if (status == UCS_OK) status = ucp_worker_set_am_recv_handler(handle_, &handler);
   if (status != UCS_OK) ucp_worker_destroy(handle_);
   check(status, "get a worker's address");
   address_.assign(reinterpret_cast<const char*>(attributes.address), attributes.address_length);
@@ -139,11 +168,13 @@ Endpoint::Endpoint(Worker& worker, const std::string& address, std::string peer)
       UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
   params.address = reinterpret_cast<const ucp_address_t*>(address.data());
   params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-  params.err_handler.cb = [](void*, ucp_ep_h, ucs_status_t) {};  // the open request reports it
+  params.err_handler = {[](void* failure, ucp_ep_h, ucs_status_t status) { *static_cast<int*>(failure) = status; },
+                        &failure_};
   if (const ucs_status_t status = ucp_ep_create(worker.handle_, &params, &handle_); status != UCS_OK) {
     throw PeerError("UCX could not reach {}: {}. Check UCX_TLS, UCX_NET_DEVICES and any firewall", peer_,
                     ucs_status_string(status));
   }
+  over_tcp_ = transports().starts_with("tcp/");
 }
 
 Endpoint::~Endpoint() {
@@ -151,10 +182,13 @@ Endpoint::~Endpoint() {
   params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   // An orderly close would wait for a peer that may be frozen.
   params.flags = UCP_EP_CLOSE_FLAG_FORCE;
-  reads_.push_back(ucp_ep_close_nbx(handle_, &params));
-  wait_for(reads_.back(), 1);
+  void* closing = ucp_ep_close_nbx(handle_, &params);
+  failure_ = UCS_OK;
+  wait_for(closing, 1);
+  release(closing);
   for (void* request : reads_) {
-    if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
+    if (UCS_PTR_IS_PTR(request)) ucp_request_cancel(worker_.handle_, request);
+    release(request);
   }
   for (const auto& [packed, key] : keys_) ucp_rkey_destroy(key.handle);
 }
@@ -205,7 +239,15 @@ void Endpoint::start_read(const std::string& key, std::uint64_t address, const R
   ucp_request_param_t params{};
   params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
   params.memh = region.handle_;
-  reads_.push_back(ucp_get_nbx(handle_, out.data(), out.size(), address, unpack(key), &params));
+  if (!over_tcp_) return reads_.push_back(ucp_get_nbx(handle_, out.data(), out.size(), address, unpack(key), &params));
+
+  const SendRequest request{std::bit_cast<const void*>(address), out.size(), worker_.next_tag_++};
+  reads_.push_back(ucp_tag_recv_nbx(worker_.handle_, out.data(), out.size(), request.tag, ~ucp_tag_t{0}, &params));
+  const ucp_request_param_t asking{.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                   .flags = UCP_AM_SEND_FLAG_REPLY | UCP_AM_SEND_FLAG_COPY_HEADER};
+  void* asked = ucp_am_send_nbx(handle_, SendRequest::id, &request, sizeof request, nullptr, 0, &asking);
+  if (UCS_PTR_IS_ERR(asked)) failure_ = UCS_PTR_STATUS(asked);
+  release(asked);
 }
 
 int Endpoint::wait_for(void* request, double seconds) {
@@ -213,6 +255,7 @@ int Endpoint::wait_for(void* request, double seconds) {
   const double deadline = steady_seconds() + seconds;
   ucs_status_t status = UCS_INPROGRESS;
   while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS && steady_seconds() < deadline) {
+    if (failure_ != UCS_OK) return failure_;
     worker_.progress(0.002);
   }
   return status;
@@ -221,9 +264,9 @@ int Endpoint::wait_for(void* request, double seconds) {
 bool Endpoint::finish_read(double seconds) {
   const auto status = static_cast<ucs_status_t>(wait_for(reads_.at(0), seconds));
   if (status == UCS_INPROGRESS) return false;
-  if (UCS_PTR_IS_PTR(reads_.front())) ucp_request_free(reads_.front());
-  reads_.pop_front();
   check<PeerError>(status, "read from ", peer_);
+  release(reads_.front());
+  reads_.pop_front();
   return true;
 }
 

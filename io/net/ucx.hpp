@@ -86,6 +86,7 @@ class Worker {
   std::shared_ptr<Context> context_;
   ucp_worker* handle_ = nullptr;
   int events_ = -1;
+  std::uint64_t next_tag_ = 0;
   std::string address_;
 };
 
@@ -120,7 +121,6 @@ class Endpoint {
   void start_read(const std::string& key, std::uint64_t address, const Region& region, std::span<std::byte> out);
   /// Whether the oldest open read has ended, after a wait of at most `seconds`.
   bool finish_read(double seconds);
-  std::size_t open_reads() const { return reads_.size(); }
 
   /// Drops the keys that were not used since the last call. A key keeps its region mapped after the peer has freed it.
   void forget_unused_keys();
@@ -138,6 +138,9 @@ class Endpoint {
   Worker& worker_;
   std::string peer_;
   ucp_ep* handle_ = nullptr;
+  /// A UCX status.
+  int failure_ = 0;
+  bool over_tcp_ = false;
   std::map<std::string, Key> keys_;
   std::deque<void*> reads_;
 };

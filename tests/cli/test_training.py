@@ -1,6 +1,5 @@
 """Whole runs: their updates redone in transformers, what they learn, and how they resume."""
 
-import json
 import os
 import pty
 import shutil
