@@ -22,8 +22,8 @@ bool is_passed_on(std::string_view variable) {
 
 }  // namespace
 
-Launcher::Launcher(const RunConfig& config, const Placement& placement, const Invitation& invitation, Show show)
-    : config_(config), placement_(placement), invitation_(invitation), show_(std::move(show)) {
+Launcher::Launcher(const RunConfig& config, const Placement& placement, Invitation invitation, Show show)
+    : config_(config), placement_(placement), invitation_(std::move(invitation)), show_(std::move(show)) {
   for (std::size_t i = 0; i < placement.launched; ++i) unstarted_.push_back(i);
 }
 

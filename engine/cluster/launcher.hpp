@@ -32,7 +32,7 @@ class Launcher {
   using Show = std::function<void(const Place& place, const std::string& line)>;
 
   /// `config` and `placement` must outlive it.
-  Launcher(const RunConfig& config, const Placement& placement, const Invitation& invitation, Show show);
+  Launcher(const RunConfig& config, const Placement& placement, Invitation invitation, Show show);
 
   /// Starts children, shows their output, and returns those that have ended since the last call. `has_joined` takes a
   /// place's index. Throws InputError if a command cannot be run.

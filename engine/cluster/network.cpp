@@ -53,7 +53,7 @@ class Chooser {
   }
 
   std::string devices(const Interface& interface) const {
-    const std::string listed = environment("UCX_NET_DEVICES");
+    std::string listed = environment("UCX_NET_DEVICES");
     if (listed.empty()) {
       std::vector<std::string> names =
           is_loopback(interface.address) ? std::vector<std::string>() : list_rdma_ports(true);

@@ -21,7 +21,7 @@ std::optional<std::pair<std::string, Opened>> Lender::next_answer() {
     return is_gone(loan) || loan.snapshot->has(open.bucket);
   });
   if (next == asked_.end()) return std::nullopt;
-  const Open open = *next;
+  const Open open = std::move(*next);
   asked_.erase(next);
   Loan& loan = loans_.at(open.reader);
   Opened answer{.attempt = open.attempt, .gone = is_gone(loan)};

@@ -76,7 +76,10 @@ bool Transfer::read_slices(ucx::Endpoint& link) {
       store(stored_, place_of(stored_).data());
       ++stored_;
       waited_seconds_ = 0;
-    } else if ((waited_seconds_ += turn_seconds) > timeout_seconds_) {
+      continue;
+    }
+    waited_seconds_ += turn_seconds;
+    if (waited_seconds_ > timeout_seconds_) {
       throw PeerError("{} sent nothing of version {} for {} s", holder_, manifest_.version, timeout_seconds_);
     }
   }

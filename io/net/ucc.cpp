@@ -71,7 +71,7 @@ class UccGroup final : public Collectives {
     thread_ = {};
     if (!queue_.empty()) {
       // UCC cannot cancel an operation, so what it uses has to stay.
-      std::ignore = new std::deque(std::move(queue_));
+      std::ignore = new (std::nothrow) std::deque(std::move(queue_));
       return;
     }
     while (ucc_team_destroy(team_) == UCC_INPROGRESS) ucc_context_progress(context_);
@@ -80,10 +80,9 @@ class UccGroup final : public Collectives {
 
   void start_sum(std::span<float> values, std::shared_ptr<void> owner) override {
     for (std::size_t first = 0; first < values.size(); first += piece_values) {
-      ucc_coll_args_t args{};
+      ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_ALLREDUCE};
       args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
       args.flags = UCC_COLL_ARGS_FLAG_IN_PLACE;
-      args.coll_type = UCC_COLL_TYPE_ALLREDUCE;
       args.op = UCC_OP_SUM;
       args.src.info = args.dst.info = {&values[first], std::min(piece_values, values.size() - first), UCC_DT_FLOAT32,
                                        UCC_MEMORY_TYPE_HOST};
@@ -94,8 +93,7 @@ class UccGroup final : public Collectives {
   std::vector<std::string> gather(const std::string& own) override {
     const auto buffer = std::make_shared<std::string>(own.size() * options_.size, '\0');
     buffer->append(own);
-    ucc_coll_args_t args{};
-    args.coll_type = UCC_COLL_TYPE_ALLGATHER;
+    ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_ALLGATHER};
     args.dst.info = {buffer->data(), own.size() * options_.size, UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
     args.src.info = {buffer->data() + args.dst.info.count, own.size(), UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
     start(args, buffer);
@@ -131,7 +129,7 @@ class UccGroup final : public Collectives {
   }
 
   void open_team() {
-    ucc_team_params_t params{};
+    ucc_team_params_t params{.ep_map = {.type = UCC_EP_MAP_FULL}};
     params.mask =
         UCC_TEAM_PARAM_FIELD_EP | UCC_TEAM_PARAM_FIELD_EP_RANGE | UCC_TEAM_PARAM_FIELD_OOB | UCC_TEAM_PARAM_FIELD_ID;
     params.ep = options_.rank;

@@ -51,8 +51,11 @@ struct CoreShare::Table {
 };
 
 CoreShare::CoreShare(int cores, std::shared_ptr<SharedSegment> table)
-    : cores_(cores),
-      table_(table ? std::shared_ptr<Table>(table, static_cast<Table*>(table->data())) : std::make_shared<Table>()) {}
+    : cores_(cores), table_(table ? nullptr : std::make_shared<Table>()) {
+  if (!table) return;
+  auto* shared = static_cast<Table*>(table->data());
+  table_ = {std::move(table), shared};
+}
 
 std::shared_ptr<SharedSegment> CoreShare::make_table() { return SharedSegment::create(sizeof(Table)); }
 

@@ -70,7 +70,7 @@ struct Fixture {
     std::deque<Group> whole{group};
     const MicroBatch batch = take_micro_batch(whole, 1000);
     const auto logprobs = score_tokens(ranks[0]->weights(), batch.input, batch.trees, batch.targets, 1).logprob;
-    const float* next = logprobs.const_data_ptr<float>();
+    const auto* next = logprobs.const_data_ptr<float>();
     for (Sample& sample : group.samples) {
       for (float& logprob : sample.logprobs) logprob = *next++ + std::array{0.F, 0.F, 0.1F, -0.5F, 0.5F}[random() % 5];
     }
@@ -198,7 +198,7 @@ TEST_CASE_METHOD(Fixture, "buckets start during the last backward pass, each onc
 
   const float *begin = recorder.buckets.front().data(), *end = begin + recorder.as_given.size();
   for (const at::Tensor& parameter : ranks[0]->weights().tensors()) {
-    const float* gradient = parameter.grad().const_data_ptr<float>();
+    const auto* gradient = parameter.grad().const_data_ptr<float>();
     CHECK((gradient >= begin && gradient < end) == as_view);
   }
 }

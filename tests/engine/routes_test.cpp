@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <random>
+#include <utility>
 
 #include <catch2/catch_test_macros.hpp>
 
@@ -43,7 +44,7 @@ TEST_CASE("nobody serves more than two, whenever receivers ask, and a version se
       if (machines[receiver] != machines[holder]) ++entries[machines[receiver]];
     }
     // Again only when other hosts have taken all places of its holders.
-    for (const auto& [machine, count] : entries) REQUIRE(count <= static_cast<int>(hosts));
+    for (const auto& [machine, count] : entries) REQUIRE(std::cmp_less_equal(count, hosts));
   }
 }
 
