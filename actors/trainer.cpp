@@ -130,6 +130,8 @@ class TrainerRole : public Role<TrainerActor> {
     report.published =
         report.step == setup().end.step ? setup().has_held_out : report.step % config().sync.every_steps == 0;
     if (report.published) {
+      // Samplers that wait for this version have left their cores by now.
+      seat_.work();
       const double started = steady_seconds();
       publish(Channel::sampler, Snapshot::Kind::copied, trainer_->weights().sources(sampler_dtype(config())));
       report.sync_seconds = steady_seconds() - started;

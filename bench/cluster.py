@@ -17,6 +17,8 @@ from typing import Any
 from harness import HUGE_PAGES, built, read_jsonl, run, say
 
 TRANSPORTS = {"shared memory": "sm,self", "TCP": "tcp"}
+# Troupe sets these for itself, so ucx_perftest runs both with and without them.
+TCP_SEGMENTS = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"}
 GIB = 1 << 30
 REPEATS = 7
 # The first two syncs take the page faults of the buckets, and of the sampler's two copies.
@@ -24,9 +26,7 @@ WARM = 2
 
 
 def ucx(transport: str) -> dict[str, str]:
-    """With the TCP segments that Troupe sets for itself, so that ucx_perftest has them too."""
-    segments = {"UCX_TCP_TX_SEG_SIZE": "256k", "UCX_TCP_RX_SEG_SIZE": "256k"} if transport == "TCP" else {}
-    return {"UCX_TLS": TRANSPORTS[transport], "UCX_NET_DEVICES": "lo"} | segments
+    return {"UCX_TLS": TRANSPORTS[transport], "UCX_NET_DEVICES": "lo"}
 
 
 def report(what: str, ours: float, theirs: float, unit: str) -> None:
@@ -68,16 +68,16 @@ def launch(model: Path, transport: str, steps: int, workers: int = 1, bucket_mib
     return job
 
 
-def perftest(transport: str, test: str, size: int) -> float:
+def perftest(variables: dict[str, str], test: str, size: int) -> float:
     """In bytes per second, over 1 GiB."""
     program = "ucx_perftest"
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    with subprocess.Popen([program, "-p", port], env=os.environ | ucx(transport), stdout=subprocess.DEVNULL) as server:
+    with subprocess.Popen([program, "-p", port], env=os.environ | variables, stdout=subprocess.DEVNULL) as server:
         try:
             time.sleep(1)
             options = ["-t", test, "-s", str(size), "-n", str(GIB // size), "-w", "4", "-f"]
-            columns = run([program, "127.0.0.1", "-p", port, *options], ucx(transport)).stdout.split()
+            columns = run([program, "127.0.0.1", "-p", port, *options], variables).stdout.split()
         finally:
             server.kill()
     return float(columns[-3]) * (1 << 20)
@@ -92,9 +92,11 @@ def peer(job: str, model: Path) -> dict[str, float]:
 def compare_sync(model: Path) -> None:
     peers = peer("in_one_process", model) | peer("broadcast", model)
     for transport in TRANSPORTS:
+        settings = (
+            {"as it comes": {}, "with Troupe's segments": TCP_SEGMENTS} if transport == "TCP" else {"as it comes": {}}
+        )
         cases = [(test, size) for test in ("ucp_get", "tag_bw") for size in (1 << 20, 64 << 20)]
-        rates = {case: perftest(transport, *case) for case in cases}
-        say(f"ucx_perftest over {transport}, GB/s: { ({case: round(rate / 1e9, 2) for case, rate in rates.items()}) }")
+        best = {name: max(perftest(ucx(transport) | more, *case) for case in cases) for name, more in settings.items()}
         job = launch(model, transport, REPEATS + 1)
         seconds, size = (
             median(job.figures("pulled", "rollout", "seconds")),
@@ -102,9 +104,8 @@ def compare_sync(model: Path) -> None:
         )
         pause = max(job.figures("swapped", "rollout", "pause_seconds"))
         decode = min(job.figures("swapped", "rollout", "decode_step_seconds"))
-        report(
-            f"{transport}: transfer, and ucx_perftest's best", size / seconds / 1e9, max(rates.values()) / 1e9, "GB/s"
-        )
+        for name, rate in best.items():
+            report(f"{transport}: transfer, and ucx_perftest {name}", size / seconds / 1e9, rate / 1e9, "GB/s")
         report(f"{transport}: the trainer's stall, and one memcpy", job.stall(), peers["memcpy"], "s")
         report(f"{transport}: the longest pause, and the shortest decode step", pause * 1e3, decode * 1e3, "ms")
         report(f"{transport}: stall and transfer, and Gloo's broadcast", job.stall() + seconds, peers["broadcast"], "s")
