@@ -68,11 +68,11 @@ double is_the_answer(const Completion& completion) { return completion.text == c
 
 }  // namespace
 
-Task make_task(std::string_view name, std::int64_t seed) {
+TaskData make_task(std::string_view name, std::int64_t seed) {
   std::int64_t throws = 0;
   const Dice dice = [&](std::size_t sides) { return random_bits({seed, throws++}) % sides; };
   const bool words = name == "pick_word";
-  Task task{.reward = {words ? names_only_the_answer : is_the_answer}};
+  TaskData task{.reward = {words ? names_only_the_answer : is_the_answer}};
   std::set<std::string> seen;
   while (task.train.size() < train_rows) {
     Row row = words ? pick_word(dice) : largest_digit(dice);

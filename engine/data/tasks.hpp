@@ -8,12 +8,12 @@
 namespace troupe {
 
 /// Generated prompts and the program that checks their answers. No held-out prompt is among the training prompts.
-struct Task {
+struct TaskData {
   std::vector<Row> train, held_out;
   Reward reward;
 };
 
 /// `name` is a choice of data.task.
-Task make_task(std::string_view name, std::int64_t seed);
+TaskData make_task(std::string_view name, std::int64_t seed);
 
 }  // namespace troupe

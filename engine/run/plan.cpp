@@ -12,9 +12,9 @@
 namespace troupe {
 namespace {
 
-Task read_task(const RunConfig& config, const RewardFunction& own_reward) {
+TaskData read_task(const RunConfig& config, const RewardFunction& own_reward) {
   const bool built_in = !config.data.task.empty();
-  Task task = built_in ? make_task(config.data.task, config.run.seed) : Task{};
+  TaskData task = built_in ? make_task(config.data.task, config.run.seed) : TaskData{};
   if (own_reward) {
     task.reward = {own_reward};
   } else if (!built_in || !config.reward.type.empty()) {
@@ -87,7 +87,7 @@ fs::path locate_model(const std::string& name) {
 
 Plan make_plan(RunConfig config, const PlanOptions& options) {
   config = completed(std::move(config));
-  const Task task = read_task(config, options.reward);
+  const TaskData task = read_task(config, options.reward);
   const std::uint64_t data_checksum = checksum_of(task.train);
   const std::optional<Checkpoint> resume = find_resume(config, data_checksum, options.allow_changes);
   const CheckpointState start = resume ? resume->read_state() : CheckpointState{};

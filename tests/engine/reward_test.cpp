@@ -77,7 +77,7 @@ TEST_CASE("a reward that is no number leaves its sample out of the group") {
 
 TEST_CASE("a task follows its seed, holds prompts out, and rewards only its answer") {
   const std::string name = GENERATE("pick_word", "largest_digit");
-  const Task task = make_task(name, 1);
+  const TaskData task = make_task(name, 1);
   CHECK(task.train[5].prompt == make_task(name, 1).train[5].prompt);
   CHECK(task.train[5].prompt != make_task(name, 2).train[5].prompt);
   std::set<std::string> prompts;
