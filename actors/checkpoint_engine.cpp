@@ -2,7 +2,7 @@
 // As a holder:   consumes the role's published versions, and those that it receives; lends their buckets to readers.
 // As a receiver: consumes the role's sinks; fills each over UCX with a whole, verified version.
 // Waits for: a newer version and the holder's buckets, which the coordinator's watch covers; for each slice, at most
-// cluster.timeout_seconds. If a relay fails it, it turns to the source.
+// cluster.timeout_seconds. If a relay fails it, it turns to the sources.
 
 #include <map>
 #include <optional>
@@ -43,11 +43,11 @@ class EngineRole : public Role<EngineActor> {
           seek(pull.newer_than, /*from_source=*/false);
           return reception_.promise;
         },
-        [this](Route& route, const caf::actor& holder) { follow(std::move(route), holder); },
+        [this](Route& route, const std::vector<caf::actor>& holders) { follow(std::move(route), holders); },
         [this](Opened& opened) { on_opened(std::move(opened)); },
         [this](const Gone& gone) {
           end_loan(gone.peer);
-          if (holder_ && route_.holder == gone.peer) lose_holder();
+          if (holders_.contains(gone.peer)) lose_holder(gone.peer);
           links_.drop(gone.peer);
         },
         [this](Work) {
@@ -70,19 +70,24 @@ class EngineRole : public Role<EngineActor> {
     seat_.work();
     while (auto answer = lender_->next_answer()) self_->send(readers_.at(answer->first), std::move(answer->second));
     pulse();
-    if (!holder_ || !transfer_->has_work()) return seat_.rest();
+    if (holders_.empty() || !transfer_->has_work()) return seat_.rest();
     request_turn();
+    const std::size_t holder = transfer_->holder(), buckets = transfer_->finished_buckets();
     try {
       transfer_->advance();
     } catch (const PeerError& error) {
       return turn_to_source(error.what());
     }
     if (transfer_->whole()) return finish();
+    if (!reception_.pull.keeps_mapped && transfer_->finished_buckets() > buckets) links_.tidy();
+    if (transfer_->holder() != holder) release(route_.holders[holder]);
     ask_ahead();
   }
 
   void end_loan(const std::string& reader) {
     readers_.erase(reader);
+    // Another reader may have waited for its turn.
+    request_turn();
     if (const auto served = lender_->release(reader)) {
       event("served", served->version, "to " + reader, {{"bytes", static_cast<double>(served->bytes)}});
     }
@@ -93,7 +98,7 @@ class EngineRole : public Role<EngineActor> {
     self_->send(cast_.tracker, Seek{peer(), reception_.pull.channel, newer_than, relays, from_source});
   }
 
-  void follow(Route route, const caf::actor& holder) {
+  void follow(Route route, const std::vector<caf::actor>& holders) {
     route_ = std::move(route);
     // What has arrived of the same version stays, so that those who read from here can go on too.
     if (!transfer_ || transfer_->manifest().version != route_.manifest.version) {
@@ -102,17 +107,23 @@ class EngineRole : public Role<EngineActor> {
       reception_.started = steady_seconds();
       request_turn();
     }
-    holder_ = caf::actor_cast<EngineActor>(holder);
-    if (!holder_) return lose_holder();
-    transfer_->read_from(route_.holder);
+    for (std::size_t i = 0; i < holders.size(); ++i) {
+      if (!holders[i]) return lose_holder(route_.holders[i]);
+      holders_.emplace(route_.holders[i], caf::actor_cast<EngineActor>(holders[i]));
+      // Or the sources that are read last could have moved on by then.
+      if (holders.size() > 1) ask(i, {no_bucket, 0});
+    }
+    transfer_->read_from(route_.holders);
     ask_ahead();
   }
 
   void ask_ahead() {
-    while (const auto bucket = transfer_->next_to_open()) {
-      self_->send(holder_, Open{peer().name, attempt_, route_.manifest.channel, route_.manifest.version, *bucket,
-                                transfer_->finished_buckets()});
-    }
+    while (const auto next = transfer_->next_to_open()) ask(transfer_->holder(), *next);
+  }
+
+  void ask(std::size_t holder, Transfer::Ask what) {
+    self_->send(holders_.at(route_.holders[holder]), Open{peer().name, attempt_, route_.manifest.channel,
+                                                          route_.manifest.version, what.bucket, what.finished});
   }
 
   void on_opened(Opened opened) {
@@ -121,25 +132,31 @@ class EngineRole : public Role<EngineActor> {
       transfer_->opened(std::move(opened.bucket));
       return request_turn();
     }
-    leave_holder();
+    leave_holders();
     // A source keeps a version for a reader that has started on it, so a slow one gets its turn there.
     seek(route_.is_source ? route_.manifest.version : reception_.pull.newer_than, /*from_source=*/!route_.is_source);
   }
 
-  void leave_holder() {
-    transfer_->leave_holder();
-    if (holder_) self_->send(std::exchange(holder_, nullptr), Release{peer().name});
+  void release(const std::string& holder) {
+    self_->send(holders_.extract(holder).mapped(), Release{peer().name});
+    // Its buckets may be freed now, and would take up memory for as long as they were mapped here.
+    if (!reception_.pull.keeps_mapped) links_.drop(holder);
+  }
+
+  void leave_holders() {
+    transfer_->leave_holders();
+    while (!holders_.empty()) release(std::string(holders_.begin()->first));
     ++attempt_;
   }
 
-  void lose_holder() {
-    turn_to_source(fmt::format("{} was lost while it sent version {}", route_.holder, route_.manifest.version));
+  void lose_holder(const std::string& holder) {
+    turn_to_source(fmt::format("{} was lost while it sent version {}", holder, route_.manifest.version));
   }
 
   void turn_to_source(const std::string& why) {
     if (route_.is_source) throw PeerError("{}", why);
     event("rerouted", route_.manifest.version, why);
-    leave_holder();
+    leave_holders();
     seek(reception_.pull.newer_than, /*from_source=*/true);
   }
 
@@ -147,13 +164,12 @@ class EngineRole : public Role<EngineActor> {
     const Manifest& manifest = route_.manifest;
     double bytes = 0;
     for (const TensorInfo& tensor : manifest.tensors) bytes += static_cast<double>(tensor.bytes);
-    event("pulled", manifest.version, "from " + route_.holder,
+    const std::vector<std::string>& from = route_.holders;
+    event("pulled", manifest.version, "from " + from.front() + (from.size() > 1 ? " to " + from.back() : ""),
           {{"bytes", bytes}, {"seconds", steady_seconds() - reception_.started}});
-    leave_holder();
+    leave_holders();
     transfer_.reset();
     links_.tidy();
-    // These buckets are freed now, and would take up memory for as long as they were mapped here.
-    if (manifest.channel != Channel::sampler) links_.drop(route_.holder);
     self_->send(cast_.tracker, Whole{peer().name, manifest.channel, manifest.version});
     std::exchange(reception_, {}).promise.deliver(Pulled{manifest.version});
   }
@@ -167,8 +183,8 @@ class EngineRole : public Role<EngineActor> {
   Reception reception_;
   std::unique_ptr<Transfer> transfer_;
   Route route_;
-  /// Set while the transfer reads from it.
-  EngineActor holder_;
+  /// Those that the transfer has yet to finish with.
+  std::map<std::string, EngineActor> holders_;
   std::int64_t attempt_ = 0;
 };
 

@@ -11,6 +11,7 @@
 #include <troupe/engine/run/run_log.hpp>
 #include <troupe/engine/schedule/dealer.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
+#include <troupe/engine/train/mesh.hpp>
 
 namespace troupe {
 namespace {
@@ -31,7 +32,8 @@ class CoordinatorRole : public Role<CoordinatorActor> {
         owner_(std::move(owner)),
         crew_(config()),
         ledger_(config(), plan_->train, plan_->start.position),
-        dealer_(config().trainer.ranks),
+        dealer_(config()),
+        savers_(Mesh(config().trainer, 0).shares()),
         saved_step_(plan_->start.position.step) {
     const std::vector<Json> validations = read_validations(config().run.dir);
     if (!validations.empty() && validations.back().at("checksum") == plan_->held_out_checksum) {
@@ -44,10 +46,10 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     cast_.tracker = own(spawn_tracker(system, cast_));
     cast_.rendezvous = own(spawn_rendezvous(system, cast_));
     cast_.reward = own(spawn_reward(system, cast_, plan_->reward));
-    own(spawn_loader(system, cast_, std::move(head.tensors)));
+    own(spawn_loader(system, cast_, head.tensors));
     const Engine writers = spawn_checkpoint_engine(system, cast_, "checkpoint_writer", 0);
     own(writers.actor);
-    writer_ = own(spawn_checkpoint_writer(system, cast_, writers));
+    writer_ = own(spawn_checkpoint_writer(system, cast_, writers, head.tensors.original));
     self_->anon_send(owner_, cast_.handles());
   }
 
@@ -162,7 +164,9 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     }
     crew_.count(ready);
     if (ready.role == "trainer" && crew_.all_trainers_loaded()) {
-      self_->send(cast_.tracker, Withdraw{Channel::trainer, plan_->start.position.step});
+      for (std::int64_t share = 0; share < savers_; ++share) {
+        self_->send(cast_.tracker, Withdraw{trainer_channel(share), plan_->start.position.step});
+      }
     }
     begin_if_all_are_there();
   }
@@ -186,20 +190,25 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     assign(ledger_.admit(progress_at_));
     // The next step would change the weights that are to be saved, so it waits while the writer is still busy.
     if (save_due_ && saving_ != Saving::nowhere) return;
-    if (save_due_) save({});
+    // A copy of what is offloaded would take the memory that offloading saves, so there the next step waits too.
+    const bool in_place = !config().trainer.offload.empty();
+    if (save_due_) save({.in_place = in_place});
+    if (in_place && saving_ != Saving::nowhere) return;
     auto batch = ledger_.next_batch();
     if (!batch) return;
     load_trainers();
-    std::vector<Batch> hands = dealer_.deal(std::move(*batch));
+    const std::vector<Batch> hands = dealer_.deal(std::move(*batch));
+    if (hands.empty()) return;
     for (const auto& [index, trainer] : crew_.trainers()) {
-      if (hands[index].last || !hands[index].groups.empty()) self_->send(trainer, std::move(hands[index]));
+      const Batch& hand = hands[Mesh(config().trainer, index).replica.index];
+      if (hand.last || hand.passes > 0 || !hand.groups.empty()) self_->send(trainer, hand);
     }
   }
 
   void conclude() {
     validate();
     if (saving_ != Saving::nowhere) return;
-    if (!std::exchange(final_ordered_, true)) return save({.last = true, .write_final = true});
+    if (!std::exchange(final_ordered_, true)) return save({.in_place = true, .write_final = true});
     if (ledger_.awaits_held_out()) return;
     outcome_.complete = true;
     finish();
@@ -236,10 +245,12 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     save_due_ = false;
     saving_ = Saving::with_trainer;
     load_trainers();
-    self_->send(crew_.trainers().at(0), order);
+    awaited_shares_ = savers_;
+    for (std::int64_t rank = 0; rank < savers_; ++rank) self_->send(crew_.trainers().at(rank), order);
   }
 
   void pass_to_writer(const Save& save) {
+    if (--awaited_shares_ > 0 || saving_ != Saving::with_trainer) return;
     saving_ = Saving::with_writer;
     self_->send(writer_, save);
   }
@@ -292,7 +303,7 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   void note(const Failed& failed) {
     self_->send(cast_.monitor, make_event("failed", failed.role, failed.rank, -1, failed.reason));
     if (outcome_.failure.reason.empty()) outcome_.failure = failed;
-    const bool trainer_ended = failed.role == "trainer" && failed.rank == 0 && failed.kind != Kind::consequence;
+    const bool trainer_ended = failed.role == "trainer" && failed.rank < savers_ && failed.kind != Kind::consequence;
     const bool writer_ended = failed.role == "checkpoint_writer" || failed.role == "tracker";
     if (trainer_ended || writer_ended) ending_ = Ending::nothing;
     // What the trainer has handed over, its engine can still serve.
@@ -305,14 +316,20 @@ class CoordinatorRole : public Role<CoordinatorActor> {
     event("stopping", -1, ending_ == Ending::nothing ? "stopping" : "stopping: saving the steps that are finished");
     self_->become(stopping());
     if (ending_ == Ending::nothing) return wind_down();
-    self_->request(crew_.trainers().at(0), timespan_of(std::min(halt_seconds, config().run.stall_seconds)), Halt{})
+    halt_saver(0);
+  }
+
+  /// All have been told to halt by then, so asking one after the other costs no time.
+  void halt_saver(std::int64_t rank) {
+    self_->request(crew_.trainers().at(rank), timespan_of(std::min(halt_seconds, config().run.stall_seconds)), Halt{})
         .then(
-            [this](Done) {
+            [this, rank](Done) {
+              if (rank + 1 < savers_) return halt_saver(rank + 1);
               if (ending_ == Ending::halt_trainer) ending_ = Ending::save;
               wind_down();
             },
-            [this](const caf::error&) {
-              note({"trainer", 0, "it did not answer the order to stop, so its last steps are not saved"});
+            [this, rank](const caf::error&) {
+              note({"trainer", rank, "it did not answer the order to stop, so its last steps are not saved"});
               wind_down();
             });
   }
@@ -320,14 +337,14 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   void wind_down() {
     if (saving_ != Saving::nowhere || ending_ == Ending::halt_trainer) return;
     if (std::exchange(ending_, Ending::nothing) == Ending::save && ledger_.position().step > saved_step_) {
-      return save({.last = true});
+      return save({.in_place = true});
     }
     finish();
   }
 
   void finish() {
     outcome_.step = saved_step_;
-    event("end", saved_step_);
+    event("end", saved_step_, "", {{"peak_memory_mib", std::round(peak_memory_mib())}});
     const auto report = [this] {
       self_->anon_send(owner_, outcome_);
       self_->quit();
@@ -351,6 +368,8 @@ class CoordinatorRole : public Role<CoordinatorActor> {
   Crew crew_;
   Ledger ledger_;
   Dealer dealer_;
+  /// The first trainers, which have a checkpoint between them.
+  std::int64_t savers_, awaited_shares_ = 0;
   std::int64_t saved_step_, validated_step_ = -1, tokens_sampled_ = 0;
   bool trainers_loading_ = false, save_due_ = false, final_ordered_ = false;
   Saving saving_ = Saving::nowhere;

@@ -1,17 +1,18 @@
 // The loader is a checkpoint engine whose versions are files.
 // Consumes: the model's files, or a checkpoint's. No other role reads them.
-// Produces: the first version, published like any other but read a bucket at a time, as receivers open them.
-// Waits for: the disk.
+// Produces: the first version, published like any other but read a bucket at a time, as receivers open them. A trainer
+// is offered only its own share. Waits for: the disk.
 
 #include <caf/send.hpp>
 
 #include <troupe/actors/role.hpp>
 #include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/train/mesh.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
 
-EngineActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSources tensors) {
+EngineActor spawn_loader(caf::actor_system& system, const Cast& cast, const StartTensors& tensors) {
   const Setup& setup = *cast.process->setup;
   const std::int64_t version = setup.start.position.step;
   caf::anon_send(cast.monitor, make_event("start", "loader", 0, version));
@@ -21,11 +22,15 @@ EngineActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSour
     caf::anon_send(cast.tracker, Announce{std::move(manifest), peer_of("loader", 0)},
                    caf::actor_cast<caf::actor>(engine.actor));
   };
-  TensorSources weights(tensors.begin(), tensors.begin() + std::ssize(setup.model.spec.weights));
   // A file in 16 bits stays so for a float32 sampler, which widens it without loss.
-  if (const std::string dtype = sampler_dtype(setup.config); dtype != "F32") weights = troupe::cast(weights, dtype);
-  publish(Channel::sampler, std::move(weights));
-  publish(Channel::trainer, std::move(tensors));
+  const auto for_samplers = [dtype = sampler_dtype(setup.config)](const TensorSources& weights) {
+    return dtype == "F32" ? weights : troupe::cast(weights, dtype);
+  };
+  if (setup.model.spec.has_adapters()) publish(Channel::frozen, for_samplers(tensors.original));
+  publish(Channel::sampler, for_samplers(tensors.trained));
+  for (std::int64_t share = 0; share < Mesh(setup.config.trainer, 0).shares(); ++share) {
+    publish(trainer_channel(share), tensors.for_trainer(setup.config, setup.model.spec, share));
+  }
   return engine.actor;
 }
 

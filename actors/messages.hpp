@@ -95,17 +95,19 @@ struct Cancel {
 struct Announce {
   Manifest manifest;
   Peer source;
+  /// Which of the version's sources this is.
+  std::uint64_t index = 0, count = 1;
 
-  TROUPE_WIRE(manifest, source)
+  TROUPE_WIRE(manifest, source, index, count)
 };
 
-/// The answer to a Seek, with the holder's engine; or with no handle, if that is lost.
+/// The answer to a Seek, with each holder's engine; or with a null handle, if that is lost.
 struct Route {
   Manifest manifest;
-  std::string holder;
+  std::vector<std::string> holders;
   bool is_source = false;
 
-  TROUPE_WIRE(manifest, holder, is_source)
+  TROUPE_WIRE(manifest, holders, is_source)
 };
 
 /// To the tracker: this receiver has all of a version.
@@ -143,8 +145,10 @@ struct Gone {
 struct Pull {
   Channel channel = Channel::sampler;
   std::int64_t sink_ticket = 0, newer_than = -1;
+  /// The buckets stay mapped, which makes the next version faster and counts as this process's memory too.
+  bool keeps_mapped = false;
 
-  TROUPE_WIRE(channel, sink_ticket, newer_than)
+  TROUPE_WIRE(channel, sink_ticket, newer_than, keeps_mapped)
 };
 
 struct Pulled {
@@ -153,12 +157,13 @@ struct Pulled {
   TROUPE_WIRE(version)
 };
 
-/// A trainer's part in a gather among all ranks, through which they exchange their addresses.
+/// A trainer's part in a gather among the ranks of a group, through which they exchange their addresses.
 struct Gather {
-  std::int64_t rank = 0;
+  std::string group;
+  std::int64_t rank = 0, size = 1;
   std::string bytes;
 
-  TROUPE_WIRE(rank, bytes)
+  TROUPE_WIRE(group, rank, size, bytes)
 };
 
 struct Gathered {
@@ -167,14 +172,15 @@ struct Gathered {
   TROUPE_WIRE(by_rank)
 };
 
-/// From the coordinator to trainer 0, which publishes its tensors and sends it back; then to the checkpoint writer.
+/// From the coordinator to a trainer of each share, which publishes its tensors and sends it back; then to the
+/// checkpoint writer.
 struct Save {
   CheckpointState state;
-  /// No step follows, so the tensors need no copy.
-  bool last = false;
+  /// No step starts until it is written, so the tensors need no copy.
+  bool in_place = false;
   bool write_final = false;
 
-  TROUPE_WIRE(state, last, write_final)
+  TROUPE_WIRE(state, in_place, write_final)
 };
 
 struct Saved {
@@ -220,16 +226,13 @@ using Accepts = caf::typed_actor<caf::reacts_to<Messages>...>;
 template <class Question, class Answer>
 using Answers = caf::replies_to<Question>::template with<Answer>;
 
-template <class Message>
-using WithHandle = caf::reacts_to<Message, caf::actor>;
-
 using CoordinatorActor = Accepts<Joined, Ready, Pulse, Group, StepReport, Save, Saved, Failed, Halt, Work>;
 using TrainerActor = Accepts<Load, Batch, Save, Work>::extend<Answers<Halt, Done>>;
 using RolloutActor = Accepts<Request, Cancel, Work>;
 using RewardActor = Accepts<Group>;
-using EngineActor =
-    Accepts<Open, Opened, Release, Withdraw, Gone, Work>::extend<WithHandle<Route>, Answers<Pull, Pulled>>;
-using TrackerActor = Accepts<Seek, Whole, Withdraw>::extend<WithHandle<Announce>>;
+using EngineActor = Accepts<Open, Opened, Release, Withdraw, Gone,
+                            Work>::extend<caf::reacts_to<Route, std::vector<caf::actor>>, Answers<Pull, Pulled>>;
+using TrackerActor = Accepts<Seek, Whole, Withdraw>::extend<caf::reacts_to<Announce, caf::actor>>;
 using RendezvousActor = Accepts<Gather>;
 using WriterActor = Accepts<Save>;
 using MonitorActor = Accepts<Event, StepRecord, HeldOutRecord, Status>::extend<Answers<Flush, Done>>;

@@ -1,4 +1,4 @@
-// Consumes: some bytes from each trainer rank.
+// Consumes: some bytes from each trainer rank of a group.
 // Produces: all of them, for each rank, so that the ranks can connect to each other.
 // Waits for: the last rank; the others do, with a deadline.
 
@@ -17,11 +17,12 @@ class RendezvousRole : public Role<RendezvousActor> {
 
   Behavior start() {
     return {[this](Gather& gather) {
-      parts_[gather.rank] = {sender<caf::actor>(), std::move(gather.bytes)};
-      if (std::ssize(parts_) < config().trainer.ranks) return;
+      auto& parts = groups_[gather.group];
+      parts[gather.rank] = {sender<caf::actor>(), std::move(gather.bytes)};
+      if (std::ssize(parts) < gather.size) return;
       Gathered all;
-      for (auto& [from, part] : parts_) all.by_rank.push_back(std::move(part.bytes));
-      for (const auto& [from, part] : std::exchange(parts_, {})) self_->anon_send(part.asker, all);
+      for (auto& [from, part] : parts) all.by_rank.push_back(std::move(part.bytes));
+      for (const auto& [from, part] : std::exchange(parts, {})) self_->anon_send(part.asker, all);
     }};
   }
 
@@ -31,7 +32,7 @@ class RendezvousRole : public Role<RendezvousActor> {
     std::string bytes;
   };
 
-  std::map<std::int64_t, Part> parts_;
+  std::map<std::string, std::map<std::int64_t, Part>> groups_;
 };
 
 }  // namespace
@@ -40,11 +41,10 @@ RendezvousActor spawn_rendezvous(caf::actor_system& system, const Cast& cast) {
   return spawn_role<RendezvousRole>(system, cast, "rendezvous", 0);
 }
 
-std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const Cast& cast, std::int64_t rank,
-                                              const std::string& own) {
+std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const Cast& cast, const Gather& own) {
   const double seconds = cast.process->setup->config.cluster.join_seconds, deadline = steady_seconds() + seconds;
   const caf::scoped_actor self(system);
-  self->send(cast.rendezvous, Gather{rank, own});
+  self->send(cast.rendezvous, own);
   std::vector<std::string> all;
   while (all.empty()) {
     if (cast.process->halting.stop_requested()) throw Halted();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <cmath>
 #include <exception>
 #include <memory>
 #include <string>
@@ -57,6 +58,12 @@ class Role {
   void event(std::string name, std::int64_t version = -1, std::string detail = "", std::vector<Figure> figures = {}) {
     self_->send(cast_.monitor,
                 make_event(std::move(name), name_, rank_, version, std::move(detail), std::move(figures)));
+  }
+
+  /// The role has entered a state in which it holds other memory than before.
+  void memory_event(std::string state, std::int64_t version) {
+    event(std::move(state), version, "",
+          {{"memory_mib", std::round(resident_memory_mib())}, {"peak_memory_mib", std::round(peak_memory_mib())}});
   }
 
   /// Shows the coordinator that work goes on, a few times a second at most.

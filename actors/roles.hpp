@@ -37,7 +37,7 @@ Peer peer_of(const std::string& role, std::int64_t rank);
 struct Head {
   std::shared_ptr<const Plan> plan;
   /// For the loader.
-  TensorSources tensors;
+  StartTensors tensors;
   bool show_progress = false;
 };
 
@@ -55,13 +55,13 @@ TrackerActor spawn_tracker(caf::actor_system& system, const Cast& cast);
 RendezvousActor spawn_rendezvous(caf::actor_system& system, const Cast& cast);
 RewardActor spawn_reward(caf::actor_system& system, const Cast& cast, RewardFunction reward);
 Engine spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast, const std::string& role, std::int64_t rank);
-EngineActor spawn_loader(caf::actor_system& system, const Cast& cast, TensorSources tensors);
-WriterActor spawn_checkpoint_writer(caf::actor_system& system, const Cast& cast, const Engine& engine);
+EngineActor spawn_loader(caf::actor_system& system, const Cast& cast, const StartTensors& tensors);
+WriterActor spawn_checkpoint_writer(caf::actor_system& system, const Cast& cast, const Engine& engine,
+                                    TensorSources original);
 TrainerActor spawn_trainer(caf::actor_system& system, const Cast& cast, std::int64_t rank, const Engine& engine);
 RolloutActor spawn_rollout(caf::actor_system& system, const Cast& cast, std::int64_t rank, const Engine& engine);
 
-/// Blocks until each trainer rank has called it, and returns their `own` bytes. Throws as a collective does.
-std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const Cast& cast, std::int64_t rank,
-                                              const std::string& own);
+/// Blocks until each rank of the group has called it, and returns their bytes. Throws as a collective does.
+std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const Cast& cast, const Gather& own);
 
 }  // namespace troupe

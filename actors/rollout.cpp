@@ -1,13 +1,16 @@
 // Consumes: requests from the coordinator, and versions, which the checkpoint engine puts into a shadow copy.
 // Produces: finished groups, for the reward role.
 // Waits for: a request, or the version that its next request needs.
-// States: loading, generating.
+// States: loading, generating, offloaded. With rollout.offload it is offloaded whenever it waits.
 
 #include <limits>
 #include <optional>
 
 #include <troupe/actors/role.hpp>
+#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/rollout/sampler_weights.hpp>
+#include <troupe/kernels/cpu/allocator.hpp>
 
 namespace troupe {
 namespace {
@@ -19,26 +22,23 @@ class RolloutRole : public Role<RolloutActor> {
         engine_(std::move(engine)),
         seat_(process().cores, 1),
         sampler_(setup().model, config(), setup().kv_pages),
-        serving_(setup().model.spec),
-        shadow_(setup().model.spec) {}
+        weights_(setup().model.spec, config()) {}
 
   Behavior start() {
     event("start");
     self_->send(cast_.coordinator, Joined{"rollout", rank()});
-    pull();
-    shadow_.weights->populate();
+    if (setup().model.spec.has_adapters()) {
+      self_->request(engine_, caf::infinite, Pull{Channel::frozen, process().sinks.put(weights_.frozen_sink())})
+          .then([this](Pulled) { pull(); }, ignore_error());
+    } else {
+      pull();
+    }
+    weights_.populate();
     return loading();
   }
 
  private:
-  struct Copy {
-    explicit Copy(const ModelSpec& spec)
-        : weights(std::make_shared<Weights>(spec, Weights::Layout::decoding)),
-          sink(sink_for({{"", weights.get()}}, weights)) {}
-
-    std::shared_ptr<Weights> weights;
-    std::shared_ptr<Sink> sink;
-  };
+  bool offloads() const { return !config().rollout.offload.empty(); }
 
   Behavior loading() {
     event("loading");
@@ -48,14 +48,32 @@ class RolloutRole : public Role<RolloutActor> {
         [this](Work) {
           take_turn();
           swap_if_free();
-          self_->become(generating());
+          self_->become(offloads() ? offloaded() : generating());
           self_->send(cast_.coordinator, Ready{"rollout", rank()});
         },
     };
   }
 
   Behavior generating() {
-    event("generating");
+    weights_.onload();
+    memory_event("generating", sampler_.scheduler().version());
+    return serving([this] { decode(); });
+  }
+
+  Behavior offloaded() {
+    weights_.offload();
+    if (lists(config().rollout.offload, "kv_cache")) sampler_.release_cache();
+    release_cached_memory();
+    memory_event("offloaded", sampler_.scheduler().version());
+    return serving([this] {
+      if (!sampler_.scheduler().has_work()) return;
+      request_turn();
+      self_->become(generating());
+    });
+  }
+
+  /// Requests and versions are taken alike in both states.
+  Behavior serving(const std::function<void()>& work) {
     return {
         [this](Request& request) {
           sampler_.scheduler().submit(std::move(request));
@@ -65,17 +83,20 @@ class RolloutRole : public Role<RolloutActor> {
           sampler_.scheduler().cancel(cancel.request);
           request_turn();
         },
-        [this](Work) {
+        [this, work](Work) {
           take_turn();
           swap_if_free();
-          decode();
+          work();
         },
     };
   }
 
   void pull() {
-    const std::int64_t ticket = process().sinks.put(shadow_.sink);
-    self_->request(engine_, caf::infinite, Pull{Channel::sampler, ticket, sampler_.scheduler().version()})
+    // The loader's buckets are not used again.
+    const bool keeps_mapped = sampler_.scheduler().version() >= 0 && !lists(config().rollout.offload, "parameters");
+    const Pull order{Channel::sampler, process().sinks.put(weights_.shadow_sink()), sampler_.scheduler().version(),
+                     keeps_mapped};
+    self_->request(engine_, caf::infinite, order)
         .then(
             [this](Pulled pulled) {
               shadow_version_ = pulled.version;
@@ -88,12 +109,14 @@ class RolloutRole : public Role<RolloutActor> {
   void swap_if_free() {
     if (!shadow_version_ || !sampler_.scheduler().can_swap()) return;
     const double started = steady_seconds();
-    std::swap(serving_, shadow_);
+    weights_.swap();
     sampler_.scheduler().swapped(*shadow_version_);
     shadow_version_.reset();
     pull();
     event("swapped", sampler_.scheduler().version(), "",
-          {{"pause_seconds", steady_seconds() - started}, {"decode_step_seconds", step_seconds_}});
+          {{"pause_seconds", steady_seconds() - started},
+           {"decode_step_seconds", step_seconds_},
+           {"peak_memory_mib", std::round(peak_memory_mib())}});
   }
 
   void decode() {
@@ -102,10 +125,12 @@ class RolloutRole : public Role<RolloutActor> {
     std::optional<std::vector<Group>> complete;
     try {
       between_layers(seat_);
-      complete = sampler_.step(*serving_.weights, [this] { between_layers(seat_); });
+      complete = sampler_.step(weights_.serving(), [this] { between_layers(seat_); });
     } catch (const Halted&) {
-      self_->quit();
+      return self_->quit();
     }
+    // Before its last groups leave: a trainer on the same device starts once those are scored.
+    if (offloads() && !sampler_.scheduler().has_work()) self_->become(offloaded());
     if (!complete) {
       seat_.rest();
       return;
@@ -120,7 +145,7 @@ class RolloutRole : public Role<RolloutActor> {
   EngineActor engine_;
   CoreShare::Seat seat_;
   Sampler sampler_;
-  Copy serving_, shadow_;
+  SamplerWeights weights_;
   /// Of the latest step.
   double step_seconds_ = std::numeric_limits<double>::quiet_NaN();
   /// Set while the shadow holds a whole version. At other times the shadow is the engine's.

@@ -19,11 +19,12 @@ class TrackerRole : public Role<TrackerActor> {
         [this](Announce& announce, const caf::actor& engine) {
           meet(announce.source.name, caf::actor_cast<EngineActor>(engine));
           Routes& routes = channels_[announce.manifest.channel];
+          const Withdraw before{routes.manifest().channel, routes.manifest().version};
+          const std::vector<std::string> sources = routes.sources();
+          answer(routes, routes.announce(std::move(announce.manifest), std::move(announce.source), announce.index,
+                                         announce.count));
           // This closes the loader's files. They may be a checkpoint that is removed later on.
-          if (const auto holders = routes.holders(); !holders.empty() && holders.front() != announce.source.name) {
-            tell(holders.front(), Withdraw{routes.manifest().channel, routes.manifest().version});
-          }
-          answer(routes, routes.announce(std::move(announce.manifest), std::move(announce.source)));
+          if (!sources.empty() && sources != routes.sources()) tell(sources.front(), before);
         },
         [this](const Seek& seek) {
           meet(seek.receiver.name, sender<EngineActor>());
@@ -47,10 +48,13 @@ class TrackerRole : public Role<TrackerActor> {
   }
 
   void answer(const Routes& routes, const std::vector<Routes::Route>& answers) {
-    for (const auto& [receiver, holder, is_source] : answers) {
-      const auto found = engines_.find(holder);
-      tell(receiver, Route{routes.manifest(), holder, is_source},
-           found == engines_.end() ? caf::actor() : caf::actor_cast<caf::actor>(found->second));
+    for (const auto& [receiver, holders, is_source] : answers) {
+      std::vector<caf::actor> handles;
+      for (const std::string& holder : holders) {
+        const auto found = engines_.find(holder);
+        handles.push_back(found == engines_.end() ? caf::actor() : caf::actor_cast<caf::actor>(found->second));
+      }
+      tell(receiver, Route{routes.manifest(), holders, is_source}, handles);
     }
   }
 

@@ -1,8 +1,7 @@
 // Consumes: its part of one step at a time, from the coordinator, as the groups arrive.
-// Produces, on rank 0: a report per step, a version every sync.every_steps, and the tensors of checkpoints.
-// Waits for: its first weights, then for groups, and at the end of a step for the other ranks. Never for a receiver or
-// the disk.
-// States: loading, resident.
+// Produces: its share of a version every sync.every_steps, and of checkpoints; on rank 0, a report per step.
+// Waits for: its first weights, then for groups, and for the other ranks. Never for a receiver or the disk.
+// States: loading, resident, offloaded. With trainer.offload's parameters it is resident only within a step.
 
 #include <limits>
 
@@ -20,7 +19,10 @@ constexpr int core_weight = 3;
 class TrainerRole : public Role<TrainerActor> {
  public:
   TrainerRole(Role role, Engine engine)
-      : Role(std::move(role)), engine_(std::move(engine)), seat_(process().cores, core_weight) {}
+      : Role(std::move(role)),
+        mesh_(config().trainer, rank()),
+        engine_(std::move(engine)),
+        seat_(process().cores, core_weight) {}
 
   Behavior start() {
     event("start");
@@ -40,16 +42,10 @@ class TrainerRole : public Role<TrainerActor> {
   }
 
   Behavior resident() {
-    event("resident", trainer_->version());
-    self_->send(cast_.coordinator, Ready{"trainer", rank()});
+    memory_event("resident", trainer_->version());
     return {
         [](Load) { ensure(false, "a trainer loads once"); },
-        [this](Batch& batch) {
-          // It may have left the step before, which the other ranks have finished.
-          if (process().halting.stop_requested()) return;
-          trainer_->add(std::move(batch));
-          request_turn();
-        },
+        [this](Batch& batch) { add(std::move(batch)); },
         [this](Save& save) { hand_over(save); },
         [this](Work) {
           take_turn();
@@ -57,6 +53,31 @@ class TrainerRole : public Role<TrainerActor> {
         },
         [this](Halt) { return halt(); },
     };
+  }
+
+  Behavior offloaded() {
+    release_cached_memory();
+    memory_event("offloaded", trainer_->version());
+    return {
+        [](Load) { ensure(false, "a trainer loads once"); },
+        [this](Batch& batch) {
+          if (process().halting.stop_requested()) return;
+          trainer_->onload();
+          self_->become(resident());
+          add(std::move(batch));
+        },
+        [this](Save& save) { hand_over(save); },
+        [this](Work) { take_turn(); },
+        [this](Halt) { return halt(); },
+    };
+  }
+
+  void add(Batch batch) {
+    // It may have left the step before, which the other ranks have finished.
+    if (process().halting.stop_requested()) return;
+    seat_.work();
+    trainer_->add(std::move(batch));
+    request_turn();
   }
 
   /// The answer follows the report of any step that is finished, and no other will be.
@@ -80,31 +101,45 @@ class TrainerRole : public Role<TrainerActor> {
 
   void load() {
     event("loading");
-    std::unique_ptr<Collectives> ranks = config().trainer.ranks > 1 ? join_ranks() : nullptr;
+    if (rank() == 0) {
+      for (const std::string& warning : host_warnings(config())) event("warning", -1, warning);
+    }
+    RankGroups groups{rank()};
+    if (config().trainer.ranks > 1 && !process().server().empty()) report_link();
+    groups.replicas = join(fmt::format("replicas of part {}", mesh_.part.index), mesh_.replica);
+    groups.parts = join(fmt::format("parts of replica {}", mesh_.replica.index), mesh_.part);
     seat_.work();
     const Trainer::Start start{setup().start.position.step, setup().start.updates, setup().end.step};
-    trainer_ = std::make_shared<Trainer>(setup().model.spec, config(), start, std::move(ranks));
+    trainer_ = std::make_shared<Trainer>(setup().model.spec, config(), start, std::move(groups));
     seat_.rest();
     // It may relay them: no rank changes its weights before all have theirs.
     const std::int64_t ticket = process().sinks.put(sink_for(trainer_->targets(), trainer_));
-    self_->request(engine_.actor, caf::infinite, Pull{Channel::trainer, ticket})
-        .then([this](Pulled) { self_->become(resident()); }, ignore_error());
+    self_->request(engine_.actor, caf::infinite, Pull{trainer_channel(rank() % mesh_.shares()), ticket})
+        .then(
+            [this](Pulled) {
+              self_->become(trainer_->is_offloaded() ? offloaded() : resident());
+              self_->send(cast_.coordinator, Ready{"trainer", rank()});
+            },
+            ignore_error());
   }
 
-  std::unique_ptr<Collectives> join_ranks() {
-    const auto exchange = [this](const std::string& own) {
-      return gather_at_rendezvous(self_->system(), cast_, rank(), own);
+  /// UCC does not tell its transports, but it has the same devices to choose from.
+  void report_link() {
+    const std::int64_t ranks = config().trainer.ranks, next = (rank() + 1) % ranks;
+    const auto servers = gather_at_rendezvous(self_->system(), cast_, {"all", rank(), ranks, process().server()});
+    ucx::Worker worker(process().ucx);
+    const ucx::Endpoint link(worker, servers.at(next), fmt::format("trainer {}", next));
+    event("link", -1, fmt::format("gradients with trainer {} over {}", next, link.transports()));
+  }
+
+  std::unique_ptr<Collectives> join(const std::string& group, Cut place) {
+    if (place.count == 1) return nullptr;
+    const auto exchange = [this, group, place](const std::string& own) {
+      return gather_at_rendezvous(self_->system(), cast_, {group, place.index, place.count, own});
     };
-    if (!process().server().empty()) {
-      // UCC does not tell its transports, but it has the same devices to choose from.
-      const std::int64_t next = (rank() + 1) % config().trainer.ranks;
-      ucx::Worker worker(process().ucx);
-      const ucx::Endpoint link(worker, exchange(process().server()).at(next), fmt::format("trainer {}", next));
-      event("link", -1, fmt::format("gradients with trainer {} over {}", next, link.transports()));
-    }
     // A slower rank may compute for any length of time. If it stalls or is lost, the coordinator halts this one.
     constexpr double deadline = std::numeric_limits<double>::infinity();
-    return join_ucc_group({static_cast<std::size_t>(rank()), static_cast<std::size_t>(config().trainer.ranks), exchange,
+    return join_ucc_group({static_cast<std::size_t>(place.index), static_cast<std::size_t>(place.count), exchange,
                            process().ucx->devices(), deadline, process().halting.get_token()});
   }
 
@@ -124,8 +159,14 @@ class TrainerRole : public Role<TrainerActor> {
     seat_.rest();
     trainer_->reduce();
     seat_.work();
+    if (const auto offered = streamed_.lock()) offered->revoke();
     StepReport report = trainer_->finish_step();
-    if (rank() != 0) return;
+    if (lists(config().trainer.offload, "parameters")) {
+      trainer_->offload();
+      self_->become(offloaded());
+    } else if (config().cluster.colocate) {
+      release_cached_memory();
+    }
     // Only held-out prompts are sampled with the last version.
     report.published =
         report.step == setup().end.step ? setup().has_held_out : report.step % config().sync.every_steps == 0;
@@ -133,33 +174,55 @@ class TrainerRole : public Role<TrainerActor> {
       // Samplers that wait for this version have left their cores by now.
       seat_.work();
       const double started = steady_seconds();
-      publish(Channel::sampler, Snapshot::Kind::copied, trainer_->weights().sources(sampler_dtype(config())));
+      publish_version();
       report.sync_seconds = steady_seconds() - started;
     }
-    self_->send(cast_.coordinator, report);
+    if (rank() == 0) self_->send(cast_.coordinator, report);
   }
 
-  void publish(Channel channel, Snapshot::Kind kind, TensorSources tensors) {
-    Manifest manifest = engine_.staging->publish(channel, trainer_->version(), kind, std::move(tensors));
-    self_->send(cast_.tracker, Announce{std::move(manifest), peer()}, caf::actor_cast<caf::actor>(engine_.actor));
+  /// Each rank has some rows to copy, sharded or not. Under cluster.colocate nothing is copied: the next step comes
+  /// only once the samplers have used this version.
+  void publish_version() {
+    const bool streams = config().cluster.colocate;
+    publish(Channel::sampler, streams, trainer_->weights().sources(sampler_dtype(config()), mesh_.replica),
+            config().trainer.ranks);
+    if (streams) streamed_ = engine_.staging->find(Channel::sampler, trainer_->version());
+  }
+
+  void publish(Channel channel, bool in_place, TensorSources tensors, std::int64_t sources) {
+    Manifest manifest = engine_.staging->publish(channel, trainer_->version(),
+                                                 in_place ? Snapshot::Kind::streamed : Snapshot::Kind::copied,
+                                                 owned_by(trainer_, std::move(tensors)));
+    self_->send(
+        cast_.tracker,
+        Announce{std::move(manifest), peer(), static_cast<std::uint64_t>(rank()), static_cast<std::uint64_t>(sources)},
+        caf::actor_cast<caf::actor>(engine_.actor));
   }
 
   void hand_over(Save& save) {
-    ensure(save.state.position.step == trainer_->version(), "a checkpoint is of the step that the ledger stands at");
+    if (save.state.position.step != trainer_->version()) {
+      throw Error("it was stopped at step {} and trainer 0 at step {}, so neither can be saved", trainer_->version(),
+                  save.state.position.step);
+    }
     seat_.work();
     trainer_->check_weights();
     // The copies take the place of the activations, which are not needed between steps.
     release_cached_memory();
-    publish(Channel::disk, save.last ? Snapshot::Kind::streamed : Snapshot::Kind::copied,
-            sources_of(trainer_->targets(), trainer_));
+    TensorSources tensors;
+    for (const Weights* weights : trainer_->targets())
+      std::ranges::move(weights->sources(), std::back_inserter(tensors));
+    publish(Channel::disk, save.in_place, std::move(tensors), mesh_.shares());
     seat_.rest();
     save.state.updates = trainer_->updates();
     self_->send(cast_.coordinator, save);
   }
 
+  Mesh mesh_;
   Engine engine_;
   CoreShare::Seat seat_;
   std::shared_ptr<Trainer> trainer_;
+  /// A version that is read straight from the weights.
+  std::weak_ptr<Snapshot> streamed_;
 };
 
 }  // namespace

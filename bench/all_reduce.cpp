@@ -15,7 +15,6 @@
 #include <troupe/io/net/ucx.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
-#include <troupe/models/decoder.hpp>
 #include <troupe/models/model_folder.hpp>
 
 using namespace troupe;
@@ -35,18 +34,16 @@ std::vector<double> run_rank(std::size_t rank, int peer, const fs::path& folder,
   const ucx::Context context;
   const auto ranks = join_ucc_group({rank, 2, exchange});
   const Model model = open_model(folder, /*with_weights=*/false);
-  const Weights weights(model.spec, Weights::Layout::plain);
-  Gradients gradients(weights.tensors(), parameter_stages(model.spec), RunConfig().trainer, ranks.get());
+  const auto gradients = bucketed_gradients(model.spec, RunConfig().trainer, ranks.get());
   std::vector<double> seconds;
   for (int i = 0; i < repeats; ++i) {
-    for (const at::Tensor& parameter : weights.tensors()) parameter.grad().fill_(static_cast<double>(rank + 1));
+    for (const at::Tensor& gradient : gradients->own()) gradient.fill_(static_cast<double>(rank + 1));
     ranks->gather("start");
     const double started = steady_seconds();
-    gradients.finish_sum();
+    gradients->finish_sum();
     ranks->gather("end");
     seconds.push_back(steady_seconds() - started);
-    for (const at::Tensor& parameter : weights.tensors())
-      ensure(parameter.grad().eq(3).all().item<bool>(), "1 + 2 = 3");
+    for (const at::Tensor& gradient : gradients->own()) ensure(gradient.eq(3).all().item<bool>(), "1 + 2 = 3");
   }
   return seconds;
 }

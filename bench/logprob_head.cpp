@@ -15,17 +15,16 @@ int main() {
   using namespace troupe;
   constexpr std::int64_t tokens = 2048, width = 576, vocabulary = 49152;
   use_caching_allocator();
-  const auto hidden = at::randn({tokens, width}).requires_grad_();
-  const auto weight = at::randn({vocabulary, width}).mul_(0.02).requires_grad_();
+  const auto hidden = at::randn({tokens, width}), weight = at::randn({vocabulary, width}).mul_(0.02);
   const auto targets = at::randint(vocabulary, {tokens}, at::kLong);
-  for (const at::Tensor& input : {hidden, weight}) input.mutable_grad() = at::zeros_like(input);
+  HeadGradient gradient{[](std::int64_t, const TokenScores& rows) { return rows.logprob.sum(); },
+                        at::zeros_like(weight), at::zeros_like(hidden)};
 
   const double memory_before = peak_memory_mib();
   double best = std::numeric_limits<double>::infinity();
   for (int round = 0; round < 4; ++round) {
     const double started = steady_seconds();
-    linear_cross_entropy(hidden, weight, targets, 1,
-                         [](std::int64_t, const TokenScores& rows) { return rows.logprob.sum(); });
+    linear_cross_entropy(hidden, weight, targets, 1, &gradient);
     if (round > 0) best = std::min(best, steady_seconds() - started);
   }
   fmt::print("{{\"seconds\": {}, \"extra_mib\": {}}}\n", best, peak_memory_mib() - memory_before);

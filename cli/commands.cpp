@@ -75,14 +75,15 @@ int launch(const RunArguments& arguments) {
   return run_and_report(config, arguments.allow_changes, placement);
 }
 
-int check(const RunArguments& arguments) {
+int check(const CheckArguments& arguments) {
   const Plan plan =
       make_plan(read_run_file(arguments.file, arguments.overrides), {.allow_changes = arguments.allow_changes});
   const Placement placement = place_on_hosts(plan.config);
   choose_network(plan.config, placement.several_hosts);
   print(describe_plan(plan));
   if (!plan.config.cluster.hosts.empty()) print(describe_placement(plan.config, placement));
-  print(describe_memory(plan));
+  print(describe_memory(plan.config, workload_of(plan), arguments.hardware));
+  for (const std::string& warning : host_warnings(plan.config)) print("warning: " + warning);
   if (visible_gpus() > 0) print("warning: " + unused_gpus_warning(host_name(), visible_gpus()));
   return 0;
 }
@@ -149,8 +150,14 @@ int export_model(const ExportArguments& arguments) {
   }
   // A damaged checkpoint is refused here, not passed on.
   chosen->read_state();
-  open_model(chosen->model_folder());
-  chosen->export_to(out);
+  if (!arguments.adapter) {
+    chosen->export_to(out);
+  } else if (chosen->has_adapters()) {
+    chosen->export_adapter_to(out);
+  } else {
+    throw InputError("{} was trained without lora.rank, so it has no adapter. Leave out --adapter",
+                     arguments.run_folder);
+  }
   print(out.string());
   return 0;
 }

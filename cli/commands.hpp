@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/memory/fit.hpp>
 
 /// Each command takes its parsed arguments, writes its results to stdout, and returns the exit status.
 namespace troupe::cli {
@@ -18,8 +19,13 @@ struct RunArguments {
 
 int train(const RunArguments& arguments);
 int launch(const RunArguments& arguments);
-int check(const RunArguments& arguments);
 int fetch(const RunArguments& arguments);
+
+struct CheckArguments : RunArguments {
+  Hardware hardware;
+};
+
+int check(const CheckArguments& arguments);
 
 struct WorkerArguments : RunArguments {
   /// A file, or "-" for stdin.
@@ -52,6 +58,7 @@ int logprobs(const ModelArguments& arguments);
 struct ExportArguments {
   std::string run_folder, out;
   std::optional<std::int64_t> step;
+  bool adapter = false;
 };
 
 int export_model(const ExportArguments& arguments);

@@ -67,6 +67,16 @@ CLI::Validator between(double min, double max) {
   return {check, range};
 }
 
+void add_check(CLI::App& app, Action& action) {
+  const auto [parser, arguments] =
+      add_run_command(app, action, "check", "Checks a run without training, and prints its plan and memory", check);
+  parser->add_option("--host-gib", arguments->hardware.host_gib, "The memory of each host; by default this one's")
+      ->check(between(1e-3, 1e6));
+  parser
+      ->add_option("--device-gib", arguments->hardware.device_gib, "Plans for accelerators with this much memory each")
+      ->check(between(1e-3, 1e6));
+}
+
 void add_model_options(CLI::App& parser, ModelArguments& arguments, double min_temperature) {
   parser.add_option("--model", arguments.model, "A Hugging Face folder, or a name on the hub")->required();
   parser.add_option("--temperature", arguments.temperature, "Divides the logits")->check(between(min_temperature, 100));
@@ -113,7 +123,7 @@ int run(int argc, char** argv) {
   add_run_command(app, action, "launch", "Trains with a process per trainer and sampler, here or on cluster.hosts",
                   launch);
   add_worker(app, action);
-  add_run_command(app, action, "check", "Checks a run without training, and prints its plan and memory", check);
+  add_check(app, action);
   add_run_command(app, action, "fetch", "Downloads all that a run needs", fetch);
   add_generate(app, action);
 
@@ -128,6 +138,8 @@ int run(int argc, char** argv) {
   exporter->add_option("RUN_DIR", exporting->run_folder, "The run folder")->required();
   exporter->add_option("--out", exporting->out, "A new or empty folder")->required();
   exporter->add_option("--step", exporting->step, "The checkpoint's step; by default the newest");
+  exporter->add_flag("--adapter", exporting->adapter,
+                     "Writes only the LoRA adapter, as PEFT loads it, and merges nothing");
 
   try {
     app.parse(argc, argv);

@@ -10,4 +10,5 @@ dependencies:
   - pip:
       - transformers==5.27.1
       - trl==1.20.0
+      - peft==0.22.0
       - pytest>=8,<10

@@ -37,6 +37,17 @@ File::File(fs::path path, Mode mode)
   throw Error("cannot write {}: {}", path_.string(), last_error());
 }
 
+File File::nameless(const fs::path& folder) {
+  std::error_code reported_below;
+  fs::create_directories(folder, reported_below);
+  // Not O_TMPFILE, which network file systems lack.
+  std::string name = folder / ".troupe-XXXXXX";
+  Descriptor descriptor(::mkostemp(name.data(), O_CLOEXEC));
+  if (!descriptor) throw Error("cannot write to {}: {}", folder.string(), last_error());
+  ::unlink(name.c_str());
+  return {folder, std::move(descriptor)};
+}
+
 std::size_t File::size() const {
   struct stat status{};
   if (::fstat(descriptor_.get(), &status) != 0) throw Error("cannot read {}: {}", path_.string(), last_error());
@@ -97,6 +108,12 @@ bool File::try_lock() {
 }
 
 std::string read_file(const fs::path& path) { return File(path, File::Mode::read).read_rest(); }
+
+void link_or_copy(const fs::path& from, const fs::path& to) {
+  if (::link(from.c_str(), to.c_str()) == 0) return;
+  fs::copy_file(from, to);
+  File(to, File::Mode::read).sync();
+}
 
 void write_file(const fs::path& path, std::string_view content, File::Mode mode) {
   fs::path partial = path;

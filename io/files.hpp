@@ -42,7 +42,11 @@ class File {
   /// Throws InputError if a file to read cannot be opened.
   File(fs::path path, Mode mode);
 
+  /// To read and write. It is made in `folder`, but has no name there.
+  static File nameless(const fs::path& folder);
+
   const fs::path& path() const { return path_; }
+  int descriptor() const { return descriptor_.get(); }
   std::size_t size() const;
   /// Fills `out` from `offset`; a file that ends before that is bad input.
   void read_at(std::size_t offset, std::span<std::byte> out) const;
@@ -58,11 +62,16 @@ class File {
   bool try_lock();
 
  private:
+  File(fs::path path, Descriptor descriptor) : path_(std::move(path)), descriptor_(std::move(descriptor)) {}
+
   fs::path path_;
   Descriptor descriptor_;
 };
 
 std::string read_file(const fs::path& path);
+
+/// Gives a file that never changes a second name, or where the file system cannot do that, a copy.
+void link_or_copy(const fs::path& from, const fs::path& to);
 
 /// Replaces `path` atomically and durably.
 void write_file(const fs::path& path, std::string_view content, File::Mode mode = File::Mode::replace);

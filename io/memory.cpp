@@ -1,7 +1,8 @@
+#include <algorithm>
+#include <fstream>
 #include <memory>
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/shm.h>
 
 #include <troupe/io/error.hpp>
@@ -9,7 +10,19 @@
 
 namespace troupe {
 
+namespace {
+
 constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+double proc_figure_mib(const char* path, std::string_view label) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(label)) return std::stod(line.substr(label.size())) / 1024;
+  }
+  return 0;
+}
+
+}  // namespace
 
 Pages::Pages(std::size_t size) {
   const bool huge = size >= huge_page;
@@ -54,10 +67,15 @@ void populate(std::span<std::byte> memory) {
   }
 }
 
-double peak_memory_mib() {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return static_cast<double>(usage.ru_maxrss) / 1024;
+double resident_memory_mib() { return proc_figure_mib("/proc/self/status", "VmRSS:"); }
+
+// Not getrusage, whose figure starts at that of the process that started this one.
+double peak_memory_mib() { return proc_figure_mib("/proc/self/status", "VmHWM:"); }
+
+double host_memory_mib() {
+  const double total = proc_figure_mib("/proc/meminfo", "MemTotal:");
+  double limit = 0;
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(total, limit / (1 << 20)) : total;
 }
 
 }  // namespace troupe

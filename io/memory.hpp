@@ -45,7 +45,11 @@ class SharedSegment {
 /// writing.
 void populate(std::span<std::byte> memory);
 
-/// The most memory that this process has held, in MiB.
+/// The memory that this process holds now, and the most that it has held, in MiB.
+double resident_memory_mib();
 double peak_memory_mib();
+
+/// The memory of this host, or what a cgroup allows of it, in MiB.
+double host_memory_mib();
 
 }  // namespace troupe

@@ -16,6 +16,27 @@ cpu::Matrix matrix_of(const at::Tensor& tensor, std::int64_t row, std::int64_t c
           static_cast<std::size_t>(row_stride), static_cast<std::size_t>(column_stride)};
 }
 
+/// Into float32. It halves the longest side until the widened factors are small.
+void widening_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
+  constexpr std::int64_t max_values = 1 << 22;
+  if (left.numel() <= max_values && right.numel() <= max_values) {
+    return matmul_into(out, widened(left), widened(right), accumulate);
+  }
+  const std::int64_t longest = std::max({left.size(0), left.size(1), right.size(1)});
+  for (const std::int64_t first : {std::int64_t{0}, longest / 2}) {
+    const auto half = [&](const at::Tensor& x, int side) {
+      return x.slice(side, first, first == 0 ? longest / 2 : longest);
+    };
+    if (longest == left.size(0)) {
+      widening_matmul_into(half(out, 0), half(left, 0), right, accumulate);
+    } else if (longest == right.size(1)) {
+      widening_matmul_into(half(out, 1), left, half(right, 1), accumulate);
+    } else {
+      widening_matmul_into(out, half(left, 1), half(right, 0), accumulate || first > 0);
+    }
+  }
+}
+
 }  // namespace
 
 void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
@@ -45,12 +66,30 @@ void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Te
   });
 }
 
+bool cpu_has_bfloat16() { return __builtin_cpu_supports("avx512bf16") != 0; }
+
 void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
-  if (has_cpu_kernels(out) && out.is_contiguous() && has_unit_stride(left) && has_unit_stride(right) && beats_mkl()) {
+  const bool narrow = left.scalar_type() == at::kBFloat16 || right.scalar_type() == at::kBFloat16;
+  const bool wide_out = out.scalar_type() == at::kFloat;
+  if (narrow && wide_out) {
+    widening_matmul_into(out, left, right, accumulate);
+  } else if (narrow && out.is_cpu() && !cpu_has_bfloat16()) {
+    // Several times as fast as LibTorch's emulation, with the same roundings.
+    const auto wide = accumulate ? widened(out) : at::empty(out.sizes(), at::kFloat);
+    widening_matmul_into(wide, left, right, accumulate);
+    out.copy_(wide);
+  } else if (out.is_cpu() && wide_out && out.is_contiguous() && has_unit_stride(left) && has_unit_stride(right) &&
+             beats_mkl()) {
     cpu_matmul_into(out, left, right, accumulate);
   } else {
     out.addmm_(left, right, accumulate ? 1 : 0);
   }
+}
+
+at::Tensor product(const at::Tensor& left, const at::Tensor& right) {
+  auto out = at::empty({left.size(0), right.size(1)}, left.options());
+  matmul_into(out, left, right);
+  return out;
 }
 
 }  // namespace troupe

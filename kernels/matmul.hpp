@@ -4,10 +4,17 @@
 
 namespace troupe {
 
-/// out = left * right, or with `accumulate` out += left * right. Without gradients.
+/// out = left * right, or with `accumulate` out += left * right. Without gradients. With bfloat16 factors, `out` may be
+/// float32.
 void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate = false);
 
-/// The same with Troupe's own CPU kernel, for fp32 matrices that are contiguous along one side.
+/// left * right, in their type.
+at::Tensor product(const at::Tensor& left, const at::Tensor& right);
+
+/// Whether this processor multiplies bfloat16 itself. Any other widens it first.
+bool cpu_has_bfloat16();
+
+/// matmul_into with Troupe's own CPU kernel, for fp32 matrices that are contiguous along one side.
 void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate);
 
 }  // namespace troupe

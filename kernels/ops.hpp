@@ -10,18 +10,13 @@
 /// The fused ops of a decoder. Each has a twin in `plain`, written in ordinary ATen calls, which defines its result,
 /// is its oracle in tests, and runs wherever no tuned kernel exists.
 ///
-/// Where a weight already has a gradient, the backward pass adds to it in place and autograd sees none. That spares a
-/// temporary of the weight's size and a pass over it for every micro-batch.
+/// They take float32 or bfloat16, and sum in float32 either way.
 namespace troupe {
 
 /// Whether the tuned CPU kernels take this tensor.
-inline bool has_cpu_kernels(const at::Tensor& x) { return x.is_cpu() && x.scalar_type() == at::kFloat; }
-
-/// x [rows, in] times the transpose of weight [out, in]; or, if `input_major`, times weight [in, out].
-at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, bool input_major);
-
-/// The rows `ids` of `table`. The row `frozen` gets no gradient from here.
-at::Tensor embed(const at::Tensor& table, const at::Tensor& ids, std::int64_t frozen = -1);
+inline bool has_cpu_kernels(const at::Tensor& x) {
+  return x.is_cpu() && (x.scalar_type() == at::kFloat || x.scalar_type() == at::kBFloat16);
+}
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);
 
@@ -50,14 +45,35 @@ struct TokenScores {
 /// The loss of some consecutive rows, from `first` on, as a differentiable scalar of their scores.
 using RowLoss = std::function<at::Tensor(std::int64_t first, const TokenScores& scores)>;
 
-/// The log-prob of each row's target, and the entropy, under softmax(hidden * transpose(weight) / temperature).
-/// Logits exist only for a bounded block of rows at a time.
+/// Makes linear_cross_entropy a backward pass too.
+struct HeadGradient {
+  RowLoss loss;
+  /// The weight's gradient is added to this, unless it is undefined.
+  at::Tensor weight;
+  /// Set by the op. With a shard of the vocabulary, it is this shard's term of the sum.
+  at::Tensor hidden;
+};
+
+/// Which tokens a weight's rows are, where several ranks have a part of them each.
+struct VocabularyShard {
+  std::int64_t first = 0;
+  /// The rows of the largest shard, from which all work out the same blocks.
+  std::int64_t largest = 0;
+  /// Stacks each rank's tensor. Empty if there is only this one.
+  std::function<at::Tensor(const at::Tensor&)> gather;
+};
+
+/// The log-prob of each row's target, and the entropy, under softmax(hidden * transpose(weight) / temperature), in at
+/// least float32 and without autograd. Logits exist only for a bounded block of rows at a time.
 ///
-/// Given a `loss`, this is also the backward pass: the gradient of the loss over all rows flows into `weight` and on
-/// through `hidden`. Each block's logits turn into their own gradient while they are at hand, which spares computing
-/// them again: a quarter of the work. The scores that it returns have no gradient.
+/// Given a `gradient`, each block's logits turn into their own gradient while they are at hand, which spares computing
+/// them again: a quarter of the work.
 TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
-                                 double temperature, const RowLoss& loss = {});
+                                 double temperature, HeadGradient* gradient = nullptr,
+                                 const VocabularyShard& shard = {});
+
+/// The rows in one such block.
+std::int64_t logit_block_rows(std::int64_t rows, std::int64_t vocabulary);
 
 /// In double precision. On the CPU it does not depend on the thread count, so all ranks clip alike.
 double sum_of_squares(const at::Tensor& x);
@@ -70,7 +86,8 @@ at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& 
 at::Tensor tree_attention(const at::Tensor& qkv, std::span<const PromptTree> trees, HeadShape shape);
 at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const PagedBatch& batch, HeadShape shape);
 TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
-                                 double temperature, const RowLoss& loss = {});
+                                 double temperature, HeadGradient* gradient = nullptr,
+                                 const VocabularyShard& shard = {});
 
 }  // namespace plain
 }  // namespace troupe

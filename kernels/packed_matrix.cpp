@@ -4,11 +4,16 @@
 
 namespace troupe {
 
-PackedMatrix::PackedMatrix(std::int64_t outputs, std::int64_t inputs)
+PackedMatrix::PackedMatrix(std::int64_t outputs, std::int64_t inputs, const at::Tensor& storage)
     : outputs_(outputs),
       inputs_(inputs),
-      panels_(at::empty({(outputs + panel_width - 1) / panel_width, inputs, panel_width}, at::kFloat)) {
+      panels_((storage.defined() ? storage : at::empty({stored_values(outputs, inputs)}, at::kFloat))
+                  .view({-1, inputs, panel_width})) {
   if (outputs % panel_width != 0) panels_[-1].zero_();
+}
+
+std::int64_t PackedMatrix::stored_values(std::int64_t outputs, std::int64_t inputs) {
+  return (outputs + panel_width - 1) / panel_width * panel_width * inputs;
 }
 
 std::int64_t PackedMatrix::offset(std::int64_t output, std::int64_t input) const {

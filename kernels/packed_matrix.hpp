@@ -10,7 +10,9 @@ namespace troupe {
 /// from front to back. A BLAS repacks its weight on every call, which costs more than the product at small batches.
 class PackedMatrix {
  public:
-  PackedMatrix(std::int64_t outputs, std::int64_t inputs);
+  /// Copies share their `storage`, which has stored_values() and by default is a new tensor.
+  PackedMatrix(std::int64_t outputs, std::int64_t inputs, const at::Tensor& storage = {});
+  static std::int64_t stored_values(std::int64_t outputs, std::int64_t inputs);
 
   /// Stores consecutive elements of the row-major matrix, or of its transpose if `input_major`, from element `first`
   /// on.

@@ -8,7 +8,9 @@ namespace troupe {
 at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const PagedBatch& batch, HeadShape shape) {
   TORCH_CHECK(qkv.size(0) == std::ssize(batch.rows) && qkv.size(1) == shape.qkv_width(), "paged_attention needs [",
               batch.rows.size(), ", ", shape.qkv_width(), "], got ", qkv.sizes());
-  if (!has_cpu_kernels(qkv) || shape.head_dim % 2 != 0) return plain::paged_attention(qkv, cache, batch, shape);
+  if (!qkv.is_cpu() || qkv.scalar_type() != at::kFloat || shape.head_dim % 2 != 0) {
+    return plain::paged_attention(qkv, cache, batch, shape);
+  }
 
   const auto input = qkv.contiguous();
   const std::int64_t rows = qkv.size(0), width = qkv.size(1), dim = shape.head_dim;

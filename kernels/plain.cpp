@@ -19,7 +19,8 @@ at::Tensor causal_attention(const at::Tensor& q, const at::Tensor& k, const at::
 }  // namespace
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon) {
-  return x.mul(x.square().mean(-1, true).add(epsilon).rsqrt()).mul(weight);
+  const auto wide = widened(x);
+  return wide.mul(wide.square().mean(-1, true).add(epsilon).rsqrt()).mul(weight).to(x.scalar_type());
 }
 
 at::Tensor swiglu(const at::Tensor& gate_up) {
@@ -32,7 +33,7 @@ at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& 
   const auto halves = qkv.narrow(1, 0, rotated).unflatten(1, {-1, shape.head_dim}).chunk(2, -1);
   const auto c = cos.unsqueeze(1), s = sin.unsqueeze(1);
   const auto turned = at::cat({halves[0].mul(c).sub(halves[1].mul(s)), halves[1].mul(c).add(halves[0].mul(s))}, -1);
-  return at::cat({turned.flatten(1), qkv.slice(1, rotated)}, 1);
+  return at::cat({turned.flatten(1).to(qkv.scalar_type()), qkv.slice(1, rotated)}, 1);
 }
 
 at::Tensor tree_attention(const at::Tensor& qkv, std::span<const PromptTree> trees, HeadShape shape) {
@@ -79,11 +80,28 @@ at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const Pa
 }
 
 TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
-                                 double temperature, const RowLoss& loss) {
-  const auto logprobs = hidden.mm(weight.t()).div(temperature).log_softmax(-1);
-  const TokenScores scores{logprobs.gather(1, targets.unsqueeze(1)).squeeze(1),
-                           logprobs.exp().mul(logprobs).sum(-1).neg()};
-  if (loss) loss(0, scores).backward();
+                                 double temperature, HeadGradient* gradient, const VocabularyShard& shard) {
+  const at::AutoGradMode gradients(gradient != nullptr);
+  const auto x = widened(hidden).detach().requires_grad_(), matrix = widened(weight).detach().requires_grad_();
+  const auto logits = x.mm(matrix.t()).div(temperature);
+  const auto is_target =
+      at::arange(shard.first, shard.first + weight.size(0), targets.options()).eq(targets.unsqueeze(1));
+  // Per shard and row: the log of the sum of exponentials, the mean logit, and the target's logit or 0.
+  const auto own = at::stack({logits.logsumexp(1), logits.softmax(1).mul(logits).sum(1), logits.mul(is_target).sum(1)});
+  const auto all = shard.gather ? shard.gather(own.detach()) : own.detach().unsqueeze(0);
+  const auto log_sum = all.select(1, 0).logsumexp(0), mean = all.select(1, 0).softmax(0).mul(all.select(1, 1)).sum(0);
+  // Terms of value 0, through which this shard's logits get their gradient.
+  const auto moved = [](const at::Tensor& term) { return term.sub(term.detach()); };
+  const auto probabilities = logits.sub(log_sum.unsqueeze(1)).exp();
+  const auto mass = moved(probabilities.sum(1));
+  const TokenScores scores{
+      all.select(1, 2).sum(0).sub(log_sum).add(moved(own[2])).sub(mass),
+      log_sum.sub(mean).sub(moved(probabilities.mul(logits.detach().sub(mean.unsqueeze(1))).sum(1)))};
+  if (gradient != nullptr) {
+    gradient->loss(0, scores).backward();
+    gradient->hidden = x.grad().to(hidden.scalar_type());
+    if (gradient->weight.defined()) gradient->weight.add_(matrix.grad());
+  }
   return {scores.logprob.detach(), scores.entropy.detach()};
 }
 

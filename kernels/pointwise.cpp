@@ -8,29 +8,31 @@ namespace troupe {
 namespace {
 
 struct RmsNorm : torch::autograd::Function<RmsNorm> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& x, const at::Tensor& weight, double epsilon) {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& input, const at::Tensor& weight,
+                            double epsilon) {
+    const auto x = widened(input), scales = widened(weight);
     const auto width = x.size(1);
     auto y = at::empty_like(x);
     auto inverse_rms = at::empty({x.size(0)}, x.options());
-    const auto *in = x.const_data_ptr<float>(), *scale = weight.const_data_ptr<float>();
+    const auto *in = x.const_data_ptr<float>(), *scale = scales.const_data_ptr<float>();
     auto *out = y.data_ptr<float>(), *inverse = inverse_rms.data_ptr<float>();
     parallel_rows(x.size(0), width, [&](std::int64_t row) {
       inverse[row] = cpu::rms_norm(in + row * width, scale, static_cast<float>(epsilon), width, out + row * width);
     });
-    context->save_for_backward({x, weight, inverse_rms});
-    return y;
+    context->save_for_backward({input, weight, inverse_rms});
+    return y.to(input.scalar_type());
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
     const auto saved = context->get_saved_variables();
-    const auto dy = grads[0].contiguous();
+    const auto dy = widened(grads[0]).contiguous(), input = widened(saved[0]), scales = widened(saved[1]);
     const auto rows = dy.size(0), width = dy.size(1);
     // Fixed blocks of rows, so that the order of the weight's sum does not depend on the threads.
     constexpr std::int64_t block_rows = 64;
     auto dx = at::empty_like(dy);
     auto sums = at::zeros({(rows + block_rows - 1) / block_rows, width}, dy.options());
-    const auto *grad = dy.const_data_ptr<float>(), *x = saved[0].const_data_ptr<float>();
-    const auto *scale = saved[1].const_data_ptr<float>(), *inverse = saved[2].const_data_ptr<float>();
+    const auto *grad = dy.const_data_ptr<float>(), *x = input.const_data_ptr<float>();
+    const auto *scale = scales.const_data_ptr<float>(), *inverse = saved[2].const_data_ptr<float>();
     auto *out = dx.data_ptr<float>(), *sum = sums.data_ptr<float>();
     parallel_rows(sums.size(0), block_rows * width, [&](std::int64_t block) {
       for (auto row = block * block_rows; row < std::min(rows, (block + 1) * block_rows); ++row) {
@@ -43,20 +45,20 @@ struct RmsNorm : torch::autograd::Function<RmsNorm> {
 };
 
 struct Swiglu : torch::autograd::Function<Swiglu> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& gate_up) {
+  static at::Tensor forward(AutogradContext* context, const at::Tensor& input) {
+    const auto gate_up = widened(input);
     const auto width = gate_up.size(1) / 2;
     auto y = at::empty({gate_up.size(0), width}, gate_up.options());
     const auto* in = gate_up.const_data_ptr<float>();
     auto* out = y.data_ptr<float>();
     parallel_rows(y.size(0), width,
                   [&](std::int64_t row) { cpu::swiglu(in + 2 * row * width, width, out + row * width); });
-    context->save_for_backward({gate_up});
-    return y;
+    context->save_for_backward({input});
+    return y.to(input.scalar_type());
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    const auto gate_up = context->get_saved_variables()[0];
-    const auto dy = grads[0].contiguous();
+    const auto gate_up = widened(context->get_saved_variables()[0]), dy = widened(grads[0]).contiguous();
     const auto width = dy.size(1);
     auto dx = at::empty_like(gate_up);
     const auto *grad = dy.const_data_ptr<float>(), *in = gate_up.const_data_ptr<float>();
@@ -68,8 +70,9 @@ struct Swiglu : torch::autograd::Function<Swiglu> {
   }
 };
 
-at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& sin, std::int64_t heads,
+at::Tensor rotate(const at::Tensor& input, const at::Tensor& cos, const at::Tensor& sin, std::int64_t heads,
                   float direction) {
+  const auto x = widened(input);
   const auto width = x.size(1), half = cos.size(1), rotated = heads * 2 * half;
   auto y = at::empty_like(x);
   const auto *in = x.const_data_ptr<float>(), *c = cos.const_data_ptr<float>(), *s = sin.const_data_ptr<float>();
@@ -78,7 +81,7 @@ at::Tensor rotate(const at::Tensor& x, const at::Tensor& cos, const at::Tensor& 
     cpu::rotate(in + row * width, c + row * half, s + row * half, direction, heads, half, out + row * width);
     std::copy_n(in + row * width + rotated, width - rotated, out + row * width + rotated);
   });
-  return y;
+  return y.to(input.scalar_type());
 }
 
 struct Rope : torch::autograd::Function<Rope> {
@@ -118,7 +121,9 @@ at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& 
 }
 
 double sum_of_squares(const at::Tensor& x) {
-  if (!has_cpu_kernels(x) || !x.is_contiguous()) return x.to(at::kDouble).square().sum().item<double>();
+  if (!x.is_cpu() || x.scalar_type() != at::kFloat || !x.is_contiguous()) {
+    return x.to(at::kDouble).square().sum().item<double>();
+  }
   const auto* data = x.const_data_ptr<float>();
   constexpr std::int64_t piece = 1 << 16;
   std::vector<double> sums((x.numel() + piece - 1) / piece);

@@ -19,7 +19,7 @@ using torch::autograd::variable_list;
 template <class Body>
 void parallel_rows(std::int64_t rows, std::int64_t width, const Body& body) {
   constexpr std::int64_t values_per_thread = 16384;
-  at::parallel_for(0, rows, std::max<std::int64_t>(1, values_per_thread / width),
+  at::parallel_for(0, rows, std::max<std::int64_t>(1, values_per_thread / std::max<std::int64_t>(1, width)),
                    [&](std::int64_t row, std::int64_t end) {
                      for (; row < end; ++row) body(row);
                    });
@@ -32,17 +32,7 @@ inline std::array<at::Tensor, 3> split_heads(const at::Tensor& qkv, HeadShape sh
           heads.narrow(1, shape.heads + shape.kv_heads, shape.kv_heads)};
 }
 
-/// Where a backward pass adds a weight's gradient, and what it then returns to autograd.
-struct WeightGradient {
-  explicit WeightGradient(const at::Tensor& weight) {
-    if (weight.is_leaf() && weight.grad().defined()) {
-      sum = weight.grad();
-    } else {
-      sum = returned = at::zeros_like(weight);
-    }
-  }
-
-  at::Tensor sum, returned;
-};
+/// In float32, unless it is wider.
+inline at::Tensor widened(const at::Tensor& x) { return x.to(at::promote_types(x.scalar_type(), at::kFloat)); }
 
 }  // namespace troupe

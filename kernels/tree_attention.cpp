@@ -56,7 +56,7 @@ struct TreeAttention : torch::autograd::Function<TreeAttention> {
     const auto [q, k, v] = split_heads(qkv, shape);
     auto result = at::empty({qkv.size(0), shape.heads * shape.head_dim}, qkv.options());
     const auto output = by_head(result, shape);
-    const auto log_sum = at::empty({1, qkv.size(0), shape.heads}, qkv.options()).transpose(1, 2);
+    const auto log_sum = at::empty({1, qkv.size(0), shape.heads}, qkv.options().dtype(at::kFloat)).transpose(1, 2);
     for (const Block& block : blocks->list) {
       const auto [part, part_log_sum] = at::_scaled_dot_product_flash_attention_for_cpu(
           block.query_rows(q), block.key_rows(k), block.key_rows(v), 0, block.causal);
@@ -65,7 +65,7 @@ struct TreeAttention : torch::autograd::Function<TreeAttention> {
         out.copy_(part);
         sum.copy_(part_log_sum);
       } else {
-        out.lerp_(part, part_log_sum.sub(sum).sigmoid_().unsqueeze(-1));
+        out.lerp_(part, part_log_sum.sub(sum).sigmoid_().unsqueeze(-1).to(out.scalar_type()));
         sum.copy_(at::logaddexp(sum, part_log_sum));
       }
     }

@@ -2,90 +2,160 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
+#include <troupe/models/block.hpp>
 #include <troupe/models/decoder.hpp>
-#include <troupe/models/rope.hpp>
 
 namespace troupe {
 namespace {
 
-at::Tensor index_tensor(const std::vector<std::int64_t>& values, at::Device device) {
-  return at::tensor(values, at::dtype(at::kLong).device(device));
-}
+/// The one pass over the model, of trainer and sampler alike. It goes a stage at a time in both directions, so its
+/// caller can bring each stage's parameters just in time and take its gradients away.
+class Decoder {
+ public:
+  Decoder(const Parameters& parameters, const DecoderInput& input, const Attend& attend, const PassOptions& options)
+      : spec_(parameters.spec()),
+        input_(input),
+        pass_{parameters, options, attend},
+        positions_(indices(input.positions)) {
+    if (spec_.learned_positions == no_parameter)
+      pass_.angles = rope_angles(spec_.rope, spec_.attention.head_dim, positions_);
+    layers_.reserve(spec_.layers.size());
+  }
 
-at::Tensor normalize(const Weights& weights, Affine norm, const at::Tensor& x) {
-  const ModelSpec& spec = weights.spec();
-  const auto& tensors = weights.tensors();
-  if (spec.norm == ModelSpec::Norm::rms) return troupe::rms_norm(x, tensors[norm.weight], spec.norm_epsilon);
-  return at::layer_norm(x, {spec.width}, tensors[norm.weight], tensors[norm.bias], spec.norm_epsilon);
-}
+  /// Returns the normed hidden states [outputs, width]. It is in the last stage then.
+  at::Tensor forward() {
+    const PassOptions& options = pass_.options;
+    const bool trains = options.loss != nullptr, keep = trains && !options.recompute.layer;
+    call(options.enter, 0, false);
+    at::Tensor x = embed();
+    for (std::size_t i = 0; i < spec_.layers.size(); ++i) {
+      move(i, i + 1, false);
+      // After the last attention no row looks at another.
+      const auto outputs = i + 1 == spec_.layers.size() ? indices(input_.outputs) : at::Tensor();
+      Layer& layer =
+          layers_.emplace_back(trains && !keep ? x : at::Tensor(), Block(pass_, i, Block::Kind::attention, outputs),
+                               Block(pass_, i, Block::Kind::mlp));
+      x = layer.attention.forward(x, keep, options.recompute);
+      x = layer.mlp.forward(x, keep, options.recompute);
+      if (options.between_layers) options.between_layers();
+    }
+    call(options.leave, layers_.size(), false);
+    call(options.enter, layers_.size() + 1, trains);
+    return final_norm_.forward(pass_, spec_.final_norm, x, trains);
+  }
 
-at::Tensor activate(ModelSpec::Activation activation, const at::Tensor& x) {
-  if (activation == ModelSpec::Activation::swiglu) return swiglu(x);
-  return at::gelu(x, activation == ModelSpec::Activation::gelu_tanh ? "tanh" : "none");
+  /// `dx` is the gradient of those states.
+  void backward(at::Tensor dx) {
+    dx = pass_.sum_parts(final_norm_.backward(pass_, dx));
+    for (std::size_t stage = layers_.size(); stage > 0; --stage) {
+      move(stage + 1, stage, true);
+      if (pass_.options.between_layers) pass_.options.between_layers();
+      auto& [input, attention, mlp] = layers_[stage - 1];
+      if (input.defined()) mlp.set_input(attention.forward(std::exchange(input, {}), /*keep=*/true, {}));
+      dx = mlp.backward(dx);
+      dx = attention.backward(dx);
+    }
+    move(1, 0, true);
+    embed_backward(dx);
+    call(pass_.options.leave, 0, true);
+  }
+
+  at::Tensor indices(const std::vector<std::int64_t>& values) const {
+    return at::tensor(values, at::dtype(at::kLong).device(pass_.parameters.device()));
+  }
+
+  static void call(const StageHook& hook, std::size_t stage, bool backward) {
+    if (hook) hook(stage, backward);
+  }
+
+ private:
+  struct Layer {
+    /// Kept only if the blocks keep nothing.
+    at::Tensor input;
+    Block attention, mlp;
+  };
+
+  void move(std::size_t from, std::size_t to, bool backward) const {
+    call(pass_.options.leave, from, backward);
+    call(pass_.options.enter, to, backward);
+  }
+
+  /// The rows whose token this part has, other than `except`, and those tokens as rows of its table.
+  std::pair<at::Tensor, at::Tensor> own_tokens(std::int64_t except) const {
+    const std::int64_t first = spec_.part.first(spec_.vocabulary), count = spec_.part.length(spec_.vocabulary);
+    std::vector<std::int64_t> rows, ids;
+    for (std::int64_t row = 0; row < std::ssize(input_.tokens); ++row) {
+      const std::int64_t token = input_.tokens[row];
+      if (token == except || token < first || token >= first + count) continue;
+      rows.push_back(row);
+      ids.push_back(token - first);
+    }
+    return {indices(rows), indices(ids)};
+  }
+
+  bool adds_positions() const { return spec_.learned_positions != no_parameter && spec_.part.index == 0; }
+
+  at::Tensor embed() const {
+    const Parameters& parameters = pass_.parameters;
+    at::Tensor x;
+    if (spec_.part.count == 1) {
+      x = parameters.look_up(spec_.embedding, indices(input_.tokens));
+    } else {
+      const auto [rows, ids] = own_tokens(-1);
+      const auto found = parameters.look_up(spec_.embedding, ids);
+      x = at::zeros({std::ssize(input_.tokens), spec_.width}, found.options()).index_copy_(0, rows, found);
+    }
+    if (adds_positions()) x.add_(parameters.look_up(spec_.learned_positions, positions_));
+    return pass_.sum_parts(x);
+  }
+
+  void embed_backward(const at::Tensor& dx) const {
+    const GradientSums& gradients = *pass_.options.gradients;
+    if (!gradients[spec_.embedding].defined()) return;
+    const auto wide = dx.to(at::kFloat);
+    const auto [rows, ids] = own_tokens(spec_.parameters[spec_.embedding].frozen_row);
+    gradients[spec_.embedding].index_add_(0, ids, wide.index_select(0, rows));
+    if (adds_positions()) gradients[spec_.learned_positions].index_add_(0, positions_, wide);
+  }
+
+  const ModelSpec& spec_;
+  const DecoderInput& input_;
+  PassContext pass_;
+  at::Tensor positions_;
+  std::vector<Layer> layers_;
+  NormUse final_norm_;
+};
+
+VocabularyShard shard_of(const ModelSpec& spec, Collectives* parts) {
+  if (parts == nullptr) return {};
+  const auto gather = [parts, part = spec.part](const at::Tensor& own) {
+    const auto all = std::make_shared<at::Tensor>(at::stack(std::vector(part.count, own)));
+    parts->wait(parts->start_gather({static_cast<std::byte*>(all->data_ptr()), all->nbytes()}, all));
+    return *all;
+  };
+  return {spec.part.first(spec.vocabulary), spec.part.largest(spec.vocabulary), gather};
 }
 
 }  // namespace
 
-std::vector<std::size_t> parameter_stages(const ModelSpec& spec) {
-  std::vector<std::size_t> stages(spec.parameters.size());
-  const auto set = [&](std::initializer_list<Affine> used, std::size_t stage) {
-    for (const Affine affine : used) {
-      for (const int parameter : {affine.weight, affine.bias}) {
-        if (parameter != no_parameter) stages[parameter] = stage;
-      }
-    }
-  };
-  // From the end, so that a tied parameter keeps its first use.
-  set({spec.final_norm, {spec.output}}, spec.layers.size() + 1);
-  for (std::size_t stage = spec.layers.size(); stage > 0; --stage) {
-    const auto& [attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out] = spec.layers[stage - 1];
-    set({attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out}, stage);
+TokenScores score_tokens(const Parameters& parameters, const DecoderInput& input, std::span<const PromptTree> trees,
+                         const std::vector<std::int64_t>& targets, double temperature, const PassOptions& options) {
+  const c10::NoGradGuard by_hand;
+  const ModelSpec& spec = parameters.spec();
+  const Attend attend = [&](std::size_t, const at::Tensor& qkv) { return tree_attention(qkv, trees, spec.attention); };
+  Decoder decoder(parameters, input, attend, options);
+  at::Tensor hidden = decoder.forward();
+  HeadGradient gradient{options.loss, options.loss ? (*options.gradients)[spec.output] : at::Tensor()};
+  TokenScores scores =
+      linear_cross_entropy(std::exchange(hidden, {}), parameters.tensors()[spec.output], decoder.indices(targets),
+                           temperature, options.loss ? &gradient : nullptr, shard_of(spec, options.parts));
+  if (options.loss) {
+    gradient.weight.reset();
+    decoder.backward(std::move(gradient.hidden));
+  } else {
+    Decoder::call(options.leave, spec.layers.size() + 1, false);
   }
-  set({{spec.embedding}, {spec.learned_positions}}, 0);
-  return stages;
-}
-
-at::Tensor run_decoder(const Weights& weights, const DecoderInput& input, const Attend& attend,
-                       const LayerHook& between_layers, const StageHook& stage_done) {
-  const ModelSpec& spec = weights.spec();
-  const auto positions = index_tensor(input.positions, weights.device());
-  const bool rotary = spec.learned_positions == no_parameter;
-  const RopeAngles angles = rotary ? rope_angles(spec.rope, spec.attention.head_dim, positions) : RopeAngles{};
-
-  auto x = weights.look_up(spec.embedding, index_tensor(input.tokens, weights.device()));
-  if (!rotary) x = x.add(weights.look_up(spec.learned_positions, positions));
-  for (std::size_t i = 0; i < spec.layers.size(); ++i) {
-    const LayerSpec& layer = spec.layers[i];
-    auto qkv = weights.project(layer.qkv, normalize(weights, layer.attention_norm, x));
-    if (rotary) qkv = rope(qkv, angles.cos, angles.sin, spec.attention);
-    auto attended = attend(i, qkv);
-    if (i + 1 == spec.layers.size()) {
-      // From here on no row looks at another.
-      const auto outputs = index_tensor(input.outputs, weights.device());
-      attended = attended.index_select(0, outputs);
-      x = x.index_select(0, outputs);
-    }
-    x = weights.project(layer.attention_out, attended).add_(x);
-    const auto inner = activate(spec.activation, weights.project(layer.mlp_in, normalize(weights, layer.mlp_norm, x)));
-    x = weights.project(layer.mlp_out, inner).add_(x);
-    // Autograd runs later nodes first, so by the time that it comes to x it has finished the layers after this one.
-    if (stage_done) x.register_hook([stage_done, i](const at::Tensor&) { stage_done(i + 2); });
-    if (!between_layers) continue;
-    between_layers();
-    if (x.requires_grad()) x.register_hook([between_layers](const at::Tensor&) { between_layers(); });
-  }
-  return normalize(weights, spec.final_norm, x);
-}
-
-TokenScores score_tokens(const Weights& weights, const DecoderInput& input, std::span<const PromptTree> trees,
-                         const std::vector<std::int64_t>& targets, double temperature, const RowLoss& loss,
-                         const LayerHook& between_layers, const StageHook& stage_done) {
-  const c10::AutoGradMode gradients(loss != nullptr);
-  const ModelSpec& spec = weights.spec();
-  const auto attend = [&](std::size_t, const at::Tensor& qkv) { return tree_attention(qkv, trees, spec.attention); };
-  return linear_cross_entropy(run_decoder(weights, input, attend, between_layers, stage_done),
-                              weights.tensors()[spec.output], index_tensor(targets, weights.device()), temperature,
-                              loss);
+  return scores;
 }
 
 KvCache::KvCache(const ModelSpec& spec, std::int64_t pages, at::Device device) {
@@ -99,14 +169,15 @@ KvCache::KvCache(const ModelSpec& spec, std::int64_t pages, at::Device device) {
   }
 }
 
-at::Tensor KvCache::extend(const Weights& weights, const DecoderInput& input, const PagedBatch& batch,
+at::Tensor KvCache::extend(const Parameters& parameters, const DecoderInput& input, const PagedBatch& batch,
                            const LayerHook& between_layers) {
   const c10::InferenceMode no_gradients;
-  const ModelSpec& spec = weights.spec();
-  const auto attend = [&](std::size_t layer, const at::Tensor& qkv) {
+  const ModelSpec& spec = parameters.spec();
+  const Attend attend = [&](std::size_t layer, const at::Tensor& qkv) {
     return paged_attention(qkv, layers_[layer], batch, spec.attention);
   };
-  return weights.project({spec.output}, run_decoder(weights, input, attend, between_layers)).cpu();
+  const PassOptions options{between_layers};
+  return parameters.project({spec.output}, Decoder(parameters, input, attend, options).forward()).cpu();
 }
 
 }  // namespace troupe

@@ -1,5 +1,7 @@
-#include <functional>
-#include <numeric>
+#include <map>
+#include <ranges>
+
+#include <fmt/ranges.h>
 
 #include <troupe/models/family.hpp>
 
@@ -9,7 +11,7 @@ namespace {
 using Kind = ParameterSpec::Kind;
 
 /// `inputs` is 0 for a vector.
-int add_parameter(ModelSpec& spec, Kind kind, const std::vector<Part>& parts, std::int64_t inputs,
+int add_parameter(ModelSpec& spec, Kind kind, const std::vector<Part>& parts, std::int64_t inputs, Split split,
                   bool input_major = false) {
   ensure(!input_major || parts.size() == 1, "each part of a parameter is one run of its elements");
   const auto shape = [&](std::int64_t outputs) {
@@ -17,49 +19,46 @@ int add_parameter(ModelSpec& spec, Kind kind, const std::vector<Part>& parts, st
     return input_major ? std::vector{inputs, outputs} : std::vector{outputs, inputs};
   };
   const auto index = static_cast<int>(spec.parameters.size());
+  ParameterSpec parameter{.kind = kind, .input_major = input_major};
   std::int64_t outputs = 0, first = 0;
   for (const Part& part : parts) {
     spec.weights.push_back(
         {part.module + (kind == Kind::bias ? ".bias" : ".weight"), shape(part.outputs), index, first});
     first += spec.weights.back().elements();
     outputs += part.outputs;
+    if (split == Split::outputs)
+      parameter.sections.insert(parameter.sections.end(), part.sections, part.outputs / part.sections);
   }
-  spec.parameters.push_back({kind, shape(outputs), input_major});
+  parameter.shape = shape(outputs);
+  if (split == Split::inputs) parameter.sections = {inputs};
+  if (split != Split::none) parameter.split_axis = (split == Split::outputs) == input_major ? 1 : 0;
+  spec.parameters.push_back(std::move(parameter));
   return index;
 }
 
 }  // namespace
 
-std::int64_t WeightSpec::elements() const {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
-}
-
-std::int64_t ModelSpec::parameter_count() const {
-  std::int64_t count = 0;
-  for (const WeightSpec& weight : weights) count += weight.elements();
-  return count;
-}
-
-Affine add_projection(ModelSpec& spec, const std::vector<Part>& parts, std::int64_t inputs, bool bias,
+Affine add_projection(ModelSpec& spec, const std::vector<Part>& parts, std::int64_t inputs, Split split, bool bias,
                       bool input_major) {
-  return {add_parameter(spec, Kind::projection, parts, inputs, input_major),
-          bias ? add_parameter(spec, Kind::bias, parts, 0) : no_parameter};
+  return {
+      add_parameter(spec, Kind::projection, parts, inputs, split, input_major),
+      bias ? add_parameter(spec, Kind::bias, parts, 0, split == Split::outputs ? split : Split::none) : no_parameter};
 }
 
-Affine add_norm(ModelSpec& spec, const std::string& module) {
-  const std::vector<Part> parts{{module, spec.width}};
-  return {add_parameter(spec, Kind::scale, parts, 0),
-          spec.norm == ModelSpec::Norm::layer ? add_parameter(spec, Kind::bias, parts, 0) : no_parameter};
+Affine add_norm(ModelSpec& spec, const std::string& module, std::int64_t width) {
+  const std::vector<Part> parts{{module, width}};
+  return {add_parameter(spec, Kind::scale, parts, 0, Split::none),
+          spec.norm == ModelSpec::Norm::layer ? add_parameter(spec, Kind::bias, parts, 0, Split::none) : no_parameter};
 }
 
-int add_table(ModelSpec& spec, const std::string& module, std::int64_t rows) {
-  return add_parameter(spec, Kind::table, {{module, rows}}, spec.width);
+int add_table(ModelSpec& spec, const std::string& module, std::int64_t rows, Split split) {
+  return add_parameter(spec, Kind::table, {{module, rows}}, spec.width, split);
 }
 
 void add_vocabulary(ModelSpec& spec, const std::string& embedding_module, bool tied) {
-  spec.output =
-      add_projection(spec, {{tied ? embedding_module : "lm_head", spec.vocabulary}}, spec.width, false).weight;
-  spec.embedding = tied ? spec.output : add_table(spec, embedding_module, spec.vocabulary);
+  const std::vector<Part> parts{{tied ? embedding_module : "lm_head", spec.vocabulary}};
+  spec.output = add_projection(spec, parts, spec.width, Split::outputs, /*bias=*/false).weight;
+  spec.embedding = tied ? spec.output : add_table(spec, embedding_module, spec.vocabulary, Split::outputs);
 }
 
 void ConfigReader::refuse(const std::string& key, std::string_view supported) const {
@@ -106,8 +105,12 @@ ModelSpec read_spec(const Json& config, const std::string& source) {
   const ConfigReader reader(config, source);
   if (reader.has("quantization_config")) reader.refuse("quantization_config", "a model that is not quantized");
   const std::string family = reader.text("model_type", "");
-  if (family != "llama" && family != "gpt2") reader.refuse("model_type", R"("llama" or "gpt2")");
-  ModelSpec spec = family == "llama" ? read_llama(reader) : read_gpt2(reader);
+  const std::map<std::string, ModelSpec (*)(const ConfigReader&)> families{
+      {"gpt2", read_gpt2}, {"llama", read_llama}, {"qwen2", read_qwen2}, {"qwen3", read_qwen3}};
+  if (!families.contains(family)) {
+    reader.refuse("model_type", fmt::format("\"{}\"", fmt::join(std::views::keys(families), "\" or \"")));
+  }
+  ModelSpec spec = families.at(family)(reader);
   spec.family = family;
   spec.initial_std = reader.number("initializer_range", 0.02);
   return spec;

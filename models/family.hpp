@@ -41,19 +41,35 @@ class ConfigReader {
 struct Part {
   std::string module;
   std::int64_t outputs = 0;
+  /// Its outputs are this many equal runs, each of which is split by itself.
+  std::int64_t sections = 1;
 };
 
+/// Which side of a parameter tensor parallelism divides.
+enum class Split : std::uint8_t { none, outputs, inputs };
+
 /// Each adds parameters to `spec`, with their names in the model's files.
-Affine add_projection(ModelSpec& spec, const std::vector<Part>& parts, std::int64_t inputs, bool bias,
+Affine add_projection(ModelSpec& spec, const std::vector<Part>& parts, std::int64_t inputs, Split split, bool bias,
                       bool input_major = false);
-Affine add_norm(ModelSpec& spec, const std::string& module);
-int add_table(ModelSpec& spec, const std::string& module, std::int64_t rows);
+Affine add_norm(ModelSpec& spec, const std::string& module, std::int64_t width);
+int add_table(ModelSpec& spec, const std::string& module, std::int64_t rows, Split split);
 /// The embedding, and the output layer that may be the same parameter.
 void add_vocabulary(ModelSpec& spec, const std::string& embedding_module, bool tied);
 
 RopeSpec read_rope(const ConfigReader& config, std::int64_t context);
 
+/// Where a family differs from Llama.
+struct LlamaVariant {
+  bool qkv_bias = false, out_bias = false, mlp_bias = false, head_norms = false;
+  /// Where config.json has none; by default the width over the heads.
+  std::optional<std::int64_t> head_dim;
+};
+
+ModelSpec read_llama_variant(const ConfigReader& config, const LlamaVariant& variant);
+
 ModelSpec read_llama(const ConfigReader& config);
+ModelSpec read_qwen2(const ConfigReader& config);
+ModelSpec read_qwen3(const ConfigReader& config);
 ModelSpec read_gpt2(const ConfigReader& config);
 
 }  // namespace troupe

@@ -24,22 +24,22 @@ ModelSpec read_gpt2(const ConfigReader& config) {
 
   const auto inner = config.size("n_inner", 4 * spec.width);
   add_vocabulary(spec, "transformer.wte", config.flag("tie_word_embeddings", true));
-  spec.learned_positions = add_table(spec, "transformer.wpe", spec.context);
+  spec.learned_positions = add_table(spec, "transformer.wpe", spec.context, Split::none);
   for (std::int64_t i = 0; i < config.size("n_layer"); ++i) {
     const auto name = [&](std::string_view module) { return fmt::format("transformer.h.{}.{}", i, module); };
-    const auto conv1d = [&](std::string_view module, std::int64_t inputs, std::int64_t outputs) {
-      return add_projection(spec, {{name(module), outputs}}, inputs, /*bias=*/true, /*input_major=*/true);
+    const auto conv1d = [&](const Part& part, std::int64_t inputs, Split split) {
+      return add_projection(spec, {part}, inputs, split, /*bias=*/true, /*input_major=*/true);
     };
     spec.layers.push_back({
-        .attention_norm = add_norm(spec, name("ln_1")),
-        .qkv = conv1d("attn.c_attn", spec.width, 3 * spec.width),
-        .attention_out = conv1d("attn.c_proj", spec.width, spec.width),
-        .mlp_norm = add_norm(spec, name("ln_2")),
-        .mlp_in = conv1d("mlp.c_fc", spec.width, inner),
-        .mlp_out = conv1d("mlp.c_proj", inner, spec.width),
+        .attention_norm = add_norm(spec, name("ln_1"), spec.width),
+        .qkv = conv1d({name("attn.c_attn"), 3 * spec.width, /*sections=*/3}, spec.width, Split::outputs),
+        .attention_out = conv1d({name("attn.c_proj"), spec.width}, spec.width, Split::inputs),
+        .mlp_norm = add_norm(spec, name("ln_2"), spec.width),
+        .mlp_in = conv1d({name("mlp.c_fc"), inner}, spec.width, Split::outputs),
+        .mlp_out = conv1d({name("mlp.c_proj"), spec.width}, inner, Split::inputs),
     });
   }
-  spec.final_norm = add_norm(spec, "transformer.ln_f");
+  spec.final_norm = add_norm(spec, "transformer.ln_f", spec.width);
   return spec;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -8,19 +9,48 @@
 
 namespace troupe {
 
+/// One of `count` consecutive parts of a length. The last ones are shorter, or empty, where it does not divide.
+struct Cut {
+  std::int64_t index = 0, count = 1;
+
+  std::int64_t largest(std::int64_t whole) const { return (whole + count - 1) / count; }
+  std::int64_t first(std::int64_t whole) const { return std::min(whole, index * largest(whole)); }
+  std::int64_t length(std::int64_t whole) const { return std::min(largest(whole), whole - first(whole)); }
+};
+
+enum class Subset : std::uint8_t { all, trained, frozen };
+
+/// The two parameters of a low-rank term, which adds to a projection's outputs from this section of them on.
+struct Adapter {
+  int down = 0, up = 0, section = 0;
+};
+
 /// One tensor that the decoder computes with.
 struct ParameterSpec {
   enum class Kind : std::uint8_t {
-    projection,  // a matrix that multiplies; the output layer may also serve as the embedding
-    table,       // a matrix that is only looked up
-    scale,       // a vector that starts at 1
-    bias,        // a vector that starts at 0
+    projection,    // a matrix that multiplies; the output layer may also serve as the embedding
+    table,         // a matrix that is only looked up
+    scale,         // a vector that starts at 1
+    bias,          // a vector that starts at 0
+    adapter_down,  // [rank, inputs]
+    adapter_up,    // [outputs, rank]
   };
 
   Kind kind = Kind::projection;
   std::vector<std::int64_t> shape;
   bool input_major = false;      // a projection stored as [inputs, outputs]
   std::int64_t frozen_row = -1;  // of an embedding: looking it up gives it no gradient
+  /// Tensor parallelism gives each part its cut of each of these sections of that axis. With none, each has it whole.
+  int split_axis = -1;
+  std::vector<std::int64_t> sections;
+  bool frozen = false;
+  std::vector<Adapter> adapters;
+
+  std::int64_t rows() const { return shape[0]; }
+  std::int64_t columns() const { return shape.size() > 1 ? shape[1] : 1; }
+  bool multiplies() const { return shape.size() > 1 && kind != Kind::table; }
+  bool is_split() const { return split_axis >= 0; }
+  bool is_in(Subset subset) const { return subset == Subset::all || frozen == (subset == Subset::frozen); }
 };
 
 /// One tensor of the model's files: a run of elements of a parameter. Queries, keys and values are three of these in
@@ -42,7 +72,9 @@ struct Affine {
 };
 
 struct LayerSpec {
-  Affine attention_norm, qkv, attention_out, mlp_norm, mlp_in, mlp_out;
+  Affine attention_norm, qkv, query_norm, key_norm, attention_out, mlp_norm, mlp_in, mlp_out;
+
+  bool has_head_norms() const { return query_norm.weight != no_parameter; }
 };
 
 struct RopeSpec {
@@ -79,7 +111,15 @@ struct ModelSpec {
   std::vector<ParameterSpec> parameters;
   std::vector<WeightSpec> weights;
 
-  std::int64_t parameter_count() const;
+  /// Which tensor-parallel part this is.
+  Cut part;
+  /// 0 without adapters.
+  double adapter_scale = 0;
+
+  bool has_adapters() const { return adapter_scale > 0; }
+  std::int64_t parameter_count(Subset subset = Subset::all) const;
+  /// The parameters that a pass uses together: before the layers, in each layer, and after them.
+  std::vector<std::vector<int>> stages() const;
 };
 
 }  // namespace troupe

@@ -1,21 +1,14 @@
-#include <cmath>
-#include <cstring>
-#include <numbers>
 #include <ranges>
 
 #include <ATen/Functions.h>
 
 #include <troupe/io/error.hpp>
-#include <troupe/io/hash.hpp>
 #include <troupe/io/memory.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
-#include <troupe/kernels/ops.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
 namespace {
-
-using Kind = ParameterSpec::Kind;
 
 at::ScalarType scalar_type(std::string_view dtype) {
   if (dtype == "BF16") return at::kBFloat16;
@@ -39,100 +32,185 @@ std::span<std::byte> bytes_of(const at::Tensor& tensor) {
   return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }
 
+/// How one parameter is stored.
+struct Slot {
+  Slot(const ParameterSpec& parameter, const WeightOptions& options)
+      : shape(parameter.shape),
+        type(parameter.frozen ? options.frozen_type : at::kFloat),
+        packed(options.layout == Layout::decoding && parameter.multiplies() && options.device.is_cpu()) {
+    shape[0] = options.share.rows_of(parameter).length(shape[0]);
+    if (packed && parameter.input_major) std::swap(shape[0], shape[1]);
+    values = packed ? PackedMatrix::stored_values(shape[0], shape[1]) : shape[0] * parameter.columns();
+  }
+
+  std::size_t bytes() const { return values * at::elementSize(type); }
+  std::size_t padded_bytes() const { return (bytes() + 63) / 64 * 64; }
+
+  std::vector<std::int64_t> shape;
+  at::ScalarType type;
+  bool packed;
+  std::int64_t values;
+};
+
 }  // namespace
 
-Weights::Weights(const ModelSpec& spec, Layout layout, at::Device device)
-    : spec_(&spec), device_(device), tensors_(spec.parameters.size()), packed_(spec.parameters.size()) {
-  for (std::size_t i = 0; i < spec.parameters.size(); ++i) {
-    const auto& [kind, shape, input_major, frozen_row] = spec.parameters[i];
-    if (layout == Layout::decoding && kind == Kind::projection && device.is_cpu()) {
-      packed_[i].emplace(shape[input_major ? 1 : 0], shape[input_major ? 0 : 1]);
+Weights::Weights(const ModelSpec& model, WeightOptions options)
+    : Parameters(part_of(model, options.share.part), options.device), model_(&model), options_(std::move(options)) {
+  if (options_.given != nullptr) adopt(*std::exchange(options_.given, nullptr));
+  std::vector<std::pair<std::size_t, Slot>> slots;
+  std::size_t bytes = 0;
+  for (std::size_t i = 0; i < tensors().size(); ++i) {
+    if (!holds(i) || tensors()[i].defined() || packed_[i]) continue;
+    bytes += slots.emplace_back(i, Slot(spec().parameters[i], options_)).second.padded_bytes();
+  }
+  if (options_.offload && device().is_cpu()) file_ = std::make_unique<SpillFile>(*options_.offload, bytes);
+  const auto memory = is_offloaded() ? at::TensorOptions().pinned_memory(true) : at::TensorOptions(device());
+
+  std::size_t offset = 0;
+  for (const auto& [i, slot] : slots) {
+    const auto values = file_ ? borrow(file_->bytes().subspan(offset, slot.bytes()), slot.type)
+                              : at::empty({slot.values}, memory.dtype(slot.type));
+    offset += slot.padded_bytes();
+    if (slot.packed) {
+      packed_[i].emplace(slot.shape[0], slot.shape[1], values);
     } else {
-      tensors_[i] = at::empty(shape, at::dtype(at::kFloat).device(device));
+      set(i, values.view(slot.shape));
     }
   }
-  for (const WeightSpec& weight : spec.weights) by_name_.emplace(weight.name, &weight);
-}
+  if (file_) file_->trim(file_->bytes());
 
-std::pair<int, std::int64_t> Weights::locate(const std::string& name, std::string_view dtype, std::size_t offset,
-                                             std::size_t bytes) const {
-  const WeightSpec& weight = *by_name_.at(name);
-  const std::size_t size = at::elementSize(scalar_type(dtype));
-  ensure(offset + bytes <= weight.elements() * size, "a piece lies inside its tensor");
-  return {weight.parameter, weight.first + static_cast<std::int64_t>(offset / size)};
-}
-
-// A sync comes here thousands of times, so float32 on the CPU gets by without ATen's dispatch.
-void Weights::store(const std::string& name, std::string_view dtype, std::size_t offset,
-                    std::span<const std::byte> bytes) {
-  const auto [parameter, first] = locate(name, dtype, offset, bytes.size());
-  if (auto& packed = packed_[parameter]) {
-    const auto widened = dtype == "F32" ? at::Tensor() : borrow(bytes, scalar_type(dtype)).to(at::kFloat);
-    packed->store(first, span_as<const float>(widened.defined() ? bytes_of(widened) : bytes),
-                  spec_->parameters[parameter].input_major);
-  } else if (dtype == "F32" && device_.is_cpu()) {
-    cpu::copy_cold(bytes.data(), bytes.size(), &bytes_of(tensors_[parameter])[first * sizeof(float)]);
-  } else {
-    const auto piece = borrow(bytes, scalar_type(dtype));
-    tensors_[parameter].detach().view(-1).narrow(0, first, piece.numel()).copy_(piece);
+  for (const WeightSpec& weight : model.weights) {
+    if (!holds(weight.parameter)) continue;
+    const Cut rows = options_.share.rows_of(model.parameters[weight.parameter]);
+    by_name_.emplace(options_.prefix + weight.name,
+                     Held{weight.parameter, pieces_of(model, weight, spec().part, rows)});
   }
 }
 
-void Weights::read(const std::string& name, std::string_view dtype, std::size_t offset,
-                   std::span<std::byte> out) const {
-  const auto [parameter, first] = locate(name, dtype, offset, out.size());
-  if (const auto& packed = packed_[parameter]) {
-    const auto piece = borrow(out, scalar_type(dtype));
-    const auto values = dtype == "F32" ? piece : at::empty({piece.numel()}, at::kFloat);
-    packed->read(first, span_as<float>(bytes_of(values)), spec_->parameters[parameter].input_major);
-    piece.copy_(values);
-  } else if (dtype == "F32" && device_.is_cpu()) {
-    cpu::copy_cold(&bytes_of(tensors_[parameter])[first * sizeof(float)], out.size(), out.data());
-  } else {
-    const auto piece = borrow(out, scalar_type(dtype));
-    piece.copy_(tensors_[parameter].detach().view(-1).narrow(0, first, piece.numel()));
-  }
+at::Tensor Weights::stored(std::size_t parameter) const {
+  const auto& packed = packed_[parameter];
+  return (packed ? packed->storage() : tensors()[parameter]).view(-1);
 }
 
-void Weights::populate() const {
-  for (const auto& packed : std::views::reverse(packed_)) {
-    if (packed) troupe::populate({static_cast<std::byte*>(packed->storage().data_ptr()), packed->storage().nbytes()});
+template <class Byte, class Copy>
+void Weights::each_run(const TensorInfo& tensor, std::size_t offset, std::span<Byte> bytes, const Copy& copy) const {
+  const Held& held = by_name_.at(tensor.name);
+  const std::size_t size = element_bytes(tensor.dtype);
+  const std::int64_t stride = spec().parameters[held.parameter].columns();
+  ensure(offset + bytes.size() <= tensor.window().elements() * size, "a piece lies inside its tensor");
+  for (const Piece& piece : held.pieces) {
+    for_each_run(
+        tensor.window(), static_cast<std::int64_t>(offset / size), static_cast<std::int64_t>(bytes.size() / size),
+        piece.window, stride, [&](std::size_t index, std::int64_t place, std::size_t count) {
+          copy(held.parameter, piece.row * stride + piece.column + place, bytes.subspan(index * size, count * size));
+        });
   }
+  if (file_) file_->trim(bytes_of(stored(held.parameter)));
+}
+
+// A sync comes here thousands of times, so the CPU gets by without ATen's dispatch where the types agree.
+void Weights::store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) {
+  const at::ScalarType type = scalar_type(tensor.dtype);
+  each_run(tensor, offset, bytes, [&](int parameter, std::int64_t first, std::span<const std::byte> run) {
+    const at::Tensor& values = tensors()[parameter];
+    if (auto& packed = packed_[parameter]) {
+      const auto widened = type == at::kFloat ? at::Tensor() : borrow(run, type).to(at::kFloat);
+      packed->store(first, span_as<const float>(widened.defined() ? bytes_of(widened) : run),
+                    spec().parameters[parameter].input_major);
+    } else if (values.scalar_type() == type && values.is_cpu() && !file_) {
+      cpu::copy_cold(run.data(), run.size(), &bytes_of(values)[first * values.element_size()]);
+    } else {
+      copy_in(parameter, first, borrow(run, type).to(values.scalar_type()));
+    }
+  });
+}
+
+void Weights::read(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out) const {
+  const at::ScalarType type = scalar_type(tensor.dtype);
+  each_run(tensor, offset, out, [&](int parameter, std::int64_t first, std::span<std::byte> run) {
+    const at::Tensor& values = tensors()[parameter];
+    if (const auto& packed = packed_[parameter]) {
+      const auto piece = borrow(run, type), wide = type == at::kFloat ? piece : at::empty({piece.numel()}, at::kFloat);
+      packed->read(first, span_as<float>(bytes_of(wide)), spec().parameters[parameter].input_major);
+      piece.copy_(wide);
+    } else if (values.scalar_type() == type && values.is_cpu()) {
+      cpu::copy_cold(&bytes_of(values)[first * values.element_size()], run.size(), run.data());
+    } else {
+      const auto piece = borrow(run, type);
+      piece.copy_(values.view(-1).narrow(0, first, piece.numel()));
+    }
+  });
 }
 
 void Weights::load(std::span<const TensorSource> sources) {
   std::vector<std::byte> buffer(std::size_t{4} << 20);
   for (const TensorSource& source : sources) {
-    for (std::size_t offset = 0; offset < source.bytes; offset += buffer.size()) {
+    for (std::size_t offset = 0; has(source.name) && offset < source.bytes; offset += buffer.size()) {
       const auto piece = std::span(buffer).first(std::min(buffer.size(), source.bytes - offset));
       source.read(offset, piece);
-      store(source.name, source.dtype, offset, piece);
+      store(source, offset, piece);
     }
   }
 }
 
-TensorSources Weights::sources(const std::string& dtype, const std::string& prefix) const {
+TensorSources Weights::sources(const std::string& dtype, std::optional<Cut> rows) const {
   TensorSources sources;
-  for (const WeightSpec& weight : spec_->weights) {
-    sources.push_back({{prefix + weight.name, dtype, weight.shape, weight.elements() * element_bytes(dtype)},
-                       [this, &weight, dtype](std::size_t offset, std::span<std::byte> out) {
-                         read(weight.name, dtype, offset, out);
-                       }});
+  for (const WeightSpec& weight : model_->weights) {
+    const ParameterSpec& parameter = model_->parameters[weight.parameter];
+    if (!holds(weight.parameter) || parameter.frozen || (!parameter.is_split() && spec().part.index > 0)) continue;
+    for (const Piece& piece : pieces_of(*model_, weight, spec().part, rows.value_or(options_.share.trained_rows))) {
+      const TensorInfo tensor{options_.prefix + weight.name, dtype, weight.shape,
+                              piece.window.elements() * element_bytes(dtype), piece.window};
+      sources.push_back({tensor, std::bind_front(&Weights::read, this, tensor)});
+    }
   }
   return sources;
 }
 
-at::Tensor Weights::project(Affine projection, const at::Tensor& x) const {
-  const auto& packed = packed_[projection.weight];
-  auto y = packed ? packed->multiply(x)
-                  : troupe::linear(x, tensors_[projection.weight], spec_->parameters[projection.weight].input_major);
-  if (projection.bias != no_parameter) y.add_(tensors_[projection.bias]);
-  return y;
+void Weights::populate() const {
+  if (is_offloaded()) return;
+  for (const auto& packed : std::views::reverse(packed_)) {
+    if (packed) troupe::populate(bytes_of(packed->storage()));
+  }
 }
 
-at::Tensor Weights::look_up(int table, const at::Tensor& ids) const {
-  const auto& packed = packed_[table];
-  return packed ? packed->rows(ids) : embed(tensors_[table], ids, spec_->parameters[table].frozen_row);
+void Weights::zero() {
+  for (std::size_t i = 0; i < tensors().size(); ++i) {
+    // A new file has nothing else.
+    if (holds(i) && !file_) stored(i).zero_();
+  }
+}
+
+at::Tensor Weights::fetch(std::size_t parameter, std::int64_t first) const {
+  auto rest = stored(parameter).slice(0, first);
+  if (!is_offloaded()) return rest;
+  constexpr std::int64_t max_values = 1 << 20;
+  auto copy = at::empty({std::min(rest.numel(), max_values)}, at::dtype(rest.scalar_type()).device(device()));
+  copy_out(parameter, first, copy);
+  return copy;
+}
+
+void Weights::copy_out(std::size_t parameter, std::int64_t first, const at::Tensor& to) const {
+  const auto values = stored(parameter).narrow(0, first, to.numel());
+  if (file_ && to.numel() > 0) return file_->read(bytes_of(values), bytes_of(to).data());
+  to.copy_(values);
+}
+
+void Weights::copy_in(std::size_t parameter, std::int64_t first, const at::Tensor& from) {
+  const auto values = stored(parameter).narrow(0, first, from.numel());
+  if (file_ && from.numel() > 0) return file_->write(bytes_of(values), bytes_of(from).data());
+  values.copy_(from);
+}
+
+void Weights::copy_from(const Weights& other, Subset subset) {
+  for (std::size_t i = 0; i < tensors().size(); ++i) {
+    if (!holds(i) || !other.holds(i) || !spec().parameters[i].is_in(subset)) continue;
+    if (other.is_offloaded()) {
+      other.copy_out(i, 0, stored(i));
+    } else {
+      copy_in(i, 0, other.stored(i));
+    }
+  }
 }
 
 TensorSources cast(TensorSources tensors, const std::string& dtype) {
@@ -148,28 +226,6 @@ TensorSources cast(TensorSources tensors, const std::string& dtype) {
     tensor.bytes = tensor.bytes / from * to;
   }
   return tensors;
-}
-
-TensorSources random_weights(const ModelSpec& spec, std::int64_t seed) {
-  TensorSources sources;
-  for (const WeightSpec& weight : spec.weights) {
-    const auto value = [seed, tensor = std::ssize(sources), kind = spec.parameters[weight.parameter].kind,
-                        deviation = spec.initial_std](std::int64_t element) {
-      if (kind == Kind::scale || kind == Kind::bias) return kind == Kind::scale ? 1.0F : 0.0F;
-      // Box-Muller.
-      const double radius = std::sqrt(-2 * std::log1p(-random_uniform({seed, tensor, element, 0})));
-      const double angle = 2 * std::numbers::pi * random_uniform({seed, tensor, element, 1});
-      return static_cast<float>(deviation * radius * std::cos(angle));
-    };
-    sources.push_back({{weight.name, "F32", weight.shape, weight.elements() * sizeof(float)},
-                       [value](std::size_t offset, std::span<std::byte> out) {
-                         for (std::size_t i = 0; i < out.size(); i += sizeof(float)) {
-                           const float number = value(static_cast<std::int64_t>((offset + i) / sizeof(float)));
-                           std::memcpy(&out[i], &number, sizeof number);
-                         }
-                       }});
-  }
-  return sources;
 }
 
 }  // namespace troupe

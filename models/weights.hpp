@@ -1,68 +1,90 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include <ATen/core/Tensor.h>
-
-#include <troupe/io/formats/safetensors.hpp>
-#include <troupe/kernels/packed_matrix.hpp>
-#include <troupe/models/spec.hpp>
+#include <troupe/io/spill_file.hpp>
+#include <troupe/models/parameters.hpp>
+#include <troupe/models/share.hpp>
 
 namespace troupe {
 
-/// One fp32 tensor per parameter of a model: its values, or an optimizer's moments. They start uninitialised.
-class Weights {
+enum class Layout : std::uint8_t {
+  plain,
+  /// On the CPU, projections are packed. Such weights are whole, and have no backward pass.
+  decoding,
+};
+
+struct WeightOptions {
+  Layout layout = Layout::plain;
+  Subset subset = Subset::all;
+  Share share;
+  /// What precedes the names of the model's files.
+  std::string prefix;
+  /// Trained parameters are always float32.
+  at::ScalarType frozen_type = at::kFloat;
+  at::Device device = at::kCPU;
+  /// Keeps them off the device: a GPU's in pinned host memory, and a CPU's in a file in this folder.
+  std::optional<fs::path> offload;
+  /// Tensors to use in place of new ones, or beside the subset.
+  const Parameters* given = nullptr;
+};
+
+/// A rank's share of a model's values, or of an optimizer's moments, under the names of the model's files. They start
+/// uninitialised.
+class Weights : public Parameters {
  public:
-  enum class Layout : std::uint8_t {
-    plain,
-    /// On the CPU, projections are packed. Such weights have no gradients.
-    decoding,
-  };
-
-  /// `spec` must outlive this object.
-  Weights(const ModelSpec& spec, Layout layout, at::Device device = at::kCPU);
-
-  const ModelSpec& spec() const { return *spec_; }
-  at::Device device() const { return device_; }
-  /// Undefined for a packed projection.
-  const std::vector<at::Tensor>& tensors() const { return tensors_; }
+  /// `model` must outlive this object.
+  explicit Weights(const ModelSpec& model, WeightOptions options = {});
 
   bool has(const std::string& name) const { return by_name_.contains(name); }
-  /// Stores a piece of the tensor that the model's files call `name`, from byte `offset` of it on. Threads may store
-  /// different pieces at once.
-  void store(const std::string& name, std::string_view dtype, std::size_t offset, std::span<const std::byte> bytes);
-  /// The reverse. What was stored in a `dtype` is read back in it exactly.
-  void read(const std::string& name, std::string_view dtype, std::size_t offset, std::span<std::byte> out) const;
+  /// Stores what it holds of a piece of `tensor`, from byte `offset` of its window on. Threads may store different
+  /// pieces at once.
+  void store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes);
+  /// The reverse. What was stored in float32 is read back in the same dtype exactly.
+  void read(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out) const;
+  /// Stores the tensors that it has.
+  void load(std::span<const TensorSource> sources);
+  /// These `rows` of the trained parameters, which it must hold. What every part has is left to the first. They show
+  /// later changes, and need this object.
+  TensorSources sources(const std::string& dtype = "F32", std::optional<Cut> rows = {}) const;
+
   /// Takes the page faults of the packed projections, from the last, while another thread stores from the first.
   void populate() const;
-  /// Stores whole tensors.
-  void load(std::span<const TensorSource> sources);
-  /// The tensors under their names in the model's files. They show later changes, and need this object.
-  TensorSources sources(const std::string& dtype = "F32", const std::string& prefix = "") const;
+  void zero();
 
-  at::Tensor project(Affine projection, const at::Tensor& x) const;
-  at::Tensor look_up(int table, const at::Tensor& ids) const;
+  bool is_offloaded() const { return options_.offload.has_value(); }
+  /// A parameter's stored values from element `first` on, flat and on the device: a view, or if offloaded a copy of a
+  /// bounded part of them. Empty past the end.
+  at::Tensor fetch(std::size_t parameter, std::int64_t first) const;
+  void copy_in(std::size_t parameter, std::int64_t first, const at::Tensor& from);
+  /// Of the parameters in `subset` that both hold, in one share and layout.
+  void copy_from(const Weights& other, Subset subset = Subset::all);
 
  private:
-  /// The parameter of a piece of a tensor, and the piece's first element in it.
-  std::pair<int, std::int64_t> locate(const std::string& name, std::string_view dtype, std::size_t offset,
-                                      std::size_t bytes) const;
+  struct Held {
+    int parameter;
+    std::vector<Piece> pieces;
+  };
 
-  const ModelSpec* spec_;
-  at::Device device_;
-  std::vector<at::Tensor> tensors_;
-  std::vector<std::optional<PackedMatrix>> packed_;
-  std::unordered_map<std::string, const WeightSpec*> by_name_;
+  bool holds(std::size_t parameter) const { return spec().parameters[parameter].is_in(options_.subset); }
+  at::Tensor stored(std::size_t parameter) const;
+  void copy_out(std::size_t parameter, std::int64_t first, const at::Tensor& to) const;
+  /// Calls copy(parameter, first element in it, bytes) for each run of `bytes` that it holds.
+  template <class Byte, class Copy>
+  void each_run(const TensorInfo& tensor, std::size_t offset, std::span<Byte> bytes, const Copy& copy) const;
+
+  const ModelSpec* model_;
+  WeightOptions options_;
+  std::unique_ptr<SpillFile> file_;
+  std::unordered_map<std::string, Held> by_name_;
 };
 
 /// The tensors, rounded to `dtype` as they are read.
 TensorSources cast(TensorSources tensors, const std::string& dtype);
-
-/// Seeded initial weights, made as they are read.
-TensorSources random_weights(const ModelSpec& spec, std::int64_t seed);
 
 }  // namespace troupe

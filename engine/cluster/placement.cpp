@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -28,7 +29,12 @@ std::optional<std::string> address_of(const std::string& host) {
 
 Placement place_on_hosts(const RunConfig& config) {
   Placement placement{places_of(config)};
-  const std::size_t count = placement.launched = placement.places.size();
+  placement.launched = placement.places.size();
+  const auto device_of = [&](const Place& place) {
+    return static_cast<std::size_t>(place.rank +
+                                    (place.role == "trainer" || config.cluster.colocate ? 0 : config.trainer.ranks));
+  };
+  const std::size_t count = 1 + std::ranges::max(placement.places | std::views::transform(device_of));
   const std::vector<std::string> hosts =
       config.cluster.hosts.empty() ? std::vector{std::string()} : config.cluster.hosts;
   const auto per_host = static_cast<std::size_t>(config.cluster.devices_per_host.value_or(0));
@@ -39,12 +45,15 @@ Placement place_on_hosts(const RunConfig& config) {
         config.source, count, hosts.size(), per_host);
   }
   std::map<std::string, std::size_t> slots;
+  std::vector<std::pair<std::string, std::size_t>> devices;
   for (std::size_t i = 0; i < count; ++i) {
-    Place& place = placement.places[i];
-    place.host = hosts[per_host > 0 ? i / per_host : i * std::min(count, hosts.size()) / count];
-    place.slot = slots[place.host]++;
+    const std::string& host = hosts[per_host > 0 ? i / per_host : i * std::min(count, hosts.size()) / count];
+    devices.emplace_back(host, slots[host]++);
   }
-  for (Place& place : placement.places) place.slots = slots[place.host];
+  for (Place& place : placement.places) {
+    std::tie(place.host, place.slot) = devices[device_of(place)];
+    place.slots = slots[place.host];
+  }
   placement.several_hosts =
       std::ranges::any_of(slots, [](const auto& host) { return !is_loopback(address_of(host.first).value_or("")); });
   return placement;

@@ -18,7 +18,7 @@ struct Place {
   std::int64_t rank = -1;
   /// As cluster.hosts names it; empty for this host, and where a scheduler decides.
   std::string host;
-  /// Which of the `slots` processes that the launcher starts there it is. A scheduler's task has no slot.
+  /// Which of the `slots` devices that the launcher fills there it has. A scheduler's task has no slot.
   std::size_t slot = 0, slots = 0;
 
   std::string name() const;
@@ -39,7 +39,8 @@ struct Placement {
   const Place& place_of(const Task& other) const { return places.at(launched + other.index - 1); }
 };
 
-/// For `troupe launch`. Neighbouring ranks share a host. Throws InputError if they do not fit.
+/// For `troupe launch`. Neighbouring ranks share a host, and with cluster.colocate trainer n and sampler n a device.
+/// Throws InputError if they do not fit.
 Placement place_on_hosts(const RunConfig& config);
 
 /// For srun and mpirun, with a task per place, or one more. Task 0 is process 0; without the extra task it starts

@@ -27,8 +27,9 @@ bool fits(const std::int64_t* /*field*/, const Json& value, const Rule& rule) {
 bool fits(const std::string* /*field*/, const Json& value, const Rule& rule) {
   return is_text(value) && (rule.choices.empty() || std::ranges::count(rule.choices, value.get<std::string>()) > 0);
 }
-bool fits(const Strings* /*field*/, const Json& value, const Rule& /*rule*/) {
-  return value.is_array() && std::ranges::all_of(value, is_text);
+bool fits(const Strings* /*field*/, const Json& value, const Rule& rule) {
+  const std::string* const one = nullptr;
+  return value.is_array() && std::ranges::all_of(value, [&](const Json& entry) { return fits(one, entry, rule); });
 }
 
 template <class T>
@@ -66,7 +67,10 @@ bool Key::set(const Json& value) const {
 
 std::string Key::accepts() const {
   if (std::holds_alternative<bool*>(field)) return "true or false";
-  if (std::holds_alternative<Strings*>(field)) return "a list of strings, none empty";
+  if (std::holds_alternative<Strings*>(field)) {
+    if (rule.choices.empty()) return "a list of strings, none empty";
+    return fmt::format("a list of any of \"{}\"", fmt::join(rule.choices, "\", \""));
+  }
   if (!rule.choices.empty()) return fmt::format("\"{}\"", fmt::join(rule.choices, "\" or \""));
   if (std::holds_alternative<std::string*>(field)) return rule.text == Rule::Text::path ? "a path" : "a string";
   return fmt::format("{}{} {} {} {}to {}", rule.or_auto ? "\"auto\", or " : "",

@@ -9,7 +9,8 @@ std::vector<Key> keys_of(RunConfig& config) {
   const auto one_of = [](std::vector<std::string> choices) { return Rule{.choices = std::move(choices)}; };
   const Rule any, path{.text = Rule::Text::path};
   const Json unset;
-  auto& [model, data, reward, algorithm, rollout, trainer, sync, validation, checkpoint, cluster, run, source] = config;
+  auto& [model, lora, data, reward, algorithm, rollout, trainer, sync, validation, checkpoint, cluster, run, source] =
+      config;
   return {
       {"model.path",
        &model.path,
@@ -18,9 +19,16 @@ std::vector<Key> keys_of(RunConfig& config) {
        same,
        "A Hugging Face folder, or the name of a model on the hub. Required."},
       {"model.device", &model.device, "auto", one_of({"auto", "cpu"}), free, "Where the model runs."},
-      {"model.dtype", &model.dtype, "auto", one_of({"auto", "float32"}), same, "The trainer's precision."},
+      {"model.dtype", &model.dtype, "auto", one_of({"auto", "float32", "bfloat16"}), same,
+       "What the trainer computes in. Its weights, gradient sums and optimizer state are float32 either way."},
       {"model.random_weights", &model.random_weights, false, any, same,
        "Starts from weights drawn from `run.seed`. The folder then needs only its config and tokenizer."},
+
+      {"lora.rank", &lora.rank, 0, from(0, 4096), same,
+       "Freezes the model and trains adapters of this rank; 0 trains the whole model."},
+      {"lora.alpha", &lora.alpha, 16.0, positive(), same, "An adapter's output is scaled by this over its rank."},
+      {"lora.targets", &lora.targets, Json::array(), any, same,
+       "The projections that get adapters, such as `q_proj`: by default all in the layers."},
 
       {"data.train", &data.train, unset, path, free,
        "A JSON Lines file of prompts. Give this or `data.task`. A resume needs the same rows, wherever they are."},
@@ -41,6 +49,8 @@ std::vector<Key> keys_of(RunConfig& config) {
 
       {"algorithm.name", &algorithm.name, "grpo", one_of({"grpo"}), same, "The objective."},
       {"algorithm.group_size", &algorithm.group_size, 8, from(1, 65536), same, "Completions per prompt."},
+      {"algorithm.kl_coef", &algorithm.kl_coef, 0.0, from(0), same,
+       "Weighs a k3 estimate of the KL divergence from the original model, in the loss."},
 
       {"rollout.workers", &rollout.workers, 1, from(1, 1024), free,
        "Samplers, each with its own weights and KV cache."},
@@ -54,8 +64,10 @@ std::vector<Key> keys_of(RunConfig& config) {
        "Strings that end a completion. The reward sees the text before them."},
       {"rollout.ignore_eos", &rollout.ignore_eos, false, any, same, "Goes on past the model's end tokens."},
       {"rollout.dtype", &rollout.dtype, "auto", one_of({"auto", "float32", "bfloat16", "float16"}), same,
-       "The sampler's weights are rounded to this before they travel, and so is `final/`. On a CPU it still computes "
-       "in float32."},
+       "The sampler's weights are rounded to this before they travel, and so is `final/`. `auto` is `model.dtype`. On "
+       "a CPU it still computes in float32."},
+      {"rollout.offload", &rollout.offload, Json::array(), one_of({"parameters", "kv_cache"}), free,
+       "What a sampler takes off its device while it has no work."},
       {"rollout.max_sequences", &rollout.max_sequences, 64, from(1), free,
        "Completions that a worker decodes at once."},
       {"rollout.kv_cache_mib", &rollout.kv_cache_mib, 2048.0, positive(1e7), free,
@@ -84,9 +96,18 @@ std::vector<Key> keys_of(RunConfig& config) {
       {"trainer.adam_beta2", &trainer.adam_beta2, 0.999, from(0, 0.999999), same, "AdamW's decay of the variance."},
       {"trainer.adam_epsilon", &trainer.adam_epsilon, 1e-8, from(1e-30, 1), same, "Added to AdamW's denominator."},
       {"trainer.ranks", &trainer.ranks, 1, from(1, 1024), free,
-       "Trainers, each with the whole model and a part of each step's tokens."},
+       "Trainers in all: replicas, which divide each step's tokens, times `trainer.tensor_parallel`."},
+      {"trainer.tensor_parallel", &trainer.tensor_parallel, 1, from(1, 1024), free,
+       "Trainers that divide the heads, the MLP and the vocabulary of one replica."},
+      {"trainer.shard", &trainer.shard, "none", one_of({"none", "optimizer", "full"}), free,
+       "What the replicas divide: nothing; gradients and optimizer state; or the parameters too."},
+      {"trainer.activation_checkpointing", &trainer.activation_checkpointing, Json::array(),
+       one_of({"attention", "mlp", "norms", "layer"}), free,
+       "What the backward pass computes again instead of keeping it."},
+      {"trainer.offload", &trainer.offload, Json::array(), one_of({"parameters", "optimizer"}), free,
+       "What stays off the device: parameters and gradients between steps, and optimizer state always."},
       {"trainer.gradient_bucket_mib", &trainer.gradient_bucket_mib, 25.0, from(0.0001, 1e6), free,
-       "The size of the buckets in which ranks sum their gradients, while the backward pass goes on."},
+       "The size of the buckets in which unsharded replicas sum their gradients, while the backward pass goes on."},
       {"trainer.gradient_as_bucket_view", &trainer.gradient_as_bucket_view, true, any, free,
        "Gradients lie in those buckets. If false they are copied in and out, which takes their memory twice."},
 
@@ -120,6 +141,10 @@ std::vector<Key> keys_of(RunConfig& config) {
        {.min = 1, .max = 1024, .or_auto = true},
        free,
        "Trainers and samplers that a host takes before the next is used. `auto` spreads them evenly."},
+      {"cluster.colocate", &cluster.colocate, false, any, free,
+       "Trainer n and sampler n take turns on one device. An empty `offload` list then stands for all of its choices."},
+      {"cluster.offload_dir", &cluster.offload_dir, unset, path, free,
+       "A folder on each host's disk for what is offloaded from a CPU: by default `$TMPDIR`, or else `/var/tmp`."},
       {"cluster.interface", &cluster.interface, "auto", any, free,
        "The network interface between the hosts. `auto` is loopback on one host, and else the one that leads to the "
        "others."},

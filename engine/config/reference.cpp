@@ -14,6 +14,7 @@ Json schema_of(const Key& key) {
   } else if (std::holds_alternative<std::vector<std::string>*>(key.field)) {
     type("array");
     schema["items"] = {{"type", "string"}, {"minLength", 1}};
+    if (!key.rule.choices.empty()) schema["items"]["enum"] = key.rule.choices;
   } else if (!key.rule.choices.empty()) {
     schema["enum"] = key.rule.choices;
     schema["enum"].push_back(nullptr);

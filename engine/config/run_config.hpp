@@ -18,6 +18,14 @@ struct RunConfig {
     bool random_weights{};
   } model;
 
+  struct Lora {
+    std::int64_t rank{};
+    double alpha{};
+    std::vector<std::string> targets;
+
+    bool operator==(const Lora&) const = default;
+  } lora;
+
   struct Data {
     std::string train, validation, task, prompt_field, answer_field;
     std::int64_t max_prompt_tokens{};
@@ -31,20 +39,22 @@ struct RunConfig {
   struct Algorithm {
     std::string name;
     std::int64_t group_size{};
+    double kl_coef{};
   } algorithm;
 
   struct Rollout {
     std::int64_t workers{}, max_new_tokens{}, top_k{}, max_sequences{};
     double temperature{}, top_p{}, kv_cache_mib{}, deadline_seconds{};
-    std::vector<std::string> stop;
+    std::vector<std::string> stop, offload;
     bool ignore_eos{};
     std::string dtype;
   } rollout;
 
   struct Trainer {
     std::optional<std::int64_t> steps, epochs, decay_steps;
-    std::int64_t prompts_per_step{}, micro_batch_tokens{}, warmup_steps{}, ranks{};
-    std::string optimizer, schedule;
+    std::int64_t prompts_per_step{}, micro_batch_tokens{}, warmup_steps{}, ranks{}, tensor_parallel{};
+    std::string optimizer, schedule, shard;
+    std::vector<std::string> activation_checkpointing, offload;
     double learning_rate{}, weight_decay{}, max_grad_norm{}, adam_beta1{}, adam_beta2{}, adam_epsilon{};
     double gradient_bucket_mib{};
     bool gradient_as_bucket_view{};
@@ -72,7 +82,8 @@ struct RunConfig {
     std::vector<std::string> hosts, ssh;
     /// Unset for "auto".
     std::optional<std::int64_t> devices_per_host;
-    std::string interface, program;
+    std::string interface, program, offload_dir;
+    bool colocate{};
     double join_seconds{}, timeout_seconds{};
   } cluster;
 

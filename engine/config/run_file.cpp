@@ -4,6 +4,7 @@
 #include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/io/error.hpp>
+#include <troupe/io/host.hpp>
 #include <troupe/io/net/hub.hpp>
 
 namespace troupe {
@@ -135,8 +136,17 @@ RunConfig completed(RunConfig config) {
                       "step before a sync has no newer samples",
                       every, every - 1));
   config.sync.max_staleness = staleness;
-  config.model.dtype = "float32";
-  if (config.rollout.dtype == "auto") config.rollout.dtype = "float32";
+  if (config.model.dtype == "auto") config.model.dtype = "float32";
+  if (config.rollout.dtype == "auto") config.rollout.dtype = config.model.dtype;
+
+  require(config.trainer.ranks % config.trainer.tensor_parallel == 0,
+          fmt::format(
+              "trainer.ranks counts all trainers, and {} is no multiple of trainer.tensor_parallel {}. Change either",
+              config.trainer.ranks, config.trainer.tensor_parallel));
+  require(config.lora.rank > 0 || config.lora == RunConfig().lora,
+          "the other lora keys need lora.rank. Set it above 0");
+  if (config.cluster.colocate && config.trainer.offload.empty()) config.trainer.offload = {"parameters", "optimizer"};
+  if (config.cluster.colocate && config.rollout.offload.empty()) config.rollout.offload = {"parameters", "kv_cache"};
 
   require(!config.cluster.ssh.empty(), R"(cluster.ssh is empty. Give a command, such as ["ssh", "-p", "2222"])");
   for (const std::string& host : config.cluster.hosts) {
@@ -163,6 +173,20 @@ RunConfig from_run_file(const Json& file) {
 std::string sampler_dtype(const RunConfig& config) {
   if (config.rollout.dtype == "bfloat16") return "BF16";
   return config.rollout.dtype == "float16" ? "F16" : "F32";
+}
+
+bool lists(const std::vector<std::string>& list, std::string_view entry) { return std::ranges::count(list, entry) > 0; }
+
+fs::path offload_folder(const RunConfig& config) {
+  if (!config.cluster.offload_dir.empty()) return config.cluster.offload_dir;
+  // Not /tmp, which is often memory itself.
+  const std::string temporary = environment("TMPDIR");
+  return temporary.empty() ? "/var/tmp" : temporary;
+}
+
+std::optional<fs::path> offload_folder(const RunConfig& config, const std::vector<std::string>& list,
+                                       std::string_view entry) {
+  return lists(list, entry) ? std::optional(offload_folder(config)) : std::nullopt;
 }
 
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now) {

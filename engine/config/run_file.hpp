@@ -20,6 +20,19 @@ RunConfig from_run_file(const Json& file);
 /// rollout.dtype, as safetensors spells it.
 std::string sampler_dtype(const RunConfig& config);
 
+bool lists(const std::vector<std::string>& list, std::string_view entry);
+
+/// On this host.
+fs::path offload_folder(const RunConfig& config);
+/// That, if this offload list has the entry.
+std::optional<fs::path> offload_folder(const RunConfig& config, const std::vector<std::string>& list,
+                                       std::string_view entry);
+
+/// Whether the run keeps the model that it began with: under adapters, or as the reference.
+inline bool keeps_original(const RunConfig& config) { return config.lora.rank > 0 || config.algorithm.kl_coef > 0; }
+/// Whether trainers hold that beside the model that they train.
+inline bool copies_reference(const RunConfig& config) { return config.lora.rank == 0 && config.algorithm.kl_coef > 0; }
+
 /// "key: old -> new" for each difference that a resume must not have.
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now);
 

@@ -47,13 +47,19 @@ Sampler::Sampler(const Model& model, const RunConfig& config, std::int64_t pages
                   .max_sequences = config.rollout.max_sequences,
                   .partial_rollout = config.sync.partial_rollout,
                   .recompute_on_swap = config.sync.recompute_kv_cache}),
-      cache_(model.spec, pages) {}
+      pages_(pages) {}
 
-std::optional<std::vector<Group>> Sampler::step(const Weights& weights, const LayerHook& between_layers) {
+void Sampler::release_cache() {
+  ensure(!scheduler_.has_work(), "the KV cache is released when it holds nothing");
+  cache_.reset();
+}
+
+std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const LayerHook& between_layers) {
   Scheduler::Step step = scheduler_.next_step();
   if (step.tokens.empty()) return std::nullopt;
   const DecoderInput input{std::move(step.tokens), std::move(step.positions), std::move(step.outputs)};
-  const at::Tensor logits = cache_.extend(weights, input, step.batch, between_layers);
+  if (!cache_) cache_.emplace(model_.spec, pages_);
+  const at::Tensor logits = cache_->extend(weights, input, step.batch, between_layers);
 
   const auto vocabulary = static_cast<std::size_t>(logits.size(1));
   const auto* rows = logits.const_data_ptr<float>();

@@ -27,7 +27,10 @@ class Sampler {
 
   /// Draws one more token for every running completion. `weights` are the scheduler's version. Returns the groups that
   /// this completes, or nothing if there was no work that could run.
-  std::optional<std::vector<Group>> step(const Weights& weights, const LayerHook& between_layers = {});
+  std::optional<std::vector<Group>> step(const Parameters& weights, const LayerHook& between_layers = {});
+
+  /// Gives the memory of the KV cache back until the next step. The scheduler must have no work.
+  void release_cache();
 
   std::int64_t tokens_drawn() const { return tokens_drawn_; }
 
@@ -37,7 +40,8 @@ class Sampler {
   const Model& model_;
   const RunConfig& config_;
   Scheduler scheduler_;
-  KvCache cache_;
+  std::int64_t pages_;
+  std::optional<KvCache> cache_;
   std::int64_t tokens_drawn_ = 0;
 };
 

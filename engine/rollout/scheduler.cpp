@@ -96,6 +96,10 @@ bool Scheduler::may_run(const Entry& entry) const {
   return entry.started() || request.held_out || options_.partial_rollout || !swap_pending_;
 }
 
+bool Scheduler::has_work() const {
+  return std::ranges::any_of(entries_, [&](const Entry& entry) { return may_run(entry); });
+}
+
 Scheduler::Step Scheduler::next_step() {
   Step step;
   std::int64_t prefill = options_.prefill_tokens, sequences = options_.max_sequences;

@@ -41,6 +41,8 @@ class Scheduler {
 
   void submit(Request request);
   void cancel(std::int64_t id);
+  /// While it has none, no page holds anything that is still needed.
+  bool has_work() const;
   /// Empty if nothing can run. The caller runs it, appends the tokens that it draws, and marks the samples that stop.
   Step next_step();
   /// Frees the pages of the samples that have stopped, and returns the groups that are complete.

@@ -3,15 +3,17 @@
 
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/run/checkpoint.hpp>
+#include <troupe/engine/run/setup.hpp>
 #include <troupe/engine/train/optimizer.hpp>
 #include <troupe/io/formats/json.hpp>
-#include <troupe/models/model_folder.hpp>
+#include <troupe/models/adapters.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
 namespace {
 
-constexpr std::string_view step_prefix = "step_", weights_name = "model.safetensors";
+constexpr std::string_view step_prefix = "step_", weights_name = "model.safetensors",
+                           adapter_name = "adapter_model.safetensors";
 // An exported model's copy of state.json, which is written last.
 constexpr std::string_view origin_name = "troupe_state.json";
 
@@ -28,24 +30,53 @@ void remove_whole(const fs::path& folder) {
   fs::remove_all(partial_name(folder));
 }
 
-void copy_weights(const fs::path& from, const fs::path& to, const std::string& dtype) {
-  if (dtype == "F32") {
-    fs::copy_file(from, to);
-    return File(to, File::Mode::read).sync();
-  }
-  TensorSources weights;
-  for (auto& [name, tensor] : open_safetensors(from)) weights.push_back(std::move(tensor));
-  write_safetensors(to, cast(std::move(weights), dtype));
-}
-
-std::vector<TensorInfo> tensors_of(const ModelSpec& spec, const std::vector<std::string>& prefixes) {
+std::vector<TensorInfo> trained_tensors(const ModelSpec& spec, const std::vector<std::string>& prefixes) {
   std::vector<TensorInfo> tensors;
   for (const std::string& prefix : prefixes) {
     for (const WeightSpec& weight : spec.weights) {
+      if (spec.parameters[weight.parameter].frozen) continue;
       tensors.push_back({prefix + weight.name, "F32", weight.shape, weight.elements() * sizeof(float)});
     }
   }
   return tensors;
+}
+
+TensorSources open_trained(const fs::path& path, const ModelSpec& spec, const std::vector<std::string>& prefixes,
+                           std::string_view mend) {
+  const auto stored = open_safetensors(path);
+  TensorSources tensors;
+  for (const TensorInfo& wanted : trained_tensors(spec, prefixes)) {
+    const auto found = stored.find(wanted.name);
+    if (found == stored.end() || found->second.shape != wanted.shape || found->second.dtype != wanted.dtype) {
+      throw InputError("{} lacks {}. {}", path.string(), wanted.name, mend);
+    }
+    tensors.push_back(found->second);
+  }
+  return tensors;
+}
+
+/// Has `write` fill a folder, which then becomes `out` or, if that exists, is emptied into it.
+void write_folder(const fs::path& out, const std::function<void(const fs::path&)>& write) {
+  const bool exists = fs::exists(out);
+  // Inside a folder that exists, which may be on a file system of its own.
+  PartialFolder partial(exists ? out / "model" : out);
+  write(partial.path());
+  if (!exists) return partial.commit();
+  std::vector<fs::path> files(fs::directory_iterator(partial.path()), {});
+  std::ranges::partition(files, [](const fs::path& file) { return file.filename() != origin_name; });
+  for (const fs::path& file : files) rename_durably(file, out / file.filename());
+}
+
+void write_base(const fs::path& folder, const fs::path& run_folder, const fs::path& text_folder,
+                const TensorSources& original) {
+  const std::string& dtype = original.front().dtype;
+  write_model_settings(folder, text_folder, dtype == "F32" ? "float32" : dtype == "F16" ? "float16" : "bfloat16");
+  const std::vector<Checkpoint> earlier = list_checkpoints(run_folder);
+  if (!earlier.empty() && fs::exists(earlier.back().base_folder() / weights_name)) {
+    link_or_copy(earlier.back().base_folder() / weights_name, folder / weights_name);
+  } else {
+    write_safetensors(folder / weights_name, original);
+  }
 }
 
 }  // namespace
@@ -76,36 +107,44 @@ CheckpointState Checkpoint::read_state() const {
   return {{step, file["prompts"]}, file["updates"], file["elapsed_seconds"], file["data_checksum"]};
 }
 
-TensorSources Checkpoint::open_moments(const ModelSpec& spec, const std::vector<std::string>& prefixes) const {
-  const fs::path path = folder / "optimizer.safetensors";
-  const auto stored = open_safetensors(path);
-  TensorSources moments;
-  for (const TensorInfo& wanted : tensors_of(spec, prefixes)) {
-    const auto found = stored.find(wanted.name);
-    if (found == stored.end() || found->second.shape != wanted.shape || found->second.dtype != wanted.dtype) {
-      throw InputError("{} lacks {}. Resume with the optimizer that wrote it", path.string(), wanted.name);
-    }
-    moments.push_back(found->second);
+std::pair<Model, Checkpoint::Tensors> Checkpoint::open() const {
+  const RunConfig config = read_run_file(settings_file());
+  const bool adapted = config.lora.rank > 0;
+  Model model = open_model(adapted ? base_folder() : model_folder());
+  Tensors tensors;
+  (adapted ? tensors.original : tensors.trained) = std::exchange(model.weights, {});
+  if (adapted) {
+    model.spec = as_trained(model.spec, config);
+    tensors.trained = open_trained(adapter_folder() / adapter_name, model.spec, {""}, "Restore it from a copy");
+  } else if (keeps_original(config)) {
+    tensors.original = open_model(base_folder()).weights;
   }
-  return moments;
+  return {std::move(model), std::move(tensors)};
+}
+
+TensorSources Checkpoint::open_moments(const ModelSpec& spec, const std::vector<std::string>& prefixes) const {
+  return open_trained(folder / "optimizer.safetensors", spec, prefixes, "Resume with the optimizer that wrote it");
 }
 
 void Checkpoint::export_to(const fs::path& out, const RunConfig* sampled_with) const {
   const std::string origin = read_file(folder / "state.json");
-  const bool exists = fs::exists(out);
   if (fs::exists(out / origin_name) && read_file(out / origin_name) == origin && fs::exists(out / weights_name)) return;
-  // Inside a folder that exists, which may be on a file system of its own.
-  PartialFolder partial(exists ? out / "model" : out);
-  write_model_settings(partial.path(), model_folder(), sampled_with ? sampled_with->rollout.dtype : "float32");
-  copy_weights(model_folder() / weights_name, partial.path() / weights_name,
-               sampled_with ? sampler_dtype(*sampled_with) : "F32");
-  if (exists) {
-    for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(partial.path()), {})) {
-      rename_durably(file, out / file.filename());
-    }
-  }
-  write_file((exists ? out : partial.path()) / origin_name, origin);
-  if (!exists) partial.commit();
+  auto [model, tensors] = open();
+  if (model.spec.has_adapters()) tensors.trained = merged(model.spec, tensors.original, tensors.trained);
+  const TensorSources weights = cast(std::move(tensors.trained), sampled_with ? sampler_dtype(*sampled_with) : "F32");
+  write_folder(out, [&](const fs::path& partial) {
+    write_model_settings(partial, text_folder(), sampled_with ? sampled_with->rollout.dtype : "float32");
+    write_safetensors(partial / weights_name, weights);
+    write_file(partial / origin_name, origin);
+  });
+}
+
+void Checkpoint::export_adapter_to(const fs::path& out) const {
+  const TensorSources adapters = open().second.trained;
+  write_folder(out, [&](const fs::path& partial) {
+    write_file(partial / adapter_settings_name, read_file(adapter_folder() / adapter_settings_name));
+    write_safetensors(partial / adapter_name, adapters);
+  });
 }
 
 std::vector<Checkpoint> list_checkpoints(const fs::path& run_folder) {
@@ -127,12 +166,18 @@ Checkpoint checkpoint_of(const fs::path& run_folder, std::int64_t step) {
 }
 
 CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState& state, const ModelSpec& spec,
-                                 const fs::path& original)
+                                 const fs::path& text_folder, const TensorSources& original)
     : run_folder_(config.run.dir),
       keep_(config.checkpoint.keep),
       folder_(checkpoint_of(run_folder_, state.position.step).folder) {
   const Checkpoint partial{folder_.path()};
-  write_model_settings(partial.model_folder(), original, "float32");
+  const auto& [rank, alpha, targets] = config.lora;
+  if (rank > 0) {
+    write_adapter_settings(partial.adapter_folder(), spec, {rank, alpha, targets}, config.model.path);
+  } else {
+    write_model_settings(partial.model_folder(), text_folder, "float32");
+  }
+  if (keeps_original(config)) write_base(partial.base_folder(), run_folder_, text_folder, original);
   write_json(partial.settings_file(), to_run_file(config));
   write_json(partial.folder / "state.json", {{"format_version", checkpoint_format_version},
                                              {"step", state.position.step},
@@ -140,19 +185,22 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState&
                                              {"updates", state.updates},
                                              {"elapsed_seconds", state.elapsed_seconds},
                                              {"data_checksum", state.data_checksum}});
-  files_.emplace_back(partial.model_folder() / weights_name, tensors_of(spec, {""}));
-  files_.emplace_back(partial.folder / "optimizer.safetensors", tensors_of(spec, moment_prefixes(config.trainer)));
+  files_.emplace_back(rank > 0 ? partial.adapter_folder() / adapter_name : partial.model_folder() / weights_name,
+                      trained_tensors(spec, {""}));
+  files_.emplace_back(partial.folder / "optimizer.safetensors", trained_tensors(spec, moment_prefixes(config.trainer)));
 }
 
 void CheckpointDraft::store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const {
   ensure(tensor.dtype == "F32", "a checkpoint has the trainer's precision");
-  (files_.front().has(tensor.name) ? files_.front() : files_.back()).write(tensor.name, offset, bytes);
+  (files_.front().has(tensor.name) ? files_.front() : files_.back()).write(tensor, offset, bytes);
 }
 
 void CheckpointDraft::commit() {
   for (SafetensorsWriter& file : files_) file.sync();
   files_.clear();
-  File(Checkpoint{folder_.path()}.model_folder(), File::Mode::read).sync();
+  for (const auto& entry : fs::directory_iterator(folder_.path())) {
+    if (entry.is_directory()) File(entry, File::Mode::read).sync();
+  }
   File(folder_.path(), File::Mode::read).sync();
   folder_.commit();
   const std::vector<Checkpoint> all = list_checkpoints(run_folder_);

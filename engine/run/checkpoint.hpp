@@ -5,7 +5,7 @@
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/schedule/position.hpp>
 #include <troupe/io/formats/safetensors.hpp>
-#include <troupe/models/spec.hpp>
+#include <troupe/models/model_folder.hpp>
 
 namespace troupe {
 
@@ -16,8 +16,22 @@ struct Checkpoint {
   fs::path folder;
   std::int64_t step = 0;
 
-  /// A Hugging Face folder.
+  /// Hugging Face folders: the trained model, unless it has adapters; and the original, if the run keeps that.
   fs::path model_folder() const { return folder / "model"; }
+  fs::path base_folder() const { return folder / "base"; }
+  /// A PEFT folder.
+  fs::path adapter_folder() const { return folder / "adapter"; }
+  bool has_adapters() const { return fs::exists(adapter_folder()); }
+  /// One that has the model's config and tokenizer.
+  fs::path text_folder() const { return has_adapters() ? base_folder() : model_folder(); }
+
+  struct Tensors {
+    /// Empty if it has no base_folder().
+    TensorSources original;
+    TensorSources trained;
+  };
+  /// The model's spec has any adapters. Throws InputError.
+  std::pair<Model, Tensors> open() const;
   /// Calls `read`, and adds the way out to an InputError that it throws.
   auto reading(const auto& read) const {
     try {
@@ -28,14 +42,16 @@ struct Checkpoint {
     }
   }
   CheckpointState read_state() const;
-  /// The optimizer's tensors, named by each of `prefixes` and each weight of `spec`. Throws InputError.
+  /// The optimizer's tensors, named by each of `prefixes` and each trained weight of `spec`. Throws InputError.
   TensorSources open_moments(const ModelSpec& spec, const std::vector<std::string>& prefixes) const;
   /// The run file that it was trained with.
   fs::path settings_file() const { return folder / "config.json"; }
-  /// Copies the model to `out`, unless that holds this step already. A new folder appears whole or not at all. In one
-  /// that exists, the model's files are replaced one by one and any others stay.
-  /// Its weights are in the rollout.dtype of `sampled_with`, if that is given.
+  /// Copies the model, with any adapters merged, to `out`, unless that holds this step already. A new folder appears
+  /// whole or not at all. In one that exists, the model's files are replaced one by one and any others stay. Its
+  /// weights are in the rollout.dtype of `sampled_with`, if that is given.
   void export_to(const fs::path& out, const RunConfig* sampled_with = nullptr) const;
+  /// Copies adapter_folder() to a new or empty folder.
+  void export_adapter_to(const fs::path& out) const;
 };
 
 /// Oldest first.
@@ -60,12 +76,14 @@ class PartialFolder {
   fs::path target_, path_;
 };
 
-/// A checkpoint whose tensors are still arriving: the weights, with tied ones once, and the optimizer's moments.
+/// A checkpoint whose tensors are still arriving: the trained weights, with tied ones once, and the optimizer's
+/// moments.
 class CheckpointDraft {
  public:
-  /// It gets the config and tokenizer of `original`.
+  /// It gets the config and tokenizer of `text_folder`. If the run keeps its `original` tensors, the first checkpoint
+  /// writes them and later ones link to that file.
   CheckpointDraft(const RunConfig& config, const CheckpointState& state, const ModelSpec& spec,
-                  const fs::path& original);
+                  const fs::path& text_folder, const TensorSources& original = {});
 
   /// Threads may store different pieces at once.
   void store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;

@@ -3,6 +3,7 @@
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/run/inference.hpp>
 #include <troupe/engine/train/packer.hpp>
+#include <troupe/models/weights.hpp>
 
 namespace troupe {
 namespace {
@@ -27,7 +28,7 @@ void generate(const Model& model, const std::vector<Row>& rows, const RunConfig&
                   "Shorten the prompt, or lower --max-new-tokens");
   }
   Sampler sampler(model, config, kv_pages(model.spec, config, data.longest));
-  Weights weights(model.spec, Weights::Layout::decoding);
+  Weights weights(model.spec, {Layout::decoding});
   weights.load(model.weights);
   sampler.scheduler().swapped(0);
 
@@ -61,7 +62,7 @@ void score_texts(const Model& model, const std::vector<Row>& rows, double temper
     pending.push_back({{.prompt = text.prompt_ids}, {sample}});
     texts.push_back(std::move(text));
   }
-  Weights weights(model.spec, Weights::Layout::plain);
+  Weights weights(model.spec);
   weights.load(model.weights);
 
   for (auto text = texts.begin(); !pending.empty();) {

@@ -4,10 +4,8 @@
 #include <troupe/engine/run/plan.hpp>
 #include <troupe/engine/run/run_folder.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
-#include <troupe/engine/train/optimizer.hpp>
 #include <troupe/io/hash.hpp>
-#include <troupe/io/net/hub.hpp>
-#include <troupe/io/terminal.hpp>
+#include <troupe/models/share.hpp>
 
 namespace troupe {
 namespace {
@@ -36,22 +34,6 @@ std::uint64_t checksum_of(const std::vector<Row>& rows, const Json& settings = {
   return checksum(std::as_bytes(std::span(parts)));
 }
 
-/// The model that the run starts from, and what the loader publishes.
-std::pair<Model, TensorSources> open_start(const RunConfig& config, const std::optional<Checkpoint>& resume) {
-  if (!resume) {
-    Model model = open_model(locate_model(config.model.path), !config.model.random_weights);
-    TensorSources tensors =
-        config.model.random_weights ? random_weights(model.spec, config.run.seed) : std::move(model.weights);
-    return {std::move(model), std::move(tensors)};
-  }
-  return resume->reading([&] {
-    Model model = open_model(resume->model_folder());
-    TensorSources tensors = std::move(model.weights);
-    std::ranges::move(resume->open_moments(model.spec, moment_prefixes(config.trainer)), std::back_inserter(tensors));
-    return std::pair(std::move(model), std::move(tensors));
-  });
-}
-
 std::int64_t prompt_limit(const RunConfig& config, const ModelSpec& spec) {
   const std::int64_t room = spec.context - config.rollout.max_new_tokens;
   if (room < 1) {
@@ -65,28 +47,11 @@ std::int64_t prompt_limit(const RunConfig& config, const ModelSpec& spec) {
 
 }  // namespace
 
-fs::path locate_model(const std::string& name) {
-  if (fs::is_directory(name)) return name;
-  if (fs::exists(name)) throw InputError("the model {} is a file. Give the folder that holds config.json", name);
-  if (!is_hub_name(name)) throw InputError("the model folder {} does not exist. Check the path", name);
-  Terminal terminal;
-  const auto show = [&](std::string_view file, std::size_t done, std::size_t total) {
-    const auto megabytes = [](std::size_t bytes) { return static_cast<double>(bytes) / 1e6; };
-    if (done == total) {
-      terminal.line(fmt::format("downloaded {}, {:.1f} MB", file, megabytes(total)));
-    } else {
-      terminal.status(fmt::format("downloading {}: {:.1f} of {:.1f} MB", file, megabytes(done), megabytes(total)));
-    }
-  };
-  try {
-    return fetch_model(name, HubOptions::from_environment(), show);
-  } catch (const InputError& error) {
-    throw InputError("there is no folder {}, so it is taken for a name on the hub: {}", name, error.what());
-  }
-}
-
 Plan make_plan(RunConfig config, const PlanOptions& options) {
   config = completed(std::move(config));
+  if (config.cluster.hosts.empty() && !(config.trainer.offload.empty() && config.rollout.offload.empty())) {
+    check_writable(offload_folder(config), config.source + ": cluster.offload_dir");
+  }
   const TaskData task = read_task(config, options.reward);
   const std::uint64_t data_checksum = checksum_of(task.train);
   const std::optional<Checkpoint> resume = find_resume(config, data_checksum, options.allow_changes);
@@ -107,6 +72,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   plan.held_out_checksum = checksum_of(task.held_out, scoring);
   plan.resume = resume;
   const ModelSpec& spec = plan.model.spec;
+  check_parts(spec, config.trainer.tensor_parallel, config.source + ": trainer.tensor_parallel");
   plan.prompt_limit = prompt_limit(config, spec);
   PromptEncoder encoder(plan.model);
   plan.train = encode_rows(task.train, encoder, plan.prompt_limit);

@@ -4,15 +4,14 @@
 #include <string>
 
 #include <troupe/engine/data/prompts.hpp>
-#include <troupe/engine/run/checkpoint.hpp>
 #include <troupe/engine/run/setup.hpp>
+#include <troupe/engine/run/start.hpp>
 
 namespace troupe {
 
 /// A run with all its input read and checked, so that nothing the user gave can fail later. Only process 0 has it.
 struct Plan : Setup {
-  /// What the loader publishes: the weights, and on a resume the optimizer's moments after them.
-  TensorSources initial_tensors;
+  StartTensors initial_tensors;
   Dataset train, held_out;
   RewardFunction reward;
   std::int64_t prompt_limit = 0;
@@ -31,13 +30,10 @@ struct PlanOptions {
 /// InputError.
 Plan make_plan(RunConfig config, const PlanOptions& options = {});
 
-/// The folder `name`, or else the hub's model of that name, which is downloaded with progress on stderr.
-fs::path locate_model(const std::string& name);
-
 /// A few lines on the model, the data and the schedule.
 std::string describe_plan(const Plan& plan);
 
-/// An estimate of each role's memory, a line each.
-std::string describe_memory(const Plan& plan);
+/// Where this host suits the settings badly.
+std::vector<std::string> host_warnings(const RunConfig& config);
 
 }  // namespace troupe

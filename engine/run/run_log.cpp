@@ -86,6 +86,7 @@ Json RunLog::write(const StepRecord& record) {
                            {"loss", report.loss},
                            {"grad_norm", report.grad_norm},
                            {"entropy", report.entropy},
+                           {"kl", report.kl},
                            {"learning_rate", report.learning_rate},
                            {"clip_fraction", report.clip_fraction},
                            {"logprob_gap_mean", report.logprob_gap_mean},

@@ -1,7 +1,13 @@
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/run/setup.hpp>
+#include <troupe/models/adapters.hpp>
 
 namespace troupe {
+
+ModelSpec as_trained(const ModelSpec& spec, const RunConfig& config) {
+  const auto& [rank, alpha, targets] = config.lora;
+  return rank > 0 ? with_adapters(spec, {rank, alpha, targets}, config.source + ": lora.targets") : spec;
+}
 
 SetupText text_of(const Setup& setup) {
   const auto& [config, model, start, end, kv_pages, has_held_out] = setup;
@@ -10,8 +16,10 @@ SetupText text_of(const Setup& setup) {
 
 Setup setup_from(const SetupText& text) {
   const auto& [config, model, start, end, kv_pages, has_held_out] = text;
-  return {
+  Setup setup{
       from_run_file(parse_json(config, "the job's settings")), model_from(model), start, end, kv_pages, has_held_out};
+  setup.model.spec = as_trained(setup.model.spec, setup.config);
+  return setup;
 }
 
 }  // namespace troupe

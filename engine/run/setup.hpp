@@ -19,6 +19,9 @@ struct Setup {
   bool has_held_out = false;
 };
 
+/// `spec`, with any adapters of the config. Throws InputError.
+ModelSpec as_trained(const ModelSpec& spec, const RunConfig& config);
+
 /// A Setup on its way to another process.
 struct SetupText {
   std::string config;

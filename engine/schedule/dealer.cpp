@@ -1,8 +1,11 @@
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include <troupe/engine/reward/rewards.hpp>
 #include <troupe/engine/schedule/dealer.hpp>
+#include <troupe/engine/train/mesh.hpp>
+#include <troupe/engine/train/packer.hpp>
 
 namespace troupe {
 namespace {
@@ -21,21 +24,44 @@ std::int64_t tokens_of(const Group& group) {
 
 }  // namespace
 
+Dealer::Dealer(const RunConfig& config)
+    : needs_signal_(config.algorithm.kl_coef == 0),
+      in_lockstep_(Mesh(config.trainer, 0).in_lockstep()),
+      micro_batch_tokens_(config.trainer.micro_batch_tokens),
+      tokens_(Mesh(config.trainer, 0).replica.count) {}
+
 std::vector<Batch> Dealer::deal(Batch batch) {
-  for (const Group& group : batch.groups) trainable_ += trainable_tokens(group);
-  std::erase_if(batch.groups, [](const Group& group) { return !has_signal(group) || trainable_tokens(group) == 0; });
-  // The largest first, so that the small ones fill the gaps. A rank alone keeps the data order.
-  if (tokens_.size() > 1) std::ranges::stable_sort(batch.groups, std::greater(), tokens_of);
+  for (Group& group : batch.groups) {
+    const std::int64_t trainable = trainable_tokens(group);
+    trainable_ += trainable;
+    if (trainable > 0 && (!needs_signal_ || has_signal(group))) held_.push_back(std::move(group));
+  }
+  // Of each replica: the micro-batches that all can fill.
+  std::int64_t room = std::numeric_limits<std::int64_t>::max();
+  if (in_lockstep_ && !batch.last) {
+    const std::int64_t held =
+        std::transform_reduce(held_.begin(), held_.end(), std::int64_t{0}, std::plus(), tokens_of);
+    room = held / std::ssize(tokens_) / micro_batch_tokens_ * micro_batch_tokens_;
+    if (room == 0) return {};
+  }
+  // The largest first, so that the small ones fill the gaps. A replica alone keeps the data order.
+  if (tokens_.size() > 1) std::ranges::stable_sort(held_, std::greater(), tokens_of);
 
   std::vector<Batch> hands(tokens_.size(), {.step = batch.step, .last = batch.last, .trainable_tokens = trainable_});
-  for (Group& group : batch.groups) {
+  for (Group& group : std::exchange(held_, {})) {
     const auto least = std::ranges::min_element(tokens_);
-    *least += tokens_of(group);
-    hands[least - tokens_.begin()].groups.push_back(std::move(group));
+    const bool fits = *least == 0 || tokens_of(group) <= room - *least;
+    if (fits) *least += tokens_of(group);
+    (fits ? hands[least - tokens_.begin()].groups : held_).push_back(std::move(group));
   }
-  if (!batch.last) return hands;
+  if (!batch.last && !in_lockstep_) return hands;
   for (std::size_t moves = 0; moves < 2 * tokens_.size() && even_out(hands);) ++moves;
-  *this = Dealer(tokens_.size());
+  std::ranges::fill(tokens_, 0);
+  if (batch.last) trainable_ = 0;
+  if (!in_lockstep_) return hands;
+  std::int64_t passes = 0;
+  for (const Batch& hand : hands) passes = std::max(passes, std::ssize(pack(hand.groups, micro_batch_tokens_)));
+  for (Batch& hand : hands) hand.passes = passes;
   return hands;
 }
 

@@ -3,28 +3,35 @@
 #include <cstdint>
 #include <vector>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/schedule/position.hpp>
 
 namespace troupe {
 
-/// Divides each step's groups among the trainer ranks, as they arrive, so that the ranks compute about as many tokens.
+/// Divides each step's groups among the replicas, as they arrive, so that these compute about as many tokens.
 ///
-/// A group goes whole to the rank with the fewest. Those of a step's last batch are then split where that ends the
+/// A group goes whole to the replica with the fewest. Those of a step's last batch are then split where that ends the
 /// step sooner, although each part repeats the prompt. Groups that would give no gradient go to nobody.
+///
+/// Ranks in lockstep wait for each other in every pass. For them it holds groups back until each replica can fill a
+/// micro-batch, and balances each deal by itself.
 class Dealer {
  public:
-  explicit Dealer(std::size_t ranks) : tokens_(ranks) {}
+  explicit Dealer(const RunConfig& config);
 
-  /// A batch for each rank, which may have no groups.
+  /// A batch for each replica, which may have no groups; or none, while it holds them back.
   std::vector<Batch> deal(Batch batch);
 
  private:
-  /// Moves samples from the busiest rank to the idlest. False if that gains nothing.
+  /// Moves samples from the busiest replica to the idlest. False if that gains nothing.
   bool even_out(std::vector<Batch>& hands);
 
-  /// Of each rank, in this step.
+  bool needs_signal_, in_lockstep_;
+  std::int64_t micro_batch_tokens_;
+  /// Of each replica, since they last waited for each other.
   std::vector<std::int64_t> tokens_;
   std::int64_t trainable_ = 0;
+  std::vector<Group> held_;
 };
 
 }  // namespace troupe

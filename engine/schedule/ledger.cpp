@@ -59,7 +59,9 @@ Ledger::Assignment Ledger::issue(std::int64_t place, double now, std::optional<s
 }
 
 std::vector<Ledger::Assignment> Ledger::admit(double now) {
-  const std::int64_t staleness = config_.sync.max_staleness.value_or(0);
+  // Roles that take turns gain nothing from sampling further ahead.
+  const std::int64_t staleness =
+      config_.cluster.colocate ? config_.sync.every_steps - 1 : config_.sync.max_staleness.value_or(0);
   std::vector<Assignment> assignments;
   while (admitted_.step < std::min(end_.step, published_ + 1 + staleness)) {
     const std::int64_t step = ++admitted_.step;
@@ -124,6 +126,7 @@ std::vector<Ledger::Assignment> Ledger::remove_worker(std::size_t worker, double
 }
 
 std::optional<Batch> Ledger::next_batch() {
+  if (config_.cluster.colocate && !place_of_id_.empty()) return std::nullopt;
   Batch batch{.step = position_.step + 1, .last = true};
   for (auto it = entries_.lower_bound(0); it != entries_.end() && it->second.group.request.step == batch.step; ++it) {
     Entry& entry = it->second;
@@ -167,13 +170,17 @@ std::optional<std::vector<Group>> Ledger::finish_held_out() {
   return groups;
 }
 
+bool Ledger::is_awaited(const Request& request) const {
+  return config_.cluster.colocate || request.step <= position_.step + 1;
+}
+
 std::vector<Ledger::Reissue> Ledger::reissue_overdue(double now) {
   std::vector<Reissue> reissues;
   // Held-out prompts go first, however many they are, so a step that waits behind them is not late.
   if (awaits_held_out()) step_started_ = now;
   for (auto& [place, entry] : entries_) {
     const Request& request = entry.group.request;
-    if (place < 0 || request.step != position_.step + 1 || entry.state != State::sampling ||
+    if (place < 0 || !is_awaited(request) || entry.state != State::sampling ||
         now - std::max(entry.issued, step_started_) < config_.rollout.deadline_seconds) {
       continue;
     }
@@ -192,7 +199,7 @@ std::vector<Ledger::Reissue> Ledger::reissue_overdue(double now) {
 
 std::string Ledger::waiting_for() const {
   for (const auto& [place, entry] : entries_) {
-    if (entry.state == State::sampling && entry.group.request.step <= position_.step + 1) {
+    if (entry.state == State::sampling && is_awaited(entry.group.request)) {
       return "the samples or rewards of " + describe(entry.group.request, entry.worker);
     }
   }

@@ -47,7 +47,8 @@ class Ledger {
   /// Gives what such a worker still owes to the others.
   std::vector<Assignment> remove_worker(std::size_t worker, double now);
 
-  /// The current step's groups that are scored and not yet with the trainer.
+  /// The current step's groups that are scored and not yet with the trainer. With cluster.colocate, none while any
+  /// sampler has work.
   std::optional<Batch> next_batch();
   /// Ends the current step and returns its groups in data order.
   std::vector<Group> finish_step(bool published, double now);
@@ -73,6 +74,8 @@ class Ledger {
 
   /// Gives the entry a new id and the least busy worker, other than `avoid` if there is another.
   Assignment issue(std::int64_t place, double now, std::optional<std::size_t> avoid = {});
+  /// Whether the current step cannot end without it.
+  bool is_awaited(const Request& request) const;
   const Prompt& prompt_at(std::int64_t index);
 
   const RunConfig& config_;

@@ -33,8 +33,10 @@ struct Batch {
   bool last = false;
   /// From the dealer: the step's so far, on all ranks and in groups that need no work.
   std::int64_t trainable_tokens = 0;
+  /// For ranks in lockstep: the micro-batches of the replica that has the most from this deal.
+  std::int64_t passes = 0;
 
-  TROUPE_WIRE(step, groups, last, trainable_tokens)
+  TROUPE_WIRE(step, groups, last, trainable_tokens, passes)
 };
 
 }  // namespace troupe

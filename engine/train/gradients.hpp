@@ -1,49 +1,47 @@
 #pragma once
 
-#include <vector>
+#include <memory>
 
-#include <ATen/core/Tensor.h>
-
-#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/train/mesh.hpp>
 #include <troupe/io/net/collectives.hpp>
+#include <troupe/models/parameters.hpp>
 
 namespace troupe {
 
-/// The gradients of one rank, and their sum over all ranks.
+/// The gradients of one tensor-parallel part, and their sum over the replicas. They start as zeros.
+class Gradients {
+ public:
+  virtual ~Gradients() = default;
+
+  /// Around each stage of a backward pass, which adds to whole(). No pass follows the `last` in this step.
+  virtual void enter(std::size_t stage) = 0;
+  virtual void leave(std::size_t stage, bool last) = 0;
+  /// Waits until own() holds the sums.
+  virtual void finish_sum() = 0;
+
+  const GradientSums& whole() const { return whole_; }
+  /// The rows that this rank updates.
+  const GradientSums& own() const { return own_; }
+
+ protected:
+  GradientSums whole_, own_;
+};
+
+/// Every replica keeps all gradients, and they are summed once a step. `replicas` must outlive them, and is null for
+/// one alone.
 ///
 /// They are laid end to end in the order in which the backward pass finishes them, and cut into buckets of one size,
 /// so a large gradient spans several. The order is fixed: every rank starts the same sums, whatever it has computed.
-class Gradients {
- public:
-  /// Gives each parameter a gradient of zeros. `stages` are those of parameter_stages(). `ranks` must outlive it, and
-  /// is null for a rank alone.
-  Gradients(const std::vector<at::Tensor>& parameters, const std::vector<std::size_t>& stages,
-            const RunConfig::Trainer& settings, Collectives* ranks);
+std::unique_ptr<Gradients> bucketed_gradients(const ModelSpec& part, const RunConfig::Trainer& settings,
+                                              Collectives* replicas);
 
-  /// The gradients of this stage and above are final: starts on the buckets that hold no others.
-  void start_sum(std::size_t stage);
-  /// Starts on the rest, and waits until each gradient is the sum.
-  void finish_sum();
+/// Each replica keeps its `rows`. A stage's gradients are whole only while it is computed, and are summed while the
+/// next is. So all replicas have to run as many passes.
+std::unique_ptr<Gradients> sharded_gradients(const ModelSpec& part, Cut rows, Collectives& replicas);
 
-  double norm() const;
-  void zero();
-
- private:
-  struct Entry {
-    at::Tensor gradient;
-    /// Its place in the buckets, unless it is a view of that.
-    at::Tensor copy;
-    std::size_t stage;
-    std::int64_t first;
-  };
-
-  Collectives* ranks_;
-  std::int64_t bucket_values_;
-  std::vector<Entry> entries_;
-  at::Tensor buckets_;
-  /// Entries that are in their buckets, and values whose sum has started.
-  std::size_t filled_ = 0;
-  std::int64_t started_ = 0;
-};
+/// A contiguous float32 tensor's.
+inline std::span<float> values_of(const at::Tensor& tensor) {
+  return {tensor.data_ptr<float>(), static_cast<std::size_t>(tensor.numel())};
+}
 
 }  // namespace troupe

@@ -12,4 +12,10 @@ TokenLosses grpo_loss(const at::Tensor& logprobs, const at::Tensor& sampled_logp
   return {bounded.mul(advantages).neg(), bounded.ne(ratio).logical_and(advantages.ne(0))};
 }
 
+at::Tensor k3_divergence(const at::Tensor& logprobs, const at::Tensor& reference_logprobs) {
+  // One token that the policy has all but ruled out must not make the whole step's gradient infinite.
+  const auto difference = reference_logprobs.sub(logprobs).clamp_max(20);
+  return difference.expm1().sub(difference);
+}
+
 }  // namespace troupe

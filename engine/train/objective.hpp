@@ -14,4 +14,7 @@ struct TokenLosses {
 /// -3 A where the advantage A is negative.
 TokenLosses grpo_loss(const at::Tensor& logprobs, const at::Tensor& sampled_logprobs, const at::Tensor& advantages);
 
+/// The k3 estimate of the KL divergence from the reference, per token: exp(d) - d - 1, with d = reference - logprob.
+at::Tensor k3_divergence(const at::Tensor& logprobs, const at::Tensor& reference_logprobs);
+
 }  // namespace troupe

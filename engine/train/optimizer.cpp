@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include <ATen/Functions.h>
-#include <c10/core/GradMode.h>
 
+#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/train/optimizer.hpp>
 
 namespace troupe {
@@ -27,31 +27,41 @@ std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings) {
   return {"exp_avg/", "exp_avg_sq/"};
 }
 
-Optimizer::Optimizer(const RunConfig::Trainer& settings, Weights& weights, std::int64_t updates)
-    : settings_(settings), weights_(weights), updates_(updates) {
-  for (const std::string& prefix : moment_prefixes(settings)) {
-    moments_.push_back({prefix, Weights(weights.spec(), Weights::Layout::plain, weights.device())});
-    for (const at::Tensor& values : moments_.back().values.tensors()) values.zero_();
+Optimizer::Optimizer(const ModelSpec& spec, const RunConfig& config, Share share, std::int64_t updates)
+    : settings_(config.trainer), updates_(updates) {
+  const auto offload = offload_folder(config, settings_.offload, "optimizer");
+  for (const std::string& prefix : moment_prefixes(settings_)) {
+    moments_
+        .emplace_back(spec,
+                      WeightOptions{.subset = Subset::trained, .share = share, .prefix = prefix, .offload = offload})
+        .zero();
   }
 }
 
-void Optimizer::update(double rate, double scale) {
-  const c10::NoGradGuard no_gradients;
+void Optimizer::update(Weights& weights, const GradientSums& gradients, double rate, double scale) {
   ++updates_;
   const auto scalar = [&](double value) {
-    return at::scalar_tensor(value, at::dtype(at::kFloat).device(weights_.device()));
+    return at::scalar_tensor(value, at::dtype(at::kFloat).device(weights.device()));
   };
   const auto step = scalar(static_cast<double>(updates_)), divisor = scalar(1 / scale);
-  for (std::size_t i = 0; i < weights_.tensors().size(); ++i) {
-    const at::Tensor& parameter = weights_.tensors()[i];
-    const double decay = parameter.dim() > 1 ? settings_.weight_decay : 0;
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i].defined()) continue;
+    const auto parameter = weights.tensors()[i].view(-1), gradient = gradients[i].view(-1);
+    const double decay = gradients[i].dim() > 1 ? settings_.weight_decay : 0;
     if (moments_.empty()) {
       if (decay > 0) parameter.mul_(1 - rate * decay);
-      parameter.add_(parameter.grad(), -rate * scale);
-    } else {
-      at::_fused_adamw_({parameter}, {parameter.grad()}, {moments_[0].values.tensors()[i]},
-                        {moments_[1].values.tensors()[i]}, {}, {step}, rate, settings_.adam_beta1, settings_.adam_beta2,
-                        decay, settings_.adam_epsilon, /*amsgrad=*/false, /*maximize=*/false, divisor);
+      parameter.add_(gradient, -rate * scale);
+      continue;
+    }
+    for (std::int64_t first = 0, count = 0; first < parameter.numel(); first += count) {
+      const auto mean = moments_[0].fetch(i, first), variance = moments_[1].fetch(i, first);
+      count = mean.numel();
+      at::_fused_adamw_({parameter.narrow(0, first, count)}, {gradient.narrow(0, first, count)}, {mean}, {variance}, {},
+                        {step}, rate, settings_.adam_beta1, settings_.adam_beta2, decay, settings_.adam_epsilon,
+                        /*amsgrad=*/false, /*maximize=*/false, divisor);
+      if (!moments_[0].is_offloaded()) continue;
+      moments_[0].copy_in(i, first, mean);
+      moments_[1].copy_in(i, first, variance);
     }
   }
 }

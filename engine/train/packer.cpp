@@ -57,4 +57,20 @@ MicroBatch take_micro_batch(std::deque<Group>& groups, std::int64_t max_tokens) 
   return batch;
 }
 
+std::deque<MicroBatch> pack(std::vector<Group> groups, std::int64_t max_tokens) {
+  std::deque<Group> pending(std::make_move_iterator(groups.begin()), std::make_move_iterator(groups.end()));
+  std::deque<MicroBatch> batches;
+  while (!pending.empty()) {
+    if (MicroBatch batch = take_micro_batch(pending, max_tokens); !batch.targets.empty())
+      batches.push_back(std::move(batch));
+  }
+  return batches;
+}
+
+MicroBatch idle_micro_batch() {
+  MicroBatch batch{.idle = true};
+  add_tree(batch, {0}, std::vector{Sample{{0}, {0}, {0}, {1}}});
+  return batch;
+}
+
 }  // namespace troupe

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <troupe/engine/rollout/samples.hpp>
-#include <troupe/models/decoder.hpp>
+#include <troupe/models/pass.hpp>
 
 namespace troupe {
 
@@ -17,10 +17,17 @@ struct MicroBatch {
   std::vector<float> sampled_logprobs, advantages;
   /// The oldest version that drew any token of the same sample.
   std::vector<std::int64_t> oldest_versions;
+  /// Its loss is 0 whatever the tokens: it only keeps a replica in step with the others.
+  bool idle = false;
 };
 
 /// Takes samples from the front of `groups` until the next group would pass `max_tokens`. A group that is too large by
 /// itself is split and repeats its prompt, and a sequence that is too large runs alone.
 MicroBatch take_micro_batch(std::deque<Group>& groups, std::int64_t max_tokens);
+
+/// All of them, without any that trains no token.
+std::deque<MicroBatch> pack(std::vector<Group> groups, std::int64_t max_tokens);
+
+MicroBatch idle_micro_batch();
 
 }  // namespace troupe

@@ -3,10 +3,13 @@
 
 #include <ATen/Functions.h>
 
+#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/train/objective.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/io/memory.hpp>
+#include <troupe/models/adapters.hpp>
+#include <troupe/models/decoder.hpp>
 
 namespace troupe {
 namespace {
@@ -21,66 +24,143 @@ double mean(double sum, std::int64_t count) {
 
 }  // namespace
 
-Trainer::Trainer(const ModelSpec& spec, const RunConfig& config, Start start, std::unique_ptr<Collectives> ranks)
-    : config_(config),
-      ranks_(std::move(ranks)),
-      weights_(spec, Weights::Layout::plain),
-      gradients_(weights_.tensors(), parameter_stages(spec), config.trainer, ranks_.get()),
-      optimizer_(config.trainer, weights_, start.updates),
-      version_(start.step),
-      last_step_(start.last_step) {}
+Recompute recompute_of(const RunConfig::Trainer& settings) {
+  const auto has = [&](std::string_view entry) { return lists(settings.activation_checkpointing, entry); };
+  return {has("attention"), has("mlp"), has("norms"), has("layer")};
+}
 
-std::vector<WeightTarget> Trainer::targets() {
-  std::vector<WeightTarget> targets{{"", &weights_}};
-  for (auto& [prefix, values] : optimizer_.moments()) targets.push_back({prefix, &values});
+Trainer::Trainer(const ModelSpec& spec, const RunConfig& config, Start start, RankGroups groups)
+    : config_(config),
+      mesh_(config.trainer, groups.rank),
+      groups_(std::move(groups)),
+      policy_(spec, config, mesh_, groups_.replicas.get()),
+      optimizer_(spec, config, mesh_.share(), start.updates),
+      version_(start.step),
+      last_step_(start.last_step) {
+  if (!copies_reference(config)) return;
+  reference_spec_ = std::make_unique<ModelSpec>(frozen(spec));
+  reference_ =
+      std::make_unique<ShardedModel>(*reference_spec_, config, mesh_, groups_.replicas.get(), reference_prefix);
+}
+
+std::vector<Weights*> Trainer::targets() {
+  std::vector targets{&weights()};
+  for (Weights& moment : optimizer_.moments()) targets.push_back(&moment);
+  if (reference_) targets.push_back(&reference_->stored());
   return targets;
 }
 
-void Trainer::check_weights() const {
+void Trainer::onload() {
+  policy_.onload();
+  if (reference_) reference_->onload();
+}
+
+void Trainer::offload() {
+  ensure(!has_work() && !has_all_batches_, "a trainer is offloaded between steps");
+  gradients_.reset();
+  policy_.offload();
+  if (reference_) reference_->offload();
+}
+
+void Trainer::check_weights() {
   // The largest number of half precision. No working model comes near it, and a diverged one need not reach infinity.
   constexpr double max_rms = 65504;
-  const auto is_sane = [](const at::Tensor& tensor) {
-    return sum_of_squares(tensor) <= max_rms * max_rms * static_cast<double>(tensor.numel());
-  };
-  if (std::ranges::all_of(weights_.tensors(), is_sane)) return;
-  throw Error("the weights have overflowed by step {}, and are not saved. Lower the learning rate", version_);
+  const Weights& stored = weights();
+  for (std::size_t i = 0; i < stored.tensors().size(); ++i) {
+    if (stored.spec().parameters[i].frozen) continue;
+    double squares = 0;
+    std::int64_t count = 0;
+    for (at::Tensor values; (values = stored.fetch(i, count)).numel() > 0; count += values.numel())
+      squares += sum_of_squares(values);
+    if (squares <= max_rms * max_rms * static_cast<double>(count)) continue;
+    throw Error("the weights have overflowed by step {}, and are not saved. Lower the learning rate", version_);
+  }
+}
+
+void Trainer::make_gradients() {
+  const ModelSpec& part = policy_.whole().spec();
+  gradients_ = mesh_.shards_state() ? sharded_gradients(part, mesh_.replica, *groups_.replicas)
+                                    : bucketed_gradients(part, config_.trainer, groups_.replicas.get());
 }
 
 void Trainer::add(Batch batch) {
   ensure(batch.step == version_ + 1 && !has_all_batches_, "a trainer gets one step at a time");
-  std::ranges::move(batch.groups, std::back_inserter(pending_));
+  ensure(!is_offloaded(), "a trainer is resident for a step");
+  if (!gradients_) make_gradients();
   trainable_tokens_ = batch.trainable_tokens;
   has_all_batches_ = batch.last;
+  if (!mesh_.in_lockstep()) {
+    std::ranges::move(batch.groups, std::back_inserter(pending_));
+    return;
+  }
+  std::deque<MicroBatch> packed = pack(std::move(batch.groups), config_.trainer.micro_batch_tokens);
+  ensure(std::ssize(packed) <= batch.passes, "the dealer has counted the passes");
+  if (mesh_.shards_state()) packed.resize(batch.passes, idle_micro_batch());
+  std::ranges::move(packed, std::back_inserter(packed_));
+}
+
+PassOptions Trainer::pass_over(ShardedModel& model, const LayerHook& between_layers) {
+  return {.between_layers = between_layers,
+          .enter =
+              [this, &model](std::size_t stage, bool backward) {
+                model.enter(stage, backward);
+                if (backward) gradients_->enter(stage);
+              },
+          .leave =
+              [this, &model](std::size_t stage, bool backward) {
+                model.leave(stage);
+                if (backward) gradients_->leave(stage, has_all_batches_ && !has_work());
+              },
+          .parts = groups_.parts.get()};
+}
+
+at::Tensor Trainer::reference_logprobs(const MicroBatch& batch, const LayerHook& between_layers) {
+  if (config_.algorithm.kl_coef == 0) return {};
+  ShardedModel& model = reference_ ? *reference_ : policy_;
+  PassOptions options = pass_over(model, between_layers);
+  options.with_adapters = false;
+  return score_tokens(model.whole(), batch.input, batch.trees, batch.targets, config_.rollout.temperature, options)
+      .logprob;
 }
 
 void Trainer::run_micro_batch(const LayerHook& between_layers) {
-  const double started = steady_seconds();
-  const MicroBatch batch = take_micro_batch(pending_, config_.trainer.micro_batch_tokens);
+  const double started = steady_seconds(), kl_coef = config_.algorithm.kl_coef;
+  const MicroBatch batch =
+      packed_.empty() ? take_micro_batch(pending_, config_.trainer.micro_batch_tokens) : std::move(packed_.front());
+  if (!packed_.empty()) packed_.pop_front();
   if (batch.targets.empty()) return;
-  const auto on_device = [&](const auto& values) { return at::tensor(values).to(weights_.device()); };
+  const auto on_device = [&](const auto& values) { return at::tensor(values).to(policy_.whole().device()); };
   const at::Tensor sampled = on_device(batch.sampled_logprobs), advantages = on_device(batch.advantages);
-  const auto loss = [&](std::int64_t first, const TokenScores& rows) {
-    const std::int64_t count = rows.logprob.size(0);
-    return grpo_loss(rows.logprob, sampled.narrow(0, first, count), advantages.narrow(0, first, count)).loss.sum();
+  const at::Tensor reference = reference_logprobs(batch, between_layers);
+
+  PassOptions options = pass_over(policy_, between_layers);
+  options.gradients = &gradients_->whole();
+  options.recompute = recompute_of(config_.trainer);
+  options.loss = [&](std::int64_t first, const TokenScores& rows) {
+    const auto part = [&](const at::Tensor& all) { return all.narrow(0, first, rows.logprob.size(0)); };
+    auto loss = grpo_loss(rows.logprob, part(sampled), part(advantages)).loss.sum();
+    return reference.defined() && !batch.idle ? loss.add(k3_divergence(rows.logprob, part(reference)).sum(), kl_coef)
+                                              : loss;
   };
-  StageHook stage_done;
-  if (ranks_ && has_all_batches_ && pending_.empty())
-    stage_done = [&](std::size_t stage) { gradients_.start_sum(stage); };
-  const TokenScores scores = score_tokens(weights_, batch.input, batch.trees, batch.targets,
-                                          config_.rollout.temperature, loss, between_layers, stage_done);
+  const TokenScores scores =
+      score_tokens(policy_.whole(), batch.input, batch.trees, batch.targets, config_.rollout.temperature, options);
+  sums_.seconds += steady_seconds() - started;
+  // The parts of a replica have the same scores.
+  if (batch.idle || mesh_.part.index > 0) return;
 
   const TokenLosses losses = grpo_loss(scores.logprob, sampled, advantages);
   const auto gap = scores.logprob.sub(sampled).abs();
   if (const auto on_policy = gap.masked_select(on_device(batch.oldest_versions).eq(version_)); on_policy.numel() > 0) {
     sums_.on_policy_gap = std::fmax(sums_.on_policy_gap, on_policy.max().item<double>());
   }
+  const double kl = reference.defined() ? total(k3_divergence(scores.logprob, reference)) : 0;
   sums_.gap += total(gap);
-  sums_.loss += total(losses.loss);
+  sums_.kl += kl;
+  sums_.loss += total(losses.loss) + kl_coef * kl;
   sums_.clipped += total(losses.clipped);
   sums_.entropy += total(scores.entropy);
   sums_.computed += std::ssize(batch.targets);
   ++sums_.micro_batches;
-  sums_.seconds += steady_seconds() - started;
 }
 
 void Trainer::Sums::add(const Sums& other) {
@@ -90,6 +170,8 @@ void Trainer::Sums::add(const Sums& other) {
   entropy += other.entropy;
   clipped += other.clipped;
   gap += other.gap;
+  kl += other.kl;
+  squares += other.squares;
   seconds = std::max(seconds, other.seconds);
   // The rank that came last has waited for nothing but the sum.
   reduce_seconds = std::min(reduce_seconds, other.reduce_seconds);
@@ -97,17 +179,43 @@ void Trainer::Sums::add(const Sums& other) {
   on_policy_gap = std::fmax(on_policy_gap, other.on_policy_gap);
 }
 
+double Trainer::own_squares() const {
+  if (mesh_.replica.index > 0 && !mesh_.shards_state()) return 0;
+  double squares = 0;
+  for (std::size_t i = 0; i < gradients_->own().size(); ++i) {
+    const at::Tensor& gradient = gradients_->own()[i];
+    if (gradient.defined() && (mesh_.part.index == 0 || policy_.whole().spec().parameters[i].is_split())) {
+      squares += sum_of_squares(gradient);
+    }
+  }
+  return squares;
+}
+
 void Trainer::reduce() {
   ensure(has_all_batches_ && !has_work(), "a step ends after its last micro-batch");
-  if (!ranks_) return;
   const double started = steady_seconds();
-  gradients_.finish_sum();
-  sums_.reduce_seconds = steady_seconds() - started;
+  gradients_->finish_sum();
+  if (Collectives* parts = groups_.parts.get()) {
+    Collectives::Ticket last = 0;
+    for (std::size_t i = 0; i < gradients_->own().size(); ++i) {
+      const at::Tensor& term = gradients_->own()[i];
+      if (!term.defined() || policy_.whole().spec().parameters[i].is_split()) continue;
+      last = parts->start_sum(values_of(term), std::make_shared<at::Tensor>(term));
+    }
+    parts->wait(last);
+  }
+  const double summed = steady_seconds();
+  sums_.reduce_seconds = config_.trainer.ranks > 1 ? summed - started : 0;
+  sums_.squares = own_squares();
+  sums_.seconds += steady_seconds() - summed;
   sums_.peak_memory_mib = peak_memory_mib();
   // Each rank adds them in one order, so all come to the same decisions.
-  const std::vector<std::string> all = ranks_->gather(wire::encode(sums_));
-  sums_ = wire::decode<Sums>(all.front());
-  for (const std::string& other : std::span(all).subspan(1)) sums_.add(wire::decode<Sums>(other));
+  for (Collectives* group : {groups_.parts.get(), groups_.replicas.get()}) {
+    if (group == nullptr) continue;
+    const std::vector<std::string> all = group->gather(wire::encode(sums_));
+    sums_ = wire::decode<Sums>(all.front());
+    for (const std::string& other : std::span(all).subspan(1)) sums_.add(wire::decode<Sums>(other));
+  }
 }
 
 StepReport Trainer::finish_step() {
@@ -118,9 +226,10 @@ StepReport Trainer::finish_step() {
                     .trained_tokens = sums.computed,
                     .micro_batches = sums.micro_batches,
                     .loss = trainable_tokens_ > 0 ? mean(sums.loss, trainable_tokens_) : 0,
-                    .grad_norm = sums.computed > 0 ? mean(gradients_.norm(), trainable_tokens_) : 0,
+                    .grad_norm = sums.computed > 0 ? mean(std::sqrt(sums.squares), trainable_tokens_) : 0,
                     .learning_rate = learning_rate(config_.trainer, version_, last_step_),
                     .entropy = mean(sums.entropy, sums.computed),
+                    .kl = mean(sums.kl, config_.algorithm.kl_coef > 0 ? sums.computed : 0),
                     .clip_fraction = mean(sums.clipped, sums.computed),
                     .logprob_gap_mean = mean(sums.gap, sums.computed),
                     .logprob_gap_max = sums.on_policy_gap};
@@ -132,13 +241,17 @@ StepReport Trainer::finish_step() {
   if (report.skipped.empty()) {
     const double limit = config_.trainer.max_grad_norm;
     const double clip = limit > 0 ? std::min(1.0, limit / (report.grad_norm + 1e-6)) : 1;
-    optimizer_.update(report.learning_rate, clip / static_cast<double>(trainable_tokens_));
+    optimizer_.update(policy_.own(), gradients_->own(), report.learning_rate,
+                      clip / static_cast<double>(trainable_tokens_));
+    policy_.changed();
     skipped_in_a_row_ = 0;
   } else if (++skipped_in_a_row_ == max_skipped_in_a_row) {
     throw Error("{} steps in a row made no update; in the last, {}. Check the reward and the learning rate",
                 max_skipped_in_a_row, report.skipped);
   }
-  if (sums.computed > 0) gradients_.zero();
+  for (const at::Tensor& gradient : gradients_->own()) {
+    if (gradient.defined() && sums.computed > 0) gradient.zero_();
+  }
   report.skipped_steps = version_ - optimizer_.updates();
   report.train_seconds = sums.seconds + steady_seconds() - started;
   report.reduce_seconds = sums.reduce_seconds;

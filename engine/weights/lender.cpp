@@ -11,22 +11,29 @@ void Lender::ask(const Open& open) {
   }
   auto& held = loans_.at(open.reader).held;
   held.erase(held.begin(), held.lower_bound(open.finished));
-  asked_.push_back(open);
+  if (open.bucket != no_bucket) asked_.push_back(open);
+}
+
+bool Lender::must_wait(const Open& open) const {
+  if (open.channel < Channel::trainer || !loans_.at(open.reader).held.empty()) return false;
+  return std::ranges::count_if(loans_, [](const auto& loan) {
+           return !loan.second.held.empty() && loan.second.snapshot->manifest().channel >= Channel::trainer;
+         }) >= 2;
 }
 
 std::optional<std::pair<std::string, Opened>> Lender::next_answer() {
-  const auto is_gone = [](const Loan& loan) { return !loan.snapshot || loan.snapshot->revoked(); };
   const auto next = std::ranges::find_if(asked_, [&](const Open& open) {
-    const Loan& loan = loans_.at(open.reader);
-    return is_gone(loan) || loan.snapshot->has(open.bucket);
+    const auto& snapshot = loans_.at(open.reader).snapshot;
+    return !snapshot || snapshot->revoked() || (snapshot->has(open.bucket) && !must_wait(open));
   });
   if (next == asked_.end()) return std::nullopt;
   const Open open = std::move(*next);
   asked_.erase(next);
   Loan& loan = loans_.at(open.reader);
-  Opened answer{.attempt = open.attempt, .gone = is_gone(loan)};
-  if (!answer.gone) {
-    std::tie(loan.held[open.bucket], answer.bucket) = loan.snapshot->open(open.bucket);
+  auto opened = loan.snapshot ? loan.snapshot->open(open.bucket) : std::nullopt;
+  Opened answer{.attempt = open.attempt, .gone = !opened};
+  if (opened) {
+    std::tie(loan.held[open.bucket], answer.bucket) = std::move(*opened);
     loan.bytes += loan.snapshot->bytes_in(open.bucket);
   }
   return std::pair(open.reader, std::move(answer));

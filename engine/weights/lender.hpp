@@ -9,6 +9,8 @@
 
 namespace troupe {
 
+inline constexpr std::uint64_t no_bucket = UINT64_MAX;
+
 /// A reader asks for a bucket. It asks for them in order, a few ahead of the one that it reads.
 struct Open {
   std::string reader;
@@ -16,6 +18,7 @@ struct Open {
   std::int64_t attempt = 0;
   Channel channel = Channel::sampler;
   std::int64_t version = 0;
+  /// With `no_bucket` it only has the version kept, until it gets to this holder.
   std::uint64_t bucket = 0;
   /// It has finished with the buckets before this one.
   std::uint64_t finished = 0;
@@ -56,6 +59,10 @@ class Lender {
     std::map<std::size_t, Bucket> held;
     std::size_t bytes = 0;
   };
+
+  /// The loader fills buckets for each share by itself. So that they do not grow with the ranks, it serves two at a
+  /// time.
+  bool must_wait(const Open& open) const;
 
   const Staging& staging_;
   std::map<std::string, Loan> loans_;

@@ -8,7 +8,7 @@ Links::Links(std::shared_ptr<ucx::Context> context, std::string own_server, Repo
     : context_(std::move(context)), own_server_(std::move(own_server)), report_(std::move(report)) {}
 
 ucx::Endpoint* Links::to(const std::string& server, const std::string& peer) {
-  constexpr std::size_t max_links = 8;
+  constexpr std::size_t max_links = 64;
   if (server == own_server_) return nullptr;
   if (const auto found = std::ranges::find(links_, peer, &Link::peer); found != links_.end()) {
     links_.splice(links_.begin(), links_, found);

@@ -14,7 +14,7 @@ constexpr std::size_t usual_slice_bytes = std::size_t{256} << 10, max_slice_byte
 /// Whole panels of a matrix where it can be, which a sampler packs fastest.
 std::size_t slice_bytes(const TensorInfo& tensor) {
   if (tensor.shape.size() != 2 || tensor.bytes == 0) return usual_slice_bytes;
-  const std::size_t panel = tensor.bytes / tensor.shape[0] * panel_width;
+  const std::size_t panel = tensor.bytes / tensor.window().rows * panel_width;
   return panel > max_slice_bytes ? max_slice_bytes : std::max<std::size_t>(1, usual_slice_bytes / panel) * panel;
 }
 
@@ -27,6 +27,7 @@ BucketLayout lay_out(const Manifest& manifest) {
   std::size_t used = size;
   for (std::size_t i = 0; i < manifest.tensors.size(); ++i) {
     const std::size_t bytes = manifest.tensors[i].bytes, stride = slice_bytes(manifest.tensors[i]);
+    if (std::ranges::binary_search(manifest.source_starts, i)) used = size;
     for (std::size_t done = 0; done < bytes;) {
       if (used == size) {
         buckets.emplace_back();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -10,23 +12,35 @@
 namespace troupe {
 
 /// Whom a version is for. Each channel has a newest version of its own.
-enum class Channel : std::uint8_t {
-  /// The weights, in the sampler's dtype.
+enum class Channel : std::uint16_t {
+  /// The trained weights, in the sampler's dtype.
   sampler,
-  /// The weights and the optimizer's moments that the run starts from.
-  trainer,
-  /// The same, for a checkpoint.
+  /// The weights under the adapters, which a sampler needs once.
+  frozen,
+  /// The trained weights and the optimizer's moments, for a checkpoint.
   disk,
+  /// All that the first trainer starts from. The channels of the other shares follow.
+  trainer,
 };
 
-/// One version, as its source announces it.
+inline Channel trainer_channel(std::int64_t share) {
+  return std::bit_cast<Channel>(static_cast<std::uint16_t>(static_cast<std::int64_t>(Channel::trainer) + share));
+}
+
+/// One version, or the share of it that one source announces.
 struct Manifest {
   Channel channel = Channel::sampler;
   std::int64_t version = 0;
   std::uint64_t bucket_bytes = 0;
   std::vector<TensorInfo> tensors;
+  /// Where among those each source after the first begins. No bucket has the tensors of two.
+  std::vector<std::uint64_t> source_starts;
 
-  TROUPE_WIRE(channel, version, bucket_bytes, tensors)
+  std::size_t source_of(std::size_t tensor) const {
+    return std::ranges::upper_bound(source_starts, tensor) - source_starts.begin();
+  }
+
+  TROUPE_WIRE(channel, version, bucket_bytes, tensors, source_starts)
 };
 
 /// Some bytes of one of a manifest's tensors, in one bucket: what is checked and stored at a time.

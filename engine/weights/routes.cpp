@@ -6,9 +6,22 @@
 
 namespace troupe {
 
-std::vector<Routes::Route> Routes::announce(Manifest manifest, Peer source) {
-  manifest_ = std::move(manifest);
-  holders_ = {{std::move(source)}};
+std::vector<Routes::Route> Routes::announce(Manifest manifest, Peer source, std::size_t index, std::size_t count) {
+  const auto arrived = shares_.try_emplace(manifest.version).first;
+  arrived->second[index] = {std::move(manifest), std::move(source)};
+  if (arrived->second.size() < count) return {};
+  sources_.clear();
+  for (auto& [at, share] : arrived->second) {
+    sources_.push_back(share.second.name);
+    if (at == 0) {
+      manifest_ = std::move(share.first);
+      holders_ = {{std::move(share.second)}};
+    } else {
+      manifest_.source_starts.push_back(manifest_.tensors.size());
+      std::ranges::move(share.first.tensors, std::back_inserter(manifest_.tensors));
+    }
+  }
+  shares_.erase(shares_.begin(), std::next(arrived));
   std::vector<Route> routes;
   for (const Seek& waiting : std::exchange(waiting_, {})) std::ranges::move(seek(waiting), std::back_inserter(routes));
   return routes;
@@ -31,7 +44,8 @@ Routes::Route Routes::route(const Seek& seek) {
   const bool known = std::ranges::count(holders_, seek.receiver.name, [](const Holder& h) { return h.peer.name; }) > 0;
   const auto chosen = seek.from_source || known ? holders_.begin() : std::ranges::min_element(holders_, {}, cost);
   ++chosen->readers;
-  Route route{seek.receiver.name, chosen->peer.name, chosen == holders_.begin()};
+  const bool is_source = chosen == holders_.begin();
+  Route route{seek.receiver.name, is_source ? sources_ : std::vector{chosen->peer.name}, is_source};
   if (seek.relays && !known) holders_.push_back({seek.receiver, chosen->depth + 1});
   return route;
 }
@@ -48,8 +62,10 @@ void Routes::remove(const std::string& name) {
 }
 
 std::vector<std::string> Routes::holders() const {
-  std::vector<std::string> names(holders_.size());
-  std::ranges::transform(holders_, names.begin(), [](const Holder& holder) { return holder.peer.name; });
+  std::vector<std::string> names = sources_;
+  for (const Holder& holder : holders_) {
+    if (holder.depth > 0) names.push_back(holder.peer.name);
+  }
   return names;
 }
 

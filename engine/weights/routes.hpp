@@ -30,18 +30,21 @@ struct Seek {
   TROUPE_WIRE(receiver, channel, newer_than, relays, from_source)
 };
 
-/// Decides whom each receiver of one channel reads from. The receivers of a version form a binary tree under its source
-/// in the order in which they ask, and each relays a bucket as soon as it has it. So the source sends two copies
-/// however many they are, and the last has the version a few buckets after the first.
+/// Decides whom each receiver of one channel reads from. The receivers of a version form a binary tree under its
+/// sources in the order in which they ask, and each relays a bucket as soon as it has it. So each source sends two
+/// copies however many they are, and the last has the version a few buckets after the first.
 class Routes {
  public:
   struct Route {
-    std::string receiver, holder;
+    std::string receiver;
+    /// One relay, or all the sources.
+    std::vector<std::string> holders;
     bool is_source;
   };
 
-  /// In place of the version before. Returns the routes of those who have waited for it.
-  std::vector<Route> announce(Manifest manifest, Peer source);
+  /// One of `count` sources has its share. With the last, the version takes the place of the one before, and this
+  /// returns the routes of those who have waited for it.
+  std::vector<Route> announce(Manifest manifest, Peer source, std::size_t index = 0, std::size_t count = 1);
   /// One route, or none if the receiver has to wait.
   std::vector<Route> seek(const Seek& seek);
   /// This receiver has all of that version.
@@ -50,7 +53,8 @@ class Routes {
   void remove(const std::string& name);
 
   const Manifest& manifest() const { return manifest_; }
-  /// Those who have the newest version or are getting it, the source first.
+  const std::vector<std::string>& sources() const { return sources_; }
+  /// Those who have the newest version or are getting it, the sources first.
   std::vector<std::string> holders() const;
 
  private:
@@ -63,7 +67,11 @@ class Routes {
   Route route(const Seek& seek);
 
   Manifest manifest_;
+  std::vector<std::string> sources_;
+  /// The first stands for all sources.
   std::vector<Holder> holders_;
+  /// By version and index, until all are there.
+  std::map<std::int64_t, std::map<std::size_t, std::pair<Manifest, Peer>>> shares_;
   /// At most one of each receiver.
   std::vector<Seek> waiting_;
 };

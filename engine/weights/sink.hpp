@@ -23,16 +23,10 @@ struct Sink {
   std::weak_ptr<Snapshot> relayed;
 };
 
-/// The tensors whose names are `prefix` and a name of these weights.
-struct WeightTarget {
-  std::string prefix;
-  Weights* weights = nullptr;
-};
-
 /// `owner` keeps the weights alive, should their role end in mid-transfer.
-std::shared_ptr<Sink> sink_for(const std::vector<WeightTarget>& targets, const std::shared_ptr<void>& owner);
+std::shared_ptr<Sink> sink_for(const std::vector<Weights*>& targets, const std::shared_ptr<void>& owner);
 
-/// The same tensors, to be published.
-TensorSources sources_of(const std::vector<WeightTarget>& targets, const std::shared_ptr<void>& owner);
+/// `tensors`, which then keep `owner` alive likewise.
+TensorSources owned_by(const std::shared_ptr<void>& owner, TensorSources tensors);
 
 }  // namespace troupe

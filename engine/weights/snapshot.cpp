@@ -60,13 +60,19 @@ Bucket Snapshot::fill(std::size_t bucket) {
   return filled;
 }
 
-std::pair<Bucket, OpenBucket> Snapshot::open(std::size_t bucket) {
-  ensure(has(bucket) && !revoked_, "only a bucket that is there is opened");
+void Snapshot::revoke() {
+  const std::scoped_lock lock(filling_);
+  revoked_ = true;
+}
+
+std::optional<std::pair<Bucket, OpenBucket>> Snapshot::open(std::size_t bucket) {
+  const std::scoped_lock lock(filling_);
+  if (revoked_) return std::nullopt;
+  ensure(has(bucket), "only a bucket that is there is opened");
   Bucket filled = filled_.at(bucket).lock();
   if (!filled) filled_[bucket] = filled = fill(bucket);
-  return {
-      filled,
-      {pool_->server(), reinterpret_cast<std::uint64_t>(filled->bytes().data()), filled->key(), checksums_[bucket]}};
+  const auto address = reinterpret_cast<std::uint64_t>(filled->bytes().data());
+  return std::pair(filled, OpenBucket{pool_->server(), address, filled->key(), checksums_[bucket]});
 }
 
 std::size_t Snapshot::bytes_in(std::size_t bucket) const {

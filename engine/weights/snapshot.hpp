@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include <troupe/engine/weights/manifest.hpp>
@@ -37,13 +39,14 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
   std::vector<std::unique_ptr<ucx::Region>> spare_;
 };
 
-/// One version, laid out in buckets. One thread at a time may use it.
+/// One version, laid out in buckets. One thread at a time may use it, but any may revoke it.
 class Snapshot {
  public:
   enum class Kind : std::uint8_t {
     /// All buckets are filled at once, because the tensors are about to change.
     copied,
-    /// A bucket is filled when it is opened, and lives only while it is held. For tensors that stay, as files do.
+    /// A bucket is filled when it is opened, and lives only while it is held. For tensors that stay, as files do, or
+    /// until it is revoked.
     streamed,
     /// Streamed from a receiver's own tensors, as far as they have arrived.
     relayed,
@@ -55,15 +58,17 @@ class Snapshot {
   const Manifest& manifest() const { return manifest_; }
   /// Whether this bucket can be opened yet.
   bool has(std::size_t bucket) const { return kind_ != Kind::relayed || !checksums_.at(bucket).empty(); }
-  std::pair<Bucket, OpenBucket> open(std::size_t bucket);
+  /// Nothing once it is revoked.
+  std::optional<std::pair<Bucket, OpenBucket>> open(std::size_t bucket);
   std::size_t bytes_in(std::size_t bucket) const;
 
   /// For a relay. It passes on the source's checksums, so they cover the whole way.
   void arrived(std::size_t bucket, std::vector<std::uint64_t> checksums) {
     checksums_.at(bucket) = std::move(checksums);
   }
-  /// A relay's tensors are about to change, or will never be whole. Buckets that are open stay good.
-  void revoke() { revoked_ = true; }
+  /// Its tensors are about to change, or will never be whole. Buckets that are open stay good, and one that is being
+  /// filled is waited for.
+  void revoke();
   bool revoked() const { return revoked_; }
 
  private:
@@ -77,7 +82,8 @@ class Snapshot {
   std::vector<std::vector<std::uint64_t>> checksums_;
   std::vector<Bucket> copies_;
   std::vector<Bucket::weak_type> filled_;
-  bool revoked_ = false;
+  std::mutex filling_;
+  std::atomic<bool> revoked_ = false;
 };
 
 }  // namespace troupe

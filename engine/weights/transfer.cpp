@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 #include <troupe/engine/weights/transfer.hpp>
 #include <troupe/io/clock.hpp>
@@ -27,29 +28,37 @@ Transfer::Transfer(Manifest manifest, std::shared_ptr<Sink> sink, Staging& stagi
   }
 }
 
-void Transfer::read_from(std::string holder) {
-  leave_holder();
-  holder_ = std::move(holder);
+void Transfer::read_from(std::vector<std::string> holders) {
+  leave_holders();
+  holders_ = std::move(holders);
 }
 
-void Transfer::leave_holder() {
-  if (has_work()) links_.drop(holder_);
-  holder_.clear();
+void Transfer::leave_holders() {
+  if (has_work()) links_.drop(holder_name());
+  holders_.clear();
   open_.clear();
   asked_ = finished_;
   stored_ = started_ = 0;
   waited_seconds_ = 0;
 }
 
-std::optional<std::size_t> Transfer::next_to_open() {
-  if (holder_.empty() || asked_ == std::min(layout_.size(), finished_ + buckets_ahead)) return std::nullopt;
-  return asked_++;
+std::size_t Transfer::holder_of(std::size_t bucket) const {
+  return holders_.size() > 1 ? manifest_.source_of(layout_[bucket].front().tensor) : 0;
+}
+
+std::optional<Transfer::Ask> Transfer::next_to_open() {
+  if (holders_.empty() || asked_ == std::min(layout_.size(), finished_ + buckets_ahead)) return std::nullopt;
+  // The answers of two holders could overtake each other.
+  if (holder_of(asked_) != holder()) return std::nullopt;
+  const std::size_t first = *std::ranges::lower_bound(std::views::iota(std::size_t{0}, finished_ + 1), holder(), {},
+                                                      [&](std::size_t bucket) { return holder_of(bucket); });
+  return Ask{asked_++ - first, finished_ - first};
 }
 
 void Transfer::advance() {
   OpenBucket& bucket = open_.front();
   const std::vector<Slice>& slices = layout_[finished_];
-  ucx::Endpoint* link = links_.to(bucket.server, holder_);
+  ucx::Endpoint* link = links_.to(bucket.server, holder_name());
   if (const auto* mapped = link ? link->map(bucket.key, bucket.address) : std::bit_cast<std::byte*>(bucket.address)) {
     for_each_index(slices.size(), [&](std::size_t i) { store(i, mapped + slices[i].bucket_offset); });
   } else if (!read_slices(*link)) {
@@ -80,7 +89,7 @@ bool Transfer::read_slices(ucx::Endpoint& link) {
     }
     waited_seconds_ += turn_seconds;
     if (waited_seconds_ > timeout_seconds_) {
-      throw PeerError("{} sent nothing of version {} for {} s", holder_, manifest_.version, timeout_seconds_);
+      throw PeerError("{} sent nothing of version {} for {} s", holder_name(), manifest_.version, timeout_seconds_);
     }
   }
   return stored_ == slices.size();
@@ -90,7 +99,7 @@ void Transfer::store(std::size_t index, const std::byte* bytes) const {
   const Slice& slice = layout_[finished_][index];
   const TensorInfo& tensor = manifest_.tensors[slice.tensor];
   if (checksum({bytes, slice.bytes}) != open_.front().checksums.at(index)) {
-    throw PeerError("{} of version {} arrived damaged from {}", tensor.name, manifest_.version, holder_);
+    throw PeerError("{} of version {} arrived damaged from {}", tensor.name, manifest_.version, holder_name());
   }
   sink_->store(tensor, slice.tensor_offset, {bytes, slice.bytes});
 }

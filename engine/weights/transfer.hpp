@@ -21,15 +21,21 @@ class Transfer {
   Transfer(Manifest manifest, std::shared_ptr<Sink> sink, Staging& staging, Links& links, double timeout_seconds);
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
-  ~Transfer() { leave_holder(); }
+  ~Transfer() { leave_holders(); }
 
-  /// Reads the buckets that are still missing from this holder.
-  void read_from(std::string holder);
-  /// Ends all reading from the holder, whose buckets may change after this.
-  void leave_holder();
+  /// Reads the buckets that are still missing from one relay, or from the sources, one after the other.
+  void read_from(std::vector<std::string> holders);
+  /// Ends all reading from them. Their buckets may change after this.
+  void leave_holders();
+  /// The one whose turn it is, unless the version is whole.
+  std::size_t holder() const { return holder_of(finished_); }
 
-  /// A bucket to ask the holder for, unless enough are asked for.
-  std::optional<std::size_t> next_to_open();
+  /// As the holder counts its buckets.
+  struct Ask {
+    std::size_t bucket, finished;
+  };
+  /// A bucket to ask that holder for, unless enough are asked for.
+  std::optional<Ask> next_to_open();
   /// The answers, in that order.
   void opened(OpenBucket bucket) { open_.push_back(std::move(bucket)); }
 
@@ -42,6 +48,8 @@ class Transfer {
   bool whole() const { return finished_ == layout_.size(); }
 
  private:
+  std::size_t holder_of(std::size_t bucket) const;
+  const std::string& holder_name() const { return holders_[holder()]; }
   /// Whether it has reached the end of the first open bucket.
   bool read_slices(ucx::Endpoint& link);
   void store(std::size_t slice, const std::byte* bytes) const;
@@ -54,7 +62,7 @@ class Transfer {
   double timeout_seconds_;
   std::size_t largest_slice_ = 0;
 
-  std::string holder_;
+  std::vector<std::string> holders_;
   std::deque<OpenBucket> open_;
   /// Counts of buckets, then of slices of the first open one.
   std::size_t finished_ = 0, asked_ = 0;

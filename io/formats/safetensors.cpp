@@ -20,7 +20,32 @@ bool fills(const TensorSource& tensor) {
   return bytes == tensor.bytes;
 }
 
+/// Calls visit(index, offset, bytes) for each run of a piece of a window: in the piece, and in the whole tensor.
+void each_stored_run(const TensorInfo& tensor, std::size_t offset, std::size_t bytes,
+                     const std::function<void(std::size_t, std::size_t, std::size_t)>& visit) {
+  if (tensor.part.rows == 0) return visit(0, offset, bytes);
+  const std::size_t size = element_bytes(tensor.dtype);
+  const Window whole = tensor.whole();
+  for_each_run(tensor.part, static_cast<std::int64_t>(offset / size), static_cast<std::int64_t>(bytes / size), whole,
+               whole.columns, [&](std::size_t index, std::size_t place, std::size_t count) {
+                 visit(index * size, place * size, count * size);
+               });
+}
+
 }  // namespace
+
+Window TensorInfo::whole() const { return {0, shape.empty() ? 1 : shape[0], 0, shape.size() > 1 ? shape[1] : 1}; }
+
+TensorSource window_of(const TensorSource& tensor, const Window& window) {
+  if (window == tensor.whole()) return tensor;
+  const TensorInfo info{tensor.name, tensor.dtype, tensor.shape, window.elements() * element_bytes(tensor.dtype),
+                        window};
+  return {info, [info, read = tensor.read](std::size_t offset, std::span<std::byte> out) {
+            each_stored_run(info, offset, out.size(), [&](std::size_t index, std::size_t place, std::size_t bytes) {
+              read(place, out.subspan(index, bytes));
+            });
+          }};
+}
 
 std::size_t element_bytes(std::string_view dtype) {
   if (dtype == "F32") return 4;
@@ -82,8 +107,11 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Tenso
   for (auto& [name, start] : starts_) start += sizeof header_bytes + header_bytes;
 }
 
-void SafetensorsWriter::write(const std::string& name, std::size_t offset, std::span<const std::byte> bytes) const {
-  file_.write_at(starts_.at(name) + offset, bytes);
+void SafetensorsWriter::write(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const {
+  const std::size_t start = starts_.at(tensor.name);
+  each_stored_run(tensor, offset, bytes.size(), [&](std::size_t index, std::size_t place, std::size_t count) {
+    file_.write_at(start + place, bytes.subspan(index, count));
+  });
 }
 
 void write_safetensors(const fs::path& path, std::span<const TensorSource> tensors) {
@@ -93,7 +121,7 @@ void write_safetensors(const fs::path& path, std::span<const TensorSource> tenso
     for (std::size_t offset = 0; offset < tensor.bytes; offset += buffer.size()) {
       const auto piece = std::span(buffer).first(std::min(buffer.size(), tensor.bytes - offset));
       tensor.read(offset, piece);
-      file.write(tensor.name, offset, piece);
+      file.write(tensor, offset, piece);
     }
   }
   file.sync();

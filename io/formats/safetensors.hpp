@@ -8,18 +8,24 @@
 #include <vector>
 
 #include <troupe/io/files.hpp>
-#include <troupe/io/formats/wire.hpp>
+#include <troupe/io/formats/window.hpp>
 
 namespace troupe {
 
-/// A tensor without its values.
+/// A tensor, or a window of it, without its values.
 struct TensorInfo {
   std::string name;
   std::string dtype;  // as safetensors spells it: F32, BF16, ...
   std::vector<std::int64_t> shape;
+  /// Of the window, whose rows are packed end to end.
   std::size_t bytes = 0;
+  /// Empty for the whole tensor.
+  Window part;
 
-  TROUPE_WIRE(name, dtype, shape, bytes)
+  Window whole() const;
+  Window window() const { return part.rows > 0 ? part : whole(); }
+
+  TROUPE_WIRE(name, dtype, shape, bytes, part)
 };
 
 /// A named tensor whose bytes can be read in pieces, wherever they are, by several threads at once.
@@ -32,6 +38,9 @@ using TensorSources = std::vector<TensorSource>;
 /// 0 for a type that Troupe never computes with.
 std::size_t element_bytes(std::string_view dtype);
 
+/// A window of a whole tensor.
+TensorSource window_of(const TensorSource& tensor, const Window& window);
+
 /// Checks the file's header against its size, and returns its tensors by name. They keep the file open.
 std::map<std::string, TensorSource> open_safetensors(const fs::path& path);
 
@@ -41,7 +50,8 @@ class SafetensorsWriter {
   SafetensorsWriter(const fs::path& path, std::span<const TensorInfo> tensors);
 
   bool has(const std::string& name) const { return starts_.contains(name); }
-  void write(const std::string& name, std::size_t offset, std::span<const std::byte> bytes) const;
+  /// `offset` counts the bytes of the tensor's window.
+  void write(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
   /// Waits until all is on the disk.
   void sync() { file_.sync(); }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -18,12 +19,19 @@ class Collectives {
  public:
   virtual ~Collectives() = default;
 
+  /// Names an operation, and with it all that were started before.
+  using Ticket = std::uint64_t;
+
   /// Starts to replace `values` by their sum over the ranks. Every rank gets the same bits. `owner` keeps the memory
   /// alive, for good if the group breaks, since peers may still be reading it.
-  virtual void start_sum(std::span<float> values, std::shared_ptr<void> owner) = 0;
-  /// Waits for all that was started.
-  virtual void wait() = 0;
-  /// Waits likewise, and returns each rank's `own`. They must have one size.
+  virtual Ticket start_sum(std::span<float> values, std::shared_ptr<void> owner) = 0;
+  /// The same for one of as many equal parts as there are ranks: each gets the sum of its own, and the others are lost.
+  virtual Ticket start_scattered_sum(std::span<float> parts, std::shared_ptr<void> owner) = 0;
+  /// Starts to fill each of such parts from the rank that it belongs to.
+  virtual Ticket start_gather(std::span<std::byte> parts, std::shared_ptr<void> owner) = 0;
+  virtual void wait(Ticket ticket) = 0;
+  /// Waits for all that was started, and returns each rank's `own`. They must have one size. A stop does not end it at
+  /// once, so that it succeeds on all ranks or on none, and a step can be decided on it.
   virtual std::vector<std::string> gather(const std::string& own) = 0;
 };
 

@@ -2,6 +2,7 @@
 #include <condition_variable>
 #include <cstring>
 #include <deque>
+#include <limits>
 #include <mutex>
 #include <thread>
 
@@ -17,6 +18,19 @@ namespace {
 
 // A sum goes in pieces whose scratch memory comes from UCC's pool and stays in the cache, a few at a time.
 constexpr std::size_t piece_values = std::size_t{1} << 18, pieces_in_flight = 4;
+
+// Ranks that have all come to a gather finish it within milliseconds.
+constexpr double grace_seconds = 5;
+
+template <class T>
+ucc_coll_args_t in_place(ucc_coll_type_t type, std::span<T> values) {
+  ucc_coll_args_t args{.mask = UCC_COLL_ARGS_FIELD_FLAGS, .coll_type = type};
+  args.flags = UCC_COLL_ARGS_FLAG_IN_PLACE;
+  args.op = UCC_OP_SUM;
+  args.src.info = args.dst.info = {values.data(), values.size(),
+                                   std::is_same_v<T, float> ? UCC_DT_FLOAT32 : UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
+  return args;
+}
 
 template <class Failure = Error>
 void check(ucc_status_t status, std::string_view action) {
@@ -78,41 +92,45 @@ class UccGroup final : public Collectives {
     ucc_context_destroy(context_);
   }
 
-  void start_sum(std::span<float> values, std::shared_ptr<void> owner) override {
+  Ticket start_sum(std::span<float> values, std::shared_ptr<void> owner) override {
     for (std::size_t first = 0; first < values.size(); first += piece_values) {
-      ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_ALLREDUCE};
-      args.mask = UCC_COLL_ARGS_FIELD_FLAGS;
-      args.flags = UCC_COLL_ARGS_FLAG_IN_PLACE;
-      args.op = UCC_OP_SUM;
-      args.src.info = args.dst.info = {&values[first], std::min(piece_values, values.size() - first), UCC_DT_FLOAT32,
-                                       UCC_MEMORY_TYPE_HOST};
-      start(args, owner);
+      start({in_place(UCC_COLL_TYPE_ALLREDUCE, values.subspan(first, std::min(piece_values, values.size() - first))),
+             owner});
     }
+    return started_;
+  }
+
+  Ticket start_scattered_sum(std::span<float> parts, std::shared_ptr<void> owner) override {
+    return start({in_place(UCC_COLL_TYPE_REDUCE_SCATTER, parts), std::move(owner)});
+  }
+
+  Ticket start_gather(std::span<std::byte> parts, std::shared_ptr<void> owner) override {
+    return start({in_place(UCC_COLL_TYPE_ALLGATHER, parts), std::move(owner)});
   }
 
   std::vector<std::string> gather(const std::string& own) override {
     const auto buffer = std::make_shared<std::string>(own.size() * options_.size, '\0');
-    buffer->append(own);
-    ucc_coll_args_t args{.coll_type = UCC_COLL_TYPE_ALLGATHER};
-    args.dst.info = {buffer->data(), own.size() * options_.size, UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
-    args.src.info = {buffer->data() + args.dst.info.count, own.size(), UCC_DT_UINT8, UCC_MEMORY_TYPE_HOST};
-    start(args, buffer);
-    wait();
+    buffer->replace(own.size() * options_.rank, own.size(), own);
+    wait(start({in_place(UCC_COLL_TYPE_ALLGATHER, std::as_writable_bytes(std::span(*buffer))), buffer, grace_seconds}));
     std::vector<std::string> all(options_.size);
     for (std::size_t rank = 0; rank < all.size(); ++rank) all[rank] = buffer->substr(rank * own.size(), own.size());
     return all;
   }
 
-  void wait() override {
+  void wait(Ticket ticket) override {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return queue_.empty() || failure_; });
-    if (failure_) std::rethrow_exception(failure_);
+    awaited_ = ticket;
+    const auto finished = [&] { return started_ - queue_.size() >= ticket; };
+    changed_.wait(lock, [&] { return finished() || failure_; });
+    if (!finished()) std::rethrow_exception(failure_);
   }
 
  private:
   struct Operation {
     ucc_coll_args_t args;
     std::shared_ptr<void> owner;
+    /// How long it goes on after a stop.
+    double grace_seconds = 0;
   };
 
   /// Without an exchange of its own, a context watches its peers for failure and needs none of them to close.
@@ -142,7 +160,7 @@ class UccGroup final : public Collectives {
                   static_cast<std::uint32_t>(options_.size),
                   static_cast<std::uint32_t>(options_.rank)};
     check(ucc_team_create_post(&context_, 1, &params, &team_), "form a group");
-    const ucc_status_t status = poll({}, [&] { return ucc_team_create_test(team_); });
+    const ucc_status_t status = poll({}, 0, [&] { return ucc_team_create_test(team_); });
     if (failure_) std::rethrow_exception(failure_);
     check<PeerError>(status, "form a group");
   }
@@ -163,12 +181,14 @@ class UccGroup final : public Collectives {
   }
 
   /// With a deadline of its own: after UCC's, a small sum can report success without having added anything.
-  ucc_status_t poll(const std::stop_token& closing, const std::function<ucc_status_t()>& test) {
+  ucc_status_t poll(const std::stop_token& closing, double grace, const std::function<ucc_status_t()>& test) {
     const double deadline = steady_seconds() + options_.deadline_seconds;
+    double halt_at = std::numeric_limits<double>::infinity();
     Backoff backoff;
     for (;;) {
-      if (closing.stop_requested() || options_.stop.stop_requested()) throw Halted();
       const double now = steady_seconds();
+      if (options_.stop.stop_requested()) halt_at = std::min(halt_at, now + grace);
+      if (closing.stop_requested() || now >= halt_at) throw Halted();
       if (now > deadline) throw PeerError("the other ranks did not answer within {} s", options_.deadline_seconds);
       if (const ucc_status_t status = ucc_context_progress(context_); status != UCC_OK) return status;
       if (const ucc_status_t status = test(); status != UCC_INPROGRESS) return status;
@@ -176,10 +196,12 @@ class UccGroup final : public Collectives {
     }
   }
 
-  void start(const ucc_coll_args_t& args, std::shared_ptr<void> owner) {
+  Ticket start(Operation operation) {
+    if (operation.args.dst.info.count == 0) return started_;
     const std::scoped_lock lock(mutex_);
-    queue_.push_back({args, std::move(owner)});
+    queue_.push_back(std::move(operation));
     changed_.notify_all();
+    return ++started_;
   }
 
   void run(const std::stop_token& closing) {
@@ -192,13 +214,15 @@ class UccGroup final : public Collectives {
           check(ucc_collective_init(&args, &posted.emplace_back(), team_), "prepare an operation");
           check<PeerError>(ucc_collective_post(posted.back()), "reach the other ranks");
         }
+        const double grace = queue_.front().grace_seconds;
         lock.unlock();
-        check<PeerError>(poll(closing, [&] { return ucc_collective_test(posted.front()); }), "reach the other ranks");
+        check<PeerError>(poll(closing, grace, [&] { return ucc_collective_test(posted.front()); }),
+                         "reach the other ranks");
         ucc_collective_finalize(posted.front());
         posted.pop_front();
         lock.lock();
         queue_.pop_front();
-        if (queue_.empty()) changed_.notify_all();
+        if (started_ - queue_.size() == awaited_) changed_.notify_all();
       }
     } catch (...) {
       if (!lock) lock.lock();
@@ -214,6 +238,7 @@ class UccGroup final : public Collectives {
   std::condition_variable_any changed_;
   /// Started and not yet finished.
   std::deque<Operation> queue_;
+  Ticket started_ = 0, awaited_ = 0;
   std::exception_ptr failure_;
   std::jthread thread_;
 };

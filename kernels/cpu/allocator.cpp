@@ -6,6 +6,7 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <malloc.h>
 
 #include <troupe/io/memory.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
@@ -33,6 +34,11 @@ class CachingAllocator final : public c10::Allocator {
   c10::DeleterFnPtr raw_deleter() const override { return &give_back; }
 
   void copy_data(void* to, const void* from, std::size_t size) const override { default_copy_data(to, from, size); }
+
+  AllocatedBytes allocated() {
+    const std::scoped_lock lock(mutex_);
+    return {used_, peak_};
+  }
 
   void release() {
     const std::scoped_lock lock(mutex_);
@@ -100,6 +106,11 @@ void use_caching_allocator() {
   std::call_once(once, [] { c10::SetCPUAllocator(&CachingAllocator::instance(), 1); });
 }
 
-void release_cached_memory() { CachingAllocator::instance().release(); }
+AllocatedBytes allocated_bytes() { return CachingAllocator::instance().allocated(); }
+
+void release_cached_memory() {
+  CachingAllocator::instance().release();
+  ::malloc_trim(0);
+}
 
 }  // namespace troupe

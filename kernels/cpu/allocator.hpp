@@ -1,11 +1,19 @@
 #pragma once
 
+#include <cstddef>
+
 namespace troupe {
 
 /// Makes LibTorch reuse the large CPU buffers that it frees, and put them on huge pages. Fresh memory costs a page
 /// fault for every 4 KiB, which takes longer than most of the ops that fill it. Holds for the whole process, from now
 /// on.
 void use_caching_allocator();
+
+/// The bytes in large buffers that are in use now, and the most since the last release.
+struct AllocatedBytes {
+  std::size_t now = 0, peak = 0;
+};
+AllocatedBytes allocated_bytes();
 
 /// Returns the unused buffers to the system.
 void release_cached_memory();

@@ -8,14 +8,15 @@ import torch
 from support import load_model, read_lines, reference_logprobs
 
 
-def redo(model, run):
+def redo(model, run, reference=None):
     """Takes each logged step in transformers, from the design's formulas, and checks the logged figures on the way."""
     config = json.loads((run / "config.json").read_text())
     settings = config["trainer"]
-    matrices = [p for p in model.parameters() if p.dim() > 1]
+    trained = [p for p in model.parameters() if p.requires_grad]
+    matrices = [p for p in trained if p.dim() > 1]
     groups = [
         {"params": matrices, "weight_decay": settings["weight_decay"]},
-        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0},
+        {"params": [p for p in trained if p.dim() == 1], "weight_decay": 0},
     ]
     if settings["optimizer"] == "sgd":
         optimizer = torch.optim.SGD(groups, lr=settings["learning_rate"])
@@ -33,7 +34,12 @@ def redo(model, run):
                 logprobs = reference_logprobs(model, row, config["rollout"]["temperature"])
                 ratio = (logprobs - torch.tensor(row["logprobs"])).exp()
                 loss = torch.maximum(-advantage * ratio, -advantage * ratio.clamp(0.8, 1.2))
-                loss = (loss.minimum(-3 * advantage) if advantage < 0 else loss).sum() / tokens
+                loss = loss.minimum(-3 * advantage) if advantage < 0 else loss
+                if kl_coef := config["algorithm"]["kl_coef"]:
+                    with torch.no_grad():
+                        original = reference_logprobs(reference, row, config["rollout"]["temperature"])
+                    loss = loss + kl_coef * ((original - logprobs).exp() - (original - logprobs) - 1)
+                loss = loss.sum() / tokens
                 loss.backward()
                 total += loss.item()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), settings["max_grad_norm"] or float("inf"))
@@ -43,14 +49,15 @@ def redo(model, run):
         optimizer.zero_grad()
 
 
-def check_change_in_weights(original, run, trained=None):
-    def flat(model):
-        return torch.cat([p.detach().flatten() for p in model.parameters()]).double()
+def flat(model):
+    return torch.cat([p.detach().flatten() for p in model.parameters()]).double()
 
+
+def check_change_in_weights(original, run, trained=None, tolerance=1e-3):
     model = load_model(original)
     before = flat(model)
-    redo(model, run)
+    redo(model, run, load_model(original))
     expected, got = flat(model) - before, flat(load_model(trained or run / "final")) - before
     error = ((got - expected).norm() / expected.norm()).item()
     print(f"relative error of the change: {error:.1e}")
-    assert error < 1e-3
+    assert error < tolerance

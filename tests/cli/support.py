@@ -20,6 +20,11 @@ def troupe(*args, status=0, **options):
     return result
 
 
+def sets(settings):
+    """The arguments that set these keys."""
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+
+
 def json_lines(text):
     return [json.loads(line) for line in text.split("\n") if line]
 
@@ -42,10 +47,11 @@ def save_model(folder, family="llama", dtype=torch.float32, shard="1GB", **setti
     """A small model with a byte tokenizer. Its output layer is wider than that, and no multiple of any tile."""
     torch.manual_seed(0)
     common = {"vocab_size": 301, "bos_token_id": BEGIN, "eos_token_id": END, "pad_token_id": END}
-    if family == "llama":
+    if family != "gpt2":
         shape = {"hidden_size": 48, "intermediate_size": 100, "num_hidden_layers": 2, "num_attention_heads": 6}
         shape |= {"num_key_value_heads": 2, "max_position_embeddings": 4096}
-        config = transformers.LlamaConfig(**common | shape | settings)
+        shape |= {"head_dim": 10} if family == "qwen3" else {}
+        config = transformers.AutoConfig.for_model(family, **common | shape | settings)
     else:
         config = transformers.GPT2Config(**common | {"n_embd": 48, "n_layer": 2, "n_head": 4} | settings)
     model = transformers.AutoModelForCausalLM.from_config(config)

@@ -47,6 +47,8 @@ TEST_CASE("processes are spread evenly over the hosts, or fill each host's devic
   CHECK_THAT(describe_placement(config, place_on_hosts(config)), ContainsSubstring("127.0.0.4: nothing"));
   config.cluster.devices_per_host = 1;
   CHECK_THROWS_WITH(place_on_hosts(config), ContainsSubstring("need 5 devices, but the cluster has 3 x 1"));
+  config.cluster.colocate = true;
+  CHECK(layout_of(config) == "2:0/1 3:0/1 2:0/1 3:0/1 4:0/1 ");
 }
 
 TEST_CASE("slots get whole NUMA nodes, and no core is left over") {

@@ -17,6 +17,15 @@ Group group_of(std::int64_t row, std::size_t prompt, const std::vector<std::size
   return group;
 }
 
+Dealer dealer_for(std::size_t ranks, const char* shard = "none", double kl_coef = 0) {
+  RunConfig config;
+  config.trainer.ranks = static_cast<std::int64_t>(ranks);
+  config.trainer.shard = shard;
+  config.trainer.micro_batch_tokens = 100;
+  config.algorithm.kl_coef = kl_coef;
+  return Dealer(config);
+}
+
 using Counts = std::vector<std::int64_t>;
 
 Counts tokens_of(const std::vector<Batch>& hands) {
@@ -34,22 +43,23 @@ Counts tokens_of(const std::vector<Batch>& hands) {
 }  // namespace
 
 TEST_CASE("ranks are balanced by tokens, not by groups, and without the groups that need no work") {
-  const auto hands = Dealer(2).deal({1,
-                                     {group_of(0, 10, {10, 10}), group_of(1, 10, {40, 40}), group_of(2, 10, {10, 10}),
-                                      group_of(3, 10, {500, 500}, 0), group_of(4, 10, {10, 10})},
-                                     true});
+  const auto hands =
+      dealer_for(2).deal({1,
+                          {group_of(0, 10, {10, 10}), group_of(1, 10, {40, 40}), group_of(2, 10, {10, 10}),
+                           group_of(3, 10, {500, 500}, 0), group_of(4, 10, {10, 10})},
+                          true});
   CHECK(tokens_of(hands) == Counts{90, 90});
   for (const Batch& hand : hands) CHECK(hand.trainable_tokens == 1140);
 }
 
 TEST_CASE("a group is split only where that ends the step sooner") {
-  CHECK(tokens_of(Dealer(2).deal({1, {group_of(0, 10, {50, 50, 50, 50})}, true})) == Counts{110, 110});
+  CHECK(tokens_of(dealer_for(2).deal({1, {group_of(0, 10, {50, 50, 50, 50})}, true})) == Counts{110, 110});
   const Group long_prompt = group_of(0, 500, {5, 5, 5, 5});
-  CHECK(tokens_of(Dealer(2).deal({1, {long_prompt, long_prompt, long_prompt}, true})) == Counts{1030, 1030});
-  CHECK(tokens_of(Dealer(2).deal({1, {long_prompt, group_of(1, 400, {5, 5})}, true})) == Counts{520, 410});
-  CHECK(tokens_of(Dealer(3).deal({1, {group_of(0, 10, {50, 50, 50, 50, 50, 50})}, true})) == Counts{110, 110, 110});
+  CHECK(tokens_of(dealer_for(2).deal({1, {long_prompt, long_prompt, long_prompt}, true})) == Counts{1030, 1030});
+  CHECK(tokens_of(dealer_for(2).deal({1, {long_prompt, group_of(1, 400, {5, 5})}, true})) == Counts{520, 410});
+  CHECK(tokens_of(dealer_for(3).deal({1, {group_of(0, 10, {50, 50, 50, 50, 50, 50})}, true})) == Counts{110, 110, 110});
   // More may come for the other rank.
-  CHECK(tokens_of(Dealer(2).deal({1, {group_of(0, 10, {50, 50, 50, 50})}, false})) == Counts{210, 0});
+  CHECK(tokens_of(dealer_for(2).deal({1, {group_of(0, 10, {50, 50, 50, 50})}, false})) == Counts{210, 0});
 }
 
 TEST_CASE("however groups arrive, each sample is dealt once and no rank is a group ahead") {
@@ -57,7 +67,8 @@ TEST_CASE("however groups arrive, each sample is dealt once and no rank is a gro
     CAPTURE(seed);
     std::mt19937 random(seed);
     const std::size_t ranks = 1 + random() % 5;
-    Dealer dealer(ranks);
+    const bool lockstep = seed % 2 == 1;
+    Dealer dealer = dealer_for(ranks, lockstep ? "full" : "none");
     for (std::int64_t step = 1; step <= 2; ++step) {
       std::vector<Batch> all(ranks);
       std::int64_t rows = 0, largest = 0;
@@ -68,7 +79,8 @@ TEST_CASE("however groups arrive, each sample is dealt once and no rank is a gro
           largest = std::max(largest, tokens_of({{step, {batch.groups.back()}}}).front());
         }
         const auto hands = dealer.deal(batch);
-        for (std::size_t i = 0; i < ranks; ++i) std::ranges::copy(hands[i].groups, std::back_inserter(all[i].groups));
+        for (std::size_t i = 0; i < hands.size(); ++i)
+          std::ranges::copy(hands[i].groups, std::back_inserter(all[i].groups));
       }
       std::multiset<std::string> samples;
       for (const Batch& hand : all) {
@@ -79,7 +91,23 @@ TEST_CASE("however groups arrive, each sample is dealt once and no rank is a gro
       REQUIRE(std::ssize(samples) == 3 * rows);
       REQUIRE(std::ranges::adjacent_find(samples) == samples.end());
       const auto [least, most] = std::ranges::minmax(tokens_of(all));
-      REQUIRE(most - least <= largest);
+      REQUIRE((lockstep || most - least <= largest));
     }
   }
+}
+
+TEST_CASE("sharded replicas get groups once each can fill a micro-batch, and the same number of passes") {
+  Dealer dealer = dealer_for(2, "optimizer");
+  const Group group = group_of(0, 10, {20, 20});
+  CHECK(dealer.deal({1, {group, group, group}}).empty());
+  auto hands = dealer.deal({1, {group, group}});
+  CHECK(tokens_of(hands) == Counts{100, 100});
+  CHECK(hands[0].passes == 1);
+  hands = dealer.deal({1, {group_of(1, 150, {150})}, true});
+  CHECK(tokens_of(hands) == Counts{300, 50});
+  CHECK((hands[1].passes == 1 && hands[1].trainable_tokens == 350));
+}
+
+TEST_CASE("a KL term needs the groups without an advantage too") {
+  CHECK(tokens_of(dealer_for(1, "none", 0.1).deal({1, {group_of(0, 10, {5, 5}, 0)}, true})) == Counts{20});
 }

@@ -171,3 +171,24 @@ TEST_CASE("a worker that joins gets prompts, and what it owes when it leaves goe
   ledger.scored(answer(owed[1]));
   CHECK(ledger.next_batch().value_or(Batch()).groups.size() == 1);
 }
+
+TEST_CASE("colocated roles take turns: no batch while a sampler has work, and no work that it could not start") {
+  const Dataset data = prompts(10);
+  RunConfig config = test::tiny_run();
+  config.cluster.colocate = true;
+  config.sync.every_steps = GENERATE(1, 3);
+  config.trainer.steps = 11;
+  config = completed(config);
+  Ledger ledger(config, data, {GENERATE(0, 4), 0});
+  for (std::int64_t published = ledger.position().step; !ledger.finished();) {
+    for (const auto& [worker, request] : ledger.admit(0)) {
+      REQUIRE_FALSE(ledger.next_batch());
+      REQUIRE((request.min_version <= published && request.step - 1 - published < config.sync.every_steps));
+      ledger.scored(answer(request));
+    }
+    const Batch batch = ledger.next_batch().value();
+    REQUIRE(batch.last);
+    if (batch.step % config.sync.every_steps == 0) published = batch.step;
+    ledger.finish_step(published == batch.step, 0);
+  }
+}

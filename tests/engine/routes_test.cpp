@@ -15,7 +15,7 @@ Seek seek_of(int receiver, std::int64_t newer_than = -1, const std::string& mach
   return {{std::to_string(receiver), machine}, Channel::sampler, newer_than, /*relays=*/true};
 }
 
-std::string holder_for(Routes& routes, const Seek& seek) { return routes.seek(seek).at(0).holder; }
+std::string holder_for(Routes& routes, const Seek& seek) { return routes.seek(seek).at(0).holders.at(0); }
 
 }  // namespace
 
@@ -37,7 +37,8 @@ TEST_CASE("nobody serves more than two, whenever receivers ask, and a version se
     }
     REQUIRE(std::ssize(all) == receivers);
     std::map<std::string, int> readers{{"source", 0}}, entries;
-    for (const auto& [receiver, holder, is_source] : all) {
+    for (const auto& [receiver, holders, is_source] : all) {
+      const std::string& holder = holders.at(0);
       // The holder has its own route already, so there is no cycle.
       REQUIRE(++readers.at(holder) <= 2);
       readers[receiver] = 0;
@@ -52,7 +53,8 @@ TEST_CASE("receivers that wait together form a tree of logarithmic depth") {
   Routes routes;
   for (int i = 0; i < 1022; ++i) REQUIRE(routes.seek(seek_of(i)).empty());
   std::map<std::string, int> depths{{"source", 0}};
-  for (const auto& route : routes.announce({}, {"source", "a"})) depths[route.receiver] = depths.at(route.holder) + 1;
+  for (const auto& route : routes.announce({}, {"source", "a"}))
+    depths[route.receiver] = depths.at(route.holders.at(0)) + 1;
   CHECK(std::ranges::max_element(depths, {}, [](const auto& entry) { return entry.second; })->second == 9);
 }
 
@@ -67,4 +69,17 @@ TEST_CASE("a late receiver reads from a peer, and one that a relay has failed fr
   routes.remove("0");
   CHECK(holder_for(routes, seek_of(2)) == "1");
   CHECK(routes.announce({.version = 6}, {"source", "a"}).at(0).receiver == "9");
+}
+
+TEST_CASE("a version of several sources is offered once all have announced it, in their order") {
+  Routes routes;
+  routes.announce({.version = 0}, {"loader", "a"});
+  CHECK(routes.seek(seek_of(0, 0)).empty());
+  CHECK(routes.announce({.version = 1, .tensors = {{"z"}}}, {"third", "a"}, 2, 3).empty());
+  CHECK(routes.announce({.version = 1, .tensors = {{"x"}, {"y"}}}, {"first", "a"}, 0, 3).empty());
+  CHECK(holder_for(routes, seek_of(1)) == "loader");
+  const auto route = routes.announce({.version = 1}, {"second", "a"}, 1, 3).at(0);
+  CHECK(route.holders == std::vector<std::string>{"first", "second", "third"});
+  CHECK(routes.manifest().tensors.at(2).name == "z");
+  CHECK((routes.manifest().source_of(1) == 0 && routes.manifest().source_of(2) == 2));
 }

@@ -40,7 +40,7 @@ struct Fixture {
   /// The largest difference from the trainer's log-probs under `seed`'s weights, for the tokens from `first` on.
   double gap(const Group& group, std::int64_t seed, std::int64_t micro_batch_tokens = 10000,
              std::size_t first = 0) const {
-    const Weights weights = test::seeded_weights(model.spec, Weights::Layout::plain, seed);
+    const Weights weights = test::seeded_weights(model.spec, Layout::plain, seed);
     std::deque pending{group};
     for (Sample& sample : pending.front().samples) std::fill_n(sample.loss_mask.begin(), first, 0);
     double largest = 0;
@@ -57,8 +57,8 @@ struct Fixture {
 
   Model model = test::tiny_model();
   RunConfig config = test::tiny_run();
-  Weights old_weights = test::seeded_weights(model.spec, Weights::Layout::decoding, 0);
-  Weights new_weights = test::seeded_weights(model.spec, Weights::Layout::decoding, 1);
+  Weights old_weights = test::seeded_weights(model.spec, Layout::decoding, 0);
+  Weights new_weights = test::seeded_weights(model.spec, Layout::decoding, 1);
 };
 
 }  // namespace

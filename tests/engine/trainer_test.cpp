@@ -34,12 +34,12 @@ struct Fixture {
 
   std::unique_ptr<Trainer> trainer() const {
     auto made = std::make_unique<Trainer>(model.spec, config, Trainer::Start{.last_step = 100});
-    made->targets().front().weights->load(random_weights(model.spec, 0));
+    made->weights().load(random_weights(model.spec, 0));
     return made;
   }
 
-  static StepReport step(Trainer& trainer, const std::vector<Group>& batch) {
-    trainer.add(Dealer(1).deal({trainer.version() + 1, batch, /*last=*/true}).front());
+  StepReport step(Trainer& trainer, const std::vector<Group>& batch) const {
+    trainer.add(Dealer(config).deal({trainer.version() + 1, batch, /*last=*/true}).front());
     while (trainer.has_work()) trainer.run_micro_batch();
     trainer.reduce();
     return trainer.finish_step();
@@ -137,15 +137,11 @@ TEST_CASE_METHOD(Fixture, "5,000 Adam steps of 1e-6 move a weight of 1 to 0.995"
   ModelSpec spec;
   spec.parameters = {{ParameterSpec::Kind::scale, {1}}};
   spec.weights = {{"w", {1}}};
-  Weights weights(spec, Weights::Layout::plain);
+  Weights weights(spec);
   const std::array<std::byte, 2> one_in_bf16{std::byte{0x80}, std::byte{0x3F}};
-  weights.store("w", "BF16", 0, one_in_bf16);
-  const Gradients gradients(weights.tensors(), {0}, config.trainer, nullptr);
-  Optimizer optimizer(config.trainer, weights, 0);
-  for (int i = 0; i < 5000; ++i) {
-    weights.tensors()[0].grad().fill_(1);
-    optimizer.update(1e-6, 1);
-  }
+  weights.store({"w", "BF16", {1}}, 0, one_in_bf16);
+  Optimizer optimizer(spec, config, {}, 0);
+  for (int i = 0; i < 5000; ++i) optimizer.update(weights, {at::ones({1})}, 1e-6, 1);
   CHECK_THAT(weights.tensors()[0].item<double>(), WithinAbs(0.995, 1e-4));
 }
 

@@ -77,7 +77,7 @@ struct Node {
       transfer = std::make_unique<Transfer>(manifest, sink, staging, links, /*timeout_seconds=*/2);
     }
     holder = &other;
-    transfer->read_from(other.name);
+    transfer->read_from({other.name});
     ++attempt;
     gone = false;
   }
@@ -85,7 +85,7 @@ struct Node {
   /// One bucket, if the holder has it.
   bool advance() {
     while (const auto bucket = transfer->next_to_open()) {
-      holder->lender.ask({name, attempt, manifest.channel, manifest.version, *bucket, transfer->finished_buckets()});
+      holder->lender.ask({name, attempt, manifest.channel, manifest.version, bucket->bucket, bucket->finished});
     }
     while (auto answer = holder->lender.next_answer()) holder->answers[answer->first].push_back(answer->second);
     for (const Opened& opened : std::exchange(holder->answers[name], {})) {
@@ -210,7 +210,7 @@ TEST_CASE("a damaged slice is named, and never stored, whether the source or a r
   first.pull(source);
   Node& holder = GENERATE(true, false) ? source : first;
   first.got["10000"][5] ^= 1;
-  source.staging.find(Channel::sampler, 3)->open(0).first->bytes()[5] ^= std::byte{1};
+  source.staging.find(Channel::sampler, 3)->open(0).value().first->bytes()[5] ^= std::byte{1};
   CHECK_THROWS_WITH(second.pull(holder), ContainsSubstring("10000 of version 3 arrived damaged from " + holder.name));
   CHECK(second.got == contents_of(1000));
 }
@@ -258,11 +258,11 @@ TEST_CASE("weights that are cast for a sampler are PyTorch's rounding, and a rel
   const auto [dtype, type] =
       GENERATE(std::pair("BF16", at::kBFloat16), std::pair("F16", at::kHalf), std::pair("F32", at::kFloat));
   const Model model = test::tiny_model();
-  const Weights trained = test::seeded_weights(model.spec, Weights::Layout::plain);
-  Weights packed(model.spec, Weights::Layout::decoding), relayed(model.spec, Weights::Layout::plain);
+  const Weights trained = test::seeded_weights(model.spec, Layout::plain);
+  Weights packed(model.spec, {Layout::decoding}), relayed(model.spec);
   auto [transports, source, first, second] = Fixture();
-  first.sink = sink_for({{"", &packed}}, nullptr);
-  second.sink = sink_for({{"", &relayed}}, nullptr);
+  first.sink = sink_for({&packed}, nullptr);
+  second.sink = sink_for({&relayed}, nullptr);
   const bool from_files = GENERATE(true, false);
   source.manifest = source.staging.publish(Channel::sampler, 0, Kind::copied,
                                            from_files ? cast(trained.sources(), dtype) : trained.sources(dtype));
@@ -270,4 +270,21 @@ TEST_CASE("weights that are cast for a sampler are PyTorch's rounding, and a rel
   second.pull(first);
   CHECK(second.served == model.spec.parameter_count() * element_bytes(dtype));
   CHECK(test::flat(relayed).equal(test::flat(trained).to(type).to(at::kFloat)));
+}
+
+TEST_CASE("the loader fills buckets for two trainers at a time, and a version that is read in place can be revoked") {
+  Node source("loader 0", "none");
+  const TensorSources tensors = random_weights(test::tiny_model().spec, 0);
+  for (const std::int64_t share : {0, 1, 2}) {
+    source.staging.publish(trainer_channel(share), 0, Kind::streamed, tensors);
+    for (const std::uint64_t bucket : {0, 1})
+      source.lender.ask({std::to_string(share), 0, trainer_channel(share), 0, bucket});
+  }
+  for (const char* reader : {"0", "0", "1", "1"}) CHECK(source.lender.next_answer().value().first == reader);
+  CHECK_FALSE(source.lender.next_answer());
+  source.lender.release("0");
+  CHECK_FALSE(source.lender.next_answer().value().second.gone);
+  source.staging.find(trainer_channel(2), 0)->revoke();
+  CHECK(source.lender.next_answer().value().second.gone);
+  CHECK(source.staging.pool().size() == 4);
 }

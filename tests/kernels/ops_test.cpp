@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators_all.hpp>
 #include <hwy/targets.h>
 
+#include "support/ranks.hpp"
 #include "support/tensors.hpp"
 #include <troupe/kernels/cpu/cores.hpp>
 #include <troupe/kernels/matmul.hpp>
@@ -59,19 +60,46 @@ at::Tensor scores(const at::Tensor& hidden, const at::Tensor& weight, const at::
   return at::stack({result.logprob, result.entropy});
 }
 
-void check_head(std::int64_t rows, std::int64_t vocabulary, std::int64_t width, double temperature) {
+void check_head(std::int64_t rows, std::int64_t vocabulary, std::int64_t width, double temperature,
+                std::int64_t shards = 1) {
   const auto hidden = at::randn({rows, width}), weight = at::randn({vocabulary, width}).mul(0.5);
   const auto targets = at::randint(vocabulary, {rows}, at::kLong), direction = at::randn({2, rows});
   const auto loss = [&](std::int64_t first, const TokenScores& part) {
     return at::stack({part.logprob.exp(), part.entropy}).mul(direction.narrow(1, first, part.logprob.size(0))).sum();
   };
-  const auto run = [&](at::ScalarType type) {
-    const auto h = hidden.to(type, false, true).requires_grad_(), w = weight.to(type, false, true).requires_grad_();
-    const TokenScores result = linear_cross_entropy(h.mul(1), w, targets, temperature, loss);
-    return Tensors{result.logprob, result.entropy, h.grad(), w.grad()};
-  };
-  const Tensors got = run(at::kFloat), expected = run(at::kDouble);
-  for (std::size_t i = 0; i < got.size(); ++i) CHECK(relative_error(got[i], expected[i]) < 2e-5);
+  const auto h = hidden.to(at::kDouble).requires_grad_(), w = weight.to(at::kDouble).requires_grad_();
+  const auto all = h.mm(w.t()).div(temperature).log_softmax(-1);
+  const TokenScores expected{all.gather(1, targets.unsqueeze(1)).squeeze(1), all.exp().mul(all).sum(-1).neg()};
+  loss(0, expected).backward();
+
+  // The kernel, and in double precision its twin.
+  for (const at::ScalarType type : {at::kFloat, at::kDouble}) {
+    std::vector<TokenScores> got(shards);
+    Tensors dhidden(shards), shared(shards);
+    const auto dweight = at::zeros_like(weight, type);
+    std::barrier meeting(shards);
+    test::on_each_rank(shards, [&](std::size_t rank) {
+      const std::int64_t largest = (vocabulary + shards - 1) / shards,
+                         first = static_cast<std::int64_t>(rank) * largest;
+      const auto gather = [&](const at::Tensor& own) {
+        shared[rank] = own;
+        meeting.arrive_and_wait();
+        auto stacked = at::stack(shared);
+        meeting.arrive_and_wait();
+        return stacked;
+      };
+      HeadGradient gradient{loss, dweight.slice(0, first, first + largest)};
+      got[rank] =
+          linear_cross_entropy(hidden.to(type), weight.to(type).slice(0, first, first + largest), targets, temperature,
+                               &gradient, shards > 1 ? VocabularyShard{first, largest, gather} : VocabularyShard{});
+      dhidden[rank] = gradient.hidden;
+    });
+    CHECK(relative_error(got.back().logprob, expected.logprob) < 2e-5);
+    CHECK(relative_error(got.back().entropy, expected.entropy) < 2e-5);
+    CHECK(got.front().logprob.equal(got.back().logprob));
+    CHECK(relative_error(at::stack(dhidden).sum(0), h.grad()) < 2e-5);
+    CHECK(relative_error(dweight, w.grad()) < 2e-5);
+  }
 }
 
 }  // namespace
@@ -130,6 +158,12 @@ TEST_CASE("the fused head matches the full logits, in both outputs and their gra
   check_head(1100, 1030, 4, 1);
 }
 
+TEST_CASE("shards of the vocabulary give the whole head, uneven and empty ones too") {
+  each_case([] { check_head(random_int(1, 40), random_int(2, 300), random_int(2, 24), 0.7, random_int(2, 4)); });
+  check_head(1100, 1031, 4, 1, 2);
+  check_head(5, 3, 4, 1, 4);
+}
+
 TEST_CASE("a ragged last tile adds nothing when all logits are far below 0, or one is far above") {
   each_case([] {
     auto logits = at::randn({1031, 1}).sub(1000);
@@ -141,16 +175,15 @@ TEST_CASE("a ragged last tile adds nothing when all logits are far below 0, or o
   CHECK_THROWS(scores(at::ones({1, 1}), at::ones({4, 1}), at::full({1}, 4, at::kLong), 1));
 }
 
-TEST_CASE("gradients add up in place as autograd would add them") {
-  const bool input_major = GENERATE(false, true);
+TEST_CASE("a product of bfloat16 is summed in float32, whichever side is long") {
+  const auto [rows, depth, columns] =
+      GENERATE(std::array{9001, 500, 3}, std::array{3, 9001, 500}, std::array{3, 500, 9001});
   at::manual_seed(0);
-  const auto ids = at::randint(6, {20}, at::kLong);
-  auto ours = at::randn({6, 6}).requires_grad_(), theirs = ours.detach().clone().requires_grad_();
-  for (int pass = 0; pass < 3; ++pass) {
-    troupe::linear(embed(ours, ids), ours, input_major).square().sum().backward();
-    theirs.index_select(0, ids).mm(input_major ? theirs : theirs.t()).square().sum().backward();
-    CHECK(relative_error(ours.grad(), theirs.grad()) < 1e-5);
-  }
+  const auto left = at::randn({rows, depth}, at::kBFloat16), right = at::randn({columns, depth}, at::kBFloat16).t();
+  const auto expected = left.to(at::kDouble).mm(right.to(at::kDouble)), sum = at::ones({rows, columns});
+  matmul_into(sum, left, right, /*accumulate=*/true);
+  CHECK(relative_error(sum.sub(1), expected) < 1e-5);
+  CHECK(relative_error(product(left, right), expected) < 0x1p-8);
 }
 
 TEST_CASE("a packed matrix, stored in any pieces, multiplies like the plain one and the same in any batch") {

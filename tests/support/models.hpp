@@ -8,6 +8,7 @@
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/rollout/samples.hpp>
 #include <troupe/models/model_folder.hpp>
+#include <troupe/models/random_weights.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe::test {
@@ -15,15 +16,17 @@ namespace troupe::test {
 /// The example's Llama of 12 tokens, where 11 is the end. It has no weights.
 inline Model tiny_model() { return open_model(source_file("examples/tiny-model"), false); }
 
-inline Weights seeded_weights(const ModelSpec& spec, Weights::Layout layout, std::int64_t seed = 0) {
-  Weights weights(spec, layout);
+inline Weights seeded_weights(const ModelSpec& spec, Layout layout, std::int64_t seed = 0) {
+  Weights weights(spec, {layout});
   weights.load(random_weights(spec, seed));
   return weights;
 }
 
 inline at::Tensor flat(const Weights& weights) {
   std::vector<at::Tensor> parts;
-  for (const at::Tensor& tensor : weights.tensors()) parts.push_back(tensor.detach().flatten());
+  for (const at::Tensor& tensor : weights.tensors()) {
+    if (tensor.defined()) parts.push_back(tensor.flatten());
+  }
   return at::cat(parts);
 }
 

@@ -1,0 +1,146 @@
+#!/usr/bin/env python3
+"""Measures memory: loading and activation checkpointing beside transformers, and whole runs beside `troupe check`."""
+
+import argparse
+import json
+import re
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import harness
+import standard_step
+
+PEERS = Path(__file__).with_name("memory_peers.py")
+SHARDED = {"trainer.ranks": 4, "trainer.shard": "full"}
+# Changes to the standard step, and the command that runs each.
+RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    "plain": ("launch", {}),
+    "one process": ("train", {}),
+    "colocated": ("launch", {"cluster.colocate": True}),
+    "colocated, one process": ("train", {"cluster.colocate": True}),
+    "offloaded": ("launch", {"trainer.offload": ["parameters", "optimizer"], "rollout.offload": ["parameters"]}),
+    "mid-run checkpoint": ("launch", {"checkpoint.every_steps": 1}),
+    "2 x optimizer": ("launch", {"trainer.ranks": 2, "trainer.shard": "optimizer"}),
+    "4 x full": ("launch", SHARDED),
+    "3 x 2, layer": (
+        "launch",
+        SHARDED | {"trainer.tensor_parallel": 3, "trainer.ranks": 6, "trainer.activation_checkpointing": ["layer"]},
+    ),
+    "bfloat16": ("launch", {"model.dtype": "bfloat16"}),
+    "LoRA, KL": ("launch", {"lora.rank": 16, "algorithm.kl_coef": 0.01}),
+}
+
+
+def sets(settings: dict[str, Any]) -> list[str]:
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+
+
+def print_rows(rows: dict[str, dict[str, float]]) -> None:
+    """A line per row, with the columns that it has."""
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    print(" " * 30 + "".join(f"{column:>20}" for column in columns))
+    for name, row in rows.items():
+        print(f"{name:<30}" + "".join(f"{row[column]:>20.2f}" if column in row else " " * 20 for column in columns))
+
+
+def states(run_dir: Path, role: str) -> list[Any]:
+    events = harness.read_jsonl(run_dir / "events.jsonl")
+    return [event for event in events if event["role"] == role and "memory_mib" in event]
+
+
+def loading(folder: Path, smol: Path, _: list[str]) -> None:
+    model = folder / "qwen"
+    whole = harness.run([sys.executable, PEERS, "save_qwen", model]).result()["parameters"] * 4 / 2**20
+    shutil.copy(smol / "tokenizer.json", model)
+    run_file = standard_step.write_run_file(folder, model, steps=0, seed=0)
+    run_dir = run_file.with_suffix("")
+    rows = {}
+    for ranks in (1, 2, 4):
+        # SGD has no state, so that both hold only weights.
+        settings = SHARDED | {"trainer.ranks": ranks, "trainer.optimizer": "sgd"}
+        harness.run([harness.built("troupe"), "launch", run_file, *sets(settings)])
+        loaded = states(run_dir, "trainer")
+        began = min(e["time"] for e in harness.read_jsonl(run_dir / "events.jsonl") if e["event"] == "loading")
+        shutil.rmtree(run_dir)
+        with ThreadPoolExecutor(ranks) as pool:
+            running = [pool.submit(harness.run, [sys.executable, PEERS, "load", model]) for _ in range(ranks)]
+        peers = [peer.result().result() for peer in running]
+        ours, theirs = max(e["peak_memory_mib"] for e in loaded), max(peer["peak_mib"] for peer in peers)
+        rows[f"{ranks} ranks"] = {
+            "share, MiB": whole / ranks,
+            "Troupe's peak": ours,
+            "from_pretrained's": theirs,
+            "ratio": ours / theirs,
+            "Troupe, s": max(e["time"] for e in loaded) - began,
+            "from_pretrained, s": max(peer["seconds"] for peer in peers),
+        }
+    print_rows(rows)
+
+
+def checkpointing(_: Path, smol: Path, only: list[str]) -> None:
+    ours = [harness.built("bench_activations"), smol]
+    theirs: list[str | Path] = [sys.executable, PEERS, "activations", smol]
+    settings = ["", "norms", "attention", "mlp", "attention mlp", "attention mlp norms", "layer"]
+    commands = {setting or "none": [*ours, *setting.split()] for setting in settings}
+    commands |= {"transformers": [*theirs, "off"], "transformers, checkpointed": [*theirs, "on"]}
+    rows: dict[str, dict[str, float]] = {}
+    for name, command in commands.items():
+        if only and name not in ("none", *only):
+            continue
+        harness.say(name)
+        variables = harness.tcmalloc() | harness.HUGE_PAGES if "transformers" in name else {}
+        result = harness.run(command, variables).result()
+        if result["tokens"] != 4096:
+            sys.exit(f"{name} ran {result['tokens']} tokens")
+        row = rows[name] = {"MiB": result["extra_mib"], "seconds": result["seconds"]}
+        row |= {f"{column} / none's": row[column] / rows["none"][column] for column in ("MiB", "seconds")}
+    print_rows(rows)
+
+
+def predict(folder: Path, smol: Path, only: list[str]) -> None:
+    run_file = standard_step.write_run_file(folder, smol, steps=3, seed=0)
+    run_dir = run_file.with_suffix("")
+    rows = {}
+    for name, (command, changes) in RUNS.items():
+        if only and name not in only:
+            continue
+        harness.say(name)
+        settings = sets({"trainer.prompts_per_step": 2, "checkpoint.keep": 1} | changes)
+        said = harness.run([harness.built("troupe"), "check", run_file, *settings]).stdout
+        predicted = {
+            line: float(mib) for line, mib in re.findall(r"^  (\w+|troupe \w+)(?: x \d+| 0)?  +(\d+)", said, re.M)
+        }
+        harness.run([harness.built("troupe"), command, run_file, *settings])
+        steps = [line | {"role": "trainer"} for line in harness.read_jsonl(run_dir / "metrics.jsonl")]
+        events = harness.read_jsonl(run_dir / "events.jsonl") + steps
+        roles = {"trainer": "trainer", "rollout": "rollout", "process": "coordinator"}
+        for line, role in roles.items() if command == "launch" else [("troupe train", "coordinator")]:
+            measured = max(e["peak_memory_mib"] for e in events if e["role"] == role and "peak_memory_mib" in e)
+            row = {"predicted, MiB": predicted[line], "measured": measured, "ratio": predicted[line] / measured}
+            if offloaded := [e["memory_mib"] for e in states(run_dir, role) if e["event"] == "offloaded"]:
+                row["offloaded"] = max(offloaded)
+            rows[f"{name}: {line}"] = row
+        shutil.rmtree(run_dir)
+    print_rows(rows)
+
+
+def main() -> None:
+    parts = {"loading": loading, "checkpointing": checkpointing, "predict": predict}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("only", nargs="*", help="run just the rows of these names")
+    arguments = parser.parse_args()
+    smol = standard_step.fetch_model()
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
+        folder = Path(temporary)
+        prompts = standard_step.make_prompts(smol, 12)
+        (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+        parts[arguments.part](folder, smol, arguments.only)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,64 @@
+"""What memory.py runs in transformers, each in a process of its own. Prints its figures as JSON."""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+import transformers
+
+QWEN_SHAPE = {
+    "vocab_size": 151936,
+    "hidden_size": 896,
+    "intermediate_size": 4864,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 14,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": True,
+}
+
+
+def memory_mib(label: str) -> float:
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(label))
+    return int(line.split()[1]) / 1024
+
+
+def save_qwen(folder: str) -> dict[str, float]:
+    """Random weights in Qwen2.5-0.5B's shape and, like its own, in bfloat16."""
+    model = transformers.AutoModelForCausalLM.from_config(transformers.Qwen2Config(**QWEN_SHAPE), dtype=torch.bfloat16)
+    model.save_pretrained(folder)
+    return {"parameters": model.num_parameters()}
+
+
+def load(folder: str) -> dict[str, float]:
+    loader = transformers.Qwen2ForCausalLM
+    before, started = memory_mib("VmRSS"), time.perf_counter()
+    loader.from_pretrained(folder, dtype=torch.float32)
+    return {"seconds": time.perf_counter() - started, "before_mib": before, "peak_mib": memory_mib("VmHWM")}
+
+
+def activations(folder: str, checkpointing: str) -> dict[str, float]:
+    """The pass of activations.cpp, with logits only where they are needed, as TRL has it."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).train()
+    if checkpointing == "on":
+        model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    ids = torch.randint(model.config.vocab_size, (8, 513))
+    before, seconds = memory_mib("VmRSS"), []
+    # Forgets the peak of loading.
+    Path("/proc/self/clear_refs").write_text("5")
+    for _ in range(2):
+        started = time.perf_counter()
+        logits = model(ids[:, :-1], logits_to_keep=256, use_cache=False).logits
+        loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, -256:].flatten(), reduction="sum")
+        del logits
+        loss.backward()
+        seconds.append(time.perf_counter() - started)
+    return {"tokens": 8 * 512, "seconds": min(seconds), "extra_mib": memory_mib("VmHWM") - before}
+
+
+if __name__ == "__main__":
+    name, *arguments = sys.argv[1:]
+    print(json.dumps(globals()[name](*arguments)))

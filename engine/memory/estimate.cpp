@@ -1,0 +1,248 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/memory/estimate.hpp>
+#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/train/trainer.hpp>
+
+namespace troupe {
+namespace {
+
+using Kind = MemoryUse::Kind;
+
+// Measured: a process that has loaded LibTorch, UCX and a tokenizer; and what computing and each UCC group add to that.
+constexpr double program_mib = 150, computing_mib = 40, group_mib = 20;
+
+double mib(auto values, double bytes_each = sizeof(float)) {
+  return static_cast<double>(values) * bytes_each / (1 << 20);
+}
+
+double bytes_of(const std::string& dtype) { return dtype == "float32" ? 4 : 2; }
+
+/// Trainer 0 has the longest cut of everything.
+class TrainerSizes {
+ public:
+  TrainerSizes(const RunConfig& config, const Workload& workload)
+      : config_(config),
+        mesh_(config.trainer, 0),
+        spec_(part_of(workload.spec, mesh_.part)),
+        bytes_(bytes_of(config.model.dtype)),
+        recompute_(recompute_of(config.trainer)) {
+    const std::int64_t completion = config.rollout.max_new_tokens, prompt = workload.mean_prompt;
+    const std::int64_t budget = config.trainer.micro_batch_tokens, size = config.algorithm.group_size;
+    // Whole groups, or else as many samples of one as fit.
+    const std::int64_t samples = std::min(mesh_.replica.largest(size * config.trainer.prompts_per_step),
+                                          std::max(budget / (prompt + size * completion) * size,
+                                                   std::clamp<std::int64_t>((budget - prompt) / completion, 1, size)));
+    outputs_ = samples * completion;
+    tokens_ = std::max(outputs_ + (samples + size - 1) / size * prompt, workload.longest_prompt + completion);
+  }
+
+  /// The values of a subset, in these rows.
+  std::int64_t values(Subset subset, Cut rows = {}) const {
+    std::int64_t count = 0;
+    for (const ParameterSpec& parameter : spec_.parameters) {
+      if (parameter.is_in(subset)) count += rows.length(parameter.rows()) * parameter.columns();
+    }
+    return count;
+  }
+
+  double trained_share() const { return mib(values(Subset::trained, mesh_.share().trained_rows)); }
+
+  double weights() const {
+    const double frozen =
+        mib(values(copies_reference(config_) ? Subset::all : Subset::frozen, mesh_.share().frozen_rows), bytes_);
+    if (mesh_.shards_all()) return frozen + trained_share();
+    // In float32 the share lies inside the whole.
+    return frozen + mib(values(Subset::trained), bytes_) + (bytes_ == 4 ? 0 : trained_share());
+  }
+
+  double gradients() const {
+    const bool copies = mesh_.replica.count > 1 && !mesh_.shards_state() && !config_.trainer.gradient_as_bucket_view;
+    return (copies ? 2 : 1) * trained_share();
+  }
+
+  /// What the forward pass keeps, and the more of what the output layer and one layer's backward pass add to that.
+  double activations() const {
+    const Layer all = layer({}), kept = layer(recompute_);
+    const auto layers = static_cast<double>(spec_.layers.size());
+    const double head =
+        mib(logit_block_rows(outputs_, spec_.part.largest(spec_.vocabulary)) * spec_.part.largest(spec_.vocabulary)) +
+        mib(3 * outputs_ * spec_.width, bytes_);
+    const double again =
+        recompute_.layer ? all.attention + all.mlp : std::max(all.attention - kept.attention, all.mlp - kept.mlp);
+    // The gradients of the core's input and output. In bfloat16 the CPU's kernels widen all three.
+    const double working = mib(
+        tokens_ * (outputs_of(spec_.layers.front().mlp_in) + 2 * spec_.width + inputs_of(spec_.layers.front().mlp_out)),
+        bytes_ == 4 ? 4 : 10);
+    return layers * (recompute_.layer ? mib(tokens_ * spec_.width, bytes_) : kept.attention + kept.mlp) +
+           std::max(head, again + working);
+  }
+
+  /// The output layer and the last layer, while the replicas exchange their parameters and gradients.
+  double gathered() const {
+    const auto stages = spec_.stages();
+    std::int64_t all = 0, trained = 0;
+    for (const auto& stage : std::span(stages).last(2)) {
+      for (const int i : stage) {
+        const std::int64_t count = spec_.parameters[i].rows() * spec_.parameters[i].columns();
+        all += count;
+        if (!spec_.parameters[i].frozen) trained += count;
+      }
+    }
+    const bool copies = mesh_.shards_all() && (mesh_.replica.count > 1 || (bytes_ != 4 && !spec_.has_adapters()));
+    return (copies ? mib(all, bytes_) : 0) + (mesh_.shards_state() ? mib(trained) : 0);
+  }
+
+  double version() const { return mib(values(Subset::trained, mesh_.replica), bytes_of(config_.rollout.dtype)); }
+  double groups() const { return (mesh_.replica.count > 1 ? 1 : 0) + (mesh_.part.count > 1 ? 1 : 0); }
+
+ private:
+  struct Layer {
+    double attention, mlp;
+  };
+
+  std::int64_t side(Affine projection, bool outputs) const {
+    const ParameterSpec& parameter = spec_.parameters[projection.weight];
+    return parameter.shape[parameter.input_major == outputs ? 1 : 0];
+  }
+  std::int64_t outputs_of(Affine projection) const { return side(projection, true); }
+  std::int64_t inputs_of(Affine projection) const { return side(projection, false); }
+
+  /// What each Block keeps.
+  Layer layer(Recompute recompute) const {
+    const LayerSpec& first = spec_.layers.front();
+    const auto [heads, kv_heads, head_dim] = spec_.attention;
+    const std::int64_t around = spec_.width * (recompute.norms ? 1 : 2);
+    const std::int64_t head_norms = first.has_head_norms() && !recompute.norms ? (heads + kv_heads) * head_dim : 0;
+    const std::int64_t attention =
+        recompute.attention ? 0 : outputs_of(first.qkv) + head_norms + inputs_of(first.attention_out);
+    const std::int64_t mlp = recompute.mlp ? 0 : outputs_of(first.mlp_in) + inputs_of(first.mlp_out);
+    return {mib(tokens_ * (around + attention), bytes_), mib(tokens_ * (around + mlp), bytes_)};
+  }
+
+  const RunConfig& config_;
+  Mesh mesh_;
+  ModelSpec spec_;
+  double bytes_;
+  Recompute recompute_;
+  /// Of the largest micro-batch.
+  std::int64_t tokens_ = 0, outputs_ = 0;
+};
+
+RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
+  const TrainerSizes sizes(config, workload);
+  const auto& offload = config.trainer.offload;
+  const Kind parameters = lists(offload, "parameters") ? Kind::turn : Kind::device;
+  const double moments = sizes.trained_share() * static_cast<double>(moment_prefixes(config.trainer).size());
+  const std::int64_t every = config.checkpoint.every_steps;
+  const bool copies_checkpoint =
+      offload.empty() && every > 0 && (workload.first_step / every + 1) * every < workload.last_step;
+  return {{{"weights", sizes.weights(), parameters},
+           {"gradients", sizes.gradients(), parameters},
+           {"optimizer", lists(offload, "optimizer") ? 0 : moments},
+           {"activations", sizes.activations(), Kind::turn},
+           {"gathered layers", sizes.gathered(), Kind::turn},
+           {"buckets", config.cluster.colocate ? 0 : sizes.version(), Kind::host},
+           {"checkpoint", copies_checkpoint ? sizes.trained_share() + moments : 0, Kind::host},
+           {"libraries", computing_mib + group_mib * sizes.groups(), Kind::host},
+           {"program", program_mib, Kind::program}}};
+}
+
+RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
+  const ModelSpec& spec = workload.spec;
+  const RunConfig::Rollout& rollout = config.rollout;
+  const std::int64_t ahead =
+      config.cluster.colocate ? config.sync.every_steps : config.sync.max_staleness.value_or(0) + 1;
+  const std::int64_t steps = std::min(ahead, workload.last_step - workload.first_step),
+                     size = config.algorithm.group_size;
+  const Cut worker{0, rollout.workers};
+  const std::int64_t held_out =
+      std::min(rollout.max_sequences, worker.largest(workload.held_out_prompts) * config.validation.samples);
+  const std::int64_t sequences =
+      std::min(rollout.max_sequences, held_out + worker.largest(steps * config.trainer.prompts_per_step) * size);
+  const std::int64_t prompts =
+      (held_out + config.validation.samples - 1) / config.validation.samples + (sequences - held_out + size - 1) / size;
+  const std::int64_t pages = sequences * pages_for(rollout.max_new_tokens) + prompts * pages_for(workload.mean_prompt);
+  const double cache = std::min(rollout.kv_cache_mib, static_cast<double>(pages) * kv_page_mib(spec));
+
+  const bool offloads = lists(rollout.offload, "parameters");
+  const double trained = mib(spec.parameter_count(Subset::trained));
+  const double version = mib(spec.parameter_count(Subset::trained), bytes_of(rollout.dtype));
+  return {{{"weights", mib(spec.parameter_count()), offloads ? Kind::turn : Kind::device},
+           {"shadow", offloads ? 0 : trained},
+           {"KV cache", cache, lists(rollout.offload, "kv_cache") ? Kind::turn : Kind::device},
+           {"logits", mib(sequences * spec.vocabulary), Kind::turn},
+           {"relayed buckets", rollout.workers > 2 ? std::min(version, 2 * config.sync.bucket_mib) : 0, Kind::host},
+           {"mapped buckets", offloads ? 0 : version, Kind::mapped},
+           {"libraries", computing_mib, Kind::host},
+           {"program", program_mib, Kind::program}}};
+}
+
+RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
+  // Two buckets for the samplers, and two for each of two trainers.
+  const double model = mib(workload.spec.parameter_count()), two = 2 * config.sync.bucket_mib;
+  const double buckets = std::min(model, two) + std::min(model, Mesh(config.trainer, 0).shares() > 1 ? 2 * two : two);
+  return {{{"buckets", buckets, Kind::host}, {"program", program_mib, Kind::program}}};
+}
+
+/// What some trainers and samplers take together. A role alone has its `turn` memory only while it computes.
+double together(const MemoryEstimate& estimate, double trainers, double samplers, bool colocate,
+                std::initializer_list<Kind> others) {
+  const auto both = [&](Kind kind) {
+    return std::pair(trainers * estimate.trainer.of(kind), samplers * estimate.rollout.of(kind));
+  };
+  const auto [training, sampling] = both(Kind::turn);
+  double sum = colocate ? std::max(training, sampling) : training + sampling;
+  for (const Kind kind : others) sum += both(kind).first + both(kind).second;
+  return sum;
+}
+
+}  // namespace
+
+Workload workload_of(const Plan& plan) {
+  std::int64_t tokens = 0;
+  for (const Prompt& prompt : plan.train.prompts) tokens += std::ssize(prompt.ids);
+  return {plan.model.spec,          plan.train.longest, tokens / std::ssize(plan.train.prompts),
+          plan.start.position.step, plan.end.step,      std::ssize(plan.held_out.prompts)};
+}
+
+double RoleMemory::of(Kind kind) const {
+  double sum = 0;
+  for (const MemoryUse& use : uses) sum += use.kind == kind ? use.mib : 0;
+  return sum;
+}
+
+double RoleMemory::total() const {
+  double sum = 0;
+  for (const MemoryUse& use : uses) sum += use.mib;
+  return sum;
+}
+
+MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload)
+    : trainer(trainer_memory(config, workload)),
+      rollout(rollout_memory(config, workload)),
+      head(head_memory(config, workload)) {
+  const bool colocate = config.cluster.colocate;
+  // The loader's buckets are gone before the first step.
+  one_process =
+      program_mib + together(*this, static_cast<double>(config.trainer.ranks),
+                             static_cast<double>(config.rollout.workers), colocate, {Kind::device, Kind::host});
+  std::map<std::string, std::pair<double, double>> hosts;
+  for (const Place& place : place_on_hosts(config).places)
+    ++(place.role == "trainer" ? hosts[place.host].first : hosts[place.host].second);
+  for (const auto& [host, roles] : hosts) {
+    const double workers =
+        together(*this, roles.first, roles.second, colocate, {Kind::device, Kind::host, Kind::program});
+    fullest_host = std::max(fullest_host, workers + (is_this_host(host) ? program_mib : 0));
+  }
+  fullest_device = colocate ? together(*this, 1, 1, colocate, {Kind::device})
+                            : std::max(together(*this, 1, 0, colocate, {Kind::device}),
+                                       together(*this, 0, 1, colocate, {Kind::device}));
+}
+
+}  // namespace troupe

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/models/spec.hpp>
+
+/// Each role's peak memory, worked out from shapes alone. It follows what the roles allocate, so a change there needs
+/// one here; `scripts/bench memory predict` compares the two.
+namespace troupe {
+
+struct Plan;
+
+/// What decides a run's memory beside its settings.
+struct Workload {
+  ModelSpec spec;
+  std::int64_t longest_prompt = 0, mean_prompt = 0;
+  /// The steps that the run starts after and ends with.
+  std::int64_t first_step = 0, last_step = 0;
+  std::int64_t held_out_prompts = 0;
+};
+
+Workload workload_of(const Plan& plan);
+
+struct MemoryUse {
+  enum class Kind : std::uint8_t {
+    /// On the role's device for the whole run.
+    device,
+    /// There only while the role computes.
+    turn,
+    /// In the host's memory, whatever the device.
+    host,
+    /// Another process's, which this one has mapped.
+    mapped,
+    /// Code and tables, once for each process.
+    program,
+  };
+
+  std::string_view what;
+  double mib = 0;
+  Kind kind = Kind::device;
+};
+
+struct RoleMemory {
+  std::vector<MemoryUse> uses;
+
+  double of(MemoryUse::Kind kind) const;
+  /// Of the role's own process.
+  double total() const;
+};
+
+/// `config` is completed.
+struct MemoryEstimate {
+  MemoryEstimate(const RunConfig& config, const Workload& workload);
+
+  /// The largest of its kind.
+  RoleMemory trainer, rollout, head;
+  /// All roles in one process.
+  double one_process = 0;
+  /// Under `troupe launch`, with all of it in the hosts' memory; and the fullest device, if those had their own.
+  double fullest_host = 0, fullest_device = 0;
+};
+
+}  // namespace troupe

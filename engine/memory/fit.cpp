@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <functional>
+
+#include <fmt/ranges.h>
+
+#include <troupe/engine/config/keys.hpp>
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/memory/fit.hpp>
+#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/io/memory.hpp>
+
+namespace troupe {
+namespace {
+
+using Change = std::function<void(RunConfig&)>;
+
+// What the estimate may be off by, and what else runs there.
+constexpr double headroom = 0.9;
+
+double limit_mib(const Hardware& hardware) {
+  if (hardware.device_gib) return *hardware.device_gib * 1024;
+  return hardware.host_gib ? *hardware.host_gib * 1024 : host_memory_mib();
+}
+
+double needed_mib(const RunConfig& config, const Workload& workload, const Hardware& hardware) {
+  const MemoryEstimate estimate(config, workload);
+  if (hardware.device_gib) return estimate.fullest_device;
+  return config.cluster.hosts.empty() ? estimate.one_process : estimate.fullest_host;
+}
+
+void add(std::vector<std::string>& list, const char* entry) {
+  if (!lists(list, entry)) list.emplace_back(entry);
+}
+
+/// From those that cost next to nothing to those that cost much time, or more devices.
+std::vector<Change> changes_for(const RunConfig& given, const Workload& workload, const Hardware& hardware) {
+  const auto tokens = [](std::int64_t most) {
+    return [most](RunConfig& c) { c.trainer.micro_batch_tokens = std::min(c.trainer.micro_batch_tokens, most); };
+  };
+  std::vector<Change> changes{
+      [](RunConfig& c) { c.trainer.gradient_as_bucket_view = true; },
+      [](RunConfig& c) { add(c.trainer.activation_checkpointing, "norms"); },
+      [](RunConfig& c) { c.trainer.shard = c.trainer.shard == "none" ? "optimizer" : c.trainer.shard; },
+      tokens(2048),
+      [](RunConfig& c) { c.trainer.shard = "full"; },
+      [](RunConfig& c) { c.trainer.activation_checkpointing = {"layer"}; },
+      [](RunConfig& c) { add(c.trainer.offload, "optimizer"); },
+      tokens(1024),
+      [](RunConfig& c) { add(c.rollout.offload, "parameters"); },
+  };
+  const double sequence = kv_page_mib(workload.spec) * static_cast<double>(pages_for(workload.longest_prompt) +
+                                                                           pages_for(given.rollout.max_new_tokens));
+  for (const double sequences : {32, 8}) {
+    changes.emplace_back([=](RunConfig& c) {
+      c.rollout.kv_cache_mib = std::min(c.rollout.kv_cache_mib, std::ceil(sequences * sequence));
+    });
+  }
+  changes.emplace_back(tokens(256));
+  if (!hardware.device_gib) {
+    changes.emplace_back([](RunConfig& c) {
+      c.cluster.colocate = true;
+      c.trainer.offload = {"parameters", "optimizer"};
+      c.rollout.offload = {"parameters", "kv_cache"};
+    });
+    return changes;
+  }
+  for (std::int64_t ranks = 2 * given.trainer.ranks; ranks <= 1024; ranks *= 2) {
+    changes.emplace_back([ranks](RunConfig& c) {
+      c.trainer.ranks = ranks;
+      c.cluster.devices_per_host.reset();
+    });
+  }
+  return changes;
+}
+
+std::vector<std::string> assignments(RunConfig from, RunConfig to) {
+  const std::vector<Key> before = keys_of(from), after = keys_of(to);
+  std::vector<std::string> all;
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    const Json value = after[i].get();
+    if (value != before[i].get())
+      all.push_back(fmt::format("{}={}", after[i].name, value.is_string() ? value.get<std::string>() : to_text(value)));
+  }
+  return all;
+}
+
+std::string describe(std::string_view name, const RoleMemory& role) {
+  std::vector<std::string> parts;
+  for (const MemoryUse& use : role.uses) {
+    if (use.mib >= 0.5) parts.push_back(fmt::format("{} {:.0f}", use.what, use.mib));
+  }
+  return fmt::format("  {:<16}{:8.0f}  {}\n", name, role.total(), fmt::join(parts, ", "));
+}
+
+}  // namespace
+
+std::optional<std::vector<std::string>> settings_to_fit(const RunConfig& config, const Workload& workload,
+                                                        const Hardware& hardware) {
+  const auto with = [&](const std::vector<Change>& changes) {
+    RunConfig changed = config;
+    for (const Change& change : changes) change(changed);
+    return changed;
+  };
+  const double limit = headroom * limit_mib(hardware);
+  const auto fits = [&](const std::vector<Change>& changes) {
+    return needed_mib(with(changes), workload, hardware) <= limit;
+  };
+  std::vector<Change> chosen;
+  for (const Change& change : changes_for(config, workload, hardware)) {
+    if (!fits(chosen)) chosen.push_back(change);
+  }
+  if (!fits(chosen)) return std::nullopt;
+  // Then it leaves out what it can, the dearest first.
+  for (auto i = std::ssize(chosen) - 1; i >= 0; --i) {
+    std::vector<Change> fewer = chosen;
+    fewer.erase(fewer.begin() + i);
+    if (fits(fewer)) chosen = std::move(fewer);
+  }
+  return assignments(config, with(chosen));
+}
+
+std::string describe_memory(const RunConfig& config, const Workload& workload, const Hardware& hardware) {
+  const MemoryEstimate estimate(config, workload);
+  std::string text = "memory  peak MiB of each process, if all completions run to their limit\n";
+  text += describe(fmt::format("trainer x {}", config.trainer.ranks), estimate.trainer);
+  text += describe(fmt::format("rollout x {}", config.rollout.workers), estimate.rollout);
+  text += describe("process 0", estimate.head);
+  const auto total = [&](std::string_view name, double mib, std::string_view what) {
+    text += fmt::format("  {:<16}{:8.0f}  {}\n", name, mib, what);
+  };
+  if (hardware.device_gib) {
+    total("a device", estimate.fullest_device, "the fullest: its tensors, without buckets and programs");
+  } else {
+    if (config.cluster.hosts.empty()) total("troupe train", estimate.one_process, "all roles in one process");
+    total("troupe launch", estimate.fullest_host, "the fullest host");
+  }
+
+  const std::string room = fmt::format("{:.0f}% of {:.1f} GiB", 100 * headroom, limit_mib(hardware) / 1024);
+  const auto settings = settings_to_fit(config, workload, hardware);
+  if (settings && settings->empty()) return text + "It fits in " + room;
+  if (settings)
+    return text +
+           fmt::format("It does not fit in {}. It would with:\n  --set '{}'", room, fmt::join(*settings, "' --set '"));
+  return text + fmt::format(
+                    "It does not fit in {}, and no layout that Troupe tried does. Try lora.rank, model.dtype bfloat16, "
+                    "trainer.tensor_parallel, more cluster.hosts, or a smaller model",
+                    room);
+}
+
+}  // namespace troupe

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/memory/estimate.hpp>
+
+namespace troupe {
+
+/// Where a run is meant to go. With neither figure, hosts like this one.
+struct Hardware {
+  std::optional<double> host_gib;
+  /// Each trainer and sampler has a device with this much memory of its own.
+  std::optional<double> device_gib;
+};
+
+/// As `--set` takes them: a few changes, the cheapest that it finds, with which the run fits. None changes what is
+/// learned. Empty if it fits as it is, and nothing if no such changes are enough.
+std::optional<std::vector<std::string>> settings_to_fit(const RunConfig& config, const Workload& workload,
+                                                        const Hardware& hardware);
+
+/// The estimate, a line for each role, and whether it fits.
+std::string describe_memory(const RunConfig& config, const Workload& workload, const Hardware& hardware);
+
+}  // namespace troupe

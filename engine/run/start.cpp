@@ -1,0 +1,88 @@
+#include <algorithm>
+
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/run/setup.hpp>
+#include <troupe/engine/run/start.hpp>
+#include <troupe/engine/train/trainer.hpp>
+#include <troupe/io/net/hub.hpp>
+#include <troupe/io/terminal.hpp>
+#include <troupe/models/random_weights.hpp>
+
+namespace troupe {
+namespace {
+
+Model open_original(const RunConfig& config) {
+  Model model = open_model(locate_model(config.model.path), !config.model.random_weights);
+  if (config.model.random_weights) model.weights = random_weights(model.spec, config.run.seed);
+  return model;
+}
+
+std::pair<Model, StartTensors> start_anew(const RunConfig& config) {
+  Model model = open_original(config);
+  StartTensors tensors{.trained = std::exchange(model.weights, {})};
+  if (keeps_original(config)) tensors.original = tensors.trained;
+  model.spec = as_trained(model.spec, config);
+  if (model.spec.has_adapters()) tensors.trained = random_weights(model.spec, config.run.seed);
+  return {std::move(model), std::move(tensors)};
+}
+
+std::pair<Model, StartTensors> start_from(const Checkpoint& checkpoint, const RunConfig& config) {
+  if (read_run_file(checkpoint.settings_file()).lora != config.lora) {
+    throw InputError("{}: the lora keys cannot change in a resume. Export {} and start a new run from that model",
+                     config.source, config.run.dir);
+  }
+  auto start = checkpoint.reading([&] {
+    auto [model, tensors] = checkpoint.open();
+    StartTensors all{keeps_original(config) ? std::move(tensors.original) : TensorSources(), std::move(tensors.trained),
+                     checkpoint.open_moments(model.spec, moment_prefixes(config.trainer))};
+    return std::pair(std::move(model), std::move(all));
+  });
+  auto& [original, trained, moments] = start.second;
+  if (!copies_reference(config)) return start;
+  // A KL term that is new.
+  if (original.empty()) original = open_original(config).weights;
+  const auto same = [](const TensorInfo& a, const TensorInfo& b) { return a.name == b.name && a.shape == b.shape; };
+  if (!std::ranges::equal(original, trained, same)) {
+    throw InputError("{}: model.path is not the model that {} began with, which the KL term needs", config.source,
+                     config.run.dir);
+  }
+  return start;
+}
+
+}  // namespace
+
+TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank) const {
+  const Share share = Mesh(config.trainer, rank).share();
+  TensorSources all = pieces_of(spec, original, share.part, share.frozen_rows);
+  for (TensorSource& tensor : all) tensor.name.insert(0, copies_reference(config) ? reference_prefix : "");
+  for (const TensorSources* tensors : {&trained, &moments}) {
+    std::ranges::move(pieces_of(spec, *tensors, share.part, share.trained_rows), std::back_inserter(all));
+  }
+  return all;
+}
+
+std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::optional<Checkpoint>& resume) {
+  return resume ? start_from(*resume, config) : start_anew(config);
+}
+
+fs::path locate_model(const std::string& name) {
+  if (fs::is_directory(name)) return name;
+  if (fs::exists(name)) throw InputError("the model {} is a file. Give the folder that holds config.json", name);
+  if (!is_hub_name(name)) throw InputError("the model folder {} does not exist. Check the path", name);
+  Terminal terminal;
+  const auto show = [&](std::string_view file, std::size_t done, std::size_t total) {
+    const auto megabytes = [](std::size_t bytes) { return static_cast<double>(bytes) / 1e6; };
+    if (done == total) {
+      terminal.line(fmt::format("downloaded {}, {:.1f} MB", file, megabytes(total)));
+    } else {
+      terminal.status(fmt::format("downloading {}: {:.1f} of {:.1f} MB", file, megabytes(done), megabytes(total)));
+    }
+  };
+  try {
+    return fetch_model(name, HubOptions::from_environment(), show);
+  } catch (const InputError& error) {
+    throw InputError("there is no folder {}, so it is taken for a name on the hub: {}", name, error.what());
+  }
+}
+
+}  // namespace troupe

@@ -1,0 +1,63 @@
+#include <ATen/Functions.h>
+
+#include <troupe/engine/train/gradients.hpp>
+
+namespace troupe {
+namespace {
+
+class ShardedGradients final : public Gradients {
+ public:
+  ShardedGradients(const ModelSpec& part, Cut rows, Collectives& replicas)
+      : parameters_(part.parameters), stages_(part.stages()), rows_(rows), replicas_(replicas) {
+    whole_.resize(parameters_.size());
+    for (const ParameterSpec& parameter : parameters_) {
+      std::vector<std::int64_t> shape = parameter.shape;
+      shape[0] = rows.length(shape[0]);
+      own_.push_back(parameter.frozen ? at::Tensor() : at::zeros(shape, at::kFloat));
+    }
+  }
+
+  void enter(std::size_t stage) override {
+    // The embedding's may be as large as the output layer's, and has no work to hide a sum behind.
+    if (stage == 0) finish_sum();
+    for (const int i : stages_[stage]) {
+      if (parameters_[i].frozen) continue;
+      const at::Tensor& padded =
+          computing_.emplace_back(i, at::zeros(padded_shape(parameters_[i], rows_), at::kFloat)).second;
+      whole_[i] = padded.narrow(0, 0, parameters_[i].rows());
+    }
+  }
+
+  void leave(std::size_t /*stage*/, bool /*last*/) override {
+    finish_sum();
+    summing_ = std::exchange(computing_, {});
+    for (const auto& [i, padded] : summing_) {
+      whole_[i].reset();
+      ticket_ = replicas_.start_scattered_sum(values_of(padded), std::make_shared<at::Tensor>(padded));
+    }
+  }
+
+  void finish_sum() override {
+    replicas_.wait(ticket_);
+    for (const auto& [i, padded] : std::exchange(summing_, {})) {
+      own_[i].add_(padded.narrow(0, rows_.first(parameters_[i].rows()), own_[i].size(0)));
+    }
+  }
+
+ private:
+  std::vector<ParameterSpec> parameters_;
+  std::vector<std::vector<int>> stages_;
+  Cut rows_;
+  Collectives& replicas_;
+  /// The whole gradients of two stages, each padded to as many rows for every replica.
+  std::vector<std::pair<int, at::Tensor>> computing_, summing_;
+  Collectives::Ticket ticket_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Gradients> sharded_gradients(const ModelSpec& part, Cut rows, Collectives& replicas) {
+  return std::make_unique<ShardedGradients>(part, rows, replicas);
+}
+
+}  // namespace troupe

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <troupe/engine/train/mesh.hpp>
+#include <troupe/io/net/collectives.hpp>
+#include <troupe/models/weights.hpp>
+
+namespace troupe {
+
+/// One rank's share of a model, and the whole parameters of its tensor-parallel part as a pass needs them: gathered
+/// from the replicas a stage ahead, and rounded to the type that it computes in.
+class ShardedModel {
+ public:
+  /// `spec` and `replicas`, which is null for one alone, must outlive it. It starts offloaded if the config asks for
+  /// that. Its values are undefined until stored() is filled.
+  ShardedModel(const ModelSpec& spec, const RunConfig& config, const Mesh& mesh, Collectives* replicas,
+               std::string prefix = "");
+
+  /// The share as of the last whole step, wherever that is kept.
+  Weights& stored() { return parked_ ? *parked_ : own(); }
+
+  bool is_offloaded() const { return !resident_; }
+  void onload();
+  void offload();
+
+  /// The rest needs it to be resident.
+  Weights& own() { return resident_->own; }
+  /// Call it after own() has changed.
+  void changed();
+
+  const Parameters& whole() const { return resident_->whole; }
+  /// All replicas call these in the same order.
+  void enter(std::size_t stage, bool backward);
+  void leave(std::size_t stage);
+
+ private:
+  struct Resident {
+    Resident(const ShardedModel& model);
+
+    Parameters whole;
+    /// Each replica's rows, padded to as many.
+    std::vector<at::Tensor> buffers;
+    /// Set for a parameter that is whole, or will be.
+    std::vector<std::optional<Collectives::Ticket>> tickets;
+    Weights own;
+  };
+
+  /// Where the gathered parameters stay, the share lies inside them.
+  Weights make_share(const ModelSpec& part, std::vector<at::Tensor>& buffers) const;
+  at::Tensor make_buffer(const ParameterSpec& parameter) const;
+  at::Tensor own_rows(const ParameterSpec& parameter, const at::Tensor& buffer) const;
+  void start_gather(int parameter);
+  void release(std::size_t parameter);
+
+  const ModelSpec& spec_;
+  std::vector<std::vector<int>> stages_;
+  Collectives* replicas_;
+  bool keeps_whole_;
+  at::ScalarType type_;
+  WeightOptions options_;
+  std::unique_ptr<Weights> parked_;
+  std::unique_ptr<Resident> resident_;
+};
+
+}  // namespace troupe

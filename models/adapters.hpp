@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <troupe/io/formats/safetensors.hpp>
+#include <troupe/models/spec.hpp>
+
+/// LoRA: a frozen projection W computes as W + scale * up * down, and only those two thin matrices are trained.
+namespace troupe {
+
+inline constexpr std::string_view adapter_settings_name = "adapter_config.json";
+
+struct AdapterSettings {
+  std::int64_t rank = 0;
+  double alpha = 0;
+  /// The last words of the modules' names, such as "q_proj". With none, every projection in the layers.
+  std::vector<std::string> targets;
+};
+
+/// `spec`, all frozen.
+ModelSpec frozen(ModelSpec spec);
+
+/// `spec`, frozen, with adapters under PEFT's names. Throws InputError, which starts with `what`, for a target that the
+/// model does not have.
+ModelSpec with_adapters(const ModelSpec& spec, const AdapterSettings& settings, std::string_view what);
+
+/// The frozen tensors of `spec`, given in its order, with the `adapters` added to them as they are read. In float32.
+TensorSources merged(const ModelSpec& spec, const TensorSources& base, const TensorSources& adapters);
+
+/// Makes a folder that PEFT loads once it has an adapter_model.safetensors too.
+void write_adapter_settings(const fs::path& folder, const ModelSpec& spec, const AdapterSettings& settings,
+                            const std::string& base_model);
+
+}  // namespace troupe

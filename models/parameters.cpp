@@ -1,0 +1,77 @@
+#include <numeric>
+
+#include <ATen/Functions.h>
+
+#include <troupe/kernels/matmul.hpp>
+#include <troupe/models/parameters.hpp>
+
+namespace troupe {
+
+Parameters::Parameters(ModelSpec spec, at::Device device)
+    : packed_(spec.parameters.size()), spec_(std::move(spec)), device_(device), tensors_(packed_.size()) {}
+
+void Parameters::adopt(const Parameters& other) {
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    if (other.tensors_[i].defined()) tensors_[i] = other.tensors_[i];
+    if (other.packed_[i]) packed_[i] = other.packed_[i];
+  }
+}
+
+at::Tensor Parameters::look_up(int table, const at::Tensor& ids) const {
+  const auto& packed = packed_[table];
+  return packed ? packed->rows(ids) : tensors_[table].index_select(0, ids);
+}
+
+at::Tensor Parameters::by_output(int matrix, const at::Tensor& tensor) const {
+  return spec_.parameters[matrix].input_major ? tensor.t() : tensor;
+}
+
+at::Tensor Parameters::multiply(int matrix, const at::Tensor& x) const {
+  const auto& packed = packed_[matrix];
+  return packed ? packed->multiply(x) : product(x, by_output(matrix, tensors_[matrix]).t());
+}
+
+bool Parameters::adds_bias(Affine projection) const {
+  return projection.bias != no_parameter && (spec_.parameters[projection.bias].is_split() || spec_.part.index == 0);
+}
+
+at::Tensor Parameters::outputs_of(int matrix, const Adapter& adapter, const at::Tensor& y) const {
+  const auto sections = spec_.parameters[matrix].sections.begin();
+  return y.narrow(1, std::reduce(sections, sections + adapter.section), spec_.parameters[adapter.up].rows());
+}
+
+at::Tensor Parameters::project(Affine projection, const at::Tensor& x, bool with_adapters) const {
+  auto y = multiply(projection.weight, x);
+  if (adds_bias(projection)) y.add_(tensors_[projection.bias]);
+  if (!with_adapters) return y;
+  for (const Adapter& adapter : spec_.parameters[projection.weight].adapters) {
+    const auto low = multiply(adapter.down, x).mul_(spec_.adapter_scale);
+    outputs_of(projection.weight, adapter, y).add_(multiply(adapter.up, low));
+  }
+  return y;
+}
+
+at::Tensor Parameters::project_backward(Affine projection, const at::Tensor& x, const at::Tensor& dy,
+                                        const GradientSums& gradients) const {
+  const auto add_gradient = [&](int matrix, const at::Tensor& input, const at::Tensor& doutput) {
+    if (!gradients[matrix].defined()) return;
+    const bool input_major = spec_.parameters[matrix].input_major;
+    matmul_into(gradients[matrix], (input_major ? input : doutput).t(), input_major ? doutput : input,
+                /*accumulate=*/true);
+  };
+  add_gradient(projection.weight, x, dy);
+  if (adds_bias(projection) && gradients[projection.bias].defined()) {
+    gradients[projection.bias].add_(dy.sum(0, /*keepdim=*/false, at::kFloat));
+  }
+  auto dx = product(dy, by_output(projection.weight, tensors_[projection.weight]));
+  for (const Adapter& adapter : spec_.parameters[projection.weight].adapters) {
+    const auto doutputs = outputs_of(projection.weight, adapter, dy);
+    const auto dlow = product(doutputs, tensors_[adapter.up]).mul_(spec_.adapter_scale);
+    add_gradient(adapter.up, multiply(adapter.down, x).mul_(spec_.adapter_scale), doutputs);
+    add_gradient(adapter.down, x, dlow);
+    matmul_into(dx, dlow, tensors_[adapter.down], /*accumulate=*/true);
+  }
+  return dx;
+}
+
+}  // namespace troupe

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <ATen/core/Tensor.h>
+
+#include <troupe/kernels/packed_matrix.hpp>
+#include <troupe/models/spec.hpp>
+
+namespace troupe {
+
+/// One float32 tensor per parameter, which a backward pass adds to. A frozen parameter's is undefined.
+using GradientSums = std::vector<at::Tensor>;
+
+/// The tensors that a pass computes with. Only those of the stage that it is in need to be there.
+class Parameters {
+ public:
+  /// `spec` may be that of one tensor-parallel part.
+  explicit Parameters(ModelSpec spec, at::Device device = at::kCPU);
+
+  const ModelSpec& spec() const { return spec_; }
+  at::Device device() const { return device_; }
+  /// Undefined for a packed projection.
+  const std::vector<at::Tensor>& tensors() const { return tensors_; }
+  void set(std::size_t parameter, at::Tensor tensor) { tensors_[parameter] = std::move(tensor); }
+  /// Shares the tensors that `other` has.
+  void adopt(const Parameters& other);
+
+  at::Tensor look_up(int table, const at::Tensor& ids) const;
+  /// If the inputs are split among parts, this is one term of their sum.
+  at::Tensor project(Affine projection, const at::Tensor& x, bool with_adapters = true) const;
+  /// Returns the gradient of `x`.
+  at::Tensor project_backward(Affine projection, const at::Tensor& x, const at::Tensor& dy,
+                              const GradientSums& gradients) const;
+
+ protected:
+  std::vector<std::optional<PackedMatrix>> packed_;
+
+ private:
+  at::Tensor multiply(int matrix, const at::Tensor& x) const;
+  /// [outputs, inputs], however it is stored.
+  at::Tensor by_output(int matrix, const at::Tensor& tensor) const;
+  /// A bias that all parts have is added by the first.
+  bool adds_bias(Affine projection) const;
+  /// The columns of a projection's outputs that an adapter adds to.
+  at::Tensor outputs_of(int matrix, const Adapter& adapter, const at::Tensor& y) const;
+
+  ModelSpec spec_;
+  at::Device device_;
+  std::vector<at::Tensor> tensors_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <troupe/io/formats/safetensors.hpp>
+#include <troupe/models/spec.hpp>
+
+namespace troupe {
+
+/// Seeded initial values of the trained parameters, made as they are read. Adapters start as PEFT's do, without effect.
+TensorSources random_weights(const ModelSpec& spec, std::int64_t seed);
+
+}  // namespace troupe
