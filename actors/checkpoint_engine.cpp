@@ -140,7 +140,7 @@ class EngineRole : public Role<EngineActor> {
   void release(const std::string& holder) {
     self_->send(holders_.extract(holder).mapped(), Release{peer().name});
     // Its buckets may be freed now, and would take up memory for as long as they were mapped here.
-    if (!reception_.pull.keeps_mapped) links_.drop(holder);
+    if (!reception_.pull.keeps_mapped) links_.unmap(holder);
   }
 
   void leave_holders() {

@@ -19,7 +19,7 @@ SHARDED = {"trainer.ranks": 4, "trainer.shard": "full"}
 # Changes to the standard step, and the command that runs each.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "plain": ("launch", {}),
-    "one process": ("train", {}),
+    "on-policy, one process": ("train", {"sync.max_staleness": 0}),
     "colocated": ("launch", {"cluster.colocate": True}),
     "colocated, one process": ("train", {"cluster.colocate": True}),
     "offloaded": ("launch", {"trainer.offload": ["parameters", "optimizer"], "rollout.offload": ["parameters"]}),
@@ -121,9 +121,13 @@ def predict(folder: Path, smol: Path, only: list[str]) -> None:
         for line, role in roles.items() if command == "launch" else [("troupe train", "coordinator")]:
             measured = max(e["peak_memory_mib"] for e in events if e["role"] == role and "peak_memory_mib" in e)
             row = {"predicted, MiB": predicted[line], "measured": measured, "ratio": predicted[line] / measured}
+            if line in ("trainer", "troupe train"):
+                row["seconds per step"] = steps[-1]["elapsed_seconds"] / len(steps)
             if offloaded := [e["memory_mib"] for e in states(run_dir, role) if e["event"] == "offloaded"]:
                 row["offloaded"] = max(offloaded)
             rows[f"{name}: {line}"] = row
+        if (gap := max(step["logprob_gap_max"] or 0 for step in steps)) > (1 if "bfloat16" in name else 1e-3):
+            sys.exit(f"{name}: the trainer and the sampler disagree by {gap}")
         shutil.rmtree(run_dir)
     print_rows(rows)
 

@@ -20,6 +20,11 @@ RunConfig from_run_file(const Json& file);
 /// rollout.dtype, as safetensors spells it.
 std::string sampler_dtype(const RunConfig& config);
 
+/// How far ahead of the newest version prompts are admitted. Roles that take turns gain nothing from the whole bound.
+inline std::int64_t staleness_in_use(const RunConfig& config) {
+  return config.cluster.colocate ? config.sync.every_steps - 1 : config.sync.max_staleness.value_or(0);
+}
+
 bool lists(const std::vector<std::string>& list, std::string_view entry);
 
 /// On this host.

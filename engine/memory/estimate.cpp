@@ -14,8 +14,9 @@ namespace {
 
 using Kind = MemoryUse::Kind;
 
-// Measured: a process that has loaded LibTorch, UCX and a tokenizer; and what computing and each UCC group add to that.
-constexpr double program_mib = 150, computing_mib = 40, group_mib = 20;
+// Measured: a process that has loaded LibTorch, UCX and a tokenizer; what computing and each UCC group add to that; and
+// the freed buffers that a trainer keeps for its next pass.
+constexpr double program_mib = 160, computing_mib = 20, group_mib = 20, reused_mib = 110;
 
 double mib(auto values, double bytes_each = sizeof(float)) {
   return static_cast<double>(values) * bytes_each / (1 << 20);
@@ -53,12 +54,15 @@ class TrainerSizes {
 
   double trained_share() const { return mib(values(Subset::trained, mesh_.share().trained_rows)); }
 
+  double frozen_share() const {
+    return mib(values(copies_reference(config_) ? Subset::all : Subset::frozen, mesh_.share().frozen_rows), bytes_);
+  }
+  double stored() const { return frozen_share() + trained_share(); }
+
   double weights() const {
-    const double frozen =
-        mib(values(copies_reference(config_) ? Subset::all : Subset::frozen, mesh_.share().frozen_rows), bytes_);
-    if (mesh_.shards_all()) return frozen + trained_share();
+    if (mesh_.shards_all()) return stored();
     // In float32 the share lies inside the whole.
-    return frozen + mib(values(Subset::trained), bytes_) + (bytes_ == 4 ? 0 : trained_share());
+    return (bytes_ == 4 ? frozen_share() : stored()) + mib(values(Subset::trained), bytes_);
   }
 
   double gradients() const {
@@ -142,22 +146,25 @@ RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
   const std::int64_t every = config.checkpoint.every_steps;
   const bool copies_checkpoint =
       offload.empty() && every > 0 && (workload.first_step / every + 1) * every < workload.last_step;
-  return {{{"weights", sizes.weights(), parameters},
-           {"gradients", sizes.gradients(), parameters},
-           {"optimizer", lists(offload, "optimizer") ? 0 : moments},
-           {"activations", sizes.activations(), Kind::turn},
-           {"gathered layers", sizes.gathered(), Kind::turn},
-           {"buckets", config.cluster.colocate ? 0 : sizes.version(), Kind::host},
-           {"checkpoint", copies_checkpoint ? sizes.trained_share() + moments : 0, Kind::host},
-           {"libraries", computing_mib + group_mib * sizes.groups(), Kind::host},
-           {"program", program_mib, Kind::program}}};
+  return {
+      {{"weights", sizes.weights(), parameters},
+       {"gradients", sizes.gradients(), parameters},
+       {"optimizer", lists(offload, "optimizer") ? 0 : moments},
+       {"activations", sizes.activations(), Kind::turn},
+       {"gathered layers", sizes.gathered(), Kind::turn},
+       {"buckets", config.cluster.colocate ? std::min(sizes.version(), 2 * config.sync.bucket_mib) : sizes.version(),
+        Kind::host},
+       {"checkpoint", copies_checkpoint ? sizes.trained_share() + moments : 0, Kind::host},
+       {"libraries", computing_mib + group_mib * sizes.groups(), Kind::host},
+       {"freed buffers", std::min(reused_mib, sizes.activations() / 2), Kind::turn},
+       {"program", program_mib, Kind::program}},
+      (parameters == Kind::turn ? sizes.stored() : 0) + (lists(offload, "optimizer") ? moments : 0)};
 }
 
 RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
   const ModelSpec& spec = workload.spec;
   const RunConfig::Rollout& rollout = config.rollout;
-  const std::int64_t ahead =
-      config.cluster.colocate ? config.sync.every_steps : config.sync.max_staleness.value_or(0) + 1;
+  const std::int64_t ahead = staleness_in_use(config) + 1;
   const std::int64_t steps = std::min(ahead, workload.last_step - workload.first_step),
                      size = config.algorithm.group_size;
   const Cut worker{0, rollout.workers};
@@ -178,15 +185,16 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
            {"KV cache", cache, lists(rollout.offload, "kv_cache") ? Kind::turn : Kind::device},
            {"logits", mib(sequences * spec.vocabulary), Kind::turn},
            {"relayed buckets", rollout.workers > 2 ? std::min(version, 2 * config.sync.bucket_mib) : 0, Kind::host},
-           {"mapped buckets", offloads ? 0 : version, Kind::mapped},
+           {"mapped buckets", offloads ? std::min(version, config.sync.bucket_mib) : version, Kind::mapped},
            {"libraries", computing_mib, Kind::host},
-           {"program", program_mib, Kind::program}}};
+           {"program", program_mib, Kind::program}},
+          offloads ? mib(spec.parameter_count()) + trained : 0};
 }
 
 RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
-  // Two buckets for the samplers, and two for each of two trainers.
-  const double model = mib(workload.spec.parameter_count()), two = 2 * config.sync.bucket_mib;
-  const double buckets = std::min(model, two) + std::min(model, Mesh(config.trainer, 0).shares() > 1 ? 2 * two : two);
+  // Two each for the samplers and for up to two trainers, of which the first is often done before the last begins.
+  const double buckets = std::min(2 * mib(workload.spec.parameter_count()),
+                                  (Mesh(config.trainer, 0).shares() > 1 ? 5 : 3) * config.sync.bucket_mib);
   return {{{"buckets", buckets, Kind::host}, {"program", program_mib, Kind::program}}};
 }
 
@@ -236,13 +244,18 @@ MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload
   for (const Place& place : place_on_hosts(config).places)
     ++(place.role == "trainer" ? hosts[place.host].first : hosts[place.host].second);
   for (const auto& [host, roles] : hosts) {
-    const double workers =
-        together(*this, roles.first, roles.second, colocate, {Kind::device, Kind::host, Kind::program});
-    fullest_host = std::max(fullest_host, workers + (is_this_host(host) ? program_mib : 0));
+    const auto [trainers, samplers] = roles;
+    const double first = is_this_host(host) ? program_mib : 0;
+    fullest_host = std::max(
+        fullest_host, first + together(*this, trainers, samplers, colocate, {Kind::device, Kind::host, Kind::program}));
+    const auto beside = [](const RoleMemory& role) {
+      return role.of(Kind::host) + role.of(Kind::program) + role.offloaded_mib;
+    };
+    fullest_accelerator_host =
+        std::max(fullest_accelerator_host, first + trainers * beside(trainer) + samplers * beside(rollout));
   }
-  fullest_device = colocate ? together(*this, 1, 1, colocate, {Kind::device})
-                            : std::max(together(*this, 1, 0, colocate, {Kind::device}),
-                                       together(*this, 0, 1, colocate, {Kind::device}));
+  fullest_device =
+      colocate ? together(*this, 1, 1, colocate, {Kind::device}) : std::max(trainer.on_device(), rollout.on_device());
 }
 
 }  // namespace troupe

@@ -44,10 +44,13 @@ struct MemoryUse {
 
 struct RoleMemory {
   std::vector<MemoryUse> uses;
+  /// Beside those: on the disk, or for an accelerator in the host's memory.
+  double offloaded_mib = 0;
 
   double of(MemoryUse::Kind kind) const;
   /// Of the role's own process.
   double total() const;
+  double on_device() const { return of(MemoryUse::Kind::device) + of(MemoryUse::Kind::turn); }
 };
 
 /// `config` is completed.
@@ -58,8 +61,10 @@ struct MemoryEstimate {
   RoleMemory trainer, rollout, head;
   /// All roles in one process.
   double one_process = 0;
-  /// Under `troupe launch`, with all of it in the hosts' memory; and the fullest device, if those had their own.
-  double fullest_host = 0, fullest_device = 0;
+  /// Under `troupe launch`, on CPUs.
+  double fullest_host = 0;
+  /// Where each role has an accelerator.
+  double fullest_device = 0, fullest_accelerator_host = 0;
 };
 
 }  // namespace troupe

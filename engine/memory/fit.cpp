@@ -17,15 +17,35 @@ using Change = std::function<void(RunConfig&)>;
 // What the estimate may be off by, and what else runs there.
 constexpr double headroom = 0.9;
 
-double limit_mib(const Hardware& hardware) {
-  if (hardware.device_gib) return *hardware.device_gib * 1024;
-  return hardware.host_gib ? *hardware.host_gib * 1024 : host_memory_mib();
+/// Some memory that the run has to fit in.
+struct Limit {
+  std::string_view of;
+  double needed_mib, mib;
+
+  bool holds() const { return needed_mib <= headroom * mib; }
+};
+
+std::vector<Limit> limits_of(const RunConfig& config, const MemoryEstimate& estimate, const Hardware& hardware) {
+  const double host = hardware.host_gib ? *hardware.host_gib * 1024 : host_memory_mib();
+  if (!hardware.device_gib)
+    return {{"a host", config.cluster.hosts.empty() ? estimate.one_process : estimate.fullest_host, host}};
+  std::vector<Limit> limits{{"a device", estimate.fullest_device, *hardware.device_gib * 1024}};
+  if (hardware.host_gib) limits.push_back({"a host", estimate.fullest_accelerator_host, host});
+  return limits;
 }
 
-double needed_mib(const RunConfig& config, const Workload& workload, const Hardware& hardware) {
-  const MemoryEstimate estimate(config, workload);
-  if (hardware.device_gib) return estimate.fullest_device;
-  return config.cluster.hosts.empty() ? estimate.one_process : estimate.fullest_host;
+/// What is left to try, of which some changes the result.
+std::string last_resorts(const RunConfig& config, const MemoryEstimate& estimate, const Hardware& hardware) {
+  const auto weights = std::ranges::find(estimate.rollout.uses, "weights", &MemoryUse::what);
+  if (weights->mib > headroom * limits_of(config, estimate, hardware).front().mib) {
+    return "A sampler holds the whole model in float32, and that alone is too much";
+  }
+  std::vector<std::string_view> keys;
+  if (config.lora.rank == 0) keys.emplace_back("lora.rank");
+  if (config.model.dtype == "float32") keys.emplace_back("model.dtype bfloat16");
+  if (config.trainer.tensor_parallel == 1) keys.emplace_back("trainer.tensor_parallel");
+  keys.emplace_back("more cluster.hosts");
+  return fmt::format("Try {}, or a smaller model", fmt::join(keys, ", "));
 }
 
 void add(std::vector<std::string>& list, const char* entry) {
@@ -89,7 +109,8 @@ std::string describe(std::string_view name, const RoleMemory& role) {
   for (const MemoryUse& use : role.uses) {
     if (use.mib >= 0.5) parts.push_back(fmt::format("{} {:.0f}", use.what, use.mib));
   }
-  return fmt::format("  {:<16}{:8.0f}  {}\n", name, role.total(), fmt::join(parts, ", "));
+  return fmt::format("  {:<16}{:8.0f}  {}{}\n", name, role.total(), fmt::join(parts, ", "),
+                     role.offloaded_mib > 0 ? fmt::format("; and {:.0f} offloaded", role.offloaded_mib) : "");
 }
 
 }  // namespace
@@ -101,9 +122,9 @@ std::optional<std::vector<std::string>> settings_to_fit(const RunConfig& config,
     for (const Change& change : changes) change(changed);
     return changed;
   };
-  const double limit = headroom * limit_mib(hardware);
   const auto fits = [&](const std::vector<Change>& changes) {
-    return needed_mib(with(changes), workload, hardware) <= limit;
+    const RunConfig changed = with(changes);
+    return std::ranges::all_of(limits_of(changed, MemoryEstimate(changed, workload), hardware), &Limit::holds);
   };
   std::vector<Change> chosen;
   for (const Change& change : changes_for(config, workload, hardware)) {
@@ -130,21 +151,25 @@ std::string describe_memory(const RunConfig& config, const Workload& workload, c
   };
   if (hardware.device_gib) {
     total("a device", estimate.fullest_device, "the fullest: its tensors, without buckets and programs");
+    total("a host", estimate.fullest_accelerator_host, "the fullest: those, and what is offloaded");
   } else {
     if (config.cluster.hosts.empty()) total("troupe train", estimate.one_process, "all roles in one process");
     total("troupe launch", estimate.fullest_host, "the fullest host");
   }
 
-  const std::string room = fmt::format("{:.0f}% of {:.1f} GiB", 100 * headroom, limit_mib(hardware) / 1024);
+  std::vector<std::string> rooms;
+  const std::vector<Limit> limits = limits_of(config, estimate, hardware);
+  const bool fits = std::ranges::all_of(limits, &Limit::holds);
+  for (const Limit& limit : limits) {
+    if (limit.holds() == fits) rooms.push_back(fmt::format("{} of {:.1f} GiB", limit.of, limit.mib / 1024));
+  }
+  text +=
+      fmt::format("It {} in {:.0f}% of {}", fits ? "fits" : "does not fit", 100 * headroom, fmt::join(rooms, " and "));
+  if (fits) return text;
   const auto settings = settings_to_fit(config, workload, hardware);
-  if (settings && settings->empty()) return text + "It fits in " + room;
-  if (settings)
-    return text +
-           fmt::format("It does not fit in {}. It would with:\n  --set '{}'", room, fmt::join(*settings, "' --set '"));
-  return text + fmt::format(
-                    "It does not fit in {}, and no layout that Troupe tried does. Try lora.rank, model.dtype bfloat16, "
-                    "trainer.tensor_parallel, more cluster.hosts, or a smaller model",
-                    room);
+  if (!settings)
+    return fmt::format("{}, and no layout that Troupe tried does. {}", text, last_resorts(config, estimate, hardware));
+  return fmt::format("{}. It would with:\n  --set '{}'", text, fmt::join(*settings, "' --set '"));
 }
 
 }  // namespace troupe

@@ -11,7 +11,7 @@ namespace troupe {
 /// Where a run is meant to go. With neither figure, hosts like this one.
 struct Hardware {
   std::optional<double> host_gib;
-  /// Each trainer and sampler has a device with this much memory of its own.
+  /// Each trainer and sampler has an accelerator with this much memory. The hosts' counts only if it is given too.
   std::optional<double> device_gib;
 };
 

@@ -173,7 +173,10 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState&
   const Checkpoint partial{folder_.path()};
   const auto& [rank, alpha, targets] = config.lora;
   if (rank > 0) {
-    write_adapter_settings(partial.adapter_folder(), spec, {rank, alpha, targets}, config.model.path);
+    // Random weights exist nowhere else.
+    const fs::path base = checkpoint_of(run_folder_, state.position.step).base_folder();
+    write_adapter_settings(partial.adapter_folder(), spec, {rank, alpha, targets},
+                           config.model.random_weights ? base.string() : config.model.path);
   } else {
     write_model_settings(partial.model_folder(), text_folder, "float32");
   }

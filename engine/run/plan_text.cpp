@@ -9,9 +9,9 @@
 namespace troupe {
 namespace {
 
-std::string_view mode_of(const RunConfig::Sync& sync) {
-  if (sync.max_staleness == 0) return "on-policy";
-  if (sync.max_staleness < sync.every_steps) return "streaming";
+std::string_view mode_of(const RunConfig::Sync& sync, std::int64_t staleness) {
+  if (staleness == 0) return "on-policy";
+  if (staleness < sync.every_steps) return "streaming";
   return sync.partial_rollout ? "fully asynchronous" : "stale samples";
 }
 
@@ -42,8 +42,8 @@ std::string describe_plan(const Plan& plan) {
   text += fmt::format("data    {}, {}\n", describe(plan.train, "training", plan.prompt_limit),
                       describe(plan.held_out, "held-out", plan.prompt_limit));
   text += fmt::format("steps   {} of {} prompts x {} samples; {}, staleness at most {}\n", plan.end.step,
-                      config.trainer.prompts_per_step, config.algorithm.group_size, mode_of(config.sync),
-                      config.sync.max_staleness.value_or(0));
+                      config.trainer.prompts_per_step, config.algorithm.group_size,
+                      mode_of(config.sync, staleness_in_use(config)), staleness_in_use(config));
   if (config.trainer.ranks > 1 || config.rollout.workers > 1 || config.rollout.dtype != "float32" ||
       config.cluster.colocate) {
     text += fmt::format("roles   trainer x {}{}, rollout x {} with {} weights{}\n", config.trainer.ranks,

@@ -53,7 +53,9 @@ std::pair<Model, StartTensors> start_from(const Checkpoint& checkpoint, const Ru
 
 TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank) const {
   const Share share = Mesh(config.trainer, rank).share();
-  TensorSources all = pieces_of(spec, original, share.part, share.frozen_rows);
+  // Frozen weights are held in the type that they compute in, and a relay has to give back the bytes that it got.
+  const TensorSources frozen = config.model.dtype == "bfloat16" ? cast(original, "BF16") : original;
+  TensorSources all = pieces_of(spec, frozen, share.part, share.frozen_rows);
   for (TensorSource& tensor : all) tensor.name.insert(0, copies_reference(config) ? reference_prefix : "");
   for (const TensorSources* tensors : {&trained, &moments}) {
     std::ranges::move(pieces_of(spec, *tensors, share.part, share.trained_rows), std::back_inserter(all));

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
 
 namespace troupe {
@@ -59,9 +60,7 @@ Ledger::Assignment Ledger::issue(std::int64_t place, double now, std::optional<s
 }
 
 std::vector<Ledger::Assignment> Ledger::admit(double now) {
-  // Roles that take turns gain nothing from sampling further ahead.
-  const std::int64_t staleness =
-      config_.cluster.colocate ? config_.sync.every_steps - 1 : config_.sync.max_staleness.value_or(0);
+  const std::int64_t staleness = staleness_in_use(config_);
   std::vector<Assignment> assignments;
   while (admitted_.step < std::min(end_.step, published_ + 1 + staleness)) {
     const std::int64_t step = ++admitted_.step;

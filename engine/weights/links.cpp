@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include <troupe/engine/weights/links.hpp>
 
 namespace troupe {
@@ -8,21 +6,17 @@ Links::Links(std::shared_ptr<ucx::Context> context, std::string own_server, Repo
     : context_(std::move(context)), own_server_(std::move(own_server)), report_(std::move(report)) {}
 
 ucx::Endpoint* Links::to(const std::string& server, const std::string& peer) {
-  constexpr std::size_t max_links = 64;
   if (server == own_server_) return nullptr;
-  if (const auto found = std::ranges::find(links_, peer, &Link::peer); found != links_.end()) {
-    links_.splice(links_.begin(), links_, found);
-  } else {
-    if (!worker_) worker_.emplace(context_);
-    if (links_.size() == max_links) links_.pop_back();
-    links_.emplace_front(*worker_, server, peer);
-    if (reported_.insert(peer).second) report_(peer, links_.front().endpoint.transports());
-  }
-  return &links_.front().endpoint;
+  if (!worker_) worker_.emplace(context_);
+  ucx::Endpoint& link = links_.try_emplace(peer, *worker_, server, peer).first->second;
+  if (reported_.insert(peer).second) report_(peer, link.transports());
+  return &link;
 }
 
-void Links::drop(const std::string& peer) {
-  links_.remove_if([&](const Link& link) { return link.peer == peer; });
+void Links::drop(const std::string& peer) { links_.erase(peer); }
+
+void Links::unmap(const std::string& peer) {
+  if (const auto found = links_.find(peer); found != links_.end()) found->second.forget_keys();
 }
 
 const ucx::Region& Links::landing(std::size_t bytes) {
@@ -31,7 +25,7 @@ const ucx::Region& Links::landing(std::size_t bytes) {
 }
 
 void Links::tidy() {
-  for (Link& link : links_) link.endpoint.forget_unused_keys();
+  for (auto& [peer, link] : links_) link.forget_unused_keys();
 }
 
 }  // namespace troupe

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <functional>
-#include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -11,7 +11,8 @@
 
 namespace troupe {
 
-/// One receiver's links to the processes that it has read from lately, and the memory that its reads land in.
+/// One receiver's links to the processes that it has read from, and the memory that its reads land in. A link stays
+/// until its peer fails, because UCX frees little of one that is closed by force.
 class Links {
  public:
   /// Told of the first link to each peer.
@@ -24,20 +25,14 @@ class Links {
   ucx::Endpoint* to(const std::string& server, const std::string& peer);
   /// Closes the link, with any reads that are open on it.
   void drop(const std::string& peer);
+  /// Unmaps all buckets of a peer. No read may be open on them.
+  void unmap(const std::string& peer);
   /// No read may be open when `bytes` grows.
   const ucx::Region& landing(std::size_t bytes);
   /// Unmaps the buckets that the last transfer did not read.
   void tidy();
 
  private:
-  struct Link {
-    Link(ucx::Worker& worker, const std::string& server, const std::string& name)
-        : peer(name), endpoint(worker, server, name) {}
-
-    std::string peer;
-    ucx::Endpoint endpoint;
-  };
-
   std::shared_ptr<ucx::Context> context_;
   std::string own_server_;
   Report report_;
@@ -45,8 +40,7 @@ class Links {
   // In this order: a link needs its worker, and may write to the landing until it is closed.
   std::optional<ucx::Worker> worker_;
   std::optional<ucx::Region> landing_;
-  /// The latest first.
-  std::list<Link> links_;
+  std::map<std::string, ucx::Endpoint> links_;
 };
 
 }  // namespace troupe

@@ -15,14 +15,13 @@ std::size_t BucketPool::size() const {
 Bucket BucketPool::take() {
   const std::scoped_lock lock(mutex_);
   const auto kind = server_.empty() ? ucx::Region::Kind::own : ucx::Region::Kind::shared;
-  if (spare_.empty()) spare_.push_back(std::make_unique<ucx::Region>(context_, bucket_bytes_, kind));
-  ucx::Region* region = spare_.back().release();
-  spare_.pop_back();
+  if (spare_.empty()) spare_.emplace(made_++, std::make_unique<ucx::Region>(context_, bucket_bytes_, kind));
+  auto oldest = spare_.extract(spare_.begin());
   ++lent_;
-  return {region, [pool = shared_from_this()](ucx::Region* free) {
+  return {oldest.mapped().release(), [pool = shared_from_this(), age = oldest.key()](ucx::Region* free) {
             const std::scoped_lock pool_lock(pool->mutex_);
             --pool->lent_;
-            pool->spare_.emplace_back(free);
+            pool->spare_.emplace(age, free);
           }};
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -35,8 +36,10 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
   std::string server_;
   std::size_t bucket_bytes_;
   mutable std::mutex mutex_;
-  std::size_t lent_ = 0;
-  std::vector<std::unique_ptr<ucx::Region>> spare_;
+  std::size_t lent_ = 0, made_ = 0;
+  /// The oldest is used first. So the bucket that a version fills only in part is the same each time, and the rest of
+  /// it takes up no memory.
+  std::map<std::size_t, std::unique_ptr<ucx::Region>> spare_;
 };
 
 /// One version, laid out in buckets. One thread at a time may use it, but any may revoke it.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
 #include <csignal>
 #include <cstdio>
@@ -121,7 +122,8 @@ Region::Region(std::shared_ptr<Context> context, std::size_t size, Kind kind) : 
   key_.assign(static_cast<const char*>(packed), key_size);
   ucp_rkey_buffer_release(packed);
   // UCX reads only its own part. That can be the same for a new region as for a freed one, which a reader still maps.
-  key_ += fmt::format(" {}", steady_seconds());
+  static std::atomic<std::uint64_t> regions = 0;
+  key_ += fmt::format(" {}", regions++);
 }
 
 Region::~Region() { ucp_mem_unmap(context_->handle(), handle_); }
@@ -190,7 +192,11 @@ Endpoint::~Endpoint() {
     if (UCS_PTR_IS_PTR(request)) ucp_request_cancel(worker_.handle_, request);
     release(request);
   }
-  for (const auto& [packed, key] : keys_) ucp_rkey_destroy(key.handle);
+  forget_keys();
+}
+
+void Endpoint::forget_keys() {
+  for (const auto& [packed, key] : std::exchange(keys_, {})) ucp_rkey_destroy(key.handle);
 }
 
 std::string Endpoint::transports() const {

@@ -124,6 +124,7 @@ class Endpoint {
 
   /// Drops the keys that were not used since the last call. A key keeps its region mapped after the peer has freed it.
   void forget_unused_keys();
+  void forget_keys();
 
  private:
   struct Key {

@@ -39,7 +39,9 @@ def test_the_settings_that_it_names_make_the_run_fit(large_run, hardware):
 
 
 def test_it_says_so_when_no_layout_fits(large_run):
-    assert "no layout" in troupe("check", *large_run, "--device-gib", 8).stdout
+    assert "A sampler holds the whole model" in troupe("check", *large_run, "--device-gib", 8).stdout
+    said = troupe("check", *large_run, "--device-gib", 640, "--host-gib", 64, "--set", "cluster.colocate=true").stdout
+    assert "does not fit in 90% of a host of 64.0 GiB, and no layout" in said
 
 
 def test_state_is_counted_from_the_shape(large_run):

@@ -3,6 +3,7 @@
 import os
 import signal
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -149,3 +150,30 @@ def test_bfloat16_computes_near_float32_and_keeps_float32_weights(tmp_path, tiny
     before = load_file(tiny / "model.safetensors")["model.norm.weight"]
     after = load_file(tmp_path / "run/checkpoints/step_3/model/model.safetensors")["model.norm.weight"]
     assert 0 < (after - before).abs().max() < 4e-6
+
+
+def test_trainers_relay_frozen_weights_in_bfloat16(tmp_path, tiny):
+    run = write_run(tmp_path, tiny, trainer={"ranks": 4, "steps": 1}, lora={"rank": 2})
+    troupe("train", run, "--set", "model.dtype=bfloat16")
+    assert events_of(tmp_path / "run", "served", role="trainer", version=0)
+    assert not events_of(tmp_path / "run", "rerouted")
+
+
+@pytest.mark.parametrize("transports", ["sm,self", "tcp"])
+def test_turns_and_sharded_checkpoints_leave_descriptors_and_mappings_flat(tmp_path, tiny, transports):
+    sections = {
+        "trainer": ENDLESS | {"ranks": 2, "shard": "full", "prompts_per_step": 1},
+        "cluster": {"colocate": True},
+    }
+    run = write_run(tmp_path, tiny, checkpoint={"every_steps": 1}, rollout={"max_new_tokens": 2}, **sections)
+    with Job("launch", run, UCX_TLS=transports) as job:
+
+        def held_after(steps):
+            job.train(steps)
+            folders = [Path(f"/proc/{pid}") for pid in [job.process.pid, *job.workers()]]
+            return [
+                len(os.listdir(folder / "fd")) + (folder / "maps").read_text().count(" rw-s ") for folder in folders
+            ]
+
+        early, late = held_after(10), held_after(60)
+    assert all(now < before + 30 for before, now in zip(early, late, strict=True))

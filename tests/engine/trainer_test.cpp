@@ -178,3 +178,23 @@ TEST_CASE("the rate warms up, and decays towards 0") {
   settings.decay_steps = 4;
   CHECK(rates() == std::vector<double>{4, 8, 8, 4, 0, 0});
 }
+
+TEST_CASE_METHOD(Fixture, "offloaded moments, which pass through in pieces, give the same bits") {
+  const test::TempDir folder;
+  config.cluster.offload_dir = folder.path();
+  config.trainer.optimizer = "adamw";
+  ModelSpec spec;
+  spec.parameters = {{ParameterSpec::Kind::scale, {3}}, {ParameterSpec::Kind::projection, {2500, 1001}}};
+  spec.weights = {{"small", {3}, 0}, {"large", {2500, 1001}, 1}};
+  spec.initial_std = 1;
+  const auto after_three_updates = [&] {
+    Weights weights = test::seeded_weights(spec, Layout::plain);
+    Optimizer optimizer(spec, config, {}, 0);
+    for (const int seed : {1, 2, 3})
+      optimizer.update(weights, test::seeded_weights(spec, Layout::plain, seed).tensors(), 0.1, 1);
+    return at::cat({flat(weights), flat(optimizer.moments()[0]), flat(optimizer.moments()[1])});
+  };
+  const auto resident = after_three_updates();
+  config.trainer.offload = {"optimizer"};
+  CHECK(after_three_updates().equal(resident));
+}
