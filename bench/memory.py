@@ -82,7 +82,7 @@ def loading(folder: Path, smol: Path, _: list[str]) -> None:
 
 
 def checkpointing(_: Path, smol: Path, only: list[str]) -> None:
-    ours = [harness.built("bench_activations"), smol]
+    ours: list[str | Path] = [harness.built("bench_activations"), smol]
     theirs: list[str | Path] = [sys.executable, PEERS, "activations", smol]
     settings = ["", "norms", "attention", "mlp", "attention mlp", "attention mlp norms", "layer"]
     commands = {setting or "none": [*ours, *setting.split()] for setting in settings}

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cerrno>
+#include <utility>
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -13,7 +14,8 @@ namespace troupe {
 
 SpillFile::SpillFile(const fs::path& folder, std::size_t size) : file_(File::nameless(folder)) {
   size = std::max<std::size_t>(size, 1);
-  if ((errno = ::posix_fallocate(file_.descriptor(), 0, static_cast<off_t>(size))) != 0) {
+  errno = ::posix_fallocate(file_.descriptor(), 0, static_cast<off_t>(size));
+  if (errno != 0) {
     throw Error("cannot write {} MiB to {}: {}", size >> 20, folder.string(), last_error());
   }
   void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.descriptor(), 0);
@@ -42,7 +44,8 @@ void SpillFile::write(std::span<std::byte> part, const std::byte* from) const {
 
 bool is_in_memory(const fs::path& folder) {
   struct statfs system{};
-  return ::statfs(folder.c_str(), &system) == 0 && (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+  if (::statfs(folder.c_str(), &system) != 0) return false;
+  return system.f_type == TMPFS_MAGIC || std::cmp_equal(system.f_type, RAMFS_MAGIC);
 }
 
 }  // namespace troupe

@@ -110,7 +110,7 @@ std::string describe(std::string_view name, const RoleMemory& role) {
     if (use.mib >= 0.5) parts.push_back(fmt::format("{} {:.0f}", use.what, use.mib));
   }
   return fmt::format("  {:<16}{:8.0f}  {}{}\n", name, role.total(), fmt::join(parts, ", "),
-                     role.offloaded_mib > 0 ? fmt::format("; and {:.0f} offloaded", role.offloaded_mib) : "");
+                     role.offloaded_mib >= 0.5 ? fmt::format("; and {:.0f} offloaded", role.offloaded_mib) : "");
 }
 
 }  // namespace

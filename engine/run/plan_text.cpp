@@ -33,6 +33,7 @@ std::string describe_plan(const Plan& plan) {
   const ModelSpec& spec = plan.model.spec;
   const auto count = [&](Subset subset) {
     const auto millions = static_cast<double>(spec.parameter_count(subset)) / 1e6;
+    if (millions < 0.05) return std::to_string(spec.parameter_count(subset));
     return fmt::format("{:.{}f}M", millions, millions < 10 ? 2 : 0);
   };
   std::string text = fmt::format(

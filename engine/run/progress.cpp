@@ -59,8 +59,8 @@ void Progress::step(const Json& metrics, const StepReport& report) {
                                metrics["staleness_max"].get<std::int64_t>(), clock_time(elapsed),
                                clock_time(expected_end_ - elapsed)));
   }
-  has_trained_ = has_trained_ || report.trained_tokens > 0;
-  if (!has_trained_ && done == std::min(steps_before_warning, all)) {
+  has_signal_ = has_signal_ || metrics["equal_reward_groups"] != metrics["groups"];
+  if (!has_signal_ && done == std::min(steps_before_warning, all)) {
     terminal_.line(
         "warning: so far the rewards within each group are equal, so there is nothing to learn from. "
         "rollouts.jsonl shows what the reward saw");

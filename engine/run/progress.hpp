@@ -25,7 +25,7 @@ class Progress {
   std::string last_step_;
   /// When the run began, or began again, and when it will end.
   double first_elapsed_, expected_end_ = 0;
-  bool has_trained_ = false;
+  bool has_signal_ = false;
   int cluster_lines_ = 0;
 };
 

@@ -14,13 +14,14 @@ namespace troupe {
 /// Whom a version is for. Each channel has a newest version of its own.
 enum class Channel : std::uint16_t {
   /// The trained weights, in the sampler's dtype.
-  sampler,
+  sampler = 0,
   /// The weights under the adapters, which a sampler needs once.
-  frozen,
+  frozen = 1,
   /// The trained weights and the optimizer's moments, for a checkpoint.
-  disk,
+  disk = 2,
   /// All that the first trainer starts from. The channels of the other shares follow.
-  trainer,
+  trainer = 3,
+  last_trainer = UINT16_MAX,
 };
 
 inline Channel trainer_channel(std::int64_t share) {

@@ -10,9 +10,6 @@ using Strings = std::vector<std::string>;
 
 namespace {
 
-/// Tensors of this size and more are counted by the allocator.
-const Json wide{{"hidden_size", 128}, {"intermediate_size", 384}, {"head_dim", 32}, {"num_hidden_layers", 4}};
-
 /// What the forward pass of 1,024 tokens under shared prompts holds when it reaches the loss.
 std::size_t bytes_saved(const ModelSpec& spec, const Strings& checkpointing) {
   use_caching_allocator();
@@ -146,6 +143,8 @@ TEST_CASE("the ranks' pieces cover each element once, whatever the sizes") {
 }
 
 TEST_CASE("each kind of checkpointing lowers the bytes saved for backward, and norms lowers them further") {
+  // The allocator counts only large tensors.
+  const Json wide{{"hidden_size", 128}, {"intermediate_size", 384}, {"head_dim", 32}, {"num_hidden_layers", 4}};
   const ModelSpec spec = small_spec(GENERATE("llama", "qwen3"), /*tied=*/true, wide);
   const auto saved = [&](const Strings& checkpointing) {
     return static_cast<double>(bytes_saved(spec, checkpointing));
@@ -155,7 +154,7 @@ TEST_CASE("each kind of checkpointing lowers the bytes saved for backward, and n
   CHECK(all < 0.7 * blocks);
   CHECK(saved({"layer"}) < 0.7 * all);
   // Two norms' outputs in each layer, or all but one where the last works on fewer rows; and those of queries and keys.
-  const double row = 1024 * 4 * sizeof(float), heads = spec.layers[0].has_head_norms() ? 192 : 0;
+  const double row = sizeof(float) * 1024 * 4, heads = spec.layers[0].has_head_norms() ? 192 : 0;
   CHECK(std::abs((plain - saved({"norms"})) / (row * (2 * 128 + heads)) - 1) < 0.15);
 }
 

@@ -186,7 +186,7 @@ TEST_CASE("colocated roles take turns: no batch while a sampler has work, and no
       REQUIRE((request.min_version <= published && request.step - 1 - published < config.sync.every_steps));
       ledger.scored(answer(request));
     }
-    const Batch batch = ledger.next_batch().value();
+    const Batch batch = ledger.next_batch().value_or(Batch{});
     REQUIRE(batch.last);
     if (batch.step % config.sync.every_steps == 0) published = batch.step;
     ledger.finish_step(published == batch.step, 0);

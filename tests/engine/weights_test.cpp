@@ -210,7 +210,7 @@ TEST_CASE("a damaged slice is named, and never stored, whether the source or a r
   first.pull(source);
   Node& holder = GENERATE(true, false) ? source : first;
   first.got["10000"][5] ^= 1;
-  source.staging.find(Channel::sampler, 3)->open(0).value().first->bytes()[5] ^= std::byte{1};
+  if (const auto opened = source.staging.find(Channel::sampler, 3)->open(0)) opened->first->bytes()[5] ^= std::byte{1};
   CHECK_THROWS_WITH(second.pull(holder), ContainsSubstring("10000 of version 3 arrived damaged from " + holder.name));
   CHECK(second.got == contents_of(1000));
 }
@@ -280,11 +280,11 @@ TEST_CASE("the loader fills buckets for two trainers at a time, and a version th
     for (const std::uint64_t bucket : {0, 1})
       source.lender.ask({std::to_string(share), 0, trainer_channel(share), 0, bucket});
   }
-  for (const char* reader : {"0", "0", "1", "1"}) CHECK(source.lender.next_answer().value().first == reader);
-  CHECK_FALSE(source.lender.next_answer());
+  const auto answer = [&] { return source.lender.next_answer().value_or(std::pair("nobody", Opened{})); };
+  for (const char* reader : {"0", "0", "1", "1", "nobody"}) CHECK(answer().first == reader);
   source.lender.release("0");
-  CHECK_FALSE(source.lender.next_answer().value().second.gone);
+  CHECK(answer().first == "2");
   source.staging.find(trainer_channel(2), 0)->revoke();
-  CHECK(source.lender.next_answer().value().second.gone);
+  CHECK(answer().second.gone);
   CHECK(source.staging.pool().size() == 4);
 }
