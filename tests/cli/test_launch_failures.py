@@ -67,6 +67,8 @@ def test_when_a_relay_dies_in_mid_transfer_its_readers_turn_to_the_source(tmp_pa
         "trainer": ENDLESS,
         "sync": {"bucket_mib": 0.0005, "every_steps": 1000},
         "rollout": {"max_new_tokens": 99},
+        # A checkpoint in such buckets would use up the system's shared-memory segments.
+        "checkpoint": {"every_steps": 0},
     }
     run = write_run(tmp_path, model, **sections)
     with Job("launch", run, UCX_TLS=transports) as job, ExitStack() as stack:
