@@ -117,7 +117,11 @@ class CachingAllocator final : public c10::Allocator {
 
 void use_caching_allocator() {
   static std::once_flag once;
-  std::call_once(once, [] { c10::SetCPUAllocator(&CachingAllocator::instance(), 1); });
+  std::call_once(once, [] {
+    c10::SetCPUAllocator(&CachingAllocator::instance(), 1);
+    // Where another malloc takes the place of glibc's, the first call sets glibc's up. Two at once would crash.
+    ::malloc_trim(0);
+  });
 }
 
 AllocatedBytes allocated_bytes() { return CachingAllocator::instance().allocated(); }
