@@ -51,9 +51,9 @@ void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Te
   const bool by_rows = rows > columns;
   const std::int64_t size = by_rows ? rows : columns, unit = by_rows ? 12 : panel_width;
   constexpr std::int64_t products_per_thread = 1 << 20;
-  const std::int64_t grain = std::max<std::int64_t>(1, products_per_thread / (unit * depth * std::min(rows, columns)));
+  const std::int64_t grain = products_per_thread / (unit * depth * std::min(rows, columns));
   auto* output = out.data_ptr<float>();
-  at::parallel_for(0, (size + unit - 1) / unit, grain, [&](std::int64_t first, std::int64_t last) {
+  parallel_ranges((size + unit - 1) / unit, grain, [&](std::int64_t first, std::int64_t last) {
     const std::int64_t row = by_rows ? first * unit : 0, column = by_rows ? 0 : first * unit;
     const std::int64_t count = std::min(size, last * unit) - first * unit;
     cpu::matmul({.left = matrix_of(left, row, 0),

@@ -64,7 +64,7 @@ at::Tensor PackedMatrix::multiply(const at::Tensor& x) const {
                                    .depth = static_cast<std::size_t>(inputs_),
                                    .columns = static_cast<std::size_t>(outputs_)};
   constexpr std::int64_t weights_per_thread = 1 << 15;
-  at::parallel_for(0, panels_.size(0), std::max<std::int64_t>(1, weights_per_thread / (inputs_ * panel_width)),
+  parallel_ranges(panels_.size(0), weights_per_thread / (inputs_ * panel_width),
                    [&](std::int64_t first, std::int64_t last) { cpu::packed_matmul(product, first, last); });
   return output;
 }

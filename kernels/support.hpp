@@ -7,6 +7,7 @@
 #include <ATen/Parallel.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <troupe/kernels/cpu/cores.hpp>
 #include <troupe/kernels/ops.hpp>
 
 /// What the implementations of the ops share.
@@ -15,14 +16,20 @@ namespace troupe {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
+/// Calls body(first, end) for even parts of [0, count), one for each of the kernel_threads() that gets a `grain`.
+template <class Body>
+void parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
+  const std::int64_t threads = kernel_threads();
+  at::parallel_for(0, count, std::max({std::int64_t{1}, grain, (count + threads - 1) / threads}), body);
+}
+
 /// Calls body(row) for each row, on as many threads as rows of this `width` are worth.
 template <class Body>
 void parallel_rows(std::int64_t rows, std::int64_t width, const Body& body) {
   constexpr std::int64_t values_per_thread = 16384;
-  at::parallel_for(0, rows, std::max<std::int64_t>(1, values_per_thread / std::max<std::int64_t>(1, width)),
-                   [&](std::int64_t row, std::int64_t end) {
-                     for (; row < end; ++row) body(row);
-                   });
+  parallel_ranges(rows, values_per_thread / std::max<std::int64_t>(1, width), [&](std::int64_t row, std::int64_t end) {
+    for (; row < end; ++row) body(row);
+  });
 }
 
 /// Views of the queries, keys and values in `qkv`, each [1, heads, rows, head_dim].

@@ -80,7 +80,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
       {"trainer.shard", &trainer.shard, "none", one_of({"none", "optimizer", "full"}), may_change,
        "What the replicas divide: nothing; gradients and optimizer state; or the parameters too."},
       {"trainer.threads", &trainer.threads, nullptr, from(1, 4096), may_change,
-       "A fixed number for each trainer, in place of a share of the cores that varies. `run.deterministic` sets it."},
+       "The most for each trainer. LibTorch's operators then always use that many, in place of a share of the cores "
+       "that varies. `run.deterministic` sets it."},
       {"trainer.activation_checkpointing", &trainer.activation_checkpointing, Json::array(),
        one_of({"attention", "mlp", "norms", "layer"}), may_change,
        "What the backward pass computes again instead of keeping it."},

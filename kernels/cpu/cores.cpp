@@ -2,6 +2,7 @@
 #include <array>
 #include <atomic>
 #include <fstream>
+#include <limits>
 
 #include <ATen/Parallel.h>
 #include <dlfcn.h>
@@ -11,6 +12,12 @@
 #include <troupe/kernels/cpu/cores.hpp>
 
 namespace troupe {
+namespace {
+
+// Like LibTorch's number of threads, it belongs to the thread that starts the work.
+thread_local int own_cores = std::numeric_limits<int>::max();
+
+}  // namespace
 
 int available_cores() {
   // LibTorch counts physical cores and honours OMP_NUM_THREADS.
@@ -28,15 +35,19 @@ void use_threads(int count) {
   at::get_num_threads();
   at::internal::lazy_init_num_threads();
   at::set_num_threads(count);
+  own_cores = count;
   // LLVM's OpenMP lets idle threads spin for 200 ms, on cores that another role has just been given.
   static const auto set_spin_ms = reinterpret_cast<void (*)(int)>(::dlsym(RTLD_DEFAULT, "kmp_set_blocktime"));
   if (set_spin_ms != nullptr) set_spin_ms(1);
 }
 
-void for_each_index(std::size_t count, const std::function<void(std::size_t)>& body) {
+int kernel_threads() { return std::min(own_cores, at::get_num_threads()); }
+
+void for_each_index(std::size_t count, const std::function<void(std::size_t)>& body, std::size_t grain) {
   // Taken one by one, since they differ in size and a thread may have to share its core.
   std::atomic<std::size_t> next = 0;
-  at::parallel_for(0, static_cast<std::int64_t>(count), /*grain_size=*/4, [&](std::int64_t, std::int64_t) {
+  const auto worth = static_cast<std::int64_t>((count + grain - 1) / grain);
+  at::parallel_for(0, std::min<std::int64_t>(worth, kernel_threads()), 1, [&](std::int64_t, std::int64_t) {
     for (std::size_t i = 0; (i = next++) < count;) body(i);
   });
 }
@@ -90,6 +101,7 @@ void CoreShare::Seat::work() {
   const int share = total == 0 ? 1 : 1 + spare * (before + weight_) / total - spare * before / total;
   const int threads = fixed_threads_ > 0 ? fixed_threads_ : share;
   if (threads != threads_) use_threads(threads_ = threads);
+  own_cores = share;
 }
 
 void CoreShare::Seat::rest() { share_.table_->entries[index_].busy_until = 0; }

@@ -21,8 +21,8 @@ class CoreShare {
   /// One role's place. Use it from the thread that computes.
   class Seat {
    public:
-    /// Busy seats get cores in proportion to their `weight`, and at least one. One with `fixed_threads` uses that
-    /// many, whatever its share.
+    /// Busy seats get cores in proportion to their `weight`, and at least one. With `fixed_threads`, LibTorch's
+    /// operators use that many, since their results depend on it, and Troupe's kernels use no more than the share.
     Seat(CoreShare& share, int weight, int fixed_threads = 0);
     Seat(const Seat&) = delete;
     Seat& operator=(const Seat&) = delete;
@@ -51,7 +51,11 @@ class CoreShare {
 /// Sets how many threads LibTorch uses for work that the calling thread starts. Other threads keep their number.
 void use_threads(int count);
 
-/// Calls body(0) to body(count - 1) on those threads. Passes on the first exception.
-void for_each_index(std::size_t count, const std::function<void(std::size_t)>& body);
+/// Those of them that have a core of their own. For work whose result does not depend on the number.
+int kernel_threads();
+
+/// Calls body(0) to body(count - 1) on those, with a thread for each `grain` of them at most. Passes on the first
+/// exception.
+void for_each_index(std::size_t count, const std::function<void(std::size_t)>& body, std::size_t grain = 4);
 
 }  // namespace troupe
