@@ -183,6 +183,8 @@ RunResult run_job(const RunConfig& config, const JobOptions& options) {
   const Network network =
       options.placement ? choose_network(whole, options.placement->several_hosts) : loopback_network();
   auto context = std::make_shared<ucx::Context>(network.devices);
+  std::optional<PreparingSign> sign;
+  if (options.placement && options.placement->task) sign.emplace(whole.run.dir, options.placement->task->job);
   const auto plan = std::make_shared<Plan>(make_plan(config, {options.reward, options.allow_changes, options.tools}));
   plan->evaluates = options.evaluates;
 
@@ -192,6 +194,7 @@ RunResult run_job(const RunConfig& config, const JobOptions& options) {
   if (options.stop_on_signals) signals.emplace();
 
   std::optional<Job> job(std::in_place, options, network, std::move(context), plan, ends_at);
+  sign.reset();
   const Outcome outcome = job->run();
   const int signal = job->signal();
   job.reset();

@@ -1,8 +1,17 @@
+#include <condition_variable>
+#include <fstream>
+#include <mutex>
+
 #include <troupe/engine/cluster/invitation.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 
 namespace troupe {
+namespace {
+
+constexpr const char* sign_name = "preparing.txt";
+
+}  // namespace
 
 std::string Invitation::text() const {
   return to_text({{"troupe", TROUPE_VERSION},
@@ -32,6 +41,29 @@ Invitation Invitation::parse(std::string_view text, std::string_view source) {
 }
 
 fs::path invitation_path(const fs::path& run_folder) { return run_folder / "invitation.json"; }
+
+PreparingSign::PreparingSign(const fs::path& run_folder, std::string job) {
+  std::error_code absent;
+  if (!fs::is_directory(run_folder / "checkpoints", absent)) return;
+  writer_ = std::jthread([path = run_folder / sign_name, job = std::move(job)](const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any pause;
+    // A write that fails only leaves the others their usual deadline.
+    for (std::int64_t beat = 0; !stop.stop_requested(); ++beat) {
+      std::ofstream(path) << job << ' ' << beat << '\n';
+      pause.wait_for(lock, stop, std::chrono::milliseconds(250), [] { return false; });
+    }
+    std::error_code ignored;
+    fs::remove(path, ignored);
+  });
+}
+
+std::string PreparingSign::read(const fs::path& run_folder, const std::string& job) {
+  std::string text;
+  std::getline(std::ifstream(run_folder / sign_name), text);
+  return text.starts_with(job + ' ') ? text : "";
+}
 
 PostedInvitation::PostedInvitation(const fs::path& run_folder, const Invitation& invitation)
     : path_(invitation_path(run_folder)) {

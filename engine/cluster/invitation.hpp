@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include <troupe/io/files.hpp>
 
@@ -29,6 +30,19 @@ struct Invitation {
 };
 
 fs::path invitation_path(const fs::path& run_folder);
+
+/// While it lives, it tells a scheduler's other tasks to keep waiting for the invitation: a resume first checks a whole
+/// checkpoint, which can take any length of time. It does nothing unless the run folder has checkpoints.
+class PreparingSign {
+ public:
+  PreparingSign(const fs::path& run_folder, std::string job);
+
+  /// A text that keeps changing while that job shows the sign.
+  static std::string read(const fs::path& run_folder, const std::string& job);
+
+ private:
+  std::jthread writer_;
+};
 
 /// Keeps an invitation in the run folder while it lives.
 class PostedInvitation {

@@ -25,8 +25,11 @@ std::optional<Invitation> posted_invitation(const Task& task, const fs::path& ru
 }
 
 Invitation await_invitation(const RunConfig& config, const Task& task, const Place& place) {
-  for (const double deadline = steady_seconds() + config.cluster.join_seconds; steady_seconds() < deadline; pause()) {
+  std::string last_sign;
+  for (double since = steady_seconds(); steady_seconds() < since + config.cluster.join_seconds; pause()) {
     if (auto invitation = posted_invitation(task, config.run.dir)) return *std::move(invitation);
+    const std::string sign = PreparingSign::read(config.run.dir, task.job);
+    if (!sign.empty() && std::exchange(last_sign, sign) != sign) since = steady_seconds();
   }
   throw Error(
       "{} on {} could not join: task 0 has not written {} within cluster.join_seconds. Check what that task printed, "

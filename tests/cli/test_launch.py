@@ -185,6 +185,25 @@ def test_a_schedulers_tasks_find_each_other_and_no_other_job(tmp_path, tiny, var
     check_change_in_weights(tiny, first.folder)
 
 
+def test_tasks_wait_for_as_long_as_task_0_prepares_a_resume(tmp_path, tiny):
+    gate = tmp_path / "closed"
+    source = f"import os, time\nwhile os.path.exists({str(gate)!r}):\n    time.sleep(0.1)\n"
+    (tmp_path / "tools.py").write_text(source + 'def one() -> int:\n    """Gives 1."""\n    return 1\n')
+    tools = {"path": "tools.py", "functions": ["one"], "interpreter": sys.executable}
+    run = write_run(tmp_path, tiny, [{"prompt": [{"role": "user", "content": "hi"}]}] * 4, tools=tools)
+    troupe("train", run, "--set", "trainer.steps=1")
+    gate.touch()
+    with Job("worker", run, **slurm(0, 2)) as first:
+        first.wait_for((first.folder / "preparing.txt").exists)
+        with Job("worker", run, "--set", "cluster.join_seconds=3", **slurm(1, 2)) as second:
+            with Job("worker", run, "--set", "cluster.join_seconds=5", **slurm(1, 2, job=8)) as other:
+                assert other.wait() == 1
+            gate.unlink()
+            assert (first.wait(), second.wait()) == (0, 0)
+    assert first.steps() == 3
+    assert not (first.folder / "preparing.txt").exists()
+
+
 def test_a_signal_to_one_task_saves_the_job(tmp_path, tiny):
     run = write_run(tmp_path, tiny, trainer=ENDLESS)
     with Job("worker", run, **slurm(0, 2)) as first, Job("worker", run, **slurm(1, 2)) as second:
