@@ -9,8 +9,6 @@
 namespace troupe {
 namespace {
 
-constexpr std::array stop_signals{SIGINT, SIGTERM, SIGUSR1, SIGHUP};
-
 // A signal handler has no other place to write to.
 std::atomic<int> first_signal = 0;
 std::atomic<double> first_time = 0;

@@ -5,6 +5,8 @@
 
 namespace troupe {
 
+inline constexpr std::array stop_signals{SIGINT, SIGTERM, SIGUSR1, SIGHUP};
+
 /// While it lives, SIGINT, SIGTERM, SIGUSR1 and SIGHUP are only noted. A further one, a second or more after the first,
 /// ends the process at once. Only one may live at a time.
 ///

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <troupe/io/error.hpp>
+#include <troupe/io/signals.hpp>
 #include <troupe/io/subprocess.hpp>
 
 namespace troupe {
@@ -40,7 +41,7 @@ Pipe::Pipe() {
   writer = Descriptor(ends[1]);
 }
 
-Subprocess::Subprocess(const std::vector<std::string>& command, std::string_view input) {
+Subprocess::Subprocess(const std::vector<std::string>& command, std::string_view input, bool ignores_stop_signals) {
   Pipe in, out, failure;
   ensure(input.size() <= PIPE_BUF && ::write(in.writer.get(), input.data(), input.size()) == std::ssize(input),
          "a child's input fits its pipe");
@@ -51,7 +52,12 @@ Subprocess::Subprocess(const std::vector<std::string>& command, std::string_view
   const pid_t parent = ::getpid();
   pid_ = ::fork();
   if (pid_ < 0) throw Error("cannot start {}: {}", command.front(), last_error());
-  if (pid_ == 0) become(arguments.data(), parent, in.reader.get(), out.writer.get(), failure.writer.get());
+  if (pid_ == 0) {
+    if (ignores_stop_signals) {
+      for (const int number : stop_signals) ::signal(number, SIG_IGN);
+    }
+    become(arguments.data(), parent, in.reader.get(), out.writer.get(), failure.writer.get());
+  }
 
   failure.writer = Descriptor();
   if (int error = 0; ::read(failure.reader.get(), &error, sizeof error) > 0) {

@@ -23,8 +23,8 @@ struct Pipe {
 class Subprocess {
  public:
   /// Looks the program up in PATH. Its stdin holds `input`, which must be short, and stays open. Throws InputError if
-  /// it cannot be run.
-  Subprocess(const std::vector<std::string>& command, std::string_view input);
+  /// it cannot be run. With `ignores_stop_signals` it outlasts a signal that goes to all processes of a job.
+  Subprocess(const std::vector<std::string>& command, std::string_view input, bool ignores_stop_signals = false);
   Subprocess(const Subprocess&) = delete;
   Subprocess& operator=(const Subprocess&) = delete;
   ~Subprocess();

@@ -67,7 +67,7 @@ std::vector<Launcher::End> Launcher::poll(const std::function<bool(std::size_t)>
       continue;
     unstarted_.erase(index);
     invitation_.incarnation = incarnation;
-    children_.try_emplace(index, incarnation, command_for(place), invitation_.text());
+    children_.try_emplace(index, incarnation, command_for(place), invitation_.text(), !is_this_host(place.host));
   }
   return std::exchange(ended_, {});
 }

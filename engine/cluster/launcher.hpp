@@ -48,8 +48,9 @@ class Launcher {
 
  private:
   struct Child {
-    Child(std::int64_t own_incarnation, const std::vector<std::string>& command, std::string_view input)
-        : incarnation(own_incarnation), process(command, input) {}
+    /// An ssh that ended at a stop signal would take its worker along, before that has saved.
+    Child(std::int64_t own_incarnation, const std::vector<std::string>& command, std::string_view input, bool is_ssh)
+        : incarnation(own_incarnation), process(command, input, /*ignores_stop_signals=*/is_ssh) {}
 
     std::int64_t incarnation;
     Subprocess process;

@@ -31,6 +31,17 @@ def test_no_worker_outlives_the_launcher(tmp_path, tiny, number, through_ssh):
         resume(run, job.saved_step())
 
 
+def test_a_signal_to_the_launcher_and_its_ssh_clients_saves(tmp_path, tiny):
+    ssh = stand_in_for_ssh(tmp_path, f"echo $$ >>{tmp_path}/clients")
+    run = write_run(tmp_path, tiny, trainer=ENDLESS, cluster={"hosts": ["127.0.0.2"], "ssh": ssh})
+    with Job("launch", run) as job:
+        job.train(3)
+        for pid in (*(tmp_path / "clients").read_text().split(), job.process.pid):
+            os.kill(int(pid), signal.SIGTERM)
+        assert job.wait() == 143
+    assert job.saved_step() == job.steps() >= 3
+
+
 @pytest.mark.parametrize(("role", "rank"), [("trainer", 0), ("trainer", 1), ("rollout", 0)])
 def test_without_restarts_a_killed_worker_is_the_last_thing_printed(tmp_path, tiny, role, rank):
     sections = {"trainer": ENDLESS | {"ranks": 2}, "rollout": {"workers": 3}, "sync": {"bucket_mib": 0.002}}
