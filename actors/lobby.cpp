@@ -90,8 +90,11 @@ void Lobby::on_down(const caf::down_msg& down) {
   const auto member = member_at(down.source);
   if (member == members_.end()) return;
   const Hello hello = member->second.hello;
-  // Its connection closes just before its status can be read, which says more.
-  launcher_->wait(0.3, member->first);
+  // Its connection closes just before its status can be read, which says more. A host that is cut off has no
+  // status to give, and the losses of its other workers follow at once.
+  if (steady_seconds() > waited_in_vain_at_ + 1 && !launcher_->wait(0.3, member->first)) {
+    waited_in_vain_at_ = steady_seconds();
+  }
   tick();
   supervisor_.lose({hello.role, hello.rank,
                     fmt::format("lost process {} on {}: it has ended, or was silent for {} s", hello.pid, hello.host,

@@ -72,6 +72,7 @@ class Lobby : Supervisor::Post {
   Cast cast_;
   SetupText setup_;
   std::vector<Event> kept_events_;
+  double waited_in_vain_at_ = 0;
   Terminal terminal_;
   std::optional<tls::Listener> listener_;
   std::optional<PostedInvitation> posted_;

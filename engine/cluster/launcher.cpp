@@ -93,12 +93,13 @@ void Launcher::watch_children() {
   }
 }
 
-void Launcher::wait(double seconds, std::optional<std::size_t> only) {
+bool Launcher::wait(double seconds, std::optional<std::size_t> only) {
   for (const double deadline = steady_seconds() + seconds; steady_seconds() < deadline;) {
     watch_children();
-    if (only ? !children_.contains(*only) : children_.empty()) return;
+    if (only ? !children_.contains(*only) : children_.empty()) return true;
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
+  return false;
 }
 
 void Launcher::hang_up() {

@@ -42,7 +42,8 @@ class Launcher {
   /// `has_joined` takes a place's index. Throws InputError if a command cannot be run.
   std::vector<End> poll(const std::function<bool(std::size_t)>& has_joined);
   /// Waits until all children have ended, or just that of one place; for at most `seconds`.
-  void wait(double seconds, std::optional<std::size_t> only = {});
+  /// False if the time ran out.
+  bool wait(double seconds, std::optional<std::size_t> only = {});
   /// Tells all children to end.
   void hang_up();
 
