@@ -7,7 +7,7 @@ namespace troupe {
 
 inline constexpr std::array stop_signals{SIGINT, SIGTERM, SIGUSR1, SIGHUP};
 
-/// While it lives, SIGINT, SIGTERM, SIGUSR1 and SIGHUP are only noted. A further one, a second or more after the first,
+/// While it lives, those are only noted. A further one, a second or more after the first,
 /// ends the process at once. Only one may live at a time.
 ///
 /// SIGPIPE is ignored from then on: Ctrl-C also ends the `tee` that reads the progress, before the run has saved.
@@ -22,7 +22,7 @@ class StopSignals {
   static int received();
 
  private:
-  std::array<struct sigaction, 4> before_{};
+  std::array<struct sigaction, stop_signals.size()> before_{};
 };
 
 }  // namespace troupe

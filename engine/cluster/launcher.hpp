@@ -41,8 +41,7 @@ class Launcher {
   /// Starts children, shows their output, and returns those that have ended since the last call. Call it often.
   /// `has_joined` takes a place's index. Throws InputError if a command cannot be run.
   std::vector<End> poll(const std::function<bool(std::size_t)>& has_joined);
-  /// Waits until all children have ended, or just that of one place; for at most `seconds`.
-  /// False if the time ran out.
+  /// Waits until all children have ended, or just that of one place; for at most `seconds`. False if not.
   bool wait(double seconds, std::optional<std::size_t> only = {});
   /// Tells all children to end.
   void hang_up();

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <charconv>
 
 #include <troupe/engine/cluster/task.hpp>
@@ -31,26 +32,31 @@ std::int64_t number(std::initializer_list<const char*> names, std::int64_t other
 std::optional<Task> this_task() {
   // First, because mpirun in a Slurm job has Slurm's variables too.
   if (!environment("OMPI_COMM_WORLD_RANK").empty()) {
-    const std::int64_t count = number("OMPI_COMM_WORLD_SIZE");
+    const std::int64_t count = number("OMPI_COMM_WORLD_SIZE"),
+                       local_count = number({"OMPI_COMM_WORLD_LOCAL_SIZE"}, count);
     return Task{"mpirun " + environment("PMIX_NAMESPACE"),
                 number("OMPI_COMM_WORLD_RANK"),
                 count,
-                number({"OMPI_COMM_WORLD_LOCAL_SIZE"}, count) < count,
+                local_count < count,
                 "",
-                number({"OMPI_COMM_WORLD_LOCAL_RANK"}, 0)};
+                number({"OMPI_COMM_WORLD_LOCAL_RANK"}, 0),
+                local_count};
   }
   // A batch script has a rank but no step, and salloc's shell a step from this reserved number up.
   constexpr std::int64_t special_steps = 0xFFFFFFF0;
   if (environment("SLURM_PROCID").empty() || number({"SLURM_STEP_ID"}, special_steps) >= special_steps) {
     return std::nullopt;
   }
+  const std::int64_t count = number({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, 1);
+  const std::int64_t hosts = std::max<std::int64_t>(1, number({"SLURM_STEP_NUM_NODES", "SLURM_NNODES"}, 1));
   return Task{fmt::format("srun {}.{} {}", environment("SLURM_JOB_ID"), environment("SLURM_STEP_ID"),
                           number({"SLURM_RESTART_COUNT"}, 0)),
               number("SLURM_PROCID"),
-              number({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, 1),
-              number({"SLURM_STEP_NUM_NODES", "SLURM_NNODES"}, 1) > 1,
+              count,
+              hosts > 1,
               environment("SLURM_STEP_NODELIST"),
-              number({"SLURM_LOCALID"}, 0)};
+              number({"SLURM_LOCALID"}, 0),
+              (count + hosts - 1) / hosts};
 }
 
 }  // namespace troupe

@@ -16,6 +16,8 @@ struct Task {
   std::string hosts;
   /// Its number among the tasks of its host.
   std::int64_t local_index = 0;
+  /// The tasks of its host. Under srun, an even share.
+  std::int64_t local_count = 1;
 };
 
 /// From this process's environment. Nothing if neither has started it. Throws InputError.

@@ -1,7 +1,8 @@
+#include <map>
 #include <ranges>
 #include <thread>
 
-#include <troupe/engine/cluster/task.hpp>
+#include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/data/read_rows.hpp>
@@ -97,6 +98,17 @@ CheckpointState start_of(const Resume& resume, const RunConfig& config) {
   return start;
 }
 
+std::int64_t most_trainers_on_a_host(const RunConfig& config) {
+  if (const std::optional<Task> task = this_task())
+    return std::clamp<std::int64_t>(task->local_count, 1, config.trainer.ranks);
+  std::map<std::string, std::int64_t> trainers;
+  std::int64_t most = 1;
+  for (const Place& place : place_on_hosts(config).places) {
+    if (place.role == "trainer") most = std::max(most, ++trainers[place.host]);
+  }
+  return most;
+}
+
 /// The trainers' usual share of a host. A resume keeps the number, on whatever host.
 std::int64_t fixed_threads(const RunConfig& config, const Resume& resume) {
   if (resume.checkpoint) {
@@ -106,9 +118,8 @@ std::int64_t fixed_threads(const RunConfig& config, const Resume& resume) {
   // A scheduler that binds its tasks has given each trainer as many cores as this one.
   if (this_task() && allowed_cores().size() < std::thread::hardware_concurrency())
     return config.run.threads.value_or(available_cores());
-  const Cut host{0, std::max<std::int64_t>(1, std::ssize(config.cluster.hosts))};
   const std::int64_t cores = config.run.threads.value_or(available_cores());
-  return std::max<std::int64_t>(1, (cores - cores / 4) / host.largest(config.trainer.ranks));
+  return std::max<std::int64_t>(1, (cores - cores / 4) / most_trainers_on_a_host(config));
 }
 
 }  // namespace
@@ -159,7 +170,8 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
 
 RunConfig reward_config(const Plan& plan) {
   RunConfig config = plan.config;
-  config.trainer.steps = std::max<std::int64_t>(1, plan.end.step);
+  // As seen from the start, so that a reward that reads it gives the same scores after a restart.
+  config.trainer.steps = std::max<std::int64_t>(1, end_of_run(config, plan.train.size(), {}).step);
   return config;
 }
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from jobs import events_of
+from jobs import events_of, stand_in_for_ssh
 from reference import check_change_in_weights
 from safetensors.torch import load_file
 from support import ROOT, TROUPE, largest_gap, load_model, read_lines, sets, troupe, write_run
@@ -51,6 +51,14 @@ def test_each_step_is_sampled_by_the_oldest_published_version_in_the_bound(tmp_p
     }
     assert sorted(used) == list(enumerate([0, 0, 0, 2, 2, 4, 4, 6], 1))
     check_change_in_weights(tiny, tmp_path / "run")
+
+
+def test_the_fixed_threads_go_by_the_host_with_the_most_trainers(tmp_path, tiny):
+    cluster = {"hosts": ["127.0.0.2", "127.0.0.3"], "ssh": stand_in_for_ssh(tmp_path)}
+    sections = {"trainer": {"steps": 1, "ranks": 2}, "rollout": {"workers": 2}, "cluster": cluster}
+    troupe("launch", write_run(tmp_path, tiny, run={"deterministic": True, "threads": 8}, **sections))
+    # The first host has both trainers.
+    assert json.loads((tmp_path / "run/config.json").read_text())["trainer"]["threads"] == 3
 
 
 def test_chaos_changes_no_bit():

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import socket
+import sys
 from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
