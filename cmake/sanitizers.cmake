@@ -1,7 +1,7 @@
 # For TROUPE_SANITIZE, which the presets set. Every program gets that sanitizer's file of tests/sanitizers.
 
 function(troupe_sanitize target)
-  # OpenMP's library is not instrumented, so ThreadSanitizer would take each of its barriers for a race.
+  # ThreadSanitizer is for the code that schedules and transfers, and would slow the kernels down many times.
   if(NOT TROUPE_SANITIZE OR (TROUPE_SANITIZE STREQUAL thread AND target MATCHES "kernels|models"))
     return()
   endif()
