@@ -116,6 +116,8 @@ void add_generate(CLI::App& app, Action& action) {
   parser->add_flag("--ignore-eos", config.rollout.ignore_eos, "Goes on past the model's end tokens");
   parser->add_option("--kv-cache-mib", config.rollout.kv_cache_mib, "The budget for keys and values")
       ->check(between(1e-3, 1e7));
+  parser->add_option("--quantization", config.rollout.quantization, "As rollout.quantization")
+      ->check(CLI::IsMember({"none", "int8"}));
   parser->add_option("--seed", config.run.seed, "Decides the samples");
   parser->add_flag("--json", arguments->json, "Prints JSON lines, with ids and log-probs");
 }

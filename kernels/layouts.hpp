@@ -10,6 +10,9 @@ namespace troupe {
 /// Output columns per panel of a packed matrix: two AVX-512 vectors.
 inline constexpr std::int64_t panel_width = 32;
 
+/// In int8, this many consecutive weights of one output share a scale.
+inline constexpr std::size_t scale_depth = 64;
+
 /// Tokens per page of the KV cache: one AVX-512 vector of keys per dimension.
 inline constexpr std::int32_t page_tokens = 16;
 

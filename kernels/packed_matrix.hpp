@@ -6,19 +6,24 @@
 
 namespace troupe {
 
-/// An fp32 weight [outputs, inputs] on the CPU, laid out for decoding: panels of `panel_width` outputs, each read once
+/// A weight [outputs, inputs] on the CPU, laid out for decoding: panels of `panel_width` outputs, each read once
 /// from front to back. A BLAS repacks its weight on every call, which costs more than the product at small batches.
+///
+/// It is stored in float32, bfloat16, float16 or int8, and always multiplies in float32. So a weight that is exact in
+/// 16 bits gives the same result from half the memory.
 class PackedMatrix {
  public:
-  /// Copies share their `storage`, which has stored_values() and by default is a new tensor.
-  PackedMatrix(std::int64_t outputs, std::int64_t inputs, const at::Tensor& storage = {});
-  static std::int64_t stored_values(std::int64_t outputs, std::int64_t inputs);
+  /// Copies share their `storage`, which has stored_values() of its type.
+  PackedMatrix(std::int64_t outputs, std::int64_t inputs, const at::Tensor& storage);
+  static std::int64_t stored_values(std::int64_t outputs, std::int64_t inputs, at::ScalarType type);
 
   /// Stores consecutive elements of the row-major matrix, or of its transpose if `input_major`, from element `first`
-  /// on.
+  /// on. Not in int8, which only quantize() fills.
   void store(std::int64_t first, std::span<const float> values, bool input_major);
   /// The reverse.
   void read(std::int64_t first, std::span<float> values, bool input_major) const;
+  /// Of a matrix in int8: takes the values of `exact`, rounded.
+  void quantize(const PackedMatrix& exact);
 
   /// x [rows, inputs] times the transposed matrix. A row's result depends on neither its batch nor the threads.
   at::Tensor multiply(const at::Tensor& x) const;
@@ -29,14 +34,14 @@ class PackedMatrix {
   const at::Tensor& storage() const { return panels_; }
 
  private:
-  std::int64_t offset(std::int64_t output, std::int64_t input) const;
+  std::byte* address(std::int64_t output, std::int64_t input) const;
   /// Calls copy(index, packed, outputs, inputs) for blocks of one panel each that cover `count` elements from `first`.
   /// `index` is where the block starts among those elements, and `packed` where it does in the panel.
   template <class Copy>
   void each_block(std::int64_t first, std::int64_t count, bool input_major, const Copy& copy) const;
 
   std::int64_t outputs_, inputs_;
-  at::Tensor panels_;  // [panels, inputs, panel_width]
+  at::Tensor panels_;  // [panels, the values of one]
 };
 
 }  // namespace troupe

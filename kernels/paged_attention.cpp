@@ -1,4 +1,3 @@
-#include <atomic>
 #include <utility>
 
 #include <troupe/kernels/cpu/simd.hpp>
@@ -80,25 +79,24 @@ at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const Pa
   const std::int64_t group = shape.heads / shape.kv_heads, tasks = rows * shape.kv_heads;
   // Rows differ in length, so threads take work as they go. Neighbours share a prompt, which stays in their cache.
   constexpr std::int64_t batch_of_tasks = 4;
-  std::atomic<std::int64_t> next = 0;
-  at::parallel_for(0, tasks, batch_of_tasks, [&](std::int64_t, std::int64_t) {
-    for (std::int64_t first = 0; (first = next.fetch_add(batch_of_tasks)) < tasks;) {
-      for (auto task = first; task < std::min(tasks, first + batch_of_tasks); ++task) {
-        const std::int64_t head = task / rows, row = task % rows;
-        const auto [seen, passed] = in_window(batch.rows[row], window);
-        cpu::paged_attention({.queries = in + row * width + head * group * dim,
-                              .keys = keys + head * head_stride,
-                              .values = values + head * head_stride,
-                              .page_stride = static_cast<std::size_t>(page_stride),
-                              .heads = static_cast<std::size_t>(group),
-                              .head_dim = static_cast<std::size_t>(dim),
-                              .page_table = batch.page_table,
-                              .row = seen,
-                              .passed = passed,
-                              .output = out + (row * shape.heads + head * group) * dim});
-      }
+  const auto attend = [&](std::size_t index) {
+    const auto first = static_cast<std::int64_t>(index) * batch_of_tasks;
+    for (auto task = first; task < std::min(tasks, first + batch_of_tasks); ++task) {
+      const std::int64_t head = task / rows, row = task % rows;
+      const auto [seen, passed] = in_window(batch.rows[row], window);
+      cpu::paged_attention({.queries = in + row * width + head * group * dim,
+                            .keys = keys + head * head_stride,
+                            .values = values + head * head_stride,
+                            .page_stride = static_cast<std::size_t>(page_stride),
+                            .heads = static_cast<std::size_t>(group),
+                            .head_dim = static_cast<std::size_t>(dim),
+                            .page_table = batch.page_table,
+                            .row = seen,
+                            .passed = passed,
+                            .output = out + (row * shape.heads + head * group) * dim});
     }
-  });
+  };
+  for_each_index((tasks + batch_of_tasks - 1) / batch_of_tasks, attend, 1);
   return output;
 }
 

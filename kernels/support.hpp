@@ -39,12 +39,6 @@ inline std::array<at::Tensor, 3> split_heads(const at::Tensor& qkv, HeadShape sh
           heads.narrow(1, shape.heads + shape.kv_heads, shape.kv_heads)};
 }
 
-/// Whether the window hides nothing from any row of the tree.
-inline bool fits(const PromptTree& tree, std::int64_t window) {
-  const std::vector<std::int64_t>& lengths = tree.completion_lengths;
-  return tree.prompt_length + (lengths.empty() ? 0 : std::ranges::max(lengths)) <= window;
-}
-
 /// In float32, unless it is wider.
 inline at::Tensor widened(const at::Tensor& x) { return x.to(at::promote_types(x.scalar_type(), at::kFloat)); }
 

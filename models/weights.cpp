@@ -32,13 +32,14 @@ std::span<std::byte> bytes_of(const at::Tensor& tensor) {
 
 /// How one parameter is stored.
 struct Slot {
-  Slot(const ParameterSpec& parameter, const WeightOptions& options)
+  Slot(const ModelSpec& spec, const ParameterSpec& parameter, const WeightOptions& options)
       : shape(parameter.shape),
         type(parameter.frozen ? options.frozen_type : options.trained_type),
         packed(options.layout == Layout::decoding && parameter.multiplies() && options.device.is_cpu()) {
     shape[0] = options.share.rows_of(parameter).length(shape[0]);
     if (packed && parameter.input_major) std::swap(shape[0], shape[1]);
-    values = packed ? PackedMatrix::stored_values(shape[0], shape[1]) : shape[0] * parameter.columns();
+    if (packed && (parameter.frozen || !spec.has_adapters())) type = options.packed_type;
+    values = packed ? PackedMatrix::stored_values(shape[0], shape[1], type) : shape[0] * parameter.columns();
   }
 
   std::size_t bytes() const { return values * at::elementSize(type); }
@@ -59,7 +60,7 @@ Weights::Weights(const ModelSpec& model, WeightOptions options)
   std::size_t bytes = 0;
   for (std::size_t i = 0; i < tensors().size(); ++i) {
     if (!holds(i) || tensors()[i].defined() || packed_[i]) continue;
-    bytes += slots.emplace_back(i, Slot(spec().parameters[i], options_)).second.padded_bytes();
+    bytes += slots.emplace_back(i, Slot(spec(), spec().parameters[i], options_)).second.padded_bytes();
   }
   if (options_.offload && device().is_cpu()) file_ = std::make_unique<SpillFile>(*options_.offload, bytes);
   at::Tensor parked;
@@ -230,13 +231,22 @@ void Weights::copy_in(std::size_t parameter, std::int64_t first, const at::Tenso
 void Weights::copy_from(const Weights& other, Subset subset) {
   for (std::size_t i = 0; i < tensors().size(); ++i) {
     if (!holds(i) || !other.holds(i) || !spec().parameters[i].is_in(subset)) continue;
-    if (other.is_offloaded()) {
+    auto& packed = packed_[i];
+    if (const auto& exact = other.packed_[i];
+        packed && exact && packed->storage().dtype() != exact->storage().dtype()) {
+      packed->quantize(*exact);
+      if (other.file_) other.file_->trim(bytes_of(exact->storage()));
+    } else if (other.is_offloaded()) {
       other.copy_out(i, 0, stored(i));
     } else {
       copy_in(i, 0, other.stored(i));
     }
   }
   gpu::synchronize(device());
+}
+
+std::size_t stored_bytes(const ModelSpec& spec, const ParameterSpec& parameter, const WeightOptions& options) {
+  return Slot(spec, parameter, options).bytes();
 }
 
 TensorSources cast(TensorSources tensors, const std::string& dtype) {

@@ -28,6 +28,8 @@ struct WeightOptions {
   /// Only a sampler holds trained parameters in less than float32.
   at::ScalarType frozen_type = at::kFloat, trained_type = at::kFloat;
   at::Device device = at::kCPU;
+  /// Of packed projections, adapters aside. Weights in int8 are filled only by copy_from().
+  at::ScalarType packed_type = at::kFloat;
   /// Keeps them off the device: a GPU's in pinned host memory, and a CPU's in a file in this folder.
   std::optional<fs::path> offload;
   /// Tensors to use in place of new ones, or beside the subset.
@@ -87,6 +89,9 @@ class Weights : public Parameters {
   std::unique_ptr<SpillFile> file_;
   std::unordered_map<std::string, Held> by_name_;
 };
+
+/// What Weights take up for one parameter of `spec`.
+std::size_t stored_bytes(const ModelSpec& spec, const ParameterSpec& parameter, const WeightOptions& options);
 
 /// The tensors, rounded to `dtype` as they are read.
 TensorSources cast(TensorSources tensors, const std::string& dtype);

@@ -34,6 +34,10 @@ void choose_device(RunConfig& config) {
     config.model.dtype = narrow ? "bfloat16" : "float32";
   }
   if (config.rollout.dtype == "auto") config.rollout.dtype = config.model.dtype;
+  if (uses_gpu(config) && config.rollout.quantization != "none") {
+    throw InputError("{}: rollout.quantization is {}, which only a CPU has. Set it to none, or model.device to cpu",
+                     config.source, config.rollout.quantization);
+  }
 }
 
 void require_devices(const RunConfig& config) {
@@ -68,6 +72,11 @@ c10::ScalarType trainer_type(const RunConfig& config) {
 
 c10::ScalarType sampler_type(const RunConfig& config) {
   return uses_gpu(config) && config.rollout.dtype == "bfloat16" ? c10::kBFloat16 : c10::kFloat;
+}
+
+c10::ScalarType packed_type(const RunConfig& config) {
+  if (config.rollout.dtype == "bfloat16") return c10::kBFloat16;
+  return config.rollout.dtype == "float16" ? c10::kHalf : c10::kFloat;
 }
 
 std::string unused_gpus_warning(const RunConfig& config, const std::string& host, std::int64_t gpus) {

@@ -30,6 +30,8 @@ OpenDevice open_device(const RunConfig& config, std::size_t slot);
 
 c10::ScalarType trainer_type(const RunConfig& config);
 c10::ScalarType sampler_type(const RunConfig& config);
+/// What a sampler on a CPU keeps the matrices of a version in.
+c10::ScalarType packed_type(const RunConfig& config);
 
 /// Empty if the host has none, or the run uses them.
 std::string unused_gpus_warning(const RunConfig& config, const std::string& host, std::int64_t gpus);

@@ -27,8 +27,9 @@ bool fits(const std::int64_t* /*field*/, const Json& value, const Rule& rule) {
 bool fits(const std::string* /*field*/, const Json& value, const Rule& rule) {
   return is_text(value) && (rule.choices.empty() || std::ranges::count(rule.choices, value.get<std::string>()) > 0);
 }
-bool fits(const Strings* /*field*/, const Json& value, const Rule& rule) {
-  const std::string* const one = nullptr;
+template <class T>
+bool fits(const std::vector<T>* /*field*/, const Json& value, const Rule& rule) {
+  const T* const one = nullptr;
   return value.is_array() && std::ranges::all_of(value, [&](const Json& entry) { return fits(one, entry, rule); });
 }
 
@@ -90,6 +91,9 @@ std::string Key::accepts() const {
     if (rule.or_one) return "a string, or a list of strings";
     if (rule.choices.empty()) return "a list of strings, none empty";
     return fmt::format("a list of any of \"{}\"", fmt::join(rule.choices, "\", \""));
+  }
+  if (std::holds_alternative<std::vector<std::int64_t>*>(field)) {
+    return fmt::format("a list of whole numbers from {} to {}", rule.min, rule.max);
   }
   if (!rule.choices.empty()) return fmt::format("\"{}\"", fmt::join(rule.choices, "\" or \""));
   if (std::holds_alternative<std::string*>(field)) return rule.text == Rule::Text::path ? "a path" : "a string";

@@ -40,9 +40,14 @@ std::vector<Key> engine_keys(RunConfig& config) {
        same,
        "Strings that end a completion. The reward sees the text before them."},
       {"rollout.ignore_eos", &rollout.ignore_eos, false, {}, same, "Goes on past the model's end tokens."},
+      {"rollout.lengths", &rollout.lengths, Json::array(), from(1), same,
+       "For measuring speed: limits of length that the samples of row 0, row 1 and so on take in turn, over and over. "
+       "`rollout.max_new_tokens` holds too."},
       {"rollout.dtype", &rollout.dtype, "auto", one_of({"auto", "float32", "bfloat16", "float16"}), same,
        "The sampler's weights are rounded to this before they travel, and so is `final/`. `auto` is `model.dtype`. It "
        "computes in float32, except with bfloat16 on a GPU."},
+      {"rollout.quantization", &rollout.quantization, "none", one_of({"none", "int8"}), same,
+       "On a CPU, the sampler decodes with a copy of its matrices in 8 bits, with a scale for each 64 weights."},
       {"rollout.offload", &rollout.offload, Json::array(), one_of({"parameters", "kv_cache"}), may_change,
        "What a sampler takes off its device while it has no work."},
       {"rollout.max_sequences", &rollout.max_sequences, 64, from(1), may_change,

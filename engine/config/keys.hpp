@@ -38,7 +38,8 @@ struct Rule {
 /// The one declaration of a key. Defaults, checks, the schema and the reference page all come from it.
 struct Key {
   using Field = std::variant<bool*, std::optional<bool>*, std::int64_t*, std::optional<std::int64_t>*, double*,
-                             std::optional<double>*, std::string*, std::vector<std::string>*, JsonSetting*>;
+                             std::optional<double>*, std::string*, std::vector<std::string>*,
+                             std::vector<std::int64_t>*, JsonSetting*>;
   enum class Resume : std::uint8_t { same, may_change };
 
   std::string_view name;

@@ -18,6 +18,9 @@ Json schema_of(const Key& key) {
     if (key.rule.or_one) schema["type"].push_back("string");
     schema["items"] = {{"type", "string"}, {"minLength", 1}};
     if (!key.rule.choices.empty()) schema["items"]["enum"] = key.rule.choices;
+  } else if (std::holds_alternative<std::vector<std::int64_t>*>(key.field)) {
+    type("array");
+    schema["items"] = {{"type", "integer"}, {"minimum", key.rule.min}, {"maximum", key.rule.max}};
   } else if (std::holds_alternative<JsonSetting*>(key.field)) {
     type(key.rule.list ? "array" : "object");
   } else if (!key.rule.choices.empty()) {

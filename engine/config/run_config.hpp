@@ -46,8 +46,9 @@ struct RunConfig {
     std::int64_t workers{}, max_new_tokens{}, top_k{}, max_sequences{};
     double temperature{}, top_p{}, kv_cache_mib{}, deadline_seconds{};
     std::vector<std::string> stop, offload;
+    std::vector<std::int64_t> lengths;
     bool ignore_eos{};
-    std::string dtype;
+    std::string dtype, quantization;
   } rollout;
 
   struct Trainer {

@@ -7,6 +7,7 @@
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/memory/estimate.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/rollout/sampler_weights.hpp>
 #include <troupe/engine/run/plan.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
@@ -192,10 +193,20 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
   const double cache = std::min(rollout.kv_cache_mib, static_cast<double>(pages) * kv_page_mib(spec, config));
 
   const bool offloads = lists(rollout.offload, "parameters");
-  const auto bytes = static_cast<double>(c10::elementSize(sampler_type(config)));
-  const double whole = mib(spec.parameter_count(), bytes), trained = mib(spec.parameter_count(Subset::trained), bytes);
+  const auto mib_of = [&](Subset subset, const WeightOptions& options) {
+    double sum = 0;
+    for (const ParameterSpec& parameter : spec.parameters) {
+      if (parameter.is_in(subset)) sum += mib(stored_bytes(spec, parameter, options), 1);
+    }
+    return sum;
+  };
+  const c10::Device device = uses_gpu(config) ? c10::kCUDA : c10::kCPU;
+  const WeightOptions options = decoding_options(config, device);
+  const double whole = mib_of(Subset::all, options), trained = mib_of(Subset::trained, options);
+  const bool copies = offloads || rollout.quantization != "none";
   const double version = mib(spec.parameter_count(Subset::trained), bytes_of(rollout.dtype));
-  return {{{"weights", whole, offloads ? Kind::turn : Kind::device},
+  return {{{"weights", (offloads ? 0 : whole) + (copies ? mib_of(Subset::all, resident_options(config, device)) : 0),
+            offloads ? Kind::turn : Kind::device},
            {"shadow", offloads ? 0 : trained},
            {"KV cache", cache, lists(rollout.offload, "kv_cache") ? Kind::turn : Kind::device},
            {"logits", mib(sequences * spec.vocabulary), Kind::turn},

@@ -14,6 +14,12 @@ namespace {
 // Enough to keep a GPU busy for a step.
 constexpr std::int64_t gpu_prefill_tokens = 2048;
 
+std::int64_t length_limit(const RunConfig::Rollout& rollout, const Request& request, std::size_t sample) {
+  if (rollout.lengths.empty()) return rollout.max_new_tokens;
+  const std::size_t turn = (request.row * request.samples + sample) % rollout.lengths.size();
+  return std::min(rollout.max_new_tokens, rollout.lengths[turn]);
+}
+
 /// Where the earliest stop string starts, among those that reach past the first `old_size` bytes.
 std::size_t find_stop(std::string_view text, std::size_t old_size, const std::vector<std::string>& stops) {
   std::size_t first = std::string_view::npos;
@@ -113,6 +119,7 @@ std::vector<Group> Sampler::resume(Reply reply) {
 void Sampler::append(Group& group, std::size_t index, Draw draw) {
   Sample& sample = group.samples[index];
   const RunConfig::Rollout& rollout = config_.rollout;
+  const std::int64_t limit = length_limit(rollout, group.request, index);
   const auto [token, logprob] = draw;
   sample.tokens.push_back(token);
   sample.logprobs.push_back(logprob);
@@ -130,7 +137,7 @@ void Sampler::append(Group& group, std::size_t index, Draw draw) {
   } else {
     // A special token can match a stop string, but is no part of the text.
     if (model_.tokenizer.is_special(token)) sample.text.resize(old_size);
-    if (std::ssize(sample.tokens) >= rollout.max_new_tokens) sample.stop = Stop::length;
+    if (std::ssize(sample.tokens) >= limit) sample.stop = Stop::length;
   }
   if (sample.stop == Stop::none) return;
   const auto& mask = sample.loss_mask;
@@ -141,7 +148,7 @@ void Sampler::append(Group& group, std::size_t index, Draw draw) {
                     static_cast<std::int64_t>(index),
                     {said.begin(), said.end()},
                     std::exchange(sample.stop, Stop::tools),
-                    rollout.max_new_tokens - std::ssize(sample.tokens)});
+                    limit - std::ssize(sample.tokens)});
   turns_.back().request.prompt = {};
 }
 

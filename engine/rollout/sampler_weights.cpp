@@ -6,11 +6,22 @@ namespace troupe {
 
 WeightOptions decoding_options(const RunConfig& config, at::Device device) {
   const at::ScalarType type = sampler_type(config);
-  return {.layout = Layout::decoding, .frozen_type = type, .trained_type = type, .device = device};
+  return {.layout = Layout::decoding,
+          .frozen_type = type,
+          .trained_type = type,
+          .device = device,
+          .packed_type = packed_type(config)};
 }
 
-SamplerWeights::Copy::Copy(const ModelSpec& spec, const RunConfig& config, WeightOptions options, Subset subset,
+WeightOptions resident_options(const RunConfig& config, at::Device device) {
+  WeightOptions options = decoding_options(config, device);
+  if (config.rollout.quantization == "int8") options.packed_type = at::kChar;
+  return options;
+}
+
+SamplerWeights::Copy::Copy(const ModelSpec& spec, const RunConfig& config, at::Device device, Subset subset,
                            const Parameters* given) {
+  WeightOptions options = decoding_options(config, device);
   options.subset = subset;
   options.offload = offload_folder(config, config.rollout.offload, "parameters");
   options.given = given;
@@ -20,10 +31,10 @@ SamplerWeights::Copy::Copy(const ModelSpec& spec, const RunConfig& config, Weigh
 
 SamplerWeights::SamplerWeights(const ModelSpec& spec, const RunConfig& config, at::Device device)
     : spec_(spec),
-      options_(decoding_options(config, device)),
-      frozen_(spec, config, options_, Subset::frozen, nullptr),
-      serving_(spec, config, options_, Subset::trained, frozen_.weights.get()),
-      shadow_(spec, config, options_, Subset::trained, frozen_.weights.get()) {}
+      resident_options_(resident_options(config, device)),
+      frozen_(spec, config, device, Subset::frozen, nullptr),
+      serving_(spec, config, device, Subset::trained, frozen_.weights.get()),
+      shadow_(spec, config, device, Subset::trained, frozen_.weights.get()) {}
 
 void SamplerWeights::populate() const { shadow_.weights->populate(); }
 
@@ -33,10 +44,14 @@ void SamplerWeights::swap() {
 }
 
 void SamplerWeights::onload() {
-  if (!serving_.weights->is_offloaded()) return;
-  resident_ = std::make_unique<Weights>(spec_, options_);
+  if (resident_ || (!serving_.weights->is_offloaded() && resident_options_.packed_type != at::kChar)) return;
+  resident_ = std::make_unique<Weights>(spec_, resident_options_);
   resident_->copy_from(*frozen_.weights);
   resident_->copy_from(*serving_.weights);
+}
+
+void SamplerWeights::offload() {
+  if (serving_.weights->is_offloaded()) resident_.reset();
 }
 
 }  // namespace troupe

@@ -10,11 +10,14 @@ namespace troupe {
 
 /// How a sampler holds the whole model on its device.
 WeightOptions decoding_options(const RunConfig& config, at::Device device);
+/// The same, for the copy that it decodes with: in int8, with rollout.quantization.
+WeightOptions resident_options(const RunConfig& config, at::Device device);
 
 /// The version that a sampler serves, and the shadow that the next arrives in. Frozen parameters are there once.
 ///
 /// With rollout.offload's parameters, all of these stay off the device, and onloading makes a copy there. So versions
-/// arrive and are relayed in the same way whatever the sampler's state, and offloading has nothing to write.
+/// arrive and are relayed in the same way whatever the sampler's state, and offloading has nothing to write. With
+/// rollout.quantization that copy is made too, rounded, so that versions are relayed as they came.
 class SamplerWeights {
  public:
   /// `spec` must outlive it. It starts offloaded if the config asks for that.
@@ -26,21 +29,22 @@ class SamplerWeights {
   void populate() const;
   void swap();
 
-  /// Both do nothing unless the parameters are to be offloaded.
+  /// Before it decodes.
   void onload();
-  void offload() { resident_.reset(); }
+  /// Does nothing unless the parameters are to be offloaded.
+  void offload();
   const Parameters& serving() const { return resident_ ? *resident_ : *serving_.weights; }
 
  private:
   struct Copy {
-    Copy(const ModelSpec& spec, const RunConfig& config, WeightOptions options, Subset subset, const Parameters* given);
+    Copy(const ModelSpec& spec, const RunConfig& config, at::Device device, Subset subset, const Parameters* given);
 
     std::shared_ptr<Weights> weights;
     std::shared_ptr<Sink> sink;
   };
 
   const ModelSpec& spec_;
-  WeightOptions options_;
+  WeightOptions resident_options_;
   Copy frozen_, serving_, shadow_;
   std::unique_ptr<Weights> resident_;
 };

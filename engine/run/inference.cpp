@@ -19,6 +19,26 @@ void check_context(const Model& model, const Row& row, std::int64_t prompt, std:
                    model.spec.context, mend);
 }
 
+/// Files in 16 bits stay so, which changes no result.
+c10::ScalarType packed_type(const Model& model, const RunConfig& config) {
+  for (const auto& [name, type] : {std::pair("BF16", at::kBFloat16), std::pair("F16", at::kHalf)}) {
+    const auto has_it = [name](const TensorSource& tensor) { return tensor.dtype == name; };
+    if (config.rollout.dtype == "float32" && std::ranges::all_of(model.weights, has_it)) return type;
+  }
+  return troupe::packed_type(config);
+}
+
+std::unique_ptr<Weights> load_for_decoding(const Model& model, const RunConfig& config, c10::Device device) {
+  WeightOptions options = decoding_options(config, device);
+  options.packed_type = packed_type(model, config);
+  auto exact = std::make_unique<Weights>(model.spec, options);
+  exact->load(model.weights);
+  if (config.rollout.quantization == "none") return exact;
+  auto rounded = std::make_unique<Weights>(model.spec, resident_options(config, device));
+  rounded->copy_from(*exact);
+  return rounded;
+}
+
 }  // namespace
 
 void generate(const Model& model, const std::vector<Row>& rows, const RunConfig& config, c10::Device device,
@@ -31,8 +51,7 @@ void generate(const Model& model, const std::vector<Row>& rows, const RunConfig&
     longest = std::max(longest, length);
   }
   Sampler sampler(model, config, kv_pages(model.spec, config, longest));
-  Weights weights(model.spec, decoding_options(config, device));
-  weights.load(model.weights);
+  const std::unique_ptr<Weights> weights = load_for_decoding(model, config, device);
   sampler.scheduler().swapped(0);
 
   std::map<std::int64_t, Group> ahead;
@@ -44,7 +63,7 @@ void generate(const Model& model, const std::vector<Row>& rows, const RunConfig&
                                   .temperature = temperature,
                                   .prompt = encoder.prompt(rows[submitted].prompt, rows[submitted].where)});
     }
-    auto complete = sampler.step(weights);
+    auto complete = sampler.step(*weights);
     if (!complete) throw Error("internal error: the sampler has requests but no work");
     for (Group& group : *complete) ahead.emplace(group.request.row, std::move(group));
     for (; ahead.contains(given); ++given) done(ahead.extract(given).mapped());

@@ -12,19 +12,31 @@
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 
-void multiply_packed_panel(const PackedProduct& product, std::size_t panel, std::size_t first_row, std::size_t rows) {
-  const std::size_t depth = product.depth;
-  const float* weights = product.panels + panel * depth * panel_width;
+template <class Weight>
+void multiply_packed_panel(const PackedProduct& product, const Weight* panels, std::size_t panel, std::size_t first_row,
+                           std::size_t rows) {
+  const std::size_t depth = product.depth, bytes = panel_bytes(product.type, depth);
+  const Weight* weights = panels + panel * bytes / sizeof(Weight);
+  const auto* scales = reinterpret_cast<const float*>(weights + depth * panel_width);
   // The next panel comes from memory while this one is used. Each tile fetches its share.
   const std::size_t tiles = hwy::DivCeil(rows, max_tile_rows) * (panel_width / tile_columns);
-  const std::size_t step = hwy::DivCeil(panel_width * sizeof(float), tiles);
-  const auto* ahead = reinterpret_cast<const char*>(weights + depth * panel_width);
+  const std::size_t step = hwy::DivCeil(bytes, tiles * depth);
+  const auto* ahead = reinterpret_cast<const char*>(weights) + bytes;
   const std::size_t width = std::min<std::size_t>(panel_width, product.columns - panel * panel_width);
   each_part(rows, max_tile_rows, [&](std::size_t row, std::size_t height) HWY_ATTR {
     float* output = product.output + (first_row + row) * product.columns + panel * panel_width;
     for (std::size_t column = 0; column < width; column += tile_columns, ahead += step * depth) {
-      multiply_tile<true>(height, {product.input + (first_row + row) * depth, weights + column, output + column, depth,
-                                   product.columns, std::min(tile_columns, width - column), false, ahead, step});
+      multiply_tile<Fetch::ahead, Order::by_row, Weight>(height, {.input = product.input + (first_row + row) * depth,
+                                                                  .weights = weights + column,
+                                                                  .output = output + column,
+                                                                  .depth = depth,
+                                                                  .input_stride = depth,
+                                                                  .output_stride = product.columns,
+                                                                  .columns = std::min(tile_columns, width - column),
+                                                                  .accumulate = false,
+                                                                  .ahead = ahead,
+                                                                  .ahead_step = step,
+                                                                  .scales = scales + column});
     }
   });
 }
@@ -32,8 +44,10 @@ void multiply_packed_panel(const PackedProduct& product, std::size_t panel, std:
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last) {
   // The input rows of one pass over the weights stay in L2.
   constexpr std::size_t pass_rows = 96;
-  each_part(product.rows, pass_rows, [&](std::size_t row, std::size_t rows) HWY_ATTR {
-    for (std::size_t panel = first; panel < last; ++panel) multiply_packed_panel(product, panel, row, rows);
+  as_stored(product.type, product.panels, [&](const auto* panels) HWY_ATTR {
+    each_part(product.rows, pass_rows, [&](std::size_t row, std::size_t rows) HWY_ATTR {
+      for (std::size_t panel = first; panel < last; ++panel) multiply_packed_panel(product, panels, panel, row, rows);
+    });
   });
 }
 
@@ -88,9 +102,9 @@ void matmul(const Product& product) {
           next.advance();
           float* output = product.output + (first_row + row) * product.output_stride + first;
           for (std::size_t column = 0; column < width; column += tile_columns) {
-            multiply_tile<false>(height,
-                                 {&left[row * depth], panel + column, output + column, depth, product.output_stride,
-                                  std::min(tile_columns, width - column), product.accumulate || k > 0});
+            multiply_tile<Fetch::nothing, Order::by_row, float>(
+                height, {&left[row * depth], panel + column, output + column, depth, depth, product.output_stride,
+                         std::min(tile_columns, width - column), product.accumulate || k > 0});
           }
         });
       }

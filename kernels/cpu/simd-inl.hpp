@@ -32,6 +32,34 @@ HWY_INLINE void store(Vec value, float* to, std::size_t count = lanes) {
   }
 }
 
+/// From bfloat16, float16 or int8.
+template <class Narrow>
+HWY_INLINE Vec load(const Narrow* from, std::size_t count = lanes) {
+  using Bits = hwy::SignedFromSize<sizeof(Narrow)>;
+  const hn::Rebind<Bits, decltype(tag)> bits;
+  const auto* at = reinterpret_cast<const Bits*>(from);
+  const auto loaded = count == lanes ? hn::LoadU(bits, at) : hn::LoadN(bits, at, count);
+  if constexpr (sizeof(Narrow) == 1) {
+    return hn::ConvertTo(tag, hn::PromoteTo(hn::RebindToSigned<decltype(tag)>(), loaded));
+  } else {
+    return hn::PromoteTo(tag, hn::BitCast(hn::Rebind<Narrow, decltype(tag)>(), loaded));
+  }
+}
+
+/// Rounds to the nearest.
+template <class Narrow>
+HWY_INLINE void store(Vec value, Narrow* to, std::size_t count = lanes) {
+  using Bits = hwy::SignedFromSize<sizeof(Narrow)>;
+  const hn::Rebind<Bits, decltype(tag)> bits;
+  hn::Vec<decltype(bits)> rounded;
+  if constexpr (sizeof(Narrow) == 1) {
+    rounded = hn::DemoteTo(bits, hn::NearestInt(value));
+  } else {
+    rounded = hn::BitCast(bits, hn::DemoteTo(hn::Rebind<Narrow, decltype(tag)>(), value));
+  }
+  hn::StoreN(rounded, bits, reinterpret_cast<Bits*>(to), count);
+}
+
 /// Calls body(offset, count) for whole vectors, then once for the rest.
 template <class Body>
 HWY_INLINE void each_vector(std::size_t size, const Body& body) {

@@ -30,10 +30,22 @@ struct Product {
 /// For large batches, where copying the weight into panels is cheap beside the product.
 void matmul(const Product& product);
 
+/// The type of a packed weight. Each is widened as it is loaded, and all sums are fp32.
+enum class Stored : std::uint8_t { float32, bfloat16, float16, int8 };
+
+/// The weights of a panel, [depth, panel_width]. In int8 they are followed by a row of fp32 scales for each
+/// `scale_depth` rows.
+constexpr std::size_t panel_bytes(Stored type, std::size_t depth) {
+  const std::size_t scales = (depth + scale_depth - 1) / scale_depth;
+  if (type == Stored::int8) return panel_width * (depth + sizeof(float) * scales);
+  return panel_width * depth * (type == Stored::float32 ? 4 : 2);
+}
+
 struct PackedProduct {
-  const float* input;   // [rows, depth]
-  const float* panels;  // [ceil(columns / panel_width), depth, panel_width]
-  float* output;        // [rows, columns]
+  const float* input;  // [rows, depth]
+  const void* panels;  // ceil(columns / panel_width) of them
+  Stored type;
+  float* output;  // [rows, columns]
   std::size_t rows, depth, columns;
 };
 
@@ -41,8 +53,12 @@ struct PackedProduct {
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last);
 
 /// Transposes `from` [rows, depth] into as many columns of `panel` [depth, panel_width], which is not in the cache.
-void pack_rows(const float* from, std::size_t rows, std::size_t depth, float* panel);
-void unpack_rows(const float* panel, std::size_t rows, std::size_t depth, float* to);
+/// Not for int8.
+void pack_rows(const float* from, std::size_t rows, std::size_t depth, Stored type, void* panel);
+/// The reverse. It leaves int8 unscaled.
+void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t depth, float* to);
+/// Rounds a whole panel to int8.
+void quantize_panel(Stored type, const void* panel, std::size_t depth, void* to);
 
 /// Copies between memory that is not in the cache, and leaves the copy there, for a checksum.
 void copy_cold(const std::byte* from, std::size_t size, std::byte* to);
@@ -87,5 +103,29 @@ struct PagedQuery {
   float* output;       // [heads, head_dim]
 };
 void paged_attention(const PagedQuery& query);
+
+/// The query heads that share one KV head, for consecutive rows of a packed batch that have the same prompt, or none.
+/// Each pointer is to the batch's first row.
+struct TreeQueries {
+  const float* queries;
+  const float *keys, *values;  // [rows, head_dim]
+  float* output;
+  float* log_sums;                          // [rows, heads]
+  std::span<const std::int32_t> positions;  // of each row, in its own prompt or completion
+  std::size_t query_stride, output_stride, heads, head_dim, window;
+  std::size_t first_row, rows, prompt_end, prompt_rows;
+};
+/// Unlike the others, it may round a row's sums differently in another batch.
+void tree_attention(const TreeQueries& run);
+
+/// Each lies like the values that it is the gradient of.
+struct TreeGradients {
+  const float* output;
+  float* queries;
+  /// They are added to. The prompt's terms go to the rows that end at `prompt_end`.
+  float *keys, *values;
+  std::size_t prompt_end;
+};
+void tree_attention_backward(const TreeQueries& run, const TreeGradients& gradients);
 
 }  // namespace troupe::cpu

@@ -1,4 +1,4 @@
-// The register tile and the transposition that both matrix products are made of, once per SIMD target.
+// The register tile and the transposition that the matrix products are made of, once per SIMD target.
 #if defined(TROUPE_TILE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TROUPE_TILE_INL
 #undef TROUPE_TILE_INL
@@ -11,7 +11,7 @@
 #include <utility>
 
 #include <troupe/kernels/cpu/simd-inl.hpp>
-#include <troupe/kernels/layouts.hpp>
+#include <troupe/kernels/cpu/simd.hpp>
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
@@ -22,26 +22,34 @@ inline constexpr std::size_t tile_columns = 2 * lanes;
 // Sums restart this often, which keeps their rounding errors small.
 inline constexpr std::size_t sum_depth = 320;
 
+/// How a tile's input lies: [rows, depth] or [depth, rows].
+enum class Order : std::uint8_t { by_row, by_column };
+enum class Fetch : std::uint8_t { nothing, ahead };
+
+template <class Weight>
 struct Tile {
-  const float* input;    // [rows, depth]
-  const float* weights;  // [depth, panel_width]
+  const float* input;
+  const Weight* weights;  // [depth, panel_width]
   float* output;
-  std::size_t depth, output_stride, columns;
+  std::size_t depth, input_stride, output_stride, columns;
   bool accumulate;
   // Memory to fetch while this tile computes, `ahead_step` bytes for each step in depth.
   const char* ahead = nullptr;
   std::size_t ahead_step = 0;
+  const float* scales = nullptr;  // of int8: [depth / scale_depth, panel_width]
 };
 
-template <std::size_t Rows, bool FetchAhead>
-HWY_NOINLINE void multiply_rows(const Tile& tile) {
-  const std::size_t depth = tile.depth;
-  const std::size_t step = tile.ahead_step;
+template <std::size_t Rows, Fetch Fetches, Order InputOrder, class Weight>
+HWY_NOINLINE void multiply_rows(const Tile<Weight>& tile) {
+  constexpr bool by_row = InputOrder == Order::by_row, scaled = sizeof(Weight) == 1;
+  constexpr std::size_t part_depth = scaled ? scale_depth : sum_depth;
+  const std::size_t depth = tile.depth, step = tile.ahead_step;
+  const std::size_t row_step = by_row ? tile.input_stride : 1, depth_step = by_row ? 1 : tile.input_stride;
   const std::size_t low_count = std::min(tile.columns, lanes);
   const std::size_t high_count = tile.columns - low_count;
-  const float* weights = tile.weights;
+  const Weight* weights = tile.weights;
   const char* ahead = tile.ahead;
-  for (std::size_t begin = 0; begin < depth; begin += sum_depth) {
+  for (std::size_t begin = 0; begin < depth; begin += part_depth) {
     Vec low[Rows], high[Rows];
     HWY_UNROLL(12)
     for (std::size_t r = 0; r < Rows; ++r) {
@@ -51,27 +59,32 @@ HWY_NOINLINE void multiply_rows(const Tile& tile) {
     }
     // Rows are addressed from one base per four, because a pointer for each would not fit the registers.
     const float* bases[(Rows + 3) / 4];
-    for (std::size_t r = 0; r < Rows; r += 4) bases[r / 4] = tile.input + r * depth + begin;
-    for (std::size_t k = std::min(sum_depth, depth - begin); k > 0; --k) {
+    for (std::size_t r = 0; r < Rows; r += 4) bases[r / 4] = tile.input + r * row_step + begin * depth_step;
+    for (std::size_t k = std::min(part_depth, depth - begin); k > 0; --k) {
       const Vec w_low = load(weights), w_high = load(weights + lanes);
       weights += panel_width;
-      if constexpr (FetchAhead) {
+      if constexpr (Fetches == Fetch::ahead) {
         __builtin_prefetch(ahead, 0, 2);
-        if constexpr (lanes == 16) __builtin_prefetch(ahead + 64, 0, 2);
+        if constexpr (tile_columns * sizeof(Weight) > 64) __builtin_prefetch(ahead + 64, 0, 2);
         ahead += step;
       }
       HWY_UNROLL(12)
       for (std::size_t r = 0; r < Rows; ++r) {
-        const Vec x = splat(bases[r / 4][r % 4 * depth]);
+        const Vec x = splat(bases[r / 4][r % 4 * row_step]);
         low[r] = hn::MulAdd(x, w_low, low[r]);
         high[r] = hn::MulAdd(x, w_high, high[r]);
       }
-      for (const float*& base : bases) ++base;
+      for (const float*& base : bases) base += depth_step;
     }
     HWY_UNROLL(12)
     for (std::size_t r = 0; r < Rows; ++r) {
       float* out = tile.output + r * tile.output_stride;
-      if (begin > 0 || tile.accumulate) {
+      if constexpr (scaled) {
+        const float* scales = tile.scales + begin / scale_depth * panel_width;
+        const bool adds = begin > 0 || tile.accumulate;
+        low[r] = hn::MulAdd(low[r], load(scales), adds ? load(out, low_count) : hn::Zero(tag));
+        high[r] = hn::MulAdd(high[r], load(scales + lanes), adds ? load(out + low_count, high_count) : hn::Zero(tag));
+      } else if (begin > 0 || tile.accumulate) {
         low[r] = hn::Add(low[r], load(out, low_count));
         high[r] = hn::Add(high[r], load(out + low_count, high_count));
       }
@@ -81,15 +94,30 @@ HWY_NOINLINE void multiply_rows(const Tile& tile) {
   }
 }
 
-template <bool FetchAhead, std::size_t... Index>
+template <Fetch Fetches, Order InputOrder, class Weight, std::size_t... Index>
 constexpr auto tiles_by_rows(std::index_sequence<Index...> /*rows*/) {
-  return std::array{&multiply_rows<Index + 1, FetchAhead>...};
+  return std::array{&multiply_rows<Index + 1, Fetches, InputOrder, Weight>...};
 }
 
-template <bool FetchAhead>
-HWY_INLINE void multiply_tile(std::size_t rows, const Tile& tile) {
-  static constexpr auto by_rows = tiles_by_rows<FetchAhead>(std::make_index_sequence<max_tile_rows>());
+template <Fetch Fetches, Order InputOrder, class Weight>
+HWY_INLINE void multiply_tile(std::size_t rows, const Tile<Weight>& tile) {
+  static constexpr auto by_rows = tiles_by_rows<Fetches, InputOrder, Weight>(std::make_index_sequence<max_tile_rows>());
   by_rows[rows - 1](tile);
+}
+
+/// Calls body(weights) with a pointer of their type.
+template <class Body>
+HWY_INLINE void as_stored(Stored type, const void* weights, const Body& body) {
+  switch (type) {
+    case Stored::float32:
+      return body(static_cast<const float*>(weights));
+    case Stored::bfloat16:
+      return body(static_cast<const hwy::bfloat16_t*>(weights));
+    case Stored::float16:
+      return body(static_cast<const hwy::float16_t*>(weights));
+    case Stored::int8:
+      return body(static_cast<const std::int8_t*>(weights));
+  }
 }
 
 /// Calls body(first, count) for parts of `size` that are at most `limit`, and as even as can be: a last tile of one row
@@ -105,8 +133,9 @@ HWY_INLINE void each_part(std::size_t size, std::size_t limit, const Body& body)
 }
 
 /// to[column * to_stride + row] = from[row * from_stride + column]
-HWY_MAYBE_UNUSED inline void transpose(const float* from, std::size_t from_stride, std::size_t rows,
-                                       std::size_t columns, float* to, std::size_t to_stride) {
+template <class From, class To>
+void transpose(const From* from, std::size_t from_stride, std::size_t rows, std::size_t columns, To* to,
+               std::size_t to_stride) {
   for (std::size_t row = 0; row < rows; row += lanes) {
     for (std::size_t column = 0; column < columns; column += lanes) {
       const std::size_t height = std::min(lanes, rows - row), width = std::min(lanes, columns - column);

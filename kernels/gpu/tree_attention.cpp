@@ -5,6 +5,12 @@
 namespace troupe::gpu {
 namespace {
 
+/// Whether the window hides nothing from any row of the tree.
+bool fits(const PromptTree& tree, std::int64_t window) {
+  const std::vector<std::int64_t>& lengths = tree.completion_lengths;
+  return tree.prompt_length + (lengths.empty() ? 0 : std::ranges::max(lengths)) <= window;
+}
+
 /// Every prompt and completion attends to itself. Then the completions of each prompt, together, attend to it.
 struct Plan : torch::CustomClassHolder {
   Plan(std::span<const PromptTree> trees, HeadShape heads, at::Device device) : shape(heads) {

@@ -94,6 +94,9 @@ TEST_CASE_METHOD(Fixture, "every loss gives one gradient in any micro-batches on
   const auto pick = [&](std::vector<const char*> choices) { return choices[random() % choices.size()]; };
   AlgorithmConfig& algorithm = config.algorithm;
   algorithm.name = std::array{"grpo", "dr_grpo", "dapo", "rloo", "reinforce++", "gspo", "cispo"}[seed % 7];
+  // RLOO sums a sample's tokens. At the usual rate its first step is several times the weights, and rounding decides
+  // the second.
+  if (algorithm.name == "rloo") config.trainer.learning_rate = 0.01;
   if (seed >= 7) {
     algorithm.kl_coef = 0.3;
     algorithm.kl_in = pick({"loss", "reward"});

@@ -27,6 +27,18 @@ TEST_CASE("busy roles divide all cores by weight, and a role alone gets them all
   use_threads(2);
 }
 
+TEST_CASE("fixed threads stay fixed for LibTorch, while Troupe's kernels keep to the share") {
+  CoreShare share(4);
+  CoreShare::Seat trainer(share, 1, /*fixed_threads=*/3), sampler(share, 1);
+  trainer.work();
+  CHECK(kernel_threads() == 3);
+  std::jthread([&] { sampler.work(); }).join();
+  trainer.work();
+  CHECK(at::get_num_threads() == 3);
+  CHECK(kernel_threads() == 2);
+  use_threads(2);
+}
+
 TEST_CASE("processes that have one table divide their cores as roles in one process do") {
   const auto table = CoreShare::make_table();
   CoreShare here(10, table), there(10, SharedSegment::attach(table->id()));

@@ -102,6 +102,16 @@ void check_head(std::int64_t rows, std::int64_t vocabulary, std::int64_t width, 
   }
 }
 
+PackedMatrix empty_matrix(std::int64_t outputs, std::int64_t inputs, at::ScalarType type) {
+  return {outputs, inputs, at::empty({PackedMatrix::stored_values(outputs, inputs, type)}, type)};
+}
+
+PackedMatrix packed_matrix(const at::Tensor& weight) {
+  PackedMatrix packed = empty_matrix(weight.size(0), weight.size(1), at::kFloat);
+  packed.store(0, {weight.const_data_ptr<float>(), static_cast<std::size_t>(weight.numel())}, false);
+  return packed;
+}
+
 }  // namespace
 
 TEST_CASE("norm, activation and rotation match their twins") {
@@ -132,11 +142,28 @@ TEST_CASE("attention under shared prompts matches attention over each whole sequ
   });
 }
 
+TEST_CASE("attention and its gradient have the same bits on any number of threads") {
+  at::manual_seed(0);
+  const HeadShape shape{6, 2, 64};
+  const std::vector<PromptTree> trees{{300, {70, 1, 290, 64, 0, 64, 33}}, {5, {2, 2}}};
+  const auto qkv = at::randn({831, shape.qkv_width()}), direction = at::randn({831, 384});
+  check_against_twin([&](const Tensors& x) { return tree_attention(x[0], trees, shape); }, {qkv});
+  const auto on_threads = [&](int threads) {
+    use_threads(threads);
+    const auto input = qkv.clone().requires_grad_(), output = tree_attention(input, trees, shape);
+    output.backward(direction);
+    return at::cat({output, input.grad()}, 1);
+  };
+  const auto alone = on_threads(1);
+  CHECK(on_threads(3).equal(alone));
+  CHECK(on_threads(2).equal(alone));
+}
+
 TEST_CASE("a window hides the same keys under shared prompts as in each whole sequence") {
   for (int seed = 0; seed < 40; ++seed) {
     at::manual_seed(seed);
     const HeadShape shape{4, 2, 8};
-    // On both sides of the window, of a block of queries, and of LibTorch's block of keys.
+    // On both sides of the window, of a tile of queries, and of a chunk of keys.
     const std::int64_t window = std::array{1, 2, 9, 128, 130, 520}[seed % 6];
     const auto length = [&] {
       return std::array{std::int64_t{1}, window / 2 + 1, window, window + 1, window + 140}[random_int(0, 4)];
@@ -220,12 +247,13 @@ TEST_CASE("a product of bfloat16 is summed in float32, whichever side is long") 
 }
 
 TEST_CASE("a packed matrix, stored in any pieces, multiplies like the plain one and the same in any batch") {
-  each_case([] {
+  const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
+  each_case([type] {
     const auto rows = random_int(1, 220), outputs = random_int(1, 300), inputs = random_int(1, 600);
     const bool input_major = random_int(0, 2) == 0;
-    const auto weight = at::randn({outputs, inputs}), x = at::randn({rows, inputs});
+    const auto weight = at::randn({outputs, inputs}, type).to(at::kFloat), x = at::randn({rows, inputs});
     const auto stored = input_major ? weight.t().contiguous() : weight;
-    PackedMatrix packed(outputs, inputs);
+    PackedMatrix packed = empty_matrix(outputs, inputs, type);
     for (std::int64_t first = 0, count = 0; first < weight.numel(); first += count) {
       count = random_int(1, weight.numel() - first);
       packed.store(first, {stored.const_data_ptr<float>() + first, static_cast<std::size_t>(count)}, input_major);
@@ -243,6 +271,34 @@ TEST_CASE("a packed matrix, stored in any pieces, multiplies like the plain one 
     use_threads(1);
     const auto row = random_int(0, rows - 1);
     CHECK(packed.multiply(x.narrow(0, row, 1)).equal(together.narrow(0, row, 1)));
+    CHECK(packed_matrix(weight).multiply(x).equal(together));
+  });
+}
+
+TEST_CASE("in int8 each weight is within half a step of its block's scale, and the product is that of those weights") {
+  each_case([] {
+    const auto outputs = random_int(1, 100), inputs = random_int(1, 300);
+    const auto weight = at::randn({outputs, inputs}).mul(at::randn({outputs, inputs}).exp());
+    weight[0].zero_();
+    PackedMatrix packed = empty_matrix(outputs, inputs, at::kChar);
+    packed.quantize(packed_matrix(weight));
+    const auto rounded = packed.rows(at::arange(outputs, at::kLong));
+    for (std::int64_t first = 0; first < inputs; first += 64) {
+      const auto exact = weight.slice(1, first, first + 64);
+      CHECK(rounded.slice(1, first, first + 64)
+                .sub(exact)
+                .abs()
+                .le(exact.abs().amax(1, true).div(253.9))
+                .all()
+                .item<bool>());
+    }
+    const auto x = at::randn({random_int(1, 40), inputs}), together = packed.multiply(x);
+    CHECK(together.allclose(x.mm(rounded.t()), 1e-4, 1e-3));
+    CHECK(packed.multiply(x.narrow(0, 0, 1)).equal(together.narrow(0, 0, 1)));
+
+    weight[-1][random_int(0, inputs - 1)] = random_int(0, 1) == 0 ? NAN : INFINITY;
+    packed.quantize(packed_matrix(weight));
+    CHECK(packed.multiply(x).select(1, -1).isnan().all().item<bool>());
   });
 }
 

@@ -7,7 +7,7 @@
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "troupe/kernels/cpu/attention.cpp"
+#define HWY_TARGET_INCLUDE "troupe/kernels/cpu/paged_attention.cpp"
 #include <hwy/foreach_target.h>
 #include <troupe/kernels/cpu/simd-inl.hpp>
 // clang-format on
