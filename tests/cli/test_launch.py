@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -191,7 +192,9 @@ def test_tasks_wait_for_as_long_as_task_0_prepares_a_resume(tmp_path, tiny):
     source = f"import os, time\nwhile os.path.exists({str(gate)!r}):\n    time.sleep(0.1)\n"
     (tmp_path / "tools.py").write_text(source + 'def one() -> int:\n    """Gives 1."""\n    return 1\n')
     tools = {"path": "tools.py", "functions": ["one"], "interpreter": sys.executable}
-    run = write_run(tmp_path, tiny, [{"prompt": [{"role": "user", "content": "hi"}]}] * 4, tools=tools)
+    model = shutil.copytree(tiny, tmp_path / "model")
+    (model / "chat_template.jinja").write_text("{% for m in messages %}{{ m.role }}: {{ m.content }}</s>{% endfor %}")
+    run = write_run(tmp_path, model, [{"prompt": [{"role": "user", "content": "hi"}]}] * 4, tools=tools)
     troupe("train", run, "--set", "trainer.steps=1")
     gate.touch()
     with Job("worker", run, **slurm(0, 2)) as first:
