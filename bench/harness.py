@@ -41,6 +41,14 @@ def built(name: str) -> Path:
     return path
 
 
+def environment(name: str) -> Path:
+    """The prefix of cmake/environment-NAME.yml, which is created if need be."""
+    script = 'source "$0" && environment "$1"'
+    return Path(
+        subprocess.check_output(["bash", "-c", script, ROOT / "scripts/lib/environment.sh", name], text=True).strip()
+    )
+
+
 def tcmalloc() -> dict[str, str]:
     """The variable that preloads tcmalloc, which spares PyTorch the page faults of each large tensor."""
     library = Path(sys.prefix) / "lib" / "libtcmalloc.so"
@@ -56,9 +64,9 @@ def run(command: Sequence[str | Path], variables: Mapping[str, str] | None = Non
     """
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
     threads = {"OMP_NUM_THREADS": str(CORES), "MKL_NUM_THREADS": str(CORES)}
-    environment = {**os.environ, **threads, **(variables or {})}
+    given = {**os.environ, **threads, **(variables or {})}
     started = time.time()
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as child:
+    with subprocess.Popen(command, env=given, stdout=subprocess.PIPE, text=True) as child:
         assert child.stdout is not None
         stdout = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)

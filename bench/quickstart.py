@@ -41,6 +41,15 @@ def trl(folder: Path, seed: int) -> Any:
     return json.loads(result.read_text())
 
 
+def all_runs(folder: Path) -> dict[str, list[Any]]:
+    """For each seed, the metrics of each step."""
+    return {
+        "Troupe, on-policy": [troupe(folder, seed, 0) for seed in range(SEEDS)],
+        "Troupe, staleness 2": [troupe(folder, seed, 2) for seed in range(SEEDS)],
+        "TRL": [trl(folder, seed) for seed in range(SEEDS)],
+    }
+
+
 def plot(curves: dict[str, list[list[float]]], path: Path) -> None:
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
@@ -58,12 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="keeps the runs, so that the same command goes on after a break")
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as scratch:
-        folder = (parser.parse_args().folder or Path(scratch)).absolute()
-        runs = {
-            "Troupe, on-policy": [troupe(folder, seed, 0) for seed in range(SEEDS)],
-            "Troupe, staleness 2": [troupe(folder, seed, 2) for seed in range(SEEDS)],
-            "TRL": [trl(folder, seed) for seed in range(SEEDS)],
-        }
+        runs = all_runs((parser.parse_args().folder or Path(scratch)).absolute())
     curves = {name: [[step["reward_mean"] for step in run] for run in seeds] for name, seeds in runs.items()}
     plot(curves, harness.ROOT / "docs/learning.png")
     for name, seeds in curves.items():

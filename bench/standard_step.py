@@ -7,6 +7,7 @@ import random
 import re
 import sys
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,29 @@ MODEL_FILES = (
     "tokenizer_config.json",
 )
 PROMPTS_PER_STEP = 4
-GROUP_SIZE = 8
-PROMPT_TOKENS = 96
-COMPLETION_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One step's work. The defaults are the standard step."""
+
+    prompts: int = PROMPTS_PER_STEP
+    group_size: int = 8
+    prompt_tokens: int = 96
+    # The samples take these lengths in turn. They repeat within a step, or with it.
+    lengths: tuple[int, ...] = (64,)
+    # Of config.json. With any, the weights are random.
+    overrides: dict[str, int] = field(default_factory=dict)
+    # For trl_peer.py.
+    trl_options: tuple[str, ...] = ()
+
+    def groups(self) -> list[list[int]]:
+        """The lengths of each group's samples."""
+        lengths = self.lengths * (self.prompts * self.group_size // len(self.lengths))
+        return [list(lengths[first : first + self.group_size]) for first in range(0, len(lengths), self.group_size)]
+
+
+STANDARD = Workload()
 
 # Matches a text of even length. It ends in a lookahead, because PCRE2 and Python share no anchor for the very end.
 EVEN_LENGTH = r"(?s)\A(?:..)*(?!.)"
@@ -46,33 +67,33 @@ def fetch_model() -> Path:
     return paths[0].parent
 
 
-def make_prompts(model: Path, count: int) -> list[str]:
-    """Different texts of exactly PROMPT_TOKENS tokens, drawn from the words that are one token each."""
+def make_prompts(model: Path, count: int, tokens: int = STANDARD.prompt_tokens) -> list[str]:
+    """Different texts of exactly that many tokens, drawn from the words that are one token each."""
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
     pieces = (tokenizer.decode([token]) for token in range(tokenizer.get_vocab_size()))
     words = [piece for piece in pieces if re.fullmatch(" [a-z]{3,}", piece)]
     generator = random.Random(0)
     prompts: list[str] = []
     while len(prompts) < count:
-        prompt = "".join(generator.sample(words, PROMPT_TOKENS))
-        if len(tokenizer.encode(prompt).ids) == PROMPT_TOKENS and prompt not in prompts:
+        prompt = "".join(generator.sample(words, tokens))
+        if len(tokenizer.encode(prompt).ids) == tokens and prompt not in prompts:
             prompts.append(prompt)
     return prompts
 
 
-def write_run_file(folder: Path, model: Path, steps: int, seed: int) -> Path:
+def write_run_file(folder: Path, model: Path, steps: int, seed: int, work: Workload = STANDARD) -> Path:
     """Writes the workload as a Troupe run file, which the peer reads too."""
-    run = {
+    run: dict[str, dict[str, Any]] = {
         "model": {"path": str(model), "device": "cpu", "dtype": "float32"},
         "data": {"train": str(folder / "train.jsonl"), "shuffle": False},
         "reward": {"type": "regex", "pattern": EVEN_LENGTH},
-        "algorithm": {"name": "grpo", "group_size": GROUP_SIZE},
-        "rollout": {"max_new_tokens": COMPLETION_TOKENS, "temperature": 1.0, "ignore_eos": True},
+        "algorithm": {"name": "grpo", "group_size": work.group_size},
+        "rollout": {"max_new_tokens": max(work.lengths), "temperature": 1.0, "ignore_eos": True},
         "trainer": {
             "steps": steps,
-            "prompts_per_step": PROMPTS_PER_STEP,
+            "prompts_per_step": work.prompts,
             # One group, since its completions share their prompt.
-            "micro_batch_tokens": 640,
+            "micro_batch_tokens": work.prompt_tokens + max(map(sum, work.groups())),
             "optimizer": "adamw",
             "learning_rate": 1e-6,
             "weight_decay": 0,
@@ -80,14 +101,18 @@ def write_run_file(folder: Path, model: Path, steps: int, seed: int) -> Path:
         },
         "run": {"dir": str(folder / f"run_{seed}"), "seed": seed},
     }
+    if len(work.lengths) > 1:
+        run["rollout"]["lengths"] = work.lengths
+    if work.overrides:
+        run["model"] |= {"config_overrides": work.overrides, "random_weights": True}
     path = folder / f"run_{seed}.json"
     path.write_text(json.dumps(run, indent=2))
     return path
 
 
-def check_work(name: str, metrics: list[Any], steps: int) -> None:
+def check_work(name: str, metrics: list[Any], steps: int, work: Workload = STANDARD) -> None:
     """Exits unless each step had the workload's tokens, with a group's prompt counted once."""
-    expected = (PROMPTS_PER_STEP * PROMPT_TOKENS, PROMPTS_PER_STEP * GROUP_SIZE * COMPLETION_TOKENS)
+    expected = (work.prompts * work.prompt_tokens, sum(map(sum, work.groups())))
     found = [(line["prompt_tokens"], line["completion_tokens"]) for line in metrics]
     if found != [expected] * steps:
         sys.exit(f"{name} should have run {steps} steps of {expected} prompt and completion tokens, but ran {found}")
@@ -101,51 +126,55 @@ def figures(process: harness.Finished, metrics: list[Any], first_token: float) -
     }
 
 
-def measure_troupe(folder: Path, model: Path, steps: int) -> dict[str, float]:
+def measure_troupe(folder: Path, model: Path, steps: int, work: Workload) -> dict[str, float]:
     for seed in range(SEEDS):
-        run_file = write_run_file(folder, model, steps, seed)
+        run_file = write_run_file(folder, model, steps, seed, work)
         process = harness.run([harness.built("troupe"), "train", run_file])
         run_dir = run_file.with_suffix("")
         metrics = harness.read_jsonl(run_dir / "metrics.jsonl")
         if skipped := sum(line["equal_reward_groups"] for line in metrics):
             harness.say(f"seed {seed} does not count: Troupe skipped {skipped} of its groups for their equal rewards")
             continue
-        check_work("Troupe", metrics, steps)
+        check_work("Troupe", metrics, steps, work)
         events = harness.read_jsonl(run_dir / "events.jsonl")
         return figures(process, metrics, min(event["time"] for event in events if event["event"] == "first_token"))
     sys.exit(f"each of {SEEDS} runs had groups of equal reward, which would flatter Troupe. Try fewer --steps")
 
 
-def measure_trl(folder: Path, model: Path, steps: int) -> dict[str, float]:
+def measure_trl(folder: Path, model: Path, steps: int, work: Workload) -> dict[str, float]:
     peer = Path(__file__).with_name("trl_peer.py")
-    run_file = write_run_file(folder, model, steps, seed=0)
+    run_file = write_run_file(folder, model, steps, 0, work)
     variables = harness.tcmalloc() | harness.HUGE_PAGES | {"HF_HUB_OFFLINE": "1"}
-    process = harness.run([sys.executable, peer, run_file], variables)
+    process = harness.run([sys.executable, peer, run_file, *work.trl_options], variables)
     result = process.result()
     # TRL trains on groups of equal reward like on any other, so they do not change its time.
-    check_work("TRL", result["metrics"], steps)
+    check_work("TRL", result["metrics"], steps, work)
     return figures(process, result["metrics"], result["first_token"])
 
 
+CONTESTANTS = {"troupe": measure_troupe, "trl": measure_trl}
+
+
+def measure(contestant: str, steps: int, work: Workload = STANDARD) -> dict[str, float]:
+    harness.say(f"{contestant}: {steps} steps")
+    model = fetch_model()
+    prompts = make_prompts(model, steps * work.prompts, work.prompt_tokens)
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
+        folder = Path(temporary)
+        (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+        return CONTESTANTS[contestant](folder, model, steps, work)
+
+
 def main() -> None:
-    contestants = {"troupe": measure_troupe, "trl": measure_trl}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=6, help="steps per run (default: %(default)s)")
-    parser.add_argument("--only", choices=contestants, help="run just this one")
+    parser.add_argument("--only", choices=CONTESTANTS, help="run just this one")
     arguments = parser.parse_args()
     if arguments.steps < 1:
         parser.error("--steps must be 1 or more")
 
-    model = fetch_model()
-    prompts = make_prompts(model, arguments.steps * PROMPTS_PER_STEP)
-    columns = {}
-    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
-        folder = Path(temporary)
-        (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
-        for name in [arguments.only] if arguments.only else contestants:
-            harness.say(f"{name}: {arguments.steps} steps")
-            columns[name] = contestants[name](folder, model, arguments.steps)
-    harness.print_table(columns)
+    names = [arguments.only] if arguments.only else CONTESTANTS
+    harness.print_table({name: measure(name, arguments.steps) for name in names})
 
 
 if __name__ == "__main__":

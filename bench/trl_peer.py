@@ -4,6 +4,7 @@ Prints one JSON line: the Unix time of the first sampled token, and per step the
 """
 
 import argparse
+import itertools
 import json
 import re
 import time
@@ -16,8 +17,6 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-MICRO_BATCH = 8
-
 
 class Recorder(TrainerCallback):  # type: ignore[misc]
     """Scores completions, and notes the time and the work of each step."""
@@ -28,6 +27,8 @@ class Recorder(TrainerCallback):  # type: ignore[misc]
         self.started = 0.0
         self.first_token = 0.0
         self.metrics: list[dict[str, float]] = []
+        self.prompts: set[str] = set()
+        self.completion_tokens = 0
         self.first_forward = model.register_forward_hook(self.on_first_logits)
 
     def on_first_logits(self, *_: Any) -> None:
@@ -41,23 +42,37 @@ class Recorder(TrainerCallback):  # type: ignore[misc]
     def reward(
         self, prompts: list[str], completions: list[str], completion_ids: list[list[int]], **_: Any
     ) -> list[float]:
-        rewards = [float(self.pattern.search(text) is not None) for text in completions]
-        self.metrics.append(
-            {
-                "prompt_tokens": sum(len(self.tokenizer.encode(prompt)) for prompt in set(prompts)),
-                "completion_tokens": sum(map(len, completion_ids)),
-                "reward_mean": sum(rewards) / len(rewards),
-            }
-        )
-        return rewards
+        self.prompts.update(prompts)
+        self.completion_tokens += sum(map(len, completion_ids))
+        return [float(self.pattern.search(text) is not None) for text in completions]
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
-        step = self.metrics[-1]
-        step["elapsed_seconds"] = time.perf_counter() - self.started
-        harness.say(f"step {len(self.metrics)} at {step['elapsed_seconds']:.1f} s, reward {step['reward_mean']:.2f}")
+        elapsed = time.perf_counter() - self.started
+        prompt_tokens = sum(len(self.tokenizer.encode(prompt)) for prompt in self.prompts)
+        self.metrics.append(
+            {"prompt_tokens": prompt_tokens, "completion_tokens": self.completion_tokens, "elapsed_seconds": elapsed}
+        )
+        self.prompts, self.completion_tokens = set(), 0
+        harness.say(f"step {len(self.metrics)} at {elapsed:.1f} s")
 
 
-def configure(run: Any, no_token: int | None = None) -> GRPOConfig:
+def force_lengths(model: Any, lengths: list[int], end_token: int) -> None:
+    """Makes the samples take these lengths in turn, their end token included."""
+    turns, generate = itertools.cycle(lengths), model.generate
+
+    def generate_to_length(input_ids: torch.Tensor, **arguments: Any) -> Any:
+        ends = torch.tensor([input_ids.size(1) + next(turns) - 1 for _ in input_ids])
+
+        def decide(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            scores[:, end_token] = torch.where(ends == ids.size(1), 1e9, -torch.inf)
+            return scores
+
+        return generate(input_ids=input_ids, logits_processor=[decide], **arguments)
+
+    model.generate = generate_to_length
+
+
+def configure(run: Any, end_token: int | None = None, micro_batch: int = 8, generate: int | None = None) -> GRPOConfig:
     trainer, group_size = run["trainer"], run["algorithm"]["group_size"]
     completions = trainer["prompts_per_step"] * group_size
     return GRPOConfig(
@@ -68,7 +83,7 @@ def configure(run: Any, no_token: int | None = None) -> GRPOConfig:
         num_generations=group_size,
         max_completion_length=run["rollout"]["max_new_tokens"],
         temperature=run["rollout"]["temperature"],
-        generation_kwargs=None if no_token is None else {"eos_token_id": no_token},
+        generation_kwargs=None if end_token is None else {"eos_token_id": end_token},
         # The default cache copies all keys and values at each token, and continuous batching is slower still.
         cache_implementation="static",
         beta=0.0,
@@ -77,10 +92,10 @@ def configure(run: Any, no_token: int | None = None) -> GRPOConfig:
         weight_decay=trainer["weight_decay"],
         max_grad_norm=trainer["max_grad_norm"],
         optim="adamw_torch_fused",
-        # One generation batch per update also spares TRL its extra forward pass for the old log-probs.
-        generation_batch_size=completions,
-        per_device_train_batch_size=MICRO_BATCH,
-        gradient_accumulation_steps=completions // MICRO_BATCH,
+        # A generation batch within one update also spares TRL its extra forward pass for the old log-probs.
+        generation_batch_size=generate or completions,
+        per_device_train_batch_size=micro_batch,
+        gradient_accumulation_steps=completions // micro_batch,
         # These two are on by default, and cost time on a CPU.
         bf16=False,
         activation_checkpointing=False,
@@ -97,23 +112,28 @@ def configure(run: Any, no_token: int | None = None) -> GRPOConfig:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run_file", type=Path)
-    run = json.loads(parser.parse_args().run_file.read_text())
+    parser.add_argument("--micro-batch", type=int, default=8, help="sequences per pass (default: %(default)s)")
+    parser.add_argument("--generate", type=int, help="sequences sampled at once (default: a whole step's)")
+    arguments = parser.parse_args()
+    run = json.loads(arguments.run_file.read_text())
 
     torch.set_num_threads(harness.CORES)
     tokenizer = AutoTokenizer.from_pretrained(run["model"]["path"])
     model = AutoModelForCausalLM.from_pretrained(run["model"]["path"], dtype=torch.float32, attn_implementation="sdpa")
     recorder = Recorder(run["reward"]["pattern"], model, tokenizer)
     # TRL has no setting that ignores EOS, so an id beyond the vocabulary takes its place in sampling and in masking.
-    no_token = model.config.vocab_size
+    end_token = model.config.vocab_size
+    if lengths := run["rollout"].get("lengths"):
+        force_lengths(model, lengths, end_token := tokenizer.eos_token_id)
     trainer = GRPOTrainer(
         model=model,
         processing_class=tokenizer,
         reward_funcs=recorder.reward,
         train_dataset=Dataset.from_list(harness.read_jsonl(Path(run["data"]["train"]))),
-        args=configure(run, no_token),
+        args=configure(run, end_token, arguments.micro_batch, arguments.generate),
         callbacks=[recorder],
     )
-    trainer.eos_token_ids = [no_token]
+    trainer.eos_token_ids = [end_token]
     trainer.train()
     print(json.dumps({"first_token": recorder.first_token, "metrics": recorder.metrics}))
 
