@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(troupe VERSION 0.1.0 LANGUAGES C CXX)
 
-option(TROUPE_TESTS "Build the tests and benchmarks" ON)
+option(TROUPE_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 set(TROUPE_BACKEND cpu CACHE STRING "cpu or cuda")
 set(TROUPE_PACK "" CACHE PATH "Builds only what scripts/gpu-check runs, on the libraries in this folder")
 set(TROUPE_SANITIZE "" CACHE STRING "address,undefined or thread")
@@ -70,13 +70,26 @@ troupe_layer(actors PUBLIC troupe::engine PRIVATE caf::core caf::io)
 set_property(SOURCE engine/cluster/invitation.cpp cli/main.cpp cli/doctor.cpp
   PROPERTY COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 
-add_library(troupe_cli OBJECT cli/main.cpp cli/commands.cpp cli/doctor.cpp cli/eval.cpp cli/worker.cpp)
+add_library(troupe_cli OBJECT cli/main.cpp cli/commands.cpp cli/completion.cpp cli/doctor.cpp cli/eval.cpp
+  cli/worker.cpp)
 target_link_libraries(troupe_cli PUBLIC troupe::actors PRIVATE CLI11::CLI11)
 troupe_options(troupe_cli)
 troupe_program(troupe troupe_cli)
-troupe_program(example_minimal troupe::actors examples/minimal.cpp)
+
+# The names that the installed package has too.
+add_library(troupe::troupe ALIAS troupe_actors)
+add_library(troupe_caf INTERFACE)
+add_library(troupe::caf ALIAS troupe_caf)
+target_link_libraries(troupe_caf INTERFACE troupe::troupe caf::core)
+if(PROJECT_IS_TOP_LEVEL AND NOT TROUPE_PACK)
+  include(cmake/install.cmake)
+endif()
 
 if(TROUPE_TESTS)
+  foreach(name minimal asynchronous colocated custom tensors)
+    troupe_program(example_${name} troupe::troupe examples/cpp/${name}.cpp)
+  endforeach()
+  troupe_program(example_autoscaler troupe::caf examples/cpp/autoscaler.cpp)
   troupe_program(bench_logprob_head troupe::kernels bench/logprob_head.cpp)
   troupe_program(bench_all_reduce troupe::engine bench/all_reduce.cpp)
   troupe_program(bench_activations troupe::engine bench/activations.cpp)

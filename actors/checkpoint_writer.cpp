@@ -18,6 +18,7 @@ class WriterRole : public Role<WriterActor> {
     event("start");
     return {[this](const Save& save) {
       const std::int64_t step = save.state.position.step;
+      doing("save", step);
       if (fs::exists(checkpoint_of(config().run.dir, step).folder)) return finish(save);
       // Not at the start, where reading the whole model would hold up the first token.
       if (provenance_.model_checksums.empty()) provenance_.model_checksums = checksums_of_model(config().model.path);
@@ -64,6 +65,7 @@ class WriterRole : public Role<WriterActor> {
     event("checkpoint", checkpoint.step);
     pulse();
     if (save.write_final) checkpoint.export_to(fs::path(config().run.dir) / "final", &config());
+    waiting();
     self_->send(cast_.coordinator, Saved{save.id});
   }
 

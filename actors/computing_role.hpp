@@ -47,6 +47,12 @@ class ComputingRole : public Role<Actor> {
     gpu::release_cached(device_);
   }
 
+  /// Leaves its cores to the others.
+  void rest() {
+    seat_.rest();
+    this->waiting();
+  }
+
   void between_layers() {
     if (this->process().halting.stop_requested()) throw Halted();
     seat_.work();

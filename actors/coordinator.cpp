@@ -20,7 +20,8 @@ Coordinator::Run run_of(const Plan& plan, bool supervised) {
                        -1,
                        supervised,
                        best_checkpoint(plan.config.run.dir, plan.held_out_checksum),
-                       plan.evaluates};
+                       plan.evaluates,
+                       plan.own};
   run.start.data_checksum = plan.data_checksum;
   const std::vector<Json> validations = read_validations(plan.config.run.dir);
   if (!validations.empty() && validations.back().at("checksum") == plan.held_out_checksum) {
@@ -38,7 +39,7 @@ class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
         coordinator_(run_of(*plan_, !process().server().empty()), *this, steady_seconds()) {
     caf::actor_system& system = self_->system();
     cast_.coordinator = self_;
-    cast_.monitor = spawn_monitor(system, cast_, plan_, head.show_progress);
+    cast_.monitor = spawn_monitor(system, cast_, plan_, std::move(head.audience));
     event("start", plan_->start.position.step);
     for (const auto& [checkpoint, text] : plan_->resume.damaged) event("damaged", checkpoint.step, text);
     cast_.tracker = own(spawn_tracker(system, cast_));

@@ -7,8 +7,10 @@
 #include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/report/page.hpp>
 #include <troupe/engine/run/held_out.hpp>
 #include <troupe/engine/run/run_folder.hpp>
+#include <troupe/engine/train/algorithm.hpp>
 #include <troupe/io/signals.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/cpu/repeatable.hpp>
@@ -66,15 +68,40 @@ class Job {
     cast_.process =
         lobby_ ? std::make_shared<Process>(plan_, context_, core_table_) : std::make_shared<Process>(plan_, context_);
     // The tensors are moved out, so that their files close once they are read: that checkpoint is removed later on.
-    cast_.coordinator =
-        spawn_coordinator(stage_.system(), cast_.process,
-                          {plan_, std::exchange(plan_->initial_tensors, {}), options_.show_progress}, self_);
+    cast_.coordinator = spawn_coordinator(stage_.system(), cast_.process,
+                                          {plan_, std::exchange(plan_->initial_tensors, {}), audience()}, self_);
     self_->monitor(cast_.coordinator);
     for (bool told = false; !outcome_; serve(0.05)) {
       if (halt_ && !std::exchange(told, true)) self_->send(cast_.coordinator, *halt_);
     }
     halt_workers();
     return std::exchange(outcome_, std::nullopt).value_or(Outcome());
+  }
+
+  Audience audience() const {
+    if (options_.listeners.empty()) return {options_.show_progress};
+    return {options_.show_progress, [listeners = options_.listeners, control = Control(wishes_),
+                                     failure = listeners_failure_](const std::string& name, const Json& line) {
+              const RunEvent event{name, line.value("step", std::int64_t{-1}), to_text(line)};
+              try {
+                for (const Listener& listener : listeners) listener(event, control);
+              } catch (...) {
+                *failure = failure_of(std::current_exception(), "listener", 0, 0);
+                throw;
+              }
+            }};
+  }
+
+  void add_wished_samplers() {
+    if (halt_ || !cast_.monitor || cast_.process->halting.stop_requested()) return;
+    for (int count = wishes_->rollout_workers.exchange(0); count > 0; --count) {
+      if (lobby_) {
+        lobby_->add_sampler();
+      } else {
+        const std::int64_t rank = plan_->config.rollout.workers + extra_samplers_++;
+        start_worker({"rollout", rank, "", static_cast<std::size_t>(plan_->config.trainer.ranks + rank)});
+      }
+    }
   }
 
   /// Handles a message, if one comes in time.
@@ -95,7 +122,8 @@ class Job {
     stage_.drop_silent_links();
     if (lobby_) lobby_->tick();
     const int signal = options_.stop_on_signals ? StopSignals::received() : 0;
-    if (!halt_ && (signal != 0 || steady_seconds() > ends_at_)) halt_ = Halt{signal};
+    if (!halt_ && (signal != 0 || steady_seconds() > ends_at_ || wishes_->stop)) halt_ = Halt{signal};
+    add_wished_samplers();
   }
 
   void start_workers(const std::vector<caf::actor>& handles) {
@@ -104,9 +132,11 @@ class Job {
     if (const std::string warning = unused_gpus_warning(plan_->config, host_name(), visible_gpus()); !warning.empty()) {
       self_->send(cast_.monitor, make_event("warning", "coordinator", 0, -1, warning));
     }
-    for (const Place& place : places_of(plan_->config)) {
-      std::ranges::move(spawn_worker(stage_.system(), cast_, place), std::back_inserter(workers_));
-    }
+    for (const Place& place : places_of(plan_->config)) start_worker(place);
+  }
+
+  void start_worker(const Place& place) {
+    std::ranges::move(spawn_worker(stage_.system(), cast_, place), std::back_inserter(workers_));
   }
 
   void halt_workers() {
@@ -121,12 +151,15 @@ class Job {
       self_->send(cast_.monitor, make_event("end", "coordinator", 0, outcome.step, "",
                                             {{"peak_memory_mib", std::round(peak_memory_mib())}}));
     }
-    self_->request(cast_.monitor, timespan_of(ending_seconds), Flush{})
-        .receive([](Done) {},
-                 [&](const caf::error& error) {
-                   if (!outcome.failure.reason.empty()) return;
-                   outcome.failure = {"monitor", 0, "the logs could not be written: " + stage_.system().render(error)};
-                 });
+    self_->request(cast_.monitor, timespan_of(ending_seconds), Flush{.is_last = true})
+        .receive(
+            [&](Done) {
+              if (outcome.failure.reason.empty()) outcome.failure = *listeners_failure_;
+            },
+            [&](const caf::error& error) {
+              if (!outcome.failure.reason.empty()) return;
+              outcome.failure = {"monitor", 0, "the logs could not be written: " + stage_.system().render(error)};
+            });
   }
 
   void end_roles() {
@@ -164,11 +197,30 @@ class Job {
   std::unique_ptr<Lobby> lobby_;
   Cast cast_;
   std::vector<caf::actor> workers_;
+  std::shared_ptr<Control::Wishes> wishes_ = std::make_shared<Control::Wishes>();
+  /// For one that comes when the coordinator has finished. The monitor's thread writes it.
+  std::shared_ptr<Failed> listeners_failure_ = std::make_shared<Failed>();
+  std::int64_t extra_samplers_ = 0;
   std::optional<Halt> halt_;
   std::optional<Outcome> outcome_;
 };
 
+/// The run has its result by now, which a page that cannot be written must not change.
+void leave_report(const fs::path& run_folder) try {
+  write_file(run_folder / report_name, report_page({run_folder}));
+} catch (const std::exception& error) {
+  Terminal().line(fmt::format("warning: there is no {}: {}", report_name, error.what()));
+}
+
 }  // namespace
+
+void Control::add_rollout_worker() const {
+  if (wishes_) ++wishes_->rollout_workers;
+}
+
+void Control::stop() const {
+  if (wishes_) wishes_->stop = true;
+}
 
 RunResult run_job(const RunConfig& config, const JobOptions& options) {
   const double minutes = config.run.max_minutes, ends_at = minutes > 0 ? steady_seconds() + 60 * minutes : HUGE_VAL;
@@ -179,6 +231,16 @@ RunResult run_job(const RunConfig& config, const JobOptions& options) {
         "{}: run.deterministic comes too late, since this program has computed before. Start it with MKL_CBWR=AUTO",
         whole.source);
   }
+  if (options.own.advantage && Algorithm(whole).kl_in_reward > 0) {
+    throw InputError("{}: an advantage function cannot see a KL term in the reward. Set algorithm.kl_in to loss",
+                     whole.source);
+  }
+  if (options.own.loss && Algorithm(whole).decoupled) {
+    throw InputError(
+        "{}: a loss function takes the ratio to the sampler itself, so algorithm.decoupled would count it twice. "
+        "Turn that off, and weigh the tokens in the function",
+        whole.source);
+  }
   if (!options.placement || (whole.cluster.hosts.empty() && !options.placement->task)) require_devices(whole);
   const Network network =
       options.placement ? choose_network(whole, options.placement->several_hosts) : loopback_network();
@@ -187,6 +249,7 @@ RunResult run_job(const RunConfig& config, const JobOptions& options) {
   if (options.placement && options.placement->task) sign.emplace(whole.run.dir, options.placement->task->job);
   const auto plan = std::make_shared<Plan>(make_plan(config, {options.reward, options.allow_changes, options.tools}));
   plan->evaluates = options.evaluates;
+  plan->own = options.own;
 
   const File lock = claim_run_folder(plan->config, plan->resume);
   use_caching_allocator();
@@ -199,6 +262,7 @@ RunResult run_job(const RunConfig& config, const JobOptions& options) {
   const int signal = job->signal();
   job.reset();
   release_cached_memory();
+  if (!options.evaluates) leave_report(config.run.dir);
   if (const Failed& failure = outcome.failure; !failure.reason.empty()) {
     if (failure.kind == Failed::Kind::bad_input) throw InputError("{}", failure.reason);
     throw Error("{} {} failed: {}", failure.role, failure.rank, failure.reason);

@@ -1,11 +1,17 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include <troupe/actors/topology.hpp>
 #include <troupe/engine/cluster/placement.hpp>
 
 namespace troupe {
+
+struct Control::Wishes {
+  std::atomic<int> rollout_workers = 0;
+  std::atomic<bool> stop = false;
+};
 
 struct JobOptions {
   RewardFunction reward;
@@ -15,6 +21,8 @@ struct JobOptions {
   /// Scores the held-out prompts of a run of no steps, and saves nothing.
   bool evaluates = false;
   std::vector<OwnTool> tools;
+  OwnParts own;
+  std::vector<Listener> listeners;
 };
 
 /// Runs process 0 of a job, as Topology::run describes.

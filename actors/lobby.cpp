@@ -26,6 +26,7 @@ Lobby::Lobby(Stage& stage, const caf::scoped_actor& self, const RunConfig& confi
   kept_events_.push_back(make_event("listening", "coordinator", 0, -1, fmt::format("{}:{}", address, invitation.port)));
   posted_.emplace(config.run.dir, invitation);
   launcher_ = std::make_unique<Launcher>(config, placement.places, invitation, std::bind_front(&Lobby::show, this));
+  extras_ = std::make_unique<Launcher>(config, extra_places_, invitation, std::bind_front(&Lobby::show, this));
 }
 
 Lobby::~Lobby() {
@@ -42,6 +43,7 @@ Lobby::~Lobby() {
         caf::after(timespan_of(0.01)) >> [] {});
   }
   launcher_->hang_up();
+  extras_.reset();
   launcher_->wait(hang_up_seconds);
 }
 
@@ -71,6 +73,12 @@ void Lobby::greet(const Hello& hello, const caf::actor& agent) {
        fmt::format("pid {} on {}, cores {}", hello.pid, hello.host, hello.cores)});
   member.core_table = enrol(member.hello);
   supervisor_.tick(clock_.seconds());
+}
+
+void Lobby::add_sampler() {
+  const auto taken = std::ranges::count_if(placement_.places, is_this_host, &Place::host);
+  extra_places_.push_back({.slot = taken + extra_places_.size()});
+  extras_->start(extra_places_.size() - 1, 0);
 }
 
 std::int32_t Lobby::enrol(const Hello& hello) {
@@ -111,6 +119,7 @@ void Lobby::tick() {
          launcher_->poll([&](std::size_t index) { return supervisor_.has_joined(index); })) {
       supervisor_.ended(seat, incarnation, status, how, now);
     }
+    extras_->poll([](std::size_t) { return true; });
   } catch (const Error&) {
     supervisor_.give_up(failure_of(std::current_exception(), "coordinator", 0, 0));
   }

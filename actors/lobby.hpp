@@ -33,6 +33,8 @@ class Lobby : Supervisor::Post {
   void close() { cast_ = {}; }
 
   void greet(const Hello& hello, const caf::actor& agent);
+  /// Starts one on this host, beyond those of the config.
+  void add_sampler();
   void on_down(const caf::down_msg& down);
   void replace(const Failed& sampler) { supervisor_.lose(sampler, clock_.seconds()); }
   /// If the job has to end instead, returns why.
@@ -76,7 +78,8 @@ class Lobby : Supervisor::Post {
   Terminal terminal_;
   std::optional<tls::Listener> listener_;
   std::optional<PostedInvitation> posted_;
-  std::unique_ptr<Launcher> launcher_;
+  std::vector<Place> extra_places_;
+  std::unique_ptr<Launcher> launcher_, extras_;
 };
 
 }  // namespace troupe

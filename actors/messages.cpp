@@ -8,6 +8,7 @@ void announce_messages(caf::actor_system_config& config) {
       .add_message_type<Blocked>("Blocked")
       .add_message_type<Cancel>("Cancel")
       .add_message_type<Dismiss>("Dismiss")
+      .add_message_type<Doing>("Doing")
       .add_message_type<Done>("Done")
       .add_message_type<Event>("Event")
       .add_message_type<Failed>("Failed")

@@ -52,7 +52,10 @@ struct Gathered {
 
 /// Answered once all earlier records are on the disk.
 struct Flush {
-  TROUPE_WIRE()
+  /// The monitor is about to end.
+  bool is_last = false;
+
+  TROUPE_WIRE(is_last)
 };
 
 /// The answer to a Hello, with the handles of a Cast. It comes again with each new coordinator.
@@ -93,7 +96,7 @@ using EngineActor =
 using TrackerActor = Accepts<Seek, Whole, Retain>::extend<caf::reacts_to<Announce, caf::actor>>;
 using RendezvousActor = Accepts<Gather>;
 using WriterActor = Accepts<Save>;
-using MonitorActor = Accepts<Event, StepRecord, HeldOutRecord, Status>::extend<Answers<Flush, Done>>;
+using MonitorActor = Accepts<Event, StepRecord, HeldOutRecord, Status, Doing>::extend<Answers<Flush, Done>>;
 
 /// CAF sees each message as one string of bytes: its own serializer garbles NaN and never finishes an infinity.
 /// Within a process nothing is serialized.

@@ -1,59 +1,63 @@
-// Consumes: events and records, from every role.
-// Produces: the run folder's logs, and the progress display.
-// Waits for: the disk.
-
-#include <optional>
+// Consumes: events, records and changes of activity, from every role.
+// Produces: the run folder's logs and trace, the progress display, and the calls of a user's listener.
+// Waits for: the disk, and that listener.
 
 #include <troupe/actors/role.hpp>
-#include <troupe/engine/run/progress.hpp>
-#include <troupe/engine/run/run_log.hpp>
+#include <troupe/engine/monitor/monitor.hpp>
 
 namespace troupe {
 namespace {
 
 class MonitorRole : public Role<MonitorActor> {
  public:
-  MonitorRole(Role role, std::shared_ptr<const Plan> plan, bool show_progress)
-      : Role(std::move(role)), plan_(std::move(plan)), log_(*plan_) {
-    if (show_progress) progress_.emplace(*plan_);
-  }
+  MonitorRole(Role role, std::shared_ptr<const Plan> plan, Audience audience)
+      : Role(std::move(role)),
+        plan_(std::move(plan)),
+        listener_(std::move(audience.listener)),
+        monitor_(*plan_, make_event("start", "monitor", 0), audience.show_progress,
+                 std::bind_front(&MonitorRole::tell, this)) {}
 
   Behavior start() {
-    log_.write(make_event("start", "monitor", 0));
     return {
-        [this](const Event& event) {
-          log_.write(event);
-          if (progress_) progress_->event(event);
-        },
-        [this](const StepRecord& record) {
-          const Json metrics = log_.write(record);
-          if (progress_) progress_->step(metrics, record.report);
-        },
-        [this](const HeldOutRecord& record) {
-          const Json result = log_.write(record);
-          if (progress_) progress_->held_out(result);
-        },
-        [this](const Status& status) {
-          if (progress_) progress_->status(status);
-        },
-        [this](Flush) {
-          log_.sync();
+        pass_on<Event>(),
+        pass_on<StepRecord>(),
+        pass_on<HeldOutRecord>(),
+        pass_on<Status>(),
+        pass_on<Doing>(),
+        [this](Flush flush) {
+          if (flush.is_last) monitor_.close(unix_seconds());
+          monitor_.sync();
           return Done{};
         },
     };
   }
 
  private:
+  template <class Message>
+  std::function<void(Message&)> pass_on() {
+    return [this](const Message& message) { monitor_.handle(message, unix_seconds()); };
+  }
+
+  /// A listener that throws stops the run, which still needs its logs to save.
+  void tell(const std::string& name, const Json& line) {
+    try {
+      if (listener_) listener_(name, line);
+    } catch (...) {
+      listener_ = {};
+      self_->send(cast_.coordinator, failure_of(std::current_exception(), "listener", 0, 0));
+    }
+  }
+
   std::shared_ptr<const Plan> plan_;
-  RunLog log_;
-  std::optional<Progress> progress_;
+  Monitor::Listener listener_;
+  Monitor monitor_;
 };
 
 }  // namespace
 
 MonitorActor spawn_monitor(caf::actor_system& system, const Cast& cast, std::shared_ptr<const Plan> plan,
-                           bool show_progress) {
-  return spawn_role<MonitorRole>(system, cast, "monitor", 0, std::move(plan), show_progress);
+                           Audience audience) {
+  return spawn_role<MonitorRole>(system, cast, "monitor", 0, std::move(plan), std::move(audience));
 }
 
 }  // namespace troupe

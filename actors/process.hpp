@@ -46,16 +46,24 @@ class Process {
   /// For one of several, which serves the others. `core_table` is null if it has its cores to itself.
   Process(std::shared_ptr<const Setup> own_setup, std::shared_ptr<ucx::Context> context,
           std::shared_ptr<SharedSegment> core_table, std::int64_t own_incarnation = 0, bool serves = true)
-      : setup(std::move(own_setup)),
+      : Process(own_setup->config, std::move(context), std::move(core_table), own_incarnation, serves) {
+    setup = std::move(own_setup);
+  }
+
+  /// For a checkpoint engine without a job, which has no setup.
+  Process(RunConfig own_config, std::shared_ptr<ucx::Context> context,
+          std::shared_ptr<SharedSegment> core_table = nullptr, std::int64_t own_incarnation = 0, bool serves = true)
+      : config(std::move(own_config)),
         incarnation(own_incarnation),
-        cores(static_cast<int>(setup->config.run.threads.value_or(available_cores())), std::move(core_table)),
+        cores(static_cast<int>(config.run.threads.value_or(available_cores())), std::move(core_table)),
         ucx(std::move(context)),
         server_(serves ? std::make_unique<ucx::Server>(ucx) : nullptr) {}
 
   /// The address of its UCX server; empty in a job of one process.
   std::string server() const { return server_ ? server_->address() : ""; }
 
-  const std::shared_ptr<const Setup> setup;
+  const RunConfig config;
+  std::shared_ptr<const Setup> setup;
   /// How many processes have had its place before.
   const std::int64_t incarnation;
   CoreShare cores;

@@ -28,20 +28,26 @@ class RewardRole : public Role<RewardActor> {
     return {
         [this](Group& group) {
           end_if_stopping();
-          if (scorer_) scorer_->submit(std::move(group));
+          if (!scorer_) return;
+          count_open(1);
+          scorer_->submit(std::move(group));
         },
         [this](Turn& turn) {
           end_if_stopping();
           const auto answer = [this, worker = sender<RolloutActor>()](Reply reply) {
+            count_open(-1);
             self_->send(worker, std::move(reply));
           };
-          if (toolbox_) toolbox_->submit(std::move(turn), answer);
+          if (!toolbox_) return;
+          count_open(1);
+          toolbox_->submit(std::move(turn), answer);
         },
         [this](Work) {
           end_if_stopping();
           if (toolbox_) report(toolbox_->take());
           if (!scorer_) return;
           Scorer::News news = scorer_->take();
+          count_open(-std::ssize(news.scored));
           for (Group& group : news.scored) self_->send(cast_.coordinator, std::move(group));
           report(std::move(news));
         },
@@ -56,6 +62,11 @@ class RewardRole : public Role<RewardActor> {
     toolbox_.reset();
   }
 
+  void count_open(std::int64_t change) {
+    open_ += change;
+    doing(open_ > 0 ? "score" : "");
+  }
+
   void report(auto news) {
     for (Event& event : news.events) {
       if (event.pid != 0) event.host = host_name();
@@ -67,6 +78,8 @@ class RewardRole : public Role<RewardActor> {
   std::shared_ptr<const Plan> plan_;
   std::optional<Scorer> scorer_;
   std::optional<Toolbox> toolbox_;
+  /// Groups and turns.
+  std::int64_t open_ = 0;
 };
 
 }  // namespace

@@ -50,7 +50,7 @@ class Role {
   Role(Actor::pointer self, Cast cast, std::string name, std::int64_t rank)
       : self_(self), cast_(std::move(cast)), name_(std::move(name)), rank_(rank) {}
 
-  const RunConfig& config() const { return setup().config; }
+  const RunConfig& config() const { return process().config; }
 
  protected:
   Process& process() const { return *cast_.process; }
@@ -69,6 +69,14 @@ class Role {
     self_->send(cast_.monitor,
                 make_event(std::move(name), name_, rank_, version, std::move(detail), std::move(figures)));
   }
+
+  /// For the trace, and for how busy the role is. Only a change is sent.
+  void doing(std::string_view activity, std::int64_t version = -1) {
+    if (doing_.activity == activity && doing_.version == version) return;
+    doing_ = {name_, rank_, std::string(activity), version, unix_seconds()};
+    self_->send(cast_.monitor, doing_);
+  }
+  void waiting() { doing(""); }
 
   template <class Receiver, class... Messages>
   void send_any(const Receiver& receiver, std::variant<Messages...> message) {
@@ -101,6 +109,7 @@ class Role {
  private:
   std::string name_;
   std::int64_t rank_;
+  Doing doing_;
   bool turn_requested_ = false;
   double next_pulse_ = 0;
   std::int64_t unreported_tokens_ = 0;

@@ -34,12 +34,19 @@ struct Engine {
 
 Peer peer_of(const std::string& role, std::int64_t rank, std::int64_t incarnation = 0);
 
+/// Who follows a run, beside its logs.
+struct Audience {
+  bool show_progress = false;
+  /// As Monitor::Listener. May be empty.
+  std::function<void(const std::string& name, const Json& line)> listener;
+};
+
 /// What only process 0 has.
 struct Head {
   std::shared_ptr<const Plan> plan;
   /// For the loader.
   StartTensors tensors;
-  bool show_progress = false;
+  Audience audience;
 };
 
 /// Starts the roles of process 0. `owner` gets the handles of their Cast, and what Coordinator::Post has for it.
@@ -51,7 +58,7 @@ CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Pr
 std::vector<caf::actor> spawn_worker(caf::actor_system& system, const Cast& cast, const Place& place);
 
 MonitorActor spawn_monitor(caf::actor_system& system, const Cast& cast, std::shared_ptr<const Plan> plan,
-                           bool show_progress);
+                           Audience audience);
 TrackerActor spawn_tracker(caf::actor_system& system, const Cast& cast);
 RendezvousActor spawn_rendezvous(caf::actor_system& system, const Cast& cast);
 RewardActor spawn_reward(caf::actor_system& system, const Cast& cast, std::shared_ptr<const Plan> plan);

@@ -55,15 +55,18 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   }
 
   Behavior generating() {
+    if (offloads()) doing("onload");
     weights_.onload();
     memory_event("generating", sampler_.scheduler().version());
     return serving([this] { decode(); });
   }
 
   Behavior offloaded() {
+    doing("offload");
     weights_.offload();
     if (lists(config().rollout.offload, "kv_cache")) sampler_.release_cache();
     release_spare_memory();
+    waiting();
     memory_event("offloaded", sampler_.scheduler().version());
     return serving([this] {
       if (!sampler_.scheduler().has_work()) return;
@@ -136,14 +139,17 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     std::optional<std::vector<Group>> complete;
     try {
       between_layers();
-      complete = sampler_.step(weights_.serving(), [this] { between_layers(); });
+      complete = sampler_.step(weights_.serving(), [this] {
+        // Only a step with work to do comes here.
+        doing("sample", sampler_.scheduler().version());
+        between_layers();
+      });
     } catch (const Halted&) {
       return self_->quit();
     }
     if (!complete) {
       pass_on({});
-      seat_.rest();
-      return;
+      return rest();
     }
     step_seconds_ = steady_seconds() - started;
     if (before == 0 && sampler_.tokens_drawn() > 0) event("first_token");

@@ -1,12 +1,30 @@
 #include <troupe/actors/job.hpp>
 #include <troupe/actors/topology.hpp>
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/io/error.hpp>
+#include <troupe/io/terminal.hpp>
 
 namespace troupe {
 
 Topology::Topology(RunConfig config) : config_(std::move(config)) {}
 
+Topology& Topology::trainers(int count) {
+  config_.trainer.ranks = count;
+  return *this;
+}
+
 Topology& Topology::rollout_workers(int count) {
   config_.rollout.workers = count;
+  return *this;
+}
+
+Topology& Topology::colocate(bool take_turns) {
+  config_.cluster.colocate = take_turns;
+  return *this;
+}
+
+Topology& Topology::processes(const Processes& processes) {
+  processes_ = processes;
   return *this;
 }
 
@@ -22,6 +40,21 @@ Topology& Topology::tool(std::string schema, ToolFunction function) {
 
 Topology& Topology::tool(std::string schema, ToolFactory factory) {
   tools_.push_back({.schema = std::move(schema), .factory = std::move(factory)});
+  return *this;
+}
+
+Topology& Topology::advantage(AdvantageFunction function) {
+  own_.advantage = std::move(function);
+  return *this;
+}
+
+Topology& Topology::loss(LossFunction function) {
+  own_.loss = std::move(function);
+  return *this;
+}
+
+Topology& Topology::listen(Listener listener) {
+  listeners_.push_back(std::move(listener));
   return *this;
 }
 
@@ -41,11 +74,21 @@ Topology& Topology::stop_on_signals(bool stop) {
 }
 
 RunResult Topology::run() const {
-  return run_job(config_, {.reward = reward_,
-                           .allow_changes = allow_changes_,
-                           .show_progress = show_progress_,
-                           .stop_on_signals = stop_on_signals_,
-                           .tools = tools_});
+  JobOptions options{.reward = reward_,
+                     .allow_changes = allow_changes_,
+                     .show_progress = show_progress_,
+                     .stop_on_signals = stop_on_signals_,
+                     .tools = tools_,
+                     .own = own_,
+                     .listeners = listeners_};
+  if (!processes_) return run_job(config_, options);
+  if (own_.loss)
+    throw InputError("other processes cannot get the loss of Topology::loss. Give it to Processes instead");
+  options.own.loss = processes_->loss();
+  const RunConfig config = completed(config_);
+  const Placement& placement = options.placement.emplace(place_on_hosts(config));
+  if (show_progress_ && !config.cluster.hosts.empty()) Terminal().line(describe_placement(config, placement));
+  return run_job(config, options);
 }
 
 }  // namespace troupe

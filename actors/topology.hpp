@@ -2,9 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include <troupe/actors/control.hpp>
+#include <troupe/actors/processes.hpp>
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/reward/reward_function.hpp>
 #include <troupe/engine/tools/tool.hpp>
@@ -14,24 +17,38 @@ namespace troupe {
 struct RunResult {
   /// The step that the newest checkpoint holds.
   std::int64_t step = 0;
-  /// The trained model. Empty if a signal or run.max_minutes ended the run early.
+  /// The trained model. Empty if a signal, run.max_minutes or Control::stop ended the run early.
   std::filesystem::path final_model;
   /// That signal, or 0.
   int signal = 0;
 };
 
-/// Builds a job from its roles, and runs it in this process.
+/// Builds a job from its roles, and runs it.
 class Topology {
  public:
   explicit Topology(RunConfig config);
 
+  /// These set trainer.ranks, rollout.workers and cluster.colocate.
+  Topology& trainers(int count);
   Topology& rollout_workers(int count);
+  Topology& colocate(bool take_turns = true);
+  /// Gives each trainer and rollout worker a process, here or on cluster.hosts. Without it they are threads of this
+  /// one.
+  Topology& processes(const Processes& processes);
+
   /// In place of the config's reward. It is called from one thread at a time, unless reward.workers is set.
   Topology& reward(RewardFunction function);
   /// Offers the model a tool, beside the config's. `schema` is JSON in OpenAI's form. Up to tools.workers threads call
   /// it at once.
   Topology& tool(std::string schema, ToolFunction function);
   Topology& tool(std::string schema, ToolFactory factory);
+  /// In place of algorithm.advantage.
+  Topology& advantage(AdvantageFunction function);
+  /// In place of algorithm.loss. With processes(), give it to those instead.
+  Topology& loss(LossFunction function);
+  /// May be given several.
+  Topology& listen(Listener listener);
+
   /// Resumes even if the run folder's settings differ.
   Topology& allow_changes(bool allow = true);
   /// Shows the plan and the progress on stderr.
@@ -47,6 +64,9 @@ class Topology {
   RunConfig config_;
   RewardFunction reward_;
   std::vector<OwnTool> tools_;
+  OwnParts own_;
+  std::vector<Listener> listeners_;
+  std::optional<Processes> processes_;
   bool allow_changes_ = false, show_progress_ = false, stop_on_signals_ = false;
 };
 

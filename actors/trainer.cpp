@@ -63,6 +63,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
         [](Load) { ensure(false, "a trainer loads once"); },
         [this](Batch& batch) {
           if (process().halting.stop_requested()) return;
+          doing("onload");
           trainer_->onload();
           self_->become(resident());
           add(std::move(batch));
@@ -92,9 +93,9 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     try {
       action();
     } catch (const Halted&) {
-      seat_.rest();
+      rest();
     } catch (const PeerError&) {
-      seat_.rest();
+      rest();
       process().halting.request_stop();
       self_->send(cast_.coordinator, failure_of(std::current_exception(), "trainer", rank(), process().incarnation));
     }
@@ -115,7 +116,8 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     groups.parts = join(fmt::format("parts of replica {}", mesh_.replica.index), mesh_.part);
     seat_.work();
     const Trainer::Start start{setup().start.position.step, setup().start.updates, setup().end.step};
-    trainer_ = std::make_shared<Trainer>(setup().model.spec, config(), start, std::move(groups), device_);
+    trainer_ =
+        std::make_shared<Trainer>(setup().model.spec, config(), start, std::move(groups), device_, setup().own.loss);
     seat_.rest();
     // It may relay them: no rank changes its weights before all have theirs.
     const std::int64_t ticket = process().sinks.put(sink_for(trainer_->targets(), trainer_));
@@ -160,22 +162,26 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   void work() {
     between_layers();
     if (trainer_->has_work()) {
+      doing("train", trainer_->version());
       trainer_->run_micro_batch([this] { between_layers(); });
       request_turn();
       return;
     }
     if (trainer_->has_all_batches()) finish_step();
-    seat_.rest();
+    rest();
   }
 
   void finish_step() {
     // A slower rank on this host gets the cores meanwhile.
     seat_.rest();
+    doing("sum gradients", trainer_->version());
     trainer_->reduce();
+    doing("update", trainer_->version());
     seat_.work();
     if (const auto offered = streamed_.lock()) offered->revoke();
     StepReport report = trainer_->finish_step();
     if (lists(config().trainer.offload, "parameters")) {
+      doing("offload");
       trainer_->offload();
       self_->become(offloaded());
     } else if (config().cluster.colocate) {
@@ -185,6 +191,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     if (report.published) {
       // Samplers that wait for this version have left their cores by now.
       seat_.work();
+      doing("publish", trainer_->version());
       const double started = steady_seconds();
       publish_version();
       report.sync_seconds = steady_seconds() - started;
@@ -224,6 +231,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
                   save.state.position.step);
     }
     seat_.work();
+    doing("save", trainer_->version());
     trainer_->check_weights();
     // The copies take the place of the activations, which are not needed between steps.
     release_cached_memory();
@@ -231,7 +239,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     for (const Weights* weights : trainer_->targets())
       std::ranges::move(weights->sources(), std::back_inserter(tensors));
     publish(Channel::disk, save.in_place, std::move(tensors), mesh_.shares());
-    seat_.rest();
+    rest();
     save.state.updates = trainer_->updates();
     self_->send(cast_.coordinator, save);
   }

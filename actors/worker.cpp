@@ -18,9 +18,10 @@ namespace {
 /// Speaks for a worker's process to the lobby, from the main thread.
 class Agent {
  public:
-  Agent(Place place, Invitation invitation)
+  Agent(Place place, Invitation invitation, LossFunction own_loss)
       : place_(std::move(place)),
         invitation_(std::move(invitation)),
+        own_loss_(std::move(own_loss)),
         is_extra_(place_.rank < 0),
         stage_(invitation_.timeout_seconds),
         self_(stage_.system()) {}
@@ -85,7 +86,10 @@ class Agent {
     place_.rank = welcome.rank;
     Cast cast = Cast::from(nullptr, handles);
     try {
-      const auto setup = std::make_shared<Setup>(setup_from(welcome.setup));
+      const auto setup = std::make_shared<Setup>(setup_from(welcome.setup, own_loss_));
+      if (place_.role == "trainer" && welcome.setup.has_own_loss != (own_loss_ != nullptr)) {
+        throw Error("{} runs a program with another loss than the job's. Check cluster.program", name());
+      }
       if (is_first) {
         ensure(!setup->config.run.deterministic || make_mkl_repeatable(), "nothing has computed yet");
         const Network network = network_towards(setup->config, invitation_.address, welcome.several_hosts);
@@ -101,7 +105,9 @@ class Agent {
     }
     use_caching_allocator();
     roles_ = spawn_worker(stage_.system(), cast, place_);
-    if (is_extra_ && is_first) Terminal().line(fmt::format("joined the job as {}. Ctrl-C leaves it", place_.name()));
+    if (is_extra_ && is_first)
+      Terminal().line(fmt::format("joined the job as {}{}", place_.name(),
+                                  ::isatty(STDERR_FILENO) != 0 ? ". Ctrl-C leaves it" : ""));
   }
 
   void end_roles() {
@@ -111,6 +117,7 @@ class Agent {
 
   Place place_;
   Invitation invitation_;
+  LossFunction own_loss_;
   bool is_extra_;
   std::shared_ptr<SharedSegment> core_table_ = CoreShare::make_table();
   Stage stage_;
@@ -126,11 +133,11 @@ class Agent {
 
 }  // namespace
 
-int run_worker(const Place& place, const Invitation& invitation) {
+int run_worker(const Place& place, const Invitation& invitation, LossFunction own_loss) {
   if (place.slots > 0) bind_to(cores_of_slot(numa_nodes(), place.slot, place.slots));
   raise_descriptor_limit();
   // Never destroyed: a role may be in the middle of a long pass.
-  static auto* const agent = new Agent(place, invitation);
+  static auto* const agent = new Agent(place, invitation, std::move(own_loss));
   return agent->run();
 }
 

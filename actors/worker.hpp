@@ -2,6 +2,7 @@
 
 #include <troupe/engine/cluster/invitation.hpp>
 #include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/train/own_parts.hpp>
 
 namespace troupe {
 
@@ -9,6 +10,6 @@ namespace troupe {
 /// Either way the process must then end at once: its roles are not wound down.
 ///
 /// A stop signal makes the whole job save and stop. A rollout worker that joined without a rank only leaves.
-int run_worker(const Place& place, const Invitation& invitation);
+int run_worker(const Place& place, const Invitation& invitation, LossFunction own_loss = {});
 
 }  // namespace troupe

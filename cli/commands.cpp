@@ -4,16 +4,17 @@
 
 #include <fmt/ranges.h>
 
-#include <troupe/actors/job.hpp>
 #include <troupe/engine/cluster/network.hpp>
+#include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/data/read_rows.hpp>
 #include <troupe/engine/data/sources.hpp>
+#include <troupe/engine/monitor/progress.hpp>
+#include <troupe/engine/report/page.hpp>
 #include <troupe/engine/run/held_out.hpp>
 #include <troupe/engine/run/inference.hpp>
 #include <troupe/engine/run/plan.hpp>
-#include <troupe/engine/run/progress.hpp>
 #include <troupe/engine/run/reward_trial.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/io/text/template_arguments.hpp>
@@ -27,6 +28,10 @@ namespace {
 void print(std::string_view text) {
   fmt::print("{}\n", printable_lines(text));
   std::fflush(stdout);
+}
+
+Topology topology_of(const RunConfig& config, const RunArguments& arguments) {
+  return Topology(config).allow_changes(arguments.allow_changes).show_progress().stop_on_signals();
 }
 
 Model open_for_inference(const ModelArguments& arguments) {
@@ -67,19 +72,15 @@ std::vector<Row> rows_of(const GenerateArguments& arguments) {
 
 void print_json(const Json& line) { fmt::print("{}\n", line.dump(-1, ' ', true, Json::error_handler_t::replace)); }
 
-int run_and_report(const RunConfig& config, bool allow_changes, std::optional<Placement> placement) {
-  const RunResult result = run_job(config, {.allow_changes = allow_changes,
-                                            .show_progress = true,
-                                            .stop_on_signals = true,
-                                            .placement = std::move(placement)});
+int conclude(const RunConfig& config, const RunResult& result) {
   if (result.final_model.empty()) {
     if (result.signal == 0) Terminal().line("run.max_minutes is up");
     Terminal().line(result.step > 0 ? fmt::format("saved step {}. The same command goes on from there", result.step)
                                     : "stopped before the first step was finished");
     return result.signal == 0 ? 0 : 128 + result.signal;
   }
-  print(fmt::format("{}trained model: {}", compare_validations(config.run.dir, result.step),
-                    result.final_model.string()));
+  print(fmt::format("{}report: {}\ntrained model: {}", compare_validations(config.run.dir, result.step),
+                    (fs::path(config.run.dir) / report_name).string(), result.final_model.string()));
   return 0;
 }
 
@@ -87,14 +88,12 @@ int train(const RunArguments& arguments) {
   const RunConfig config = read_run_file(arguments.file, arguments.overrides);
   if (!config.cluster.hosts.empty())
     Terminal().line("warning: troupe train uses only this host. troupe launch uses cluster.hosts");
-  return run_and_report(config, arguments.allow_changes, std::nullopt);
+  return conclude(config, topology_of(config, arguments).run());
 }
 
-int launch(const RunArguments& arguments) {
-  const RunConfig config = completed(read_run_file(arguments.file, arguments.overrides));
-  const Placement placement = place_on_hosts(config);
-  if (!config.cluster.hosts.empty()) Terminal().line(describe_placement(config, placement));
-  return run_and_report(config, arguments.allow_changes, placement);
+int launch(const RunArguments& arguments, const Processes& processes) {
+  const RunConfig config = read_run_file(arguments.file, arguments.overrides);
+  return conclude(config, topology_of(config, arguments).processes(processes).run());
 }
 
 int check(const CheckArguments& arguments) {
@@ -175,6 +174,24 @@ int logprobs(const ModelArguments& arguments) {
   score_texts(open_for_inference(arguments), rows, config, device, arguments.temperature, [](const ScoredText& text) {
     print_json({{"prompt_ids", text.prompt_ids}, {"completion_ids", text.completion_ids}, {"logprobs", text.logprobs}});
   });
+  return 0;
+}
+
+int report(const ReportArguments& arguments) {
+  std::vector<fs::path> folders;
+  folders.reserve(arguments.run_folders.size());
+  for (const std::string& folder : arguments.run_folders) folders.push_back(resolve_path(folder, "."));
+  const std::string page = report_page(folders);
+  fs::path out = resolve_path(arguments.out.empty() ? report_name : arguments.out, ".");
+  if (arguments.out.empty() && folders.size() == 1) out = folders.front() / report_name;
+  if (fs::is_directory(out)) out /= report_name;
+  if (fs::exists(out) && !is_report(out)) {
+    throw InputError("{} exists, and is not a report. Give --out another file", out.string());
+  }
+  check_writable(out.parent_path(), "--out");
+  fs::create_directories(out.parent_path());
+  write_file(out, page);
+  print(out.string());
   return 0;
 }
 

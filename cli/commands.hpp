@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/cluster/placement.hpp>
+#include <troupe/actors/topology.hpp>
 #include <troupe/engine/memory/fit.hpp>
 #include <troupe/io/formats/json.hpp>
 
@@ -22,7 +22,7 @@ struct RunArguments {
 };
 
 int train(const RunArguments& arguments);
-int launch(const RunArguments& arguments);
+int launch(const RunArguments& arguments, const Processes& processes);
 int fetch(const RunArguments& arguments);
 
 struct CheckArguments : RunArguments {
@@ -40,13 +40,12 @@ int eval(const EvalArguments& arguments);
 struct WorkerArguments : RunArguments {
   /// A file, or "-" for stdin.
   std::string invitation;
-  Place place;
 };
 
 int worker(const WorkerArguments& arguments);
 
-/// Runs process 0 of a job.
-int run_and_report(const RunConfig& config, bool allow_changes, std::optional<Placement> placement);
+/// Says how a job has ended.
+int conclude(const RunConfig& config, const RunResult& result);
 
 inline constexpr double lowest_temperature = 0.01;
 
@@ -72,6 +71,13 @@ struct ExportArguments {
 };
 
 int export_model(const ExportArguments& arguments);
+
+struct ReportArguments {
+  std::vector<std::string> run_folders;
+  std::string out;
+};
+
+int report(const ReportArguments& arguments);
 
 struct DoctorArguments {
   bool recheck = false;

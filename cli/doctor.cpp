@@ -4,6 +4,7 @@
 
 #include "commands.hpp"
 #include <troupe/io/error.hpp>
+#include <troupe/io/host.hpp>
 #include <troupe/io/net/ucx.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/kernels/cpu/cores.hpp>

@@ -1,35 +1,41 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <variant>
 
 #include <CLI/CLI.hpp>
 
 #include "commands.hpp"
+#include "completion.hpp"
+#include <troupe/engine/config/reference.hpp>
 #include <troupe/io/error.hpp>
+#include <troupe/io/exit.hpp>
 #include <troupe/io/net/ucx.hpp>
-#include <troupe/io/terminal.hpp>
 
 namespace troupe::cli {
 namespace {
 
-constexpr int failed = 1, bad_input = 2;
-
 using Action = std::function<int()>;
 
-/// A subcommand that, once parsed, leaves `command` with its arguments in `action`.
+struct Command {
+  const char *name, *help;
+  /// What follows the name.
+  const char* example;
+};
+
+/// A subcommand that, once parsed, leaves `function` with its arguments in `action`.
 template <class Arguments>
-std::pair<CLI::App*, Arguments*> add_command(CLI::App& app, Action& action, const char* name, const char* help,
-                                             int (*command)(const Arguments&)) {
+std::pair<CLI::App*, Arguments*> add_command(CLI::App& app, Action& action, Command command, auto function) {
   const auto arguments = std::make_shared<Arguments>();
-  CLI::App* parser = app.add_subcommand(name, help);
-  parser->callback([&action, command, arguments] { action = [=] { return command(*arguments); }; });
+  CLI::App* parser = app.add_subcommand(command.name, command.help);
+  parser->footer(fmt::format("EXAMPLE:\n  troupe {} {}", command.name, command.example));
+  parser->callback([&action, function, arguments] { action = [=] { return function(*arguments); }; });
   return {parser, arguments.get()};
 }
 
-template <class Arguments>
-std::pair<CLI::App*, Arguments*> add_run_command(CLI::App& app, Action& action, const char* name, const char* help,
-                                                 int (*command)(const Arguments&)) {
-  const auto [parser, arguments] = add_command(app, action, name, help, command);
+template <class Arguments = RunArguments>
+std::pair<CLI::App*, Arguments*> add_run_command(CLI::App& app, Action& action, Command command, auto function) {
+  const auto [parser, arguments] = add_command<Arguments>(app, action, command, function);
   parser->add_option("RUN.json", arguments->file, "The run file")->required();
   parser->add_option("--set", arguments->overrides, "Sets a key; the value is JSON, or else a string")
       ->type_name("KEY.PATH=VALUE")
@@ -40,21 +46,11 @@ std::pair<CLI::App*, Arguments*> add_run_command(CLI::App& app, Action& action, 
 }
 
 void add_worker(CLI::App& app, Action& action) {
-  const auto [parser, arguments] =
-      add_run_command(app, action, "worker",
-                      "One process of a job under srun or mpirun; by itself, joins a running job as a sampler", worker);
-  CLI::Option* invitation =
-      parser->add_option("--invitation", arguments->invitation,
-                         "A copy of the job's invitation.json, or - for stdin. The run file is then not read");
-  // The launcher's, and hidden.
-  Place& place = arguments->place;
-  parser->add_option("--role", place.role)->check(CLI::IsMember({"trainer", "rollout"}))->needs(invitation)->group("");
-  parser->add_option("--rank", place.rank)->needs(invitation)->group("");
-  const auto set_slot = [&place](const std::pair<std::size_t, std::size_t>& slot) {
-    if (slot.second > 0 && slot.first >= slot.second) throw CLI::ValidationError("--slot", "is past the last");
-    std::tie(place.slot, place.slots) = slot;
-  };
-  parser->add_option_function<std::pair<std::size_t, std::size_t>>("--slot", set_slot)->group("");
+  const Command command{
+      "worker", "One process of a job under srun or mpirun; by itself, joins a running job as a sampler", "run.json"};
+  const auto [parser, arguments] = add_run_command<WorkerArguments>(app, action, command, worker);
+  parser->add_option("--invitation", arguments->invitation,
+                     "A copy of the job's invitation.json, or - for stdin. The run file is then not read");
 }
 
 /// Unlike CLI::Range, this refuses NaN.
@@ -68,8 +64,9 @@ CLI::Validator between(double min, double max) {
 }
 
 void add_check(CLI::App& app, Action& action) {
-  const auto [parser, arguments] =
-      add_run_command(app, action, "check", "Checks a run without training, and prints its plan and memory", check);
+  const auto [parser, arguments] = add_run_command<CheckArguments>(
+      app, action,
+      {"check", "Checks a run without training, and prints its plan and memory", "run.json --device-gib 80"}, check);
   parser->add_option("--host-gib", arguments->hardware.host_gib, "The memory of each host; by default this one's")
       ->check(between(1e-3, 1e6));
   parser
@@ -89,7 +86,9 @@ void add_model_options(CLI::App& parser, ModelArguments& arguments, double min_t
 }
 
 void add_generate(CLI::App& app, Action& action) {
-  const auto [parser, arguments] = add_command(app, action, "generate", "Samples completions", generate);
+  const auto [parser, arguments] = add_command<GenerateArguments>(
+      app, action, {"generate", "Samples completions", "--model runs/run/final --chat --prompt 'What is 12 * 7?'"},
+      generate);
   RunConfig& config = arguments->config;
   config.source = "generate";
   config.algorithm.group_size = 1;
@@ -122,31 +121,19 @@ void add_generate(CLI::App& app, Action& action) {
   parser->add_flag("--json", arguments->json, "Prints JSON lines, with ids and log-probs");
 }
 
-int run(int argc, char** argv) {
-  CLI::App app("Asynchronous reinforcement learning for language models.", "troupe");
-  app.require_subcommand(1)->set_version_flag("--version", TROUPE_VERSION);
-  app.option_defaults()->always_capture_default();
-  Action action;
-  add_run_command(app, action, "train", "Trains in this process; run again, it resumes", train);
-  add_run_command(app, action, "launch", "Trains with a process per trainer and sampler, here or on cluster.hosts",
-                  launch);
-  add_worker(app, action);
-  add_check(app, action);
-  add_run_command(app, action, "fetch", "Downloads all that a run needs", fetch);
-  const auto [evaluator, evaluating] =
-      add_run_command(app, action, "eval", "Prints the reward and pass@k on the held-out prompts", eval);
-  evaluator->add_option("--model", evaluating->model,
-                        "A Hugging Face folder or a name on the hub, in place of model.path");
-  add_generate(app, action);
-
-  const auto [scorer, scoring] =
-      add_command(app, action, "logprobs", "Prints the log-probs of given completions", logprobs);
+void add_logprobs(CLI::App& app, Action& action) {
+  const auto [scorer, scoring] = add_command<ModelArguments>(
+      app, action,
+      {"logprobs", "Prints the log-probs of given completions", "--model runs/run/final --data pairs.jsonl"}, logprobs);
   add_model_options(*scorer, *scoring, lowest_temperature);
   scorer->add_option("--data", scoring->data, R"(A JSON Lines file with a "prompt" and a "completion" per row)")
       ->required();
+}
 
-  const auto [exporter, exporting] =
-      add_command(app, action, "export", "Writes a checkpoint as a Hugging Face folder", export_model);
+void add_export(CLI::App& app, Action& action) {
+  const auto [exporter, exporting] = add_command<ExportArguments>(
+      app, action, {"export", "Writes a checkpoint as a Hugging Face folder", "runs/run --best --out my-model"},
+      export_model);
   exporter->add_option("RUN_DIR", exporting->run_folder, "The run folder")->required();
   exporter->add_option("--out", exporting->out, "A new or empty folder")->required();
   exporter->add_option("--step", exporting->step, "The checkpoint's step; by default the newest");
@@ -154,10 +141,58 @@ int run(int argc, char** argv) {
       ->excludes("--step");
   exporter->add_flag("--adapter", exporting->adapter,
                      "Writes only the LoRA adapter, as PEFT loads it, and merges nothing");
+}
 
-  const auto [examiner, examining] = add_command(
-      app, action, "doctor", "Prints versions, devices, UCX's transports and the GPU kernels' checks", doctor);
+void add_report(CLI::App& app, Action& action) {
+  const auto [parser, arguments] = add_command<ReportArguments>(
+      app, action,
+      {"report", "Writes a page on one run, or on several side by side", "runs/grpo runs/dapo --out compared.html"},
+      report);
+  parser->add_option("RUN_DIR", arguments->run_folders, "Run folders, whose runs may still go on")->required();
+  parser->add_option("--out", arguments->out, "By default report.html: in the run folder, or for several runs here");
+}
+
+void add_eval(CLI::App& app, Action& action) {
+  const auto [parser, arguments] = add_run_command<EvalArguments>(
+      app, action, {"eval", "Prints the reward and pass@k on the held-out prompts", "run.json --model runs/run/final"},
+      eval);
+  parser->add_option("--model", arguments->model, "A Hugging Face folder or a name on the hub, in place of model.path");
+}
+
+/// Those that are about Troupe itself.
+void add_helpers(CLI::App& app, Action& action) {
+  const auto [examiner, examining] = add_command<DoctorArguments>(
+      app, action, {"doctor", "Prints versions, devices, UCX's transports and the GPU kernels' checks", "--recheck"},
+      doctor);
   examiner->add_flag("--recheck", examining->recheck, "Checks the kernels again, whatever is cached");
+
+  const auto print = [](const std::string& text) { return std::fputs(text.c_str(), stdout) < 0 ? 1 : 0; };
+  add_command<std::monostate>(app, action,
+                              {"schema", "Prints the JSON Schema of run files, for an editor", "> run.schema.json"},
+                              [=](std::monostate) { return print(run_file_schema()); });
+  const auto [completer, shell] = add_command<std::string>(
+      app, action,
+      {"completion", "Prints a script that completes commands, options and keys", "bash >> ~/.bash_completion"},
+      [&app, print](const std::string& name) { return print(completion_script(app, name)); });
+  completer->add_option("SHELL", *shell, "The shell")->required()->check(CLI::IsMember({"bash", "zsh", "fish"}));
+}
+
+int run(int argc, char** argv, const Processes& processes) {
+  CLI::App app("Asynchronous reinforcement learning for language models.", "troupe");
+  app.require_subcommand(1)->set_version_flag("--version", TROUPE_VERSION);
+  app.option_defaults()->always_capture_default();
+  Action action;
+  add_run_command(app, action,
+                  {"train", "Trains in this process; run again, it resumes", "run.json --set trainer.steps=200"},
+                  train);
+  add_run_command(app, action,
+                  {"launch", "Trains with a process per trainer and sampler, here or on cluster.hosts",
+                   "run.json --set trainer.ranks=2 --set rollout.workers=3"},
+                  [&](const RunArguments& arguments) { return launch(arguments, processes); });
+  add_worker(app, action);
+  add_check(app, action);
+  add_run_command(app, action, {"fetch", "Downloads all that a run needs", "run.json"}, fetch);
+  for (const auto add : {add_eval, add_generate, add_logprobs, add_export, add_report, add_helpers}) add(app, action);
 
   try {
     app.parse(argc, argv);
@@ -175,16 +210,7 @@ int run(int argc, char** argv) {
 }  // namespace troupe::cli
 
 int main(int argc, char** argv) {
-  using namespace troupe;
-  ucx::release_hangup_signal();
-  int status = cli::failed;
-  try {
-    status = cli::run(argc, argv);
-  } catch (const std::exception& error) {
-    if (dynamic_cast<const InputError*>(&error) != nullptr) status = cli::bad_input;
-    Terminal().line(fmt::format("troupe: {}", error.what()));
-  }
-  std::fflush(nullptr);
-  // No static destructors: a role that is stuck may still be using what they would destroy.
-  std::_Exit(status);
+  const troupe::Processes processes(argc, argv);
+  troupe::ucx::release_hangup_signal();
+  troupe::exit_with([&] { return troupe::cli::run(argc, argv, processes); });
 }

@@ -13,3 +13,6 @@ dependencies:
       - trl==1.20.0
       - peft==0.22.0
       - pytest>=8,<10
+      - jsonschema==4.26.0
+      - tensorboard==2.22.0
+      - wandb==0.32.0

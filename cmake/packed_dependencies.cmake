@@ -6,7 +6,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 # What needs a library that is not packed, or no GPU test uses. The linker drops the functions that refer to it.
 set(troupe_left_out
-  "/io/(net/(http|hub|tls)|text/(jinja|chat))|/engine/(cluster|data|memory|reward|tools)/|/engine/run/(check|held|inf|plan|prog|reward|run)")
+  "/io/(net/(http|hub|tls)|text/(jinja|chat))|/engine/(cluster|data|memory|monitor|report|reward|tools)/|/engine/run/(check|held|inf|plan|reward|run)")
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>)
 # GCC 12 warns about its own AVX-512 header.
 set_source_files_properties(io/hash_avx512.cpp PROPERTIES COMPILE_FLAGS -w)

@@ -1,16 +1,29 @@
 #pragma once
 
+#include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace troupe {
 
 /// `text` with its line breaks, and with every other control character made visible.
 std::string printable_lines(std::string_view text);
 
-/// Progress on stderr: lasting lines, and below them one line that changes. Text never acts as an escape sequence.
+/// Progress on stderr: lasting lines, and below them a few that change. Text never acts as an escape sequence.
 class Terminal {
  public:
+  enum class Style : std::uint8_t { plain, faint, bold, accent };
+
+  /// Each of its characters must take one column.
+  struct Piece {
+    std::string text;
+    Style style = Style::plain;
+  };
+
+  using Row = std::vector<Piece>;
+
   Terminal();
   Terminal(const Terminal&) = delete;
   Terminal& operator=(const Terminal&) = delete;
@@ -18,14 +31,16 @@ class Terminal {
 
   /// Whether stderr is a terminal. If not, status() shows nothing.
   bool live() const { return live_; }
+  /// Whether the locale has more than ASCII.
+  bool unicode() const { return unicode_; }
   void line(std::string_view text);
-  /// Redraws ten times a second at most.
-  void status(std::string_view text);
+  /// Redraws ten times a second at most. Under NO_COLOR all is plain.
+  void status(std::span<const Row> rows);
 
  private:
   void replace_status(std::string_view with);
 
-  bool live_;
+  bool live_, unicode_, styled_;
   bool has_status_ = false;
   double drawn_at_ = 0;
 };

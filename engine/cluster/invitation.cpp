@@ -1,8 +1,12 @@
+#include <climits>
 #include <condition_variable>
 #include <fstream>
 #include <mutex>
 
+#include <unistd.h>
+
 #include <troupe/engine/cluster/invitation.hpp>
+#include <troupe/io/bounded_read.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 
@@ -38,6 +42,16 @@ Invitation Invitation::parse(std::string_view text, std::string_view source) {
   } catch (const Json::exception&) {
     throw InputError("{} is not an invitation. Copy invitation.json from the folder of a job that is running", source);
   }
+}
+
+Invitation Invitation::from_file(const fs::path& path) { return parse(read_bounded(path, PIPE_BUF), path.string()); }
+
+Invitation Invitation::from_stdin() {
+  // Not through stdio, which would read ahead.
+  std::string line;
+  for (char letter = 0; line.size() < PIPE_BUF && ::read(STDIN_FILENO, &letter, 1) == 1 && letter != '\n';)
+    line += letter;
+  return parse(line, "stdin");
 }
 
 fs::path invitation_path(const fs::path& run_folder) { return run_folder / "invitation.json"; }

@@ -27,6 +27,9 @@ struct Invitation {
   std::string text() const;
   /// Throws InputError, which shows nothing of `text`; also for the invitation of another version of Troupe.
   static Invitation parse(std::string_view text, std::string_view source);
+  static Invitation from_file(const fs::path& path);
+  /// Reads no further than its line.
+  static Invitation from_stdin();
 };
 
 fs::path invitation_path(const fs::path& run_folder);

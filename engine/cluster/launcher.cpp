@@ -19,7 +19,24 @@ bool is_passed_on(std::string_view variable) {
                              [&](const char* prefix) { return variable.starts_with(prefix); });
 }
 
+std::vector<std::string> command_line(const std::string& program, const std::string& run_file, const Place& place) {
+  // The run file is there for whoever reads the list of processes. The worker does not open it.
+  std::vector<std::string> words{
+      program, "worker", run_file, "--role", place.role, "--rank", std::to_string(place.rank)};
+  words.insert(words.end(), {"--slot", std::to_string(place.slot), std::to_string(place.slots)});
+  return words;
+}
+
 }  // namespace
+
+std::optional<Place> launched_place(const std::vector<std::string>& words) {
+  if (words.size() != command_line("", "", {}).size()) return std::nullopt;
+  const auto number = [&](std::size_t index) { return std::strtoll(words[index].c_str(), nullptr, 10); };
+  const Place place{words[4], number(6), "", static_cast<std::size_t>(number(8)), static_cast<std::size_t>(number(9))};
+  const bool is_sound =
+      (place.role == "trainer" || place.role == "rollout") && (place.slots == 0 || place.slot < place.slots);
+  return is_sound && words == command_line(words[0], words[2], place) ? std::optional(place) : std::nullopt;
+}
 
 Launcher::Launcher(const RunConfig& config, const std::vector<Place>& places, Invitation invitation, Show show)
     : config_(config),
@@ -31,10 +48,7 @@ Launcher::Launcher(const RunConfig& config, const std::vector<Place>& places, In
 std::vector<std::string> Launcher::command_for(const Place& place) const {
   const bool here = is_this_host(place.host);
   const std::string program = here || config_.cluster.program.empty() ? program_ : config_.cluster.program;
-  // The run file is there for whoever reads the list of processes. The worker does not open it.
-  std::vector<std::string> words{program,    "worker", fs::absolute(config_.source), "--invitation", "-", "--role",
-                                 place.role, "--rank", std::to_string(place.rank)};
-  words.insert(words.end(), {"--slot", std::to_string(place.slot), std::to_string(place.slots)});
+  std::vector<std::string> words = command_line(program, fs::absolute(config_.source), place);
   if (here) return words;
 
   std::string line = "exec env";

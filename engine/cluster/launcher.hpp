@@ -13,7 +13,10 @@
 
 namespace troupe {
 
-/// Starts `troupe worker` for some places, here or through ssh, and reads what they print. A child that stays stopped
+/// The place that a Launcher has started this program for, if `words` are such a command line.
+std::optional<Place> launched_place(const std::vector<std::string>& words);
+
+/// Starts this program for some places, here or through ssh, and reads what they print. A child that stays stopped
 /// for cluster.timeout_seconds is killed.
 ///
 /// Each gets the invitation through its stdin, and ends when that closes: so none outlives this object or its process.

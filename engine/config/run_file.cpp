@@ -143,8 +143,12 @@ RunConfig read_run_file(const fs::path& path, const std::vector<std::string>& ov
   return config;
 }
 
-RunConfig completed(RunConfig config) {
+void check_keys(RunConfig& config) {
   for (const Key& key : keys_of(config)) set_checked(key, key.get(), config.source);
+}
+
+RunConfig completed(RunConfig config) {
+  check_keys(config);
   const Require require = [&](bool holds, std::string_view mend) {
     if (!holds) throw InputError("{}: {}", config.source, mend);
   };

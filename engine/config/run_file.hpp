@@ -8,6 +8,9 @@
 
 namespace troupe {
 
+/// Each by itself. Throws InputError.
+void check_keys(RunConfig& config);
+
 /// Checks every key and how they go together, and fills in the defaults that depend on others. Throws InputError.
 RunConfig completed(RunConfig config);
 

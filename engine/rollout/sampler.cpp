@@ -72,6 +72,8 @@ void Sampler::release_cache() {
 std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const LayerHook& between_layers) {
   Scheduler::Step step = scheduler_.next_step();
   if (step.tokens.empty()) return std::nullopt;
+  // A CUDA graph has no layers to call it between.
+  if (between_layers) between_layers();
   const DecoderInput input{std::move(step.tokens), std::move(step.positions), std::move(step.outputs)};
   if (!cache_) cache_.emplace(model_.spec, pages_, weights.options());
   const at::Tensor logits = cache_->extend(weights, input, step.batch, between_layers);

@@ -40,7 +40,18 @@ struct HeldOutRecord {
   TROUPE_WIRE(groups)
 };
 
-/// For the progress line, between steps.
+/// An actor turns to other work, or with an empty `activity` begins to wait.
+struct Doing {
+  std::string role;
+  std::int64_t rank = 0;
+  std::string activity;
+  std::int64_t version = -1;
+  double time = 0;
+
+  TROUPE_WIRE(role, rank, activity, version, time)
+};
+
+/// For the live view, between steps.
 struct Status {
   std::string activity;
   std::int64_t tokens_sampled = 0;

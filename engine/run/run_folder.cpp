@@ -60,7 +60,7 @@ Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, bool al
   if (!fs::exists(stored)) {
     // Other files may stay, such as a scheduler's log, but none that a run would write over.
     for (const char* name : {"final", "checkpoints", "metrics.jsonl", "rollouts.jsonl", "dropped.jsonl",
-                             "validation.jsonl", "events.jsonl"}) {
+                             "validation.jsonl", "events.jsonl", "trace.json", "report.html"}) {
       if (fs::exists(folder / name)) throw foreign();
     }
     return {};

@@ -4,6 +4,7 @@
 
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/schedule/position.hpp>
+#include <troupe/engine/train/own_parts.hpp>
 #include <troupe/models/model_folder.hpp>
 
 namespace troupe {
@@ -17,6 +18,8 @@ struct Setup {
   Position end;
   std::int64_t kv_pages = 0;
   bool has_held_out = false, has_tools = false;
+  /// These do not travel: a worker has the loss from its own program.
+  OwnParts own;
 };
 
 /// `spec`, with any adapters of the config. Throws InputError.
@@ -29,12 +32,12 @@ struct SetupText {
   CheckpointState start;
   Position end;
   std::int64_t kv_pages = 0;
-  bool has_held_out = false, has_tools = false;
+  bool has_held_out = false, has_tools = false, has_own_loss = false;
 
-  TROUPE_WIRE(config, model, start, end, kv_pages, has_held_out, has_tools)
+  TROUPE_WIRE(config, model, start, end, kv_pages, has_held_out, has_tools, has_own_loss)
 };
 
 SetupText text_of(const Setup& setup);
-Setup setup_from(const SetupText& text);
+Setup setup_from(const SetupText& text, LossFunction own_loss = {});
 
 }  // namespace troupe

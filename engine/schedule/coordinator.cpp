@@ -10,8 +10,8 @@ Coordinator::Coordinator(Run run, Post& post, double now)
       config_(run_.config),
       post_(post),
       crew_(config_),
-      ledger_(config_, run_.train, run_.start.position, run_.start.older_versions),
-      dealer_(config_),
+      ledger_(config_, run_.train, run_.start.position, run_.start.older_versions, run_.own),
+      dealer_(config_, run_.own),
       savers_(Mesh(config_.trainer, 0).shares()),
       now_(now),
       ticked_at_(now),
@@ -127,7 +127,13 @@ void Coordinator::advance() {
 }
 
 void Coordinator::train() {
-  auto batch = ledger_.next_batch();
+  std::optional<Batch> batch;
+  try {
+    batch = ledger_.next_batch();
+  } catch (const Error& error) {
+    note({"coordinator", 0, error.what()});
+    return stop(/*with_checkpoint=*/true);
+  }
   if (!batch) return;
   load_trainers();
   // Only held-out prompts are sampled with the last version.

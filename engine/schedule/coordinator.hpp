@@ -49,6 +49,7 @@ class Coordinator {
     BestVersion best;
     /// It only scores the held-out prompts: no trainer loads, and nothing is saved.
     bool evaluates = false;
+    OwnParts own;
   };
 
   static constexpr double tick_seconds = 0.25;

@@ -94,7 +94,7 @@ void Coordinator::act_on(const Failed& failed) {
   }
   if (phase_ != Phase::stopping) {
     // Weights that a role has failed with may be the cause, and must not push out a good checkpoint.
-    saves_at_stop_ = failed.kind >= Kind::lost || failed.role == "reward";
+    saves_at_stop_ = failed.kind >= Kind::lost || failed.role == "reward" || failed.role == "listener";
   }
   note(failed);
   if (phase_ == Phase::stopping) return wind_down();

@@ -24,8 +24,8 @@ std::int64_t tokens_of(const Group& group) {
 
 }  // namespace
 
-Dealer::Dealer(const RunConfig& config)
-    : needs_signal_(!Algorithm(config).needs_every_group()),
+Dealer::Dealer(const RunConfig& config, const OwnParts& own)
+    : needs_signal_(!Algorithm(config, own).needs_every_group()),
       in_lockstep_(Mesh(config.trainer, 0).in_lockstep()),
       micro_batch_tokens_(config.trainer.micro_batch_tokens),
       tokens_(Mesh(config.trainer, 0).replica.count) {}

@@ -5,6 +5,7 @@
 
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/schedule/position.hpp>
+#include <troupe/engine/train/own_parts.hpp>
 
 namespace troupe {
 
@@ -17,7 +18,7 @@ namespace troupe {
 /// micro-batch, and balances each deal by itself.
 class Dealer {
  public:
-  explicit Dealer(const RunConfig& config);
+  explicit Dealer(const RunConfig& config, const OwnParts& own = {});
 
   /// A batch for each replica, which may have no groups; or none, while it holds them back.
   std::vector<Batch> deal(Batch batch);

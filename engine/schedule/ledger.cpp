@@ -51,10 +51,10 @@ Position end_of_run(const RunConfig& config, std::int64_t dataset_size, const Po
 }
 
 Ledger::Ledger(const RunConfig& config, const Dataset& data, const Position& start,
-               std::vector<std::int64_t> older_versions)
+               std::vector<std::int64_t> older_versions, OwnParts own)
     : config_(config),
       order_(data, config.data.shuffle, config.run.seed),
-      algorithm_(config),
+      algorithm_(config, std::move(own)),
       versions_(config, start.step, std::move(older_versions)),
       position_(start),
       cursor_(start,

@@ -35,7 +35,7 @@ class Ledger {
   /// `config`, which is completed, must outlive it. With trainer.epochs, all of `data` is counted. It has no workers
   /// yet.
   Ledger(const RunConfig& config, const Dataset& data, const Position& start,
-         std::vector<std::int64_t> older_versions = {});
+         std::vector<std::int64_t> older_versions = {}, OwnParts own = {});
 
   const Position& position() const { return position_; }
   /// Known once all groups of that step are scored.

@@ -3,6 +3,8 @@
 #include <limits>
 #include <map>
 
+#include <fmt/ranges.h>
+
 #include <troupe/engine/train/advantages.hpp>
 
 namespace troupe {
@@ -48,6 +50,24 @@ void whiten(std::span<const Return> returns, Advantages& advantages) {
   advantages.per_surplus *= scale;
 }
 
+void set_own_advantages(const AdvantageFunction& function, Group& group) {
+  std::vector<double> scores, values;
+  for (const Sample& sample : group.samples) {
+    if (!std::isnan(sample.reward)) scores.push_back(sample.reward - sample.penalty);
+  }
+  try {
+    if (!scores.empty()) values = function(scores);
+  } catch (const std::exception& error) {
+    throw Error("the advantage function has thrown for row {}: {}", group.request.row, error.what());
+  }
+  if (values.size() != scores.size() || !std::ranges::all_of(values, [](double one) { return std::isfinite(one); })) {
+    throw Error("the advantage function gave [{}] for the rewards [{}]. It must give a finite number for each",
+                fmt::join(values, ", "), fmt::join(scores, ", "));
+  }
+  auto next = values.begin();
+  for (Sample& sample : group.samples) sample.advantage = std::isnan(sample.reward) ? 0 : *next++;
+}
+
 }  // namespace
 
 Return return_of(const Request& request, const Sample& sample) {
@@ -84,6 +104,10 @@ void apply_rules(const Algorithm& algorithm, Group& group) {
 }
 
 void set_advantages(const Algorithm& algorithm, std::span<Group* const> groups) {
+  if (algorithm.own.advantage) {
+    for (Group* group : groups) set_own_advantages(algorithm.own.advantage, *group);
+    return;
+  }
   std::vector<Return> returns;
   for (const Group* group : groups) {
     for (const Sample& sample : group->samples) returns.push_back(return_of(group->request, sample));

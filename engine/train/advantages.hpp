@@ -37,7 +37,7 @@ Advantages estimate_advantages(Algorithm::Advantage estimator, std::span<const R
 /// becomes NaN.
 void apply_rules(const Algorithm& algorithm, Group& group);
 
-/// Without any KL penalty, which only the trainers know.
+/// Without any KL penalty, which only the trainers know. Throws Error if a program's own function fails.
 void set_advantages(const Algorithm& algorithm, std::span<Group* const> groups);
 
 /// Of those that are numbers.

@@ -24,7 +24,7 @@ double cap(std::optional<double> given) { return given > 0 ? given.value_or(0) :
 
 }  // namespace
 
-Algorithm::Algorithm(const RunConfig& config) {
+Algorithm::Algorithm(const RunConfig& config, OwnParts own_parts) : own(std::move(own_parts)) {
   const AlgorithmConfig parts = with_preset(config);
   advantage = named<Advantage>(parts.advantage,
                                {"group_std", "group_mean", "leave_one_out", "batch_std", "group_mean_batch_std"});
@@ -52,11 +52,11 @@ Algorithm::Algorithm(const RunConfig& config) {
 }
 
 bool Algorithm::normalizes_over_step() const {
-  return advantage == Advantage::batch_std || advantage == Advantage::group_mean_batch_std;
+  return !own.advantage && (advantage == Advantage::batch_std || advantage == Advantage::group_mean_batch_std);
 }
 
 bool Algorithm::needs_whole_sequences() const {
-  return loss == Loss::gspo || importance_weight > Level::token || importance_mask > Level::token;
+  return (loss == Loss::gspo && !own.loss) || importance_weight > Level::token || importance_mask > Level::token;
 }
 
 double Algorithm::divisor(std::int64_t tokens, std::int64_t samples) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/train/own_parts.hpp>
 
 namespace troupe {
 
@@ -15,18 +16,20 @@ struct Algorithm {
   /// What a ratio is taken over. Over a sequence it is the product of the tokens', or their geometric mean.
   enum class Level : std::uint8_t { none, token, sequence, sequence_mean };
 
-  explicit Algorithm(const RunConfig& config);
+  explicit Algorithm(const RunConfig& config, OwnParts own_parts = {});
 
   bool normalizes_over_step() const;
   /// Whether no advantage is known before all groups of the step are scored.
   bool needs_whole_step() const { return normalizes_over_step() || kl_in_reward > 0; }
   /// Whether a group without advantages still has a gradient, or may yet get them.
-  bool needs_every_group() const { return kl_in_loss > 0 || kl_in_reward > 0 || entropy_coef > 0; }
+  bool needs_every_group() const { return kl_in_loss > 0 || kl_in_reward > 0 || entropy_coef > 0 || own.loss; }
   /// Whether a token's loss depends on the log-probs of the others in its completion.
   bool needs_whole_sequences() const;
   /// What the sum of a step's weighted losses is divided by, given its trainable tokens and samples.
   double divisor(std::int64_t tokens, std::int64_t samples) const;
 
+  /// They take the place of `advantage` and `loss`.
+  OwnParts own;
   Advantage advantage;
   Loss loss;
   Aggregation aggregation;

@@ -41,12 +41,18 @@ at::Tensor Objective::over(Level level, const at::Tensor& log_ratios) const {
   return (level == Level::sequence ? sums : sums.div(ends_.sub(begins_))).to(log_ratios.scalar_type());
 }
 
-Objective::Terms Objective::terms(std::int64_t first, const TokenScores& scores) const {
-  const auto part = [&](const at::Tensor& all) { return all.narrow(0, first, scores.logprob.size(0)); };
-  const at::Tensor &logprobs = scores.logprob, advantages = part(advantages_);
+Objective::Terms Objective::policy_terms(const TokenScores& scores, const at::Tensor& sampled,
+                                         const at::Tensor& advantages) const {
   // A step makes one update, so the policy that it starts from is the one that has just given these log-probs.
-  const auto proximal = logprobs.detach(), drift = proximal.sub(part(sampled_));
-  auto log_ratio = logprobs.sub(algorithm_.decoupled ? proximal : part(sampled_));
+  const at::Tensor &logprobs = scores.logprob, proximal = logprobs.detach();
+  if (algorithm_.own.loss) {
+    at::Tensor loss = algorithm_.own.loss({logprobs, scores.entropy, sampled, advantages});
+    if (!loss.defined() || loss.sizes() != logprobs.sizes() || (logprobs.requires_grad() && !loss.requires_grad())) {
+      throw Error("the loss function must give a loss for each token, computed from its logprobs or entropies");
+    }
+    return {std::move(loss), at::zeros_like(proximal, at::kBool)};
+  }
+  auto log_ratio = logprobs.sub(algorithm_.decoupled ? proximal : sampled);
   if (algorithm_.loss == Algorithm::Loss::gspo) {
     // The sequence's value, with the token's own gradient. Their mean is the gradient of the sequence's ratio.
     log_ratio = logprobs.sub(proximal).add(over(Level::sequence_mean, log_ratio.detach()));
@@ -57,9 +63,15 @@ Objective::Terms Objective::terms(std::int64_t first, const TokenScores& scores)
   const auto bounded = cispo
                            ? ratio.clamp(low, high).detach()
                            : at::where(advantages.lt(0), ratio.clamp(low, algorithm_.ratio_cap), ratio.clamp_max(high));
+  return {(cispo ? bounded.mul(logprobs) : bounded).mul(advantages).neg(),
+          bounded.ne(ratio).logical_and(advantages.ne(0))};
+}
 
-  Terms terms{(cispo ? bounded.mul(logprobs) : bounded).mul(advantages).neg(),
-              bounded.ne(ratio).logical_and(advantages.ne(0)), at::zeros_like(proximal, at::kBool)};
+Objective::Terms Objective::terms(std::int64_t first, const TokenScores& scores) const {
+  const auto part = [&](const at::Tensor& all) { return all.narrow(0, first, scores.logprob.size(0)); };
+  const at::Tensor &logprobs = scores.logprob, drift = logprobs.detach().sub(part(sampled_));
+  Terms terms = policy_terms(scores, part(sampled_), part(advantages_));
+  terms.left_out = at::zeros_like(drift, at::kBool);
   if (algorithm_.importance_weight != Level::none) {
     terms.loss =
         terms.loss.mul(ratio_of(over(algorithm_.importance_weight, drift)).clamp_max(algorithm_.importance_cap));

@@ -27,6 +27,8 @@ class Objective {
   const at::Tensor& sampled_logprobs() const { return sampled_; }
 
  private:
+  /// The loss of the algorithm or the program alone, and where it is clipped.
+  Terms policy_terms(const TokenScores& scores, const at::Tensor& sampled, const at::Tensor& advantages) const;
   /// Gives each token the log of its ratio at that level, from those of the single tokens.
   at::Tensor over(Algorithm::Level level, const at::Tensor& log_ratios) const;
 

@@ -31,9 +31,10 @@ Recompute recompute_of(const RunConfig::Trainer& settings) {
   return {has("attention"), has("mlp"), has("norms"), has("layer")};
 }
 
-Trainer::Trainer(const ModelSpec& spec, const RunConfig& config, Start start, RankGroups groups, at::Device device)
+Trainer::Trainer(const ModelSpec& spec, const RunConfig& config, Start start, RankGroups groups, at::Device device,
+                 LossFunction own_loss)
     : config_(config),
-      algorithm_(config),
+      algorithm_(config, {.loss = std::move(own_loss)}),
       mesh_(config.trainer, groups.rank),
       groups_(std::move(groups)),
       device_(device),

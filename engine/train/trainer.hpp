@@ -37,7 +37,7 @@ class Trainer {
   /// `spec` and `config` must outlive it. Its weights are undefined until targets() are filled. It refuses a GPU
   /// that cannot do what kernels.use_tma asks. Between steps, its device has finished with the weights.
   Trainer(const ModelSpec& spec, const RunConfig& config, Start start, RankGroups groups = {},
-          at::Device device = at::kCPU);
+          at::Device device = at::kCPU, LossFunction own_loss = {});
   Trainer(const Trainer&) = delete;
   Trainer& operator=(const Trainer&) = delete;
   ~Trainer() = default;

@@ -78,6 +78,7 @@ void CheckpointEngine::on(Route route) {
   route_ = std::move(route);
   // What has arrived of the same version stays, so that those who read from here can go on too.
   if (!transfer_ || transfer_->manifest().version != route_.manifest.version) {
+    if (sink_->prepare) sink_->prepare(route_.manifest.tensors);
     transfer_ = std::make_unique<Transfer>(route_.manifest, sink_, *staging_, links_, timeout_seconds_);
     started_ = now_;
     post_.wake();

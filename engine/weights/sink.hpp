@@ -19,6 +19,8 @@ struct Sink {
   std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes)> store;
   /// Gives back what was stored. A sink that has this relays it to other receivers, without a copy of its own.
   std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out)> read;
+  /// For a sink that does not know its tensors: called before the first piece of each version.
+  std::function<void(std::span<const TensorInfo> tensors)> prepare;
   /// What is relayed from it now.
   std::weak_ptr<Snapshot> relayed;
 };

@@ -21,12 +21,13 @@ namespace {
 
 constexpr int max_silent_seconds = 600;
 
-/// Beside this program, or else where it was built, for a program that only links the library.
+/// Beside this program, or for one that only links the library, where it was built or else in PATH.
 fs::path reader_program() {
   const fs::path built = TROUPE_PARQUET_PROGRAM;
   std::error_code absent;
   const fs::path beside = fs::read_symlink("/proc/self/exe", absent).parent_path() / built.filename();
-  return beside.is_absolute() && fs::exists(beside, absent) ? beside : built;
+  if (beside.is_absolute() && fs::exists(beside, absent)) return beside;
+  return fs::exists(built, absent) ? built : built.filename();
 }
 
 /// The running program, which ends with this object.
@@ -44,11 +45,11 @@ class Reader {
     posix_spawn_file_actions_t actions;
     ::posix_spawn_file_actions_init(&actions);
     ::posix_spawn_file_actions_adddup2(&actions, input.get(), STDOUT_FILENO);
-    const int error = ::posix_spawn(&pid_, words[0], &actions, nullptr, words.data(), environ);
+    const int error = ::posix_spawnp(&pid_, words[0], &actions, nullptr, words.data(), environ);
     ::posix_spawn_file_actions_destroy(&actions);
     if (error == 0) return;
-    throw Error("cannot run {}, which reads Parquet: {}. Keep it in the same folder as this program", command[0],
-                std::generic_category().message(error));
+    throw Error("cannot run {}, which reads Parquet: {}. Keep it in the same folder as this program, or in PATH",
+                command[0], std::generic_category().message(error));
   }
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;

@@ -6,7 +6,9 @@
 #include <utility>
 
 #include <curl/curl.h>
+#include <unistd.h>
 
+#include <troupe/io/host.hpp>
 #include <troupe/io/net/http.hpp>
 
 namespace troupe {
@@ -172,6 +174,19 @@ HttpResponse HttpClient::perform(const HttpRequest& request, const BodySink* sin
   curl_easy_getinfo(handle, CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) transfer.response.redirect = redirect;
   return std::move(transfer.response);
+}
+
+fs::path default_ca_bundle() {
+  for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (const std::string path = environment(name); !path.empty()) return path;
+  }
+  const auto is_readable = [](const char* path) { return path != nullptr && ::access(path, R_OK) == 0; };
+  if (is_readable(curl_version_info(CURLVERSION_NOW)->cainfo)) return {};
+  for (const char* path :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (is_readable(path)) return path;
+  }
+  return {};
 }
 
 std::string origin_of(const std::string& url) {

@@ -64,6 +64,10 @@ class HttpClient {
   std::chrono::milliseconds stall_timeout_;
 };
 
+/// The certificates to trust: CURL_CA_BUNDLE, SSL_CERT_FILE, or the system's where an installation has left libcurl's
+/// own behind. Empty for libcurl's own.
+fs::path default_ca_bundle();
+
 /// A URL's `scheme://host[:port]`, which holds no password or signature; empty unless the URL is HTTP or HTTPS.
 std::string origin_of(const std::string& url);
 

@@ -9,7 +9,6 @@
 #include <curl/curl.h>
 
 #include <troupe/io/clock.hpp>
-#include <troupe/io/host.hpp>
 #include <troupe/io/net/http.hpp>
 #include <troupe/io/net/http_pool.hpp>
 
@@ -77,7 +76,7 @@ class HttpPool::Loop {
  public:
   explicit Loop(Options options)
       : options_(std::move(options)),
-        ca_bundle_(environment(environment("CURL_CA_BUNDLE").empty() ? "SSL_CERT_FILE" : "CURL_CA_BUNDLE")),
+        ca_bundle_(default_ca_bundle()),
         multi_(open_multi(), curl_multi_cleanup),
         // Without the second, libcurl waits for leave to send a large body.
         headers_(curl_slist_append(curl_slist_append(nullptr, "Content-Type: application/json"), "Expect:"),

@@ -11,6 +11,7 @@
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
+#include <troupe/io/net/http.hpp>
 #include <troupe/io/net/hub.hpp>
 #include <troupe/io/net/hub_cache.hpp>
 #include <troupe/io/net/hub_client.hpp>
@@ -168,7 +169,7 @@ HubOptions HubOptions::from_environment() {
   options.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
   options.endpoint = variable({"HF_ENDPOINT"}, options.endpoint);
   options.offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
-  options.ca_bundle = variable({"CURL_CA_BUNDLE", "SSL_CERT_FILE"});
+  options.ca_bundle = default_ca_bundle();
 
   options.token = trimmed(variable({"HF_TOKEN"}));
   const fs::path token_file = path_variable({"HF_TOKEN_PATH"}, home / "token");

@@ -50,7 +50,9 @@ DownloadProgress show_downloads() {
     if (done == total) {
       terminal->line(fmt::format("downloaded {}, {:.1f} MB", file, megabytes(total)));
     } else {
-      terminal->status(fmt::format("downloading {}: {:.1f} of {:.1f} MB", file, megabytes(done), megabytes(total)));
+      const Terminal::Row row{
+          {fmt::format("downloading {}: {:.1f} of {:.1f} MB", file, megabytes(done), megabytes(total))}};
+      terminal->status({&row, 1});
     }
   };
 }

@@ -96,6 +96,48 @@ caf_prefix() {
   echo "$prefix"
 }
 
+# Puts the back end's tools on PATH, and sets `cmake_options` and `compile_jobs`.
+# shellcheck disable=SC2034
+use_toolchain() {
+  local backend prefix caf jobs
+  backend=$(backend)
+  prefix=$(environment "$backend")
+  caf=$(caf_prefix)
+  export PATH=$prefix/bin:$PATH
+  # Objects are cached by content, so a second clone or a CI run compiles only what differs.
+  export CCACHE_DIR=${CCACHE_DIR:-$troupe_cache/ccache} CCACHE_BASEDIR=$troupe_root
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+
+  # UCX patches mmap before main(), which takes 0.4 s, for a cache of registrations. Troupe registers its buffers itself.
+  if ! grep -qs '^\[Troupe\]' "$prefix/etc/ucx/ucx.conf"; then
+    mkdir -p "$prefix/etc/ucx"
+    printf '\n[Troupe]\nUCX_MEM_EVENTS=no\n' >>"$prefix/etc/ucx/ucx.conf"
+  fi
+
+  cmake_options=(
+    -DCMAKE_PREFIX_PATH="$prefix" -DCAF_ROOT="$caf" -DCMAKE_BUILD_RPATH="$prefix/lib"
+    -DCMAKE_C_COMPILER="$prefix/bin/x86_64-conda-linux-gnu-gcc"
+    -DCMAKE_CXX_COMPILER="$prefix/bin/x86_64-conda-linux-gnu-g++"
+    -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_LINKER_TYPE=MOLD
+    # RPATH, unlike RUNPATH, also serves CAF's own dependencies and wins over LD_LIBRARY_PATH.
+    "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--disable-new-dtags"
+  )
+  if [[ $backend == cuda ]]; then
+    cmake_options+=(
+      -DTROUPE_BACKEND=cuda -DCMAKE_CUDA_COMPILER="$prefix/bin/nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
+      -DCMAKE_CUDA_HOST_COMPILER="$prefix/bin/x86_64-conda-linux-gnu-g++"
+      -DCUDAToolkit_ROOT="$prefix/targets/x86_64-linux" -DCUDA_TOOLKIT_ROOT_DIR="$prefix/targets/x86_64-linux"
+      -DCUDA_NVCC_EXECUTABLE="$prefix/bin/nvcc"
+      # Left to itself, CMake adds the folder of CUDA's stubs, whose libcuda would hide the driver's.
+      -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="$prefix/lib;$caf/lib;$caf/lib/x86_64-linux-gnu"
+    )
+  fi
+
+  # A file that includes LibTorch or CAF takes up to 2 GiB to compile.
+  jobs=$(awk -v cores="$(nproc)" '/MemTotal/ { fit = int($2 / 2097152); print (fit < 1 ? 1 : fit < cores ? fit : cores) }' /proc/meminfo)
+  compile_jobs=${TROUPE_JOBS:-$jobs}
+}
+
 # Runs clang-tidy on the files of the tree of back end $1, with any further arguments of tidy.py.
 tidy() {
   local tools

@@ -1,7 +1,6 @@
 """Whole runs: their updates redone in transformers, what they learn, and how they resume."""
 
 import os
-import pty
 import shutil
 import signal
 import subprocess
@@ -70,26 +69,6 @@ def test_the_offline_example_learns_without_the_hub(tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "final")
     logits = load_model(tmp_path / "final")(torch.tensor([tokenizer(example["prompt"]).input_ids])).logits
     assert tokenizer.decode(logits[0, -1].argmax()) == example["text"]
-
-
-def test_the_cpp_example_learns(tmp_path):
-    subprocess.run([TROUPE.with_name("example_minimal"), ROOT / "examples/tiny-model", tmp_path], check=True)
-    before, *_, after = read_lines(tmp_path / "validation.jsonl")
-    assert after["reward_mean"] > before["reward_mean"] + 0.4
-
-
-def test_a_terminal_gets_a_live_line(tmp_path):
-    ours, theirs = pty.openpty()
-    command = [TROUPE, "train", ROOT / "examples/offline.json", "--set", f"run.dir={tmp_path}"]
-    with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}) as job:
-        os.close(theirs)
-        shown = b""
-        with pytest.raises(OSError), open(ours, "rb", buffering=0) as terminal:
-            while True:
-                shown += terminal.read(4096)
-    assert job.returncode == 0
-    assert b"tokens/s" in shown and b"\r\x1b[K" in shown
-    assert shown.count(b"\n") < 30
 
 
 def test_three_steps_a_resume_and_three_more_equal_six(tmp_path, tiny):

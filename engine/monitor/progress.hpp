@@ -2,30 +2,28 @@
 
 #include <string>
 
+#include <troupe/engine/monitor/live_view.hpp>
 #include <troupe/engine/run/plan.hpp>
-#include <troupe/engine/run/records.hpp>
-#include <troupe/io/terminal.hpp>
 
 namespace troupe {
 
-/// Shows a run on stderr: one live line on a terminal, or else a line per step.
+/// Shows a run on stderr: a live view on a terminal, or else a line per step.
 class Progress {
  public:
   explicit Progress(const Plan& plan);
 
   /// `metrics` and `result` are lines of the logs.
   void step(const Json& metrics, const StepReport& report);
+  /// A step from before a resume.
+  void recall(const Json& metrics) { view_.step(metrics); }
   void held_out(const Json& result);
   void event(const Event& event);
-  void status(const Status& status);
+  void status(const Status& status, const BusySeconds& busy);
 
  private:
   const Plan& plan_;
   Terminal terminal_;
-  std::string last_step_;
-  /// When the run began, or began again, and when it will end.
-  double first_elapsed_, expected_end_ = 0;
-  bool has_signal_ = false;
+  LiveView view_;
   int cluster_lines_ = 0;
 };
 

@@ -2,8 +2,9 @@
 #include <cmath>
 #include <map>
 
+#include <troupe/engine/monitor/logs.hpp>
+#include <troupe/engine/monitor/run_log.hpp>
 #include <troupe/engine/run/held_out.hpp>
-#include <troupe/engine/run/run_log.hpp>
 #include <troupe/engine/train/advantages.hpp>
 
 namespace troupe {
@@ -42,8 +43,13 @@ struct Totals {
     completion_tokens += std::ssize(sample.tokens);
     if (sample.stop == Stop::length) ++cut_off;
     if (sample.versions.front() != sample.versions.back()) ++partial;
-    for (const std::int64_t version : sample.versions) staleness += trained_version - version;
     staleness_max = std::max(staleness_max, trained_version - sample.versions.front());
+    for (const std::int64_t version : sample.versions) {
+      staleness += trained_version - version;
+      const auto bin = static_cast<std::size_t>(std::max<std::int64_t>(0, trained_version - version));
+      tokens_by_staleness.resize(std::max(tokens_by_staleness.size(), bin + 1));
+      ++tokens_by_staleness[bin];
+    }
     if (std::isnan(sample.reward)) {
       ++unscored;
     } else {
@@ -57,6 +63,7 @@ struct Totals {
 
   std::int64_t samples = 0, scored = 0, unscored = 0, cut_off = 0, partial = 0, equal_reward_groups = 0;
   std::int64_t prompt_tokens = 0, completion_tokens = 0, staleness = 0, staleness_max = 0;
+  std::vector<std::int64_t> tokens_by_staleness;
   double reward = 0;
 };
 
@@ -112,11 +119,14 @@ RunLog::RunLog(const Plan& plan)
       validation_(open_log(plan, "validation.jsonl")),
       events_(open_log(plan, "events.jsonl")) {}
 
-Json RunLog::write(const StepRecord& record) {
+Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
   const auto logged = std::min(std::ssize(record.groups), plan_.config.run.log_groups_per_step);
   for (const Group& group : std::span(record.groups).first(logged)) {
-    for (std::size_t i = 0; i < group.samples.size(); ++i)
-      append(rollouts_, sample_line(group.request, i, group.samples[i]));
+    for (std::size_t i = 0; i < group.samples.size(); ++i) {
+      Json line = sample_line(group.request, i, group.samples[i]);
+      if (i == 0) line["prompt"] = plan_.model.tokenizer.decode(group.request.prompt, true);
+      append(rollouts_, std::move(line));
+    }
   }
   const StepReport& report = record.report;
   for (const Filtered& group : record.filtered) {
@@ -140,6 +150,7 @@ Json RunLog::write(const StepRecord& record) {
             {"logprob_gap_max", report.logprob_gap_max},
             {"staleness_max", totals.staleness_max},
             {"staleness_mean", Totals::ratio(totals.staleness, totals.completion_tokens)},
+            {"tokens_by_staleness", totals.tokens_by_staleness},
             {"groups", record.groups.size()},
             {"equal_reward_groups", totals.equal_reward_groups},
             {"filtered_groups", record.filtered.size()},
@@ -156,6 +167,10 @@ Json RunLog::write(const StepRecord& record) {
             {"train_seconds", report.train_seconds},
             {"reduce_seconds", report.reduce_seconds},
             {"sync_seconds", report.sync_seconds},
+            {"trainer_busy_seconds", busy.trainer},
+            {"rollout_busy_seconds", busy.rollout},
+            {"reward_busy_seconds", busy.reward},
+            {"checkpoint_busy_seconds", busy.checkpoint},
             {"elapsed_seconds", record.elapsed_seconds},
             {"peak_memory_mib", std::round(report.peak_memory_mib)}};
   return append(metrics_, with_details(std::move(line), record.groups));
@@ -177,13 +192,13 @@ Json RunLog::write(const HeldOutRecord& record) {
   return append(validation_, with_details(std::move(line), record.groups));
 }
 
-void RunLog::write(const Event& event) {
+Json RunLog::write(const Event& event) {
   Json line{{"event", event.name}, {"role", event.role}, {"rank", event.rank},
             {"host", event.host},  {"pid", event.pid},   {"time", event.time}};
   if (event.version >= 0) line["version"] = event.version;
   if (!event.detail.empty()) line["detail"] = event.detail;
   for (const auto& [name, value] : event.figures) line[name] = value;
-  append(events_, line);
+  return append(events_, line);
 }
 
 void RunLog::sync() {

@@ -1,24 +1,17 @@
 #include <algorithm>
+#include <cmath>
 
+#include <troupe/engine/monitor/logs.hpp>
+#include <troupe/engine/monitor/progress.hpp>
 #include <troupe/engine/run/held_out.hpp>
-#include <troupe/engine/run/progress.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
 
 constexpr std::size_t shown_examples = 4;
-constexpr std::int64_t steps_before_warning = 5;
 
-std::string clock_time(double seconds) {
-  const auto whole = static_cast<std::int64_t>(std::max(0.0, seconds));
-  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
-std::string figure(const Json& value) {
-  return value.is_number() && !std::isnan(value.get<double>()) ? fmt::format("{:.2f}", value.get<double>()) : "-";
-}
+std::string figure(const Json& value) { return figure_text(value.is_number() ? value.get<double>() : NAN); }
 
 /// The mean reward, and with several samples pass@k for all of them.
 std::string summary(const Json& figures) {
@@ -49,31 +42,19 @@ std::string_view question_of(std::string_view prompt) {
 }  // namespace
 
 Progress::Progress(const Plan& plan)
-    : plan_(plan),
-      last_step_(fmt::format("step {}/{}", plan.start.position.step, plan.end.step)),
-      first_elapsed_(plan.start.elapsed_seconds) {
-  if (plan.evaluates) last_step_.clear();
+    : plan_(plan), view_(plan.start.position.step, plan.start.elapsed_seconds, plan.end.step, terminal_.unicode()) {
   terminal_.line(plan.evaluates ? fmt::format("scoring {} on {} held-out prompts", printable(plan.config.model.path),
                                               plan.held_out.size())
                                 : describe_plan(plan));
 }
 
 void Progress::step(const Json& metrics, const StepReport& report) {
-  const double elapsed = metrics["elapsed_seconds"];
-  const std::int64_t done = report.step - plan_.start.position.step, all = plan_.end.step - plan_.start.position.step;
-  expected_end_ = first_elapsed_ + (elapsed - first_elapsed_) * static_cast<double>(all) / static_cast<double>(done);
-  last_step_ = fmt::format("step {}/{}  reward {}", report.step, plan_.end.step, figure(metrics["reward_mean"]));
-  // A terminal keeps about ten lines, to show the trend above the live one.
+  view_.step(metrics);
+  // A terminal keeps about ten lines, to show the trend above the live view.
   if (!terminal_.live() || report.step % std::max<std::int64_t>(1, plan_.end.step / 10) == 0) {
-    terminal_.line(fmt::format("{}  entropy {}  staleness {}  {} gone, {} left", last_step_, figure(metrics["entropy"]),
-                               metrics["staleness_max"].get<std::int64_t>(), clock_time(elapsed),
-                               clock_time(expected_end_ - elapsed)));
-  }
-  has_signal_ = has_signal_ || metrics["equal_reward_groups"] != metrics["groups"];
-  if (!has_signal_ && done == std::min(steps_before_warning, all)) {
-    terminal_.line(
-        "warning: so far the rewards within each group are equal, so there is nothing to learn from. "
-        "rollouts.jsonl shows what the reward saw");
+    terminal_.line(fmt::format("step {}/{}  reward {}  entropy {}  staleness {}  {}", report.step, plan_.end.step,
+                               figure(metrics["reward_mean"]), figure(metrics["entropy"]),
+                               metrics["staleness_max"].get<std::int64_t>(), view_.times(metrics["elapsed_seconds"])));
   }
   if (!report.skipped.empty()) {
     terminal_.line(fmt::format("warning: step {} made no update ({} so far): {}", report.step, report.skipped_steps,
@@ -106,13 +87,11 @@ void Progress::event(const Event& event) {
   }
 }
 
-void Progress::status(const Status& status) {
-  const double running = std::max(1e-3, status.elapsed_seconds - first_elapsed_);
-  const std::string left =
-      expected_end_ > 0 ? fmt::format(", {} left", clock_time(expected_end_ - status.elapsed_seconds)) : "";
-  terminal_.status(fmt::format("{}  {:.0f} tokens/s  {} gone{}  {}", last_step_,
-                               static_cast<double>(status.tokens_sampled) / running, clock_time(status.elapsed_seconds),
-                               left, status.activity));
+void Progress::status(const Status& status, const BusySeconds& busy) {
+  if (!terminal_.live()) return;
+  std::vector<Terminal::Row> rows = view_.rows(status, busy);
+  if (plan_.evaluates) rows = {{{view_.times(status.elapsed_seconds)}}};
+  terminal_.status(rows);
 }
 
 std::string compare_validations(const fs::path& run_folder, std::int64_t step) {

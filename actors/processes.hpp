@@ -1,0 +1,20 @@
+#pragma once
+
+#include <troupe/engine/train/own_parts.hpp>
+
+namespace troupe {
+
+/// Lets a job start this program again as its trainers and rollout workers. Make it first thing in main().
+class Processes {
+ public:
+  /// In a process that a job has started, this does that work and ends the process. Trainers use `loss`, as
+  /// Topology::loss describes. Rewards, tools, advantages and listeners stay in the first process.
+  Processes(int argc, const char* const* argv, LossFunction loss = {});
+
+  const LossFunction& loss() const { return loss_; }
+
+ private:
+  LossFunction loss_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include <CLI/CLI.hpp>
+
+namespace troupe::cli {
+
+/// For bash, zsh or fish: the commands of `app`, their options, and the keys after --set.
+std::string completion_script(const CLI::App& app, const std::string& shell);
+
+}  // namespace troupe::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/io/formats/json.hpp>
+
+namespace troupe {
+
+/// Looks at the last few lines of metrics.jsonl for signs that a run will not learn.
+class Health {
+ public:
+  /// `config` must outlive it.
+  explicit Health(const RunConfig& config) : config_(config) {}
+
+  /// Returns the warnings that are new, each with a mend. It judges five steps together, or at the run's last step as
+  /// many as there are.
+  std::vector<std::string> step(const Json& metrics, bool is_last = false);
+
+ private:
+  /// Each is empty if all is well.
+  std::string cut_off() const;
+  std::string equal_rewards() const;
+  std::string collapse() const;
+  std::string disagreement() const;
+  std::string drift() const;
+
+  /// Over the steps that have the figure; NaN if none has.
+  double mean(const std::string& key) const;
+
+  const RunConfig& config_;
+  std::deque<Json> window_;
+  std::optional<double> first_entropy_, first_reward_;
+  std::set<int> given_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include <troupe/engine/monitor/timeline.hpp>
+#include <troupe/io/formats/json.hpp>
+#include <troupe/io/terminal.hpp>
+
+namespace troupe {
+
+/// The rows that change on a terminal.
+class LiveView {
+ public:
+  /// For a run from `first_step`, reached at `first_elapsed`, to `last_step`.
+  LiveView(std::int64_t first_step, double first_elapsed, std::int64_t last_step, bool unicode);
+
+  /// A line of metrics.jsonl: those from before a resume too.
+  void step(const Json& metrics);
+  /// Rates are over the last half minute or the last step, whichever is longer.
+  std::vector<Terminal::Row> rows(const Status& status, const BusySeconds& busy);
+  /// "0:31 gone, 1:12 left".
+  std::string times(double elapsed) const;
+
+ private:
+  struct Reading {
+    double elapsed, tokens;
+    BusySeconds busy;
+  };
+
+  std::string sparkline() const;
+
+  std::int64_t first_step_, last_step_, step_;
+  double first_elapsed_, expected_end_ = 0;
+  bool unicode_;
+  Json metrics_;
+  /// For each column of the sparkline, the sum and count of its steps' rewards.
+  std::vector<std::pair<double, double>> columns_;
+  std::deque<Reading> readings_;
+};
+
+}  // namespace troupe

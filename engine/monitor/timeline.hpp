@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include <troupe/engine/run/records.hpp>
+
+namespace troupe {
+
+/// One stretch of one actor's work, in Unix seconds.
+struct Span {
+  std::string track, name;
+  double begin = 0, end = 0;
+  std::int64_t version = -1;
+};
+
+/// "trainer 0".
+std::string track_of(const std::string& role, std::int64_t rank);
+
+/// Seconds for which each role was busy: the mean over its actors.
+struct BusySeconds {
+  double trainer = 0, rollout = 0, reward = 0, checkpoint = 0;
+
+  BusySeconds operator-(const BusySeconds& before) const {
+    return {trainer - before.trainer, rollout - before.rollout, reward - before.reward, checkpoint - before.checkpoint};
+  }
+};
+
+/// Follows what each actor is doing.
+class Timeline {
+ public:
+  /// Of the settings. More count once they have been at work.
+  Timeline(std::int64_t trainers, std::int64_t samplers);
+
+  /// Returns the span that this ends.
+  std::optional<Span> note(const Doing& doing);
+  /// For an idle actor that has left for good.
+  void forget(const std::string& role, std::int64_t rank) { teams_[role].actors.erase(rank); }
+  /// Ends them all.
+  std::vector<Span> close(double now);
+  /// So far, what goes on included. No figure ever falls.
+  BusySeconds busy(double now);
+
+ private:
+  struct Actor {
+    Doing doing;
+    double counted_until = 0;
+  };
+
+  struct Team {
+    std::int64_t size = 1;
+    std::map<std::int64_t, Actor> actors;
+    double busy_seconds = 0;
+
+    void count(Actor& actor, double until);
+  };
+
+  std::map<std::string, Team> teams_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/monitor/timeline.hpp>
+#include <troupe/io/formats/json.hpp>
+
+namespace troupe {
+
+/// A figure by step.
+using Curve = std::vector<std::pair<double, double>>;
+
+/// The lines of rollouts.jsonl for one prompt, without their tokens.
+using LoggedGroup = std::vector<Json>;
+
+/// What a run folder tells of its run, so far.
+struct History {
+  std::string name;
+  RunConfig config;
+  /// Each number of metrics.jsonl by its name, and some that follow from those: `validation`,
+  /// `completion_length`, and the shares `cut_off` and `equal_rewards`.
+  std::map<std::string, Curve> curves;
+  std::vector<double> tokens_by_staleness;
+  std::vector<std::string> warnings;
+  /// Losses, restarts and failures: the first few, and how many there were.
+  std::vector<std::string> incidents;
+  std::int64_t incident_count = 0;
+  bool several_hosts = false;
+  /// A few consecutive steps, and all that overlaps them.
+  std::vector<Span> steps, spans;
+  std::vector<LoggedGroup> early, late;
+
+  /// Empty where the run has no such figure.
+  const Curve& curve(const std::string& key) const;
+  double total(const std::string& key) const;
+  /// Of the run's time. `key` counts seconds.
+  double share(const std::string& key) const;
+};
+
+/// Throws InputError unless it is a run folder.
+History read_history(const fs::path& folder);
+
+}  // namespace troupe

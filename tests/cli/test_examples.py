@@ -1,0 +1,71 @@
+"""The C++ examples, and the manual's snippets of them."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from jobs import events_of
+from support import ROOT, TROUPE, read_lines, troupe
+
+OFFLINE = ROOT / "examples/offline.json"
+
+
+def example(name, *arguments, **options):
+    return troupe(*arguments, program=TROUPE.with_name(f"example_{name}"), **options)
+
+
+def check_learning(folder):
+    before, *_, after = read_lines(folder / "validation.jsonl")
+    assert after["reward_mean"] > before["reward_mean"] + 0.4
+
+
+def test_the_smallest_job_learns_on_policy(tmp_path):
+    example("minimal", ROOT / "examples/tiny-model", tmp_path)
+    check_learning(tmp_path)
+    assert {line["staleness_max"] for line in read_lines(tmp_path / "metrics.jsonl")} == {0}
+
+
+def test_the_asynchronous_job_has_a_process_per_worker(tmp_path):
+    assert example("asynchronous", OFFLINE, f"run.dir={tmp_path}", "trainer.steps=10").stdout == "reached step 10\n"
+    joined = events_of(tmp_path, "joined")
+    assert sorted(event["role"] for event in joined) == ["rollout"] * 3 + ["trainer"] * 2
+    assert len({event["pid"] for event in joined}) == 5
+
+
+def test_the_colocated_job_offloads_both_roles(tmp_path):
+    printed = example("colocated", OFFLINE, f"run.dir={tmp_path}", "trainer.steps=5").stdout
+    offloads = events_of(tmp_path, "offloaded")
+    assert printed == f"{len(offloads)} offloads in 5 steps\n"
+    assert {event["role"] for event in offloads} == {"trainer", "rollout"}
+
+
+def test_a_custom_reward_advantage_and_loss_learn(tmp_path):
+    example("custom", OFFLINE, f"run.dir={tmp_path}")
+    check_learning(tmp_path)
+    samples = read_lines(tmp_path / "rollouts.jsonl")
+    assert {sample["reward"] for sample in samples} == {0, 0.1, 1}
+    assert all((16 * sample["advantage"]).is_integer() for sample in samples)
+
+
+def test_an_own_actor_adds_a_rollout_worker(tmp_path):
+    printed = example("autoscaler", OFFLINE, f"run.dir={tmp_path}", "trainer.steps=100").stdout
+    assert printed.startswith("adding a rollout worker after step")
+    spans = (tmp_path / "trace.json").read_text()
+    track = re.search(r'"name":"rollout 1"},"pid":0,("tid":\d+)', spans)[1]
+    assert re.search(rf'"name":"sample".*{track}}}', spans)
+
+
+def test_tensors_move_between_processes(tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        *received, _ = pool.map(lambda role: example("tensors", role, tmp_path).stdout, ["receive", "receive", "send"])
+    assert received == ["".join(f"version {i}, ids {i + 2}, weight {i}\n" for i in range(3))] * 2
+
+
+@pytest.mark.parametrize("page", [page for page in sorted(ROOT.glob("docs/*.md")) if "```cpp" in page.read_text()])
+def test_the_manuals_cpp_is_from_compiled_files(page):
+    def lines(text):
+        return "\n".join(line.strip() for line in text.strip().splitlines())
+
+    sources = [lines(path.read_text()) for path in [*ROOT.glob("examples/cpp/*.cpp"), *ROOT.glob("models/*.cpp")]]
+    for snippet in re.findall(r"```cpp\n(.*?)```", page.read_text(), re.DOTALL):
+        assert any(lines(snippet) in source for source in sources), snippet

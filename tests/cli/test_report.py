@@ -1,0 +1,113 @@
+"""report.html: what it says, and that text stays text in it."""
+
+import shutil
+from html.parser import HTMLParser
+
+import pytest
+from support import edit_json, read_lines, troupe, write_lines, write_run
+
+MARKUP = '</pre><script>alert("x")</script><img src=//a.invalid onerror=b>&amp;\x1b[2J'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.attributes, self.text = set(), set(), ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes |= {name for name, _ in attrs}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, tiny):
+    folder = tmp_path_factory.mktemp("finished")
+    rows = [{"prompt": f"{i} {MARKUP}", "answer": MARKUP} for i in range(10)]
+    assert "run/report.html" in troupe("train", write_run(folder, tiny, rows, trainer={"steps": 6})).stdout
+    return folder / "run"
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "copy", ignore=shutil.ignore_patterns("checkpoints", "final"))
+
+
+def edit_lines(path, **changes):
+    write_lines(path, [line | changes for line in read_lines(path)])
+
+
+def test_a_run_leaves_a_page_that_needs_nothing_else(finished):
+    page = Page(finished / "report.html")
+    for words in (
+        "Reward",
+        "Entropy",
+        "Tokens by staleness",
+        "trainer 0",
+        "rollout 0",
+        "Early",
+        "step 1, ",
+        "step 6, ",
+    ):
+        assert words in page.text
+    assert not page.tags & {"script", "img", "link", "iframe"}
+    assert not page.attributes & {"src", "href", "onerror"} and "url(" not in page.text
+
+
+def test_outputs_prompts_and_names_stay_text(run):
+    edit_lines(run / "rollouts.jsonl", text=f"said {MARKUP}")
+    named = run.rename(run.with_name('"><script>'))
+    troupe("report", named)
+    page = Page(named / "report.html")
+    assert f"said {MARKUP.partition(chr(27))[0]}" in page.text and '"><script>' in page.text
+    assert "\x1b" not in page.text and not page.tags & {"script", "img"}
+
+
+@pytest.mark.parametrize(
+    ("trainer", "rollout", "reward", "advice"),
+    [
+        (0.38, 0.95, 0, "The trainer waited 62% of the time: add rollout workers"),
+        (0.2, 0.94, 1, "add rollout workers"),
+        (0.9, 0.4, 0, "the samplers waited 60% of the time: add trainers"),
+        (0.3, 0.2, 0.9, "pending for 90%. Run more at once (reward.workers"),
+        (0.9, 0.9, 0, "in balance"),
+        (0.4, 0.4, 0, "Raise sync.max_staleness"),
+    ],
+)
+def test_it_names_what_limits_the_run(run, trainer, rollout, reward, advice):
+    busy = {"trainer_busy_seconds": trainer, "rollout_busy_seconds": rollout, "reward_busy_seconds": reward}
+    edit_lines(
+        run / "metrics.jsonl", step_seconds=1, sync_seconds=0, reduce_seconds=0, checkpoint_busy_seconds=0, **busy
+    )
+    troupe("report", run)
+    assert advice in Page(run / "report.html").text
+
+
+def test_several_runs_stand_side_by_side(finished, run, tmp_path):
+    edit_json(run / "config.json", algorithm={"name": "dapo"})
+    assert troupe("report", finished, run, cwd=tmp_path).stdout.strip().endswith("report.html")
+    text = Page(tmp_path / "report.html").text
+    assert 'algorithm.name"grpo""dapo"' in text and "trainer.steps6" not in text
+
+
+def test_logs_that_are_cut_short_or_missing_still_give_a_page(run):
+    for name in ("metrics.jsonl", "rollouts.jsonl", "trace.json"):
+        (run / name).write_bytes((run / name).read_bytes()[:-40])
+    troupe("report", run)
+    assert "steps5" in Page(run / "report.html").text
+    for log in [*run.glob("*.jsonl"), run / "trace.json"]:
+        log.unlink()
+    troupe("report", run)
+    assert "No step has finished yet" in Page(run / "report.html").text
+
+
+def test_bad_input_is_named_and_nothing_is_overwritten(run, tmp_path):
+    assert "is not a run folder" in troupe("report", tmp_path, status=2).stderr
+    before = (run / "metrics.jsonl").read_bytes()
+    assert "is not a report" in troupe("report", run, "--out", run / "metrics.jsonl", status=2).stderr
+    assert (run / "metrics.jsonl").read_bytes() == before
+    edit_lines(run / "metrics.jsonl", format_version=99)
+    assert "Upgrade Troupe" in troupe("report", run, status=2).stderr
