@@ -16,7 +16,7 @@ install(FILES README.md LICENSE DESTINATION share/troupe COMPONENT runtime)
 install(DIRECTORY docs examples DESTINATION share/troupe COMPONENT runtime
   PATTERN runs EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(CODE "
-  set(plugins [[${ucx_LIBDIR}/ucx]] [[${ucc_LIBDIR}/ucc]])
+  set(plugins [[${ucx_ucx_LIBDIR}/ucx]] [[${ucc_LIBDIR}/ucc]])
   set(mkl_folder [[${torch_lib}]])
   set(caf_docs [[${CAF_INCLUDE_DIR}/../share/doc]])
   set(CMAKE_OBJDUMP [[${CMAKE_OBJDUMP}]])
