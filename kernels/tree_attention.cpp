@@ -69,12 +69,12 @@ at::Tensor keys_and_values(const at::Tensor& qkv, HeadShape shape) {
 
 /// The tensors of one layer's attention, in float32.
 struct Operands {
-  Operands(const Runs& all, const at::Tensor& input, const at::Tensor& result, const at::Tensor& sums)
+  Operands(const Runs& all, const at::Tensor& input, const at::Tensor& result, at::Tensor sums)
       : runs(all),
         qkv(widened(input)),
         kv(keys_and_values(qkv, all.shape).contiguous()),
         output(widened(result)),
-        log_sums(sums) {}
+        log_sums(std::move(sums)) {}
 
   /// Where the queries of a KV head start in a row.
   std::size_t column(std::size_t head) const { return head * group() * runs.shape.head_dim; }

@@ -25,7 +25,7 @@ constexpr int max_silent_seconds = 600;
 fs::path reader_program() {
   const fs::path built = TROUPE_PARQUET_PROGRAM;
   std::error_code absent;
-  const fs::path beside = fs::read_symlink("/proc/self/exe", absent).parent_path() / built.filename();
+  fs::path beside = fs::read_symlink("/proc/self/exe", absent).parent_path() / built.filename();
   if (beside.is_absolute() && fs::exists(beside, absent)) return beside;
   return fs::exists(built, absent) ? built : built.filename();
 }

@@ -178,7 +178,7 @@ HttpResponse HttpClient::perform(const HttpRequest& request, const BodySink* sin
 
 fs::path default_ca_bundle() {
   for (const char* name : {"CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
-    if (const std::string path = environment(name); !path.empty()) return path;
+    if (std::string path = environment(name); !path.empty()) return path;
   }
   const auto is_readable = [](const char* path) { return path != nullptr && ::access(path, R_OK) == 0; };
   if (is_readable(curl_version_info(CURLVERSION_NOW)->cainfo)) return {};

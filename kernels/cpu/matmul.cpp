@@ -16,7 +16,7 @@ template <class Weight>
 void multiply_packed_panel(const PackedProduct& product, const Weight* panels, std::size_t panel, std::size_t first_row,
                            std::size_t rows) {
   const std::size_t depth = product.depth, bytes = panel_bytes(product.type, depth);
-  const Weight* weights = panels + panel * bytes / sizeof(Weight);
+  const auto* weights = reinterpret_cast<const Weight*>(reinterpret_cast<const char*>(panels) + panel * bytes);
   const auto* scales = reinterpret_cast<const float*>(weights + depth * panel_width);
   // The next panel comes from memory while this one is used. Each tile fetches its share.
   const std::size_t tiles = hwy::DivCeil(rows, max_tile_rows) * (panel_width / tile_columns);
