@@ -19,10 +19,10 @@ check_learning() {
   expect_transports "$1"
 }
 
-# stop NAME SIGNAL TARGET MPIRUN_OPTION... signals mpirun or a role's process in training, and tells what came of it.
+# stop NAME SIGNAL TARGET signals mpirun or a role's process in training, and tells what came of it.
 stop() {
   local target sent status=0
-  start "$1" 1000000 -n 4 "${@:4}"
+  start "$1" 1000000 -n 4
   wait_for_step "$1" 5
   target=$job
   [[ $3 == mpirun ]] || target=$(query "$1" events "map(select(.role == \"$3\")) | first.pid")
@@ -35,6 +35,20 @@ stop() {
     "the checkpoint is of step $(saved_step "$1")"
 }
 
+# A task starts its worker again, so mpirun never learns of the loss.
+check_replacement() {
+  start lost-worker 1000000 -n 4
+  wait_for_step lost-worker 5
+  kill -KILL "$(query lost-worker events 'map(select(.role == "rollout")) | first.pid')"
+  within 60 "a fifth worker to join" has_joined lost-worker 5
+  wait_for_step lost-worker $(($(query lost-worker metrics last.step) + 5))
+  kill -TERM "$(query lost-worker events 'map(select(.event == "joined")) | last.pid')"
+  within 60 "mpirun to end" has_ended "$job"
+  expect_saved lost-worker >/dev/null
+}
+
+has_joined() { (($(query "$1" events 'map(select(.event == "joined")) | length') >= $2)); }
+
 become_host node
 name_hosts "127.0.0.1 node"
 say "$(mpirun --version | sed -n 1p)"
@@ -45,8 +59,5 @@ check_learning five-tasks 5
 stop term-to-mpirun TERM mpirun
 stop term-to-task TERM rollout
 expect_saved term-to-task >/dev/null
-# Without this option, a task that dies brings the same quick KILL on the others.
-stop lost-task KILL rollout --runtime-options recoverable
-expect_saved lost-task >/dev/null
-expect_output lost-task "rollout [0-9]+ failed"
+check_replacement
 say "the mpirun check passed"
