@@ -64,7 +64,8 @@ def measure(folder: Path, file: str, limit: int, length: str) -> dict[str, float
         "reward": {"type": "number"},
         "rollout": {"max_new_tokens": 4},
         "trainer": {length: 3},
-        "run": {"dir": "run", "max_minutes": 0.03},
+        # An epoch would take days. The limit leaves time to tokenize every row, where that is needed.
+        "run": {"dir": "run", "max_minutes": 0.5 if limit == 1024 else 2.5},
     }
     (folder / "run.json").write_text(json.dumps(run))
     finished = harness.run([harness.built("troupe"), "train", folder / "run.json"])

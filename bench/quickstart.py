@@ -16,10 +16,11 @@ from matplotlib.figure import Figure
 SEEDS, LAST = 3, 10
 
 
-def troupe(folder: Path, seed: int, staleness: int) -> list[Any]:
-    run = folder / f"staleness{staleness}_seed{seed}"
+def troupe(folder: Path, seed: int, staleness: int, decoupled: bool = False) -> list[Any]:
+    run = folder / f"staleness{staleness}{'_decoupled' * decoupled}_seed{seed}"
     if not (run / "config.json").exists() or (run / "checkpoints").exists():
         settings = {"run.seed": seed, "run.dir": run, "sync.max_staleness": staleness, "run.log_groups_per_step": 1000}
+        settings["algorithm.decoupled"] = json.dumps(decoupled)
         words = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
         harness.run([harness.built("troupe"), "train", harness.ROOT / "examples/quickstart.json", *words])
         for weights in ("final", "checkpoints"):
@@ -46,6 +47,7 @@ def all_runs(folder: Path) -> dict[str, list[Any]]:
     return {
         "Troupe, on-policy": [troupe(folder, seed, 0) for seed in range(SEEDS)],
         "Troupe, staleness 2": [troupe(folder, seed, 2) for seed in range(SEEDS)],
+        "Troupe, staleness 2, decoupled": [troupe(folder, seed, 2, decoupled=True) for seed in range(SEEDS)],
         "TRL": [trl(folder, seed) for seed in range(SEEDS)],
     }
 
