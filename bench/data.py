@@ -64,7 +64,7 @@ def measure(folder: Path, file: str, limit: int, length: str) -> dict[str, float
         "reward": {"type": "number"},
         "rollout": {"max_new_tokens": 4},
         "trainer": {length: 3},
-        # An epoch would take days. The limit leaves time to tokenize every row, where that is needed.
+        # An epoch would take hours. The limit leaves time to tokenize every row, where that is needed.
         "run": {"dir": "run", "max_minutes": 0.5 if limit == 1024 else 2.5},
     }
     (folder / "run.json").write_text(json.dumps(run))
