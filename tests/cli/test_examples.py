@@ -48,7 +48,7 @@ def test_a_custom_reward_advantage_and_loss_learn(tmp_path):
 
 
 def test_an_own_actor_adds_a_rollout_worker(tmp_path):
-    printed = example("autoscaler", OFFLINE, f"run.dir={tmp_path}", "trainer.steps=100").stdout
+    printed = example("autoscaler", OFFLINE, f"run.dir={tmp_path}", "trainer.steps=300").stdout
     assert printed.startswith("adding a rollout worker after step")
     spans = (tmp_path / "trace.json").read_text()
     track = re.search(r'"name":"rollout 1"},"pid":0,("tid":\d+)', spans)[1]

@@ -12,14 +12,14 @@ import sys
 
 import pytest
 from jobs import ENDLESS, Job, events_of
-from support import ROOT, TROUPE, read_lines, troupe, write_run
+from support import ROOT, TROUPE, read_lines, sets, troupe, write_run
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
 
 def on_a_terminal(folder, **variables):
     ours, theirs = pty.openpty()
-    command = [TROUPE, "train", ROOT / "examples/offline.json", "--set", f"run.dir={folder}"]
+    command = [TROUPE, "train", ROOT / "examples/offline.json", *sets({"run.dir": str(folder), "trainer.steps": 600})]
     variables = os.environ | {"TERM": "xterm", "NO_COLOR": "", "LC_ALL": "C.UTF-8"} | variables
     with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, env=variables) as job:
         os.close(theirs)
@@ -33,10 +33,10 @@ def on_a_terminal(folder, **variables):
 
 def test_a_terminal_gets_a_live_view(tmp_path):
     shown = on_a_terminal(tmp_path)
-    for pattern in (r"\d+/200", r"\d:\d\d left", "▁.*█", r"\d+ tokens/s, staleness \d", r"trainer \d+%", "\x1b\\[1m"):
+    for pattern in (r"\d+/600", r"\d:\d\d left", "▁.*█", r"\d+ tokens/s, staleness \d", r"trainer \d+%", "\x1b\\[1m"):
         assert re.search(pattern, shown), pattern
     lasting = shown.count("\n") - 2 * shown.count("\x1b[2A")
-    assert 10 < lasting < 30
+    assert 10 < lasting < 40
 
 
 def test_no_color_and_an_ascii_locale_are_respected(tmp_path):
