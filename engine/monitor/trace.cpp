@@ -11,24 +11,7 @@ constexpr const char* file_name = "trace.json";
 
 std::int64_t microseconds(double seconds) { return std::llround(seconds * 1e6); }
 
-/// Those of the opening bracket and the whole events after it.
-std::size_t open_bytes(const fs::path& path) {
-  std::ifstream file(path);
-  std::size_t bytes = 0;
-  for (std::string line; std::getline(file, line) && !file.eof() && (bytes == 0 ? line == "[" : line.ends_with(','));) {
-    bytes += line.size() + 1;
-  }
-  return bytes;
-}
-
-void read_tracks(const fs::path& path, const std::function<void(const Json& event, const std::string& track)>& visit) {
-  std::map<std::string, std::string> names;
-  read_log(path, [&](const Json& event) {
-    std::string& name = names[to_text(event.value("tid", Json()))];
-    if (text_in(event, "name") == "thread_name") name = text_in(event.value("args", Json()), "name");
-    if (!name.empty()) visit(event, name);
-  });
-}
+std::string track_named_by(const Json& event) { return text_in(event.value("args", Json()), "name"); }
 
 }  // namespace
 
@@ -38,12 +21,19 @@ TraceFile::TraceFile(const fs::path& run_folder, std::size_t max_bytes)
 }
 
 void TraceFile::open() {
-  bytes_ = open_bytes(path_);
-  if (fs::exists(path_)) fs::resize_file(path_, bytes_);
+  bytes_ = 0;
   track_ids_.clear();
-  read_tracks(path_, [this](const Json&, const std::string& track) {
-    track_ids_.try_emplace(track, std::ssize(track_ids_) + 1);
-  });
+  const auto add_track = [this](const Json& event) {
+    track_ids_.try_emplace(track_named_by(event), std::ssize(track_ids_) + 1);
+  };
+  // It keeps the opening bracket and the whole events after it. A resume waits for this, so only tracks' names are
+  // parsed.
+  std::ifstream old(path_);
+  for (std::string line; std::getline(old, line) && !old.eof() && (bytes_ == 0 ? line == "[" : line.ends_with(','));) {
+    if (line.find(R"("name":"thread_name")") != std::string::npos) read_log(path_, add_track, bytes_, line.size());
+    bytes_ += line.size() + 1;
+  }
+  if (fs::exists(path_)) fs::resize_file(path_, bytes_);
   file_.emplace(path_, File::Mode::append);
   if (bytes_ == 0) file_->write("[\n");
 }
@@ -87,9 +77,12 @@ void TraceFile::close() {
 }
 
 void read_spans(const fs::path& run_folder, const std::function<void(Span)>& visit) {
-  read_tracks(run_folder / file_name, [&](const Json& event, const std::string& track) {
+  std::map<std::string, std::string> tracks;
+  read_log(run_folder / file_name, [&](const Json& event) {
+    std::string& track = tracks[to_text(event.value("tid", Json()))];
+    if (text_in(event, "name") == "thread_name") track = track_named_by(event);
     const double begin = number_in(event, "ts") / 1e6, end = begin + number_in(event, "dur") / 1e6;
-    if (end >= begin) visit({track, text_in(event, "name"), begin, end});
+    if (!track.empty() && end >= begin) visit({track, text_in(event, "name"), begin, end});
   });
 }
 
