@@ -13,7 +13,7 @@ import standard_step
 def seconds_per_step(run_file: Path, deterministic: bool, turn: int) -> float:
     """Of a whole run. A group with equal rewards is not trained, so such a run is flattered, and says so."""
     folder = run_file.with_name(f"{deterministic}_{turn}")
-    settings = ["--set", f"run.deterministic={json.dumps(deterministic)}", "--set", f"run.dir={folder}"]
+    settings = harness.sets({"run.deterministic": deterministic, "run.dir": folder})
     harness.run([harness.built("troupe"), "train", run_file, *settings])
     metrics = harness.read_jsonl(folder / "metrics.jsonl")
     standard_step.check_work("Troupe", metrics, len(metrics))

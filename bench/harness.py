@@ -76,6 +76,11 @@ def run(command: Sequence[str | Path], variables: Mapping[str, str] | None = Non
     return Finished(started, usage.ru_maxrss / 1024, stdout)
 
 
+def sets(settings: Mapping[str, Any]) -> list[str]:
+    """The arguments that set these keys of a run file."""
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value, default=str)}")]
+
+
 def read_jsonl(path: Path) -> list[Any]:
     with path.open(encoding="utf-8") as lines:
         return [json.loads(line) for line in lines]

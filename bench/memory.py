@@ -35,10 +35,6 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def sets(settings: dict[str, Any]) -> list[str]:
-    return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
-
-
 def print_rows(rows: dict[str, dict[str, float]]) -> None:
     """A line per row, with the columns that it has."""
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
@@ -62,7 +58,7 @@ def loading(folder: Path, smol: Path, _: list[str]) -> None:
     for ranks in (1, 2, 4):
         # SGD has no state, so that both hold only weights.
         settings = SHARDED | {"trainer.ranks": ranks, "trainer.optimizer": "sgd"}
-        harness.run([harness.built("troupe"), "launch", run_file, *sets(settings)])
+        harness.run([harness.built("troupe"), "launch", run_file, *harness.sets(settings)])
         loaded = states(run_dir, "trainer")
         began = min(e["time"] for e in harness.read_jsonl(run_dir / "events.jsonl") if e["event"] == "loading")
         shutil.rmtree(run_dir)
@@ -109,7 +105,7 @@ def predict(folder: Path, smol: Path, only: list[str]) -> None:
         if only and name not in only:
             continue
         harness.say(name)
-        settings = sets({"trainer.prompts_per_step": 2, "checkpoint.keep": 1} | changes)
+        settings = harness.sets({"trainer.prompts_per_step": 2, "checkpoint.keep": 1} | changes)
         said = harness.run([harness.built("troupe"), "check", run_file, *settings]).stdout
         predicted = {
             line: float(mib) for line, mib in re.findall(r"^  (\w+|troupe \w+)(?: x \d+| 0)?  +(\d+)", said, re.M)

@@ -20,8 +20,7 @@ def troupe(folder: Path, seed: int, staleness: int, decoupled: bool = False) -> 
     run = folder / f"staleness{staleness}{'_decoupled' * decoupled}_seed{seed}"
     if not (run / "config.json").exists() or (run / "checkpoints").exists():
         settings = {"run.seed": seed, "run.dir": run, "sync.max_staleness": staleness, "run.log_groups_per_step": 1000}
-        settings["algorithm.decoupled"] = json.dumps(decoupled)
-        words = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+        words = harness.sets(settings | {"algorithm.decoupled": decoupled})
         harness.run([harness.built("troupe"), "train", harness.ROOT / "examples/quickstart.json", *words])
         for weights in ("final", "checkpoints"):
             shutil.rmtree(run / weights)

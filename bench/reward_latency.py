@@ -35,8 +35,7 @@ def seconds_per_step(run_file: Path, mode: str, latency: float, steps: int) -> t
         "reward.kwargs": {"latency": latency},
         "run.dir": str(folder),
     }
-    words = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
-    harness.run([harness.built("troupe"), "train", run_file, *words])
+    harness.run([harness.built("troupe"), "train", run_file, *harness.sets(settings)])
     metrics = harness.read_jsonl(folder / "metrics.jsonl")
     shutil.rmtree(folder)
     if any(line["equal_reward_groups"] or line["unscored_samples"] for line in metrics):

@@ -40,14 +40,12 @@ check_replacement() {
   start lost-worker 1000000 -n 4
   wait_for_step lost-worker 5
   kill -KILL "$(query lost-worker events 'map(select(.role == "rollout")) | first.pid')"
-  within 60 "a fifth worker to join" has_joined lost-worker 5
+  within 60 "a fifth worker to join" holds lost-worker events 'map(select(.event == "joined")) | length >= 5'
   wait_for_step lost-worker $(($(query lost-worker metrics last.step) + 5))
   kill -TERM "$(query lost-worker events 'map(select(.event == "joined")) | last.pid')"
   within 60 "mpirun to end" has_ended "$job"
   expect_saved lost-worker >/dev/null
 }
-
-has_joined() { (($(query "$1" events 'map(select(.event == "joined")) | length') >= $2)); }
 
 become_host node
 name_hosts "127.0.0.1 node"
