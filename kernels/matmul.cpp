@@ -8,8 +8,8 @@ namespace {
 
 bool has_unit_stride(const at::Tensor& matrix) { return matrix.stride(0) == 1 || matrix.stride(1) == 1; }
 
-/// MKL is hard to beat on Intel's processors, but leaves AVX-512 unused on the others.
-bool beats_mkl() { return __builtin_cpu_is("intel") == 0 && __builtin_cpu_supports("avx512f") != 0; }
+/// MKL is hard to beat on Intel's processors. On the others it is no faster with AVX2, and leaves AVX-512 unused.
+bool beats_mkl() { return __builtin_cpu_is("intel") == 0 && __builtin_cpu_supports("avx2") != 0; }
 
 cpu::Matrix matrix_of(const at::Tensor& tensor, std::int64_t row, std::int64_t column) {
   const auto row_stride = tensor.stride(0), column_stride = tensor.stride(1);

@@ -6,7 +6,8 @@
 #define TROUPE_SIMD_INL
 #endif
 
-#include <hwy/contrib/math/math-inl.h>
+#include <numbers>
+
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -69,10 +70,23 @@ HWY_INLINE void each_vector(std::size_t size, const Body& body) {
 }
 
 /// exp(x) for x <= 0. Results under 1e-26 become 0: scaled once more they would be denormal, which is 100 times slower.
+/// Highway's Exp takes twice as long for its wider range, and turns NaN into a number, which would hide damaged
+/// weights.
 HWY_INLINE Vec exp_flushed(Vec x) {
   const auto tiny = hn::Lt(x, splat(-60));
-  // Highway turns NaN into a number, which would hide damaged weights.
-  return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(tiny, hn::Exp(tag, hn::IfThenZeroElse(tiny, x))));
+  x = hn::IfThenZeroElse(tiny, x);
+  // x = n ln 2 + rest. Adding `rounder` leaves n, biased like a float's exponent, in the lowest bits.
+  const Vec rounder = splat(0x1.8p23F + 127), rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
+  const Vec n = hn::Sub(rounded, rounder);
+  // The first part of ln 2 is so short that its product is exact.
+  constexpr float ln2_high = 0x1.62ep-1F, ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+  const Vec rest = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
+  Vec series = splat(1.0F / 5040);
+  for (const float factorial : {720.0F, 120.0F, 24.0F, 6.0F, 2.0F, 1.0F, 1.0F}) {
+    series = hn::MulAdd(series, rest, splat(1 / factorial));
+  }
+  const Vec power = hn::BitCast(tag, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<decltype(tag)>(), rounded)));
+  return hn::IfThenZeroElse(tiny, hn::Mul(series, power));
 }
 
 }  // namespace troupe::cpu::HWY_NAMESPACE

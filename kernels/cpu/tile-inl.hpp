@@ -39,14 +39,15 @@ struct Tile {
   const float* scales = nullptr;  // of int8: [depth / scale_depth, panel_width]
 };
 
+/// Writes all tile_columns.
 template <std::size_t Rows, Fetch Fetches, Order InputOrder, class Weight>
 HWY_NOINLINE void multiply_rows(const Tile<Weight>& tile) {
   constexpr bool by_row = InputOrder == Order::by_row, scaled = sizeof(Weight) == 1;
   constexpr std::size_t part_depth = scaled ? scale_depth : sum_depth;
   const std::size_t depth = tile.depth, step = tile.ahead_step;
   const std::size_t row_step = by_row ? tile.input_stride : 1, depth_step = by_row ? 1 : tile.input_stride;
-  const std::size_t low_count = std::min(tile.columns, lanes);
-  const std::size_t high_count = tile.columns - low_count;
+  float* const output = tile.output;
+  const std::size_t output_stride = tile.output_stride;
   const Weight* weights = tile.weights;
   const char* ahead = tile.ahead;
   for (std::size_t begin = 0; begin < depth; begin += part_depth) {
@@ -54,12 +55,13 @@ HWY_NOINLINE void multiply_rows(const Tile<Weight>& tile) {
     HWY_UNROLL(12)
     for (std::size_t r = 0; r < Rows; ++r) {
       low[r] = high[r] = hn::Zero(tag);
-      __builtin_prefetch(tile.output + r * tile.output_stride, 1, 3);
-      __builtin_prefetch(tile.output + r * tile.output_stride + tile_columns - 1, 1, 3);
+      __builtin_prefetch(output + r * output_stride, 1, 3);
+      __builtin_prefetch(output + r * output_stride + tile_columns - 1, 1, 3);
     }
     // Rows are addressed from one base per four, because a pointer for each would not fit the registers.
     const float* bases[(Rows + 3) / 4];
     for (std::size_t r = 0; r < Rows; r += 4) bases[r / 4] = tile.input + r * row_step + begin * depth_step;
+    HWY_UNROLL(4)
     for (std::size_t k = std::min(part_depth, depth - begin); k > 0; --k) {
       const Vec w_low = load(weights), w_high = load(weights + lanes);
       weights += panel_width;
@@ -76,20 +78,20 @@ HWY_NOINLINE void multiply_rows(const Tile<Weight>& tile) {
       }
       for (const float*& base : bases) base += depth_step;
     }
+    const bool adds = begin > 0 || tile.accumulate;
     HWY_UNROLL(12)
     for (std::size_t r = 0; r < Rows; ++r) {
-      float* out = tile.output + r * tile.output_stride;
+      float* out = output + r * output_stride;
       if constexpr (scaled) {
         const float* scales = tile.scales + begin / scale_depth * panel_width;
-        const bool adds = begin > 0 || tile.accumulate;
-        low[r] = hn::MulAdd(low[r], load(scales), adds ? load(out, low_count) : hn::Zero(tag));
-        high[r] = hn::MulAdd(high[r], load(scales + lanes), adds ? load(out + low_count, high_count) : hn::Zero(tag));
-      } else if (begin > 0 || tile.accumulate) {
-        low[r] = hn::Add(low[r], load(out, low_count));
-        high[r] = hn::Add(high[r], load(out + low_count, high_count));
+        low[r] = hn::MulAdd(low[r], load(scales), adds ? load(out) : hn::Zero(tag));
+        high[r] = hn::MulAdd(high[r], load(scales + lanes), adds ? load(out + lanes) : hn::Zero(tag));
+      } else if (adds) {
+        low[r] = hn::Add(low[r], load(out));
+        high[r] = hn::Add(high[r], load(out + lanes));
       }
-      store(low[r], out, low_count);
-      store(high[r], out + low_count, high_count);
+      store(low[r], out);
+      store(high[r], out + lanes);
     }
   }
 }
@@ -102,7 +104,19 @@ constexpr auto tiles_by_rows(std::index_sequence<Index...> /*rows*/) {
 template <Fetch Fetches, Order InputOrder, class Weight>
 HWY_INLINE void multiply_tile(std::size_t rows, const Tile<Weight>& tile) {
   static constexpr auto by_rows = tiles_by_rows<Fetches, InputOrder, Weight>(std::make_index_sequence<max_tile_rows>());
-  by_rows[rows - 1](tile);
+  if (tile.columns == tile_columns) return by_rows[rows - 1](tile);
+  // Through a copy, which keeps masked stores out of the tiles: on Zen 3 they cost as much as 30 steps in depth.
+  float whole[max_tile_rows * tile_columns] = {};
+  Tile<Weight> widened = tile;
+  widened.output = whole;
+  widened.output_stride = tile_columns;
+  for (std::size_t r = 0; r < rows && tile.accumulate; ++r) {
+    std::copy_n(tile.output + r * tile.output_stride, tile.columns, whole + r * tile_columns);
+  }
+  by_rows[rows - 1](widened);
+  for (std::size_t r = 0; r < rows; ++r) {
+    std::copy_n(whole + r * tile_columns, tile.columns, tile.output + r * tile.output_stride);
+  }
 }
 
 /// Calls body(weights) with a pointer of their type.
@@ -132,36 +146,45 @@ HWY_INLINE void each_part(std::size_t size, std::size_t limit, const Body& body)
   }
 }
 
+/// At most `lanes` in each direction.
+template <class From, class To>
+HWY_INLINE void transpose_block(const From* from, std::size_t from_stride, std::size_t rows, std::size_t columns,
+                                To* to, std::size_t to_stride) {
+  Vec block[lanes];
+  HWY_UNROLL(16)
+  for (std::size_t i = 0; i < lanes; ++i) block[i] = i < rows ? load(from + i * from_stride, columns) : hn::Zero(tag);
+  // A perfect shuffle, log2(lanes) times over, transposes the block.
+  HWY_UNROLL(4)
+  for (std::size_t round = 1; round < lanes; round *= 2) {
+    Vec mixed[lanes];
+    HWY_UNROLL(8)
+    for (std::size_t i = 0; i < lanes / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(tag, block[i], block[i + lanes / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(tag, block[i], block[i + lanes / 2]);
+    }
+    HWY_UNROLL(16)
+    for (std::size_t i = 0; i < lanes; ++i) block[i] = mixed[i];
+  }
+  HWY_UNROLL(16)
+  for (std::size_t i = 0; i < lanes; ++i) {
+    if (i < columns) store(block[i], to + i * to_stride, rows);
+  }
+}
+
 /// to[column * to_stride + row] = from[row * from_stride + column]
 template <class From, class To>
 void transpose(const From* from, std::size_t from_stride, std::size_t rows, std::size_t columns, To* to,
                std::size_t to_stride) {
-  for (std::size_t row = 0; row < rows; row += lanes) {
-    for (std::size_t column = 0; column < columns; column += lanes) {
-      const std::size_t height = std::min(lanes, rows - row), width = std::min(lanes, columns - column);
-      Vec block[lanes];
-      HWY_UNROLL(16)
-      for (std::size_t i = 0; i < lanes; ++i) {
-        block[i] = i < height ? load(from + (row + i) * from_stride + column, width) : hn::Zero(tag);
-      }
-      // A perfect shuffle, log2(lanes) times over, transposes the block.
-      HWY_UNROLL(4)
-      for (std::size_t round = 1; round < lanes; round *= 2) {
-        Vec mixed[lanes];
-        HWY_UNROLL(8)
-        for (std::size_t i = 0; i < lanes / 2; ++i) {
-          mixed[2 * i] = hn::InterleaveWholeLower(tag, block[i], block[i + lanes / 2]);
-          mixed[2 * i + 1] = hn::InterleaveWholeUpper(tag, block[i], block[i + lanes / 2]);
-        }
-        HWY_UNROLL(16)
-        for (std::size_t i = 0; i < lanes; ++i) block[i] = mixed[i];
-      }
-      HWY_UNROLL(16)
-      for (std::size_t i = 0; i < lanes; ++i) {
-        if (i < width) store(block[i], to + (column + i) * to_stride + row, height);
-      }
-    }
-  }
+  each_vector(rows, [&](std::size_t row, std::size_t height) HWY_ATTR {
+    each_vector(columns, [&](std::size_t column, std::size_t width) HWY_ATTR {
+      const From* source = from + row * from_stride + column;
+      To* target = to + column * to_stride + row;
+      // With constant sizes there are no masks.
+      if (height == lanes && width == lanes)
+        return transpose_block(source, from_stride, lanes, lanes, target, to_stride);
+      transpose_block(source, from_stride, height, width, target, to_stride);
+    });
+  });
 }
 
 }  // namespace troupe::cpu::HWY_NAMESPACE

@@ -1,4 +1,6 @@
+#include <cmath>
 #include <functional>
+#include <limits>
 #include <vector>
 
 #include <catch2/catch_test_macros.hpp>
@@ -8,6 +10,7 @@
 #include "support/ranks.hpp"
 #include "support/tensors.hpp"
 #include <troupe/kernels/cpu/cores.hpp>
+#include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/matmul.hpp>
 #include <troupe/kernels/ops.hpp>
 #include <troupe/kernels/packed_matrix.hpp>
@@ -318,6 +321,21 @@ TEST_CASE("the matrix product takes either side transposed, and adds or overwrit
       CHECK(out.sub(accumulate ? 2 : 0).sub(left.to(at::kDouble).mm(right.to(at::kDouble))).abs().max().item<double>() <
             2e-4);
     }
+  });
+}
+
+TEST_CASE("the exponential is within two roundings of the exact one, 0 far below, and passes NaN on") {
+  each_case([] {
+    const auto x = at::rand({10'001}).pow(3).mul(-60), got = at::empty_like(x);
+    const auto exponentiate = [&] {
+      cpu::exp_shifted(x.const_data_ptr<float>(), x.numel(), 0, 1, got.data_ptr<float>());
+    };
+    exponentiate();
+    CHECK(got.div(x.to(at::kDouble).exp()).sub(1).abs().max().item<double>() < std::numeric_limits<float>::epsilon());
+    x.narrow(0, 0, 4).copy_(at::tensor({0.0F, -61.0F, -INFINITY, NAN}));
+    exponentiate();
+    CHECK(got.narrow(0, 0, 3).equal(at::tensor({1.0F, 0.0F, 0.0F})));
+    CHECK(got[3].isnan().item<bool>());
   });
 }
 
