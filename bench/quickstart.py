@@ -14,9 +14,21 @@ import harness
 from matplotlib.figure import Figure
 
 SEEDS, LAST = 3, 10
+REWARD_TO_REACH, REWARD_STEPS = 0.6, 5
+# The staleness, and whether the objective is decoupled.
+MODES = {
+    "Troupe, on-policy": (0, False),
+    "Troupe, staleness 2": (2, False),
+    "Troupe, staleness 2, decoupled": (2, True),
+}
 
 
-def troupe(folder: Path, seed: int, staleness: int, decoupled: bool = False) -> list[Any]:
+def has_learnt(steps: list[Any]) -> bool:
+    last = [step["reward_mean"] for step in steps[-REWARD_STEPS:]]
+    return len(last) == REWARD_STEPS and mean(last) >= REWARD_TO_REACH
+
+
+def troupe(folder: Path, seed: int, staleness: int, decoupled: bool) -> list[Any]:
     run = folder / f"staleness{staleness}{'_decoupled' * decoupled}_seed{seed}"
     if not (run / "config.json").exists() or (run / "checkpoints").exists():
         settings = {"run.seed": seed, "run.dir": run, "sync.max_staleness": staleness, "run.log_groups_per_step": 1000}
@@ -29,13 +41,15 @@ def troupe(folder: Path, seed: int, staleness: int, decoupled: bool = False) -> 
     return harness.read_jsonl(run / "metrics.jsonl")
 
 
-def trl(folder: Path, seed: int) -> Any:
+def trl(folder: Path, seed: int, *options: str) -> Any:
+    """On the prompts of that seed's on-policy run."""
     result = folder / f"trl_seed{seed}.json"
     if not result.exists():
         command: list[str | Path] = [
             sys.executable,
             harness.ROOT / "bench/trl_learning.py",
             folder / f"staleness0_seed{seed}",
+            *options,
         ]
         result.write_text(json.dumps(harness.run(command, harness.tcmalloc() | harness.HUGE_PAGES).result()))
     return json.loads(result.read_text())
@@ -43,12 +57,8 @@ def trl(folder: Path, seed: int) -> Any:
 
 def all_runs(folder: Path) -> dict[str, list[Any]]:
     """For each seed, the metrics of each step."""
-    return {
-        "Troupe, on-policy": [troupe(folder, seed, 0) for seed in range(SEEDS)],
-        "Troupe, staleness 2": [troupe(folder, seed, 2) for seed in range(SEEDS)],
-        "Troupe, staleness 2, decoupled": [troupe(folder, seed, 2, decoupled=True) for seed in range(SEEDS)],
-        "TRL": [trl(folder, seed) for seed in range(SEEDS)],
-    }
+    runs = {name: [troupe(folder, seed, *mode) for seed in range(SEEDS)] for name, mode in MODES.items()}
+    return runs | {"TRL": [trl(folder, seed) for seed in range(SEEDS)]}
 
 
 def plot(curves: dict[str, list[list[float]]], path: Path) -> None:

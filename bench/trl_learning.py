@@ -3,15 +3,16 @@
 Prints one JSON line: the mean reward and the elapsed seconds of each step.
 """
 
+import argparse
 import json
 import re
-import sys
 import time
 from pathlib import Path
 from statistics import mean
 from typing import Any
 
 import harness
+import quickstart
 import torch
 import trl_peer
 from datasets import Dataset
@@ -20,7 +21,11 @@ from trl import GRPOTrainer
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--until-learnt", action="store_true", help="ends once the reward is quickstart.py's goal")
+    arguments = parser.parse_args()
+    folder = arguments.folder
     run = json.loads((folder / "config.json").read_text())
     samples = harness.read_jsonl(folder / "rollouts.jsonl")
     tokenizer = AutoTokenizer.from_pretrained(run["model"]["path"])
@@ -45,16 +50,19 @@ def main() -> None:
         rewards = [score(one[0]["content"], truth) for one, truth in zip(completions, answer, strict=True)]
         steps.append({"reward_mean": mean(rewards), "elapsed_seconds": time.perf_counter() - started})
         harness.say(f"step {len(steps)}, reward {mean(rewards):.2f}")
+        if arguments.until_learnt and quickstart.has_learnt(steps):
+            trainer.control.should_training_stop = True
         return rewards
 
     run["run"]["dir"], run["data"]["shuffle"] = str(folder), False
-    GRPOTrainer(
+    trainer = GRPOTrainer(
         model=AutoModelForCausalLM.from_pretrained(run["model"]["path"], dtype=torch.float32),
         processing_class=tokenizer,
         reward_funcs=reward,
         train_dataset=Dataset.from_list(rows),
         args=trl_peer.configure(run),
-    ).train()
+    )
+    trainer.train()
     print(json.dumps(steps))
 
 

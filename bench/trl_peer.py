@@ -72,7 +72,9 @@ def force_lengths(model: Any, lengths: list[int], end_token: int) -> None:
     model.generate = generate_to_length
 
 
-def configure(run: Any, end_token: int | None = None, micro_batch: int = 8, generate: int | None = None) -> GRPOConfig:
+def configure(
+    run: Any, end_token: int | None = None, micro_batch: int = 8, generate: int | None = None, cache: str = "static"
+) -> GRPOConfig:
     trainer, group_size = run["trainer"], run["algorithm"]["group_size"]
     completions = trainer["prompts_per_step"] * group_size
     return GRPOConfig(
@@ -84,8 +86,7 @@ def configure(run: Any, end_token: int | None = None, micro_batch: int = 8, gene
         max_completion_length=run["rollout"]["max_new_tokens"],
         temperature=run["rollout"]["temperature"],
         generation_kwargs=None if end_token is None else {"eos_token_id": end_token},
-        # The default cache copies all keys and values at each token, and continuous batching is slower still.
-        cache_implementation="static",
+        cache_implementation=cache,
         beta=0.0,
         learning_rate=trainer["learning_rate"],
         lr_scheduler_type="constant",
@@ -114,6 +115,9 @@ def main() -> None:
     parser.add_argument("run_file", type=Path)
     parser.add_argument("--micro-batch", type=int, default=8, help="sequences per pass (default: %(default)s)")
     parser.add_argument("--generate", type=int, help="sequences sampled at once (default: a whole step's)")
+    # The dynamic one copies all keys and values at each token, and the static one attends to its whole length.
+    # Continuous batching is slower than both on the standard step.
+    parser.add_argument("--cache", choices=("static", "dynamic"), default="static")
     arguments = parser.parse_args()
     run = json.loads(arguments.run_file.read_text())
 
@@ -130,7 +134,7 @@ def main() -> None:
         processing_class=tokenizer,
         reward_funcs=recorder.reward,
         train_dataset=Dataset.from_list(harness.read_jsonl(Path(run["data"]["train"]))),
-        args=configure(run, end_token, arguments.micro_batch, arguments.generate),
+        args=configure(run, end_token, arguments.micro_batch, arguments.generate, arguments.cache),
         callbacks=[recorder],
     )
     trainer.eos_token_ids = [end_token]
