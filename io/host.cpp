@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cmath>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
@@ -63,6 +64,22 @@ int visible_gpus() {
     if (std::isdigit(entry[0]) == 0 && !entry.starts_with("GPU-") && !entry.starts_with("MIG-")) break;
   }
   return count;
+}
+
+double cgroup_limit(const std::string& name, const std::string& root) {
+  double lowest = HUGE_VAL;
+  std::ifstream groups(fs::path(root) / "proc/self/cgroup");
+  // Version 2 names no controller, and version 1 has a folder for each.
+  for (std::string id, controller, group;
+       std::getline(groups, id, ':') && std::getline(groups, controller, ':') && std::getline(groups, group);) {
+    for (fs::path level = fs::path(group).relative_path();; level = level.parent_path()) {
+      std::ifstream file(fs::path(root) / "sys/fs/cgroup" / controller / level / name);
+      if (double amount = 0, period = 0; file >> amount)
+        lowest = std::min(lowest, file >> period ? amount / period : amount);
+      if (level.empty()) break;
+    }
+  }
+  return lowest;
 }
 
 Cores allowed_cores() {

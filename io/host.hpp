@@ -18,6 +18,10 @@ std::string machine_id();
 /// The NVIDIA GPUs that this process may use: those in CUDA_VISIBLE_DEVICES, or else all.
 int visible_gpus();
 
+/// The lowest number that the file `name` has in this process's control groups and those above them, or infinity. Two
+/// numbers are a ratio, as in cpu.max. `root` is that of the file system.
+double cgroup_limit(const std::string& name, const std::string& root = "/");
+
 /// Numbers of cores, in rising order.
 using Cores = std::vector<int>;
 

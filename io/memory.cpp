@@ -6,6 +6,7 @@
 #include <sys/shm.h>
 
 #include <troupe/io/error.hpp>
+#include <troupe/io/host.hpp>
 #include <troupe/io/memory.hpp>
 
 namespace troupe {
@@ -73,9 +74,8 @@ double resident_memory_mib() { return proc_figure_mib("/proc/self/status", "VmRS
 double peak_memory_mib() { return proc_figure_mib("/proc/self/status", "VmHWM:"); }
 
 double host_memory_mib() {
-  const double total = proc_figure_mib("/proc/meminfo", "MemTotal:");
-  double limit = 0;
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> limit ? std::min(total, limit / (1 << 20)) : total;
+  const double limit = std::min(cgroup_limit("memory.max"), cgroup_limit("memory.limit_in_bytes"));
+  return std::min(proc_figure_mib("/proc/meminfo", "MemTotal:"), limit / (1 << 20));
 }
 
 }  // namespace troupe

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <fstream>
+#include <cmath>
 #include <limits>
 
 #include <ATen/Parallel.h>
@@ -21,12 +21,8 @@ thread_local int own_cores = std::numeric_limits<int>::max();
 
 int available_cores() {
   // LibTorch counts physical cores and honours OMP_NUM_THREADS.
-  int cores = std::min(at::get_num_threads(), static_cast<int>(allowed_cores().size()));
-  long quota = 0, period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, static_cast<int>((quota + period - 1) / period));
-  }
-  return std::max(cores, 1);
+  const int cores = std::min(at::get_num_threads(), static_cast<int>(allowed_cores().size()));
+  return std::max(1, static_cast<int>(std::min<double>(cores, std::ceil(cgroup_limit("cpu.max")))));
 }
 
 void use_threads(int count) {

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -5,7 +6,9 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
+#include "support/files.hpp"
 #include <troupe/io/error.hpp>
+#include <troupe/io/files.hpp>
 #include <troupe/io/hash.hpp>
 #include <troupe/io/host.hpp>
 #include <troupe/io/subprocess.hpp>
@@ -63,4 +66,24 @@ TEST_CASE("a checksum is the one that Python's xxhash package gives, whatever th
   std::vector<std::byte> bytes(100003);
   for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::byte>(i * 7 % 251);
   CHECK(checksum(bytes) == 0x32a41d0ebc34d0b0);
+}
+
+TEST_CASE("a control group's limit is the lowest on the way up, in either version") {
+  const test::TempDir root;
+  const auto write = [&](const std::string& name, const char* text) {
+    fs::create_directories((root / name).parent_path());
+    write_file(root / name, text);
+  };
+  write("proc/self/cgroup", "4:memory:/slurm/job\n0::/job/step/task\n");
+  write("sys/fs/cgroup/job/step/task/memory.max", "max\n");
+  write("sys/fs/cgroup/job/step/memory.max", "3000\n");
+  write("sys/fs/cgroup/job/memory.max", "2000\n");
+  write("sys/fs/cgroup/other/memory.max", "1000\n");
+  write("sys/fs/cgroup/job/cpu.max", "max 100000\n");
+  write("sys/fs/cgroup/cpu.max", "150000 100000\n");
+  write("sys/fs/cgroup/memory/slurm/job/memory.limit_in_bytes", "4000\n");
+  CHECK(cgroup_limit("memory.max", root / "") == 2000);
+  CHECK(cgroup_limit("cpu.max", root / "") == 1.5);
+  CHECK(cgroup_limit("memory.limit_in_bytes", root / "") == 4000);
+  CHECK(std::isinf(cgroup_limit("pids.max", root / "")));
 }
