@@ -2,6 +2,7 @@
 #include <vector>
 
 #include <troupe/engine/reward/fraction.hpp>
+#include <troupe/engine/reward/numbers.hpp>
 
 namespace troupe {
 namespace {
@@ -90,8 +91,7 @@ class Reader {
     Decimal number{sign()};
     take("");
     number.digits = digits();
-    // In "1234,567" and "0,125" the comma parts no thousands.
-    const bool grouped = !number.digits.empty() && number.digits.size() <= 3 && number.digits.front() != '0';
+    const bool grouped = may_lead_thousands(number.digits);
     while (grouped && rest_.starts_with(',') && digits_at(1) == 3 && take(",")) number.digits += digits();
     if (take_at_once(".")) {
       const std::string fraction = digits();

@@ -18,9 +18,13 @@ class NumberScanner {
     while (at_ < text_.size() && !digit(at_) && (peek(at_) != '.' || !digit(at_ + 1) || joined(at_))) ++at_;
     if (at_ == text_.size()) return std::nullopt;
     // In "3-4" the minus is no sign.
-    const bool negative = peek(at_ - 1) == '-' && !joined(at_ - 1);
+    const auto follows = [&](std::string_view sign) {
+      return text_.substr(0, at_).ends_with(sign) && !joined(at_ - sign.size());
+    };
+    const bool negative = follows("-") || follows("\u2212");
     std::string digits = run_of_digits();
-    while (peek(at_) == ',' && digit(at_ + 1) && digit(at_ + 2) && digit(at_ + 3) && !digit(at_ + 4)) {
+    const bool grouped = may_lead_thousands(digits);
+    while (grouped && peek(at_) == ',' && digit(at_ + 1) && digit(at_ + 2) && digit(at_ + 3) && !digit(at_ + 4)) {
       ++at_;
       digits += run_of_digits();
     }

@@ -27,6 +27,13 @@ TEST_CASE("exact compares trimmed text, and regex searches anywhere") {
   CHECK_THROWS_AS(score("regex", "", "", "(a"), InputError);
 }
 
+TEST_CASE("number knows the typographic minus, and takes a comma only between thousands") {
+  CHECK(score("number", "it is \u22125", "-5") == 1);
+  CHECK(score("number", "it is \u22125", "5") == 0);
+  CHECK(score("number", "8\u22125", "5") == 1);
+  CHECK(score("number", "1234,567", "1234567") == 0);
+}
+
 TEST_CASE("number compares the last numbers exactly, however they are spelled") {
   for (const auto& [text, answer] :
        std::vector<std::pair<const char*, const char*>>{{"3 + 4 is 7.", "007"},
