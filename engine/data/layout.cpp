@@ -157,7 +157,13 @@ Row Layout::read(Fields row) const {
   for (const char* name : {"reward_model", "extra_info"}) {
     if (Json* field = row.find(name)) row.unfold(*field);
   }
-  read.fields = json_as_written(row.object());
+  if (template_) {
+    Json fields = row.object();
+    fields["prompt"] = read.prompt;
+    read.fields = json_as_written(fields);
+  } else {
+    read.fields = json_as_written(row.object());
+  }
   return read;
 }
 

@@ -78,7 +78,8 @@ def test_trl_functions_are_summed_and_routed(tmp_path, tiny):
     assert len({event["rank"] for event in events_of(tmp_path / "run", "joined", role="reward")}) == 3
 
 
-def test_a_trl_function_sees_the_prompt_and_answer_that_the_settings_make(tmp_path, tiny):
+@pytest.mark.parametrize("prompt", [{"prompt_field": "question"}, {"prompt_template": "{word}?"}])
+def test_a_trl_function_sees_the_prompt_and_answer_that_the_settings_make(tmp_path, tiny, prompt):
     (tmp_path / "colorsys.py").write_text("raise ImportError('a neighbour hides an installed module')")
     source = """
         import colorsys
@@ -88,8 +89,8 @@ def test_a_trl_function_sees_the_prompt_and_answer_that_the_settings_make(tmp_pa
             assert (ground_truth[0], trainer_state.max_steps) == ("7", 2)
             return [len(one[0]["content"]) for one in completions]
     """
-    data = {"prompt_field": "question", "system_prompt": "be brief", "answer_pattern": "#### (.*)"}
-    rows, trainer = [{"question": "why?", "answer": "so #### 7"}] * 8, {"steps": None, "epochs": 1}
+    data = prompt | {"system_prompt": "be brief", "answer_pattern": "#### (.*)"}
+    rows, trainer = [{"question": "why?", "word": "why", "answer": "so #### 7"}] * 8, {"steps": None, "epochs": 1}
     _, samples, _ = train(tmp_path, tiny, write_reward(tmp_path, source), rows, data=data, trainer=trainer)
     assert [sample["reward"] for sample in samples] == [len(sample["text"]) for sample in samples]
 
