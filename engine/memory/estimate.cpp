@@ -188,8 +188,9 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
       (held_out + config.validation.samples - 1) / config.validation.samples + (sequences - held_out + size - 1) / size;
   // A GPU's cache takes up all its memory from the start.
   const std::int64_t pages =
-      uses_gpu(config) ? kv_pages(spec, config, workload.longest_prompt)
-                       : sequences * pages_for(rollout.max_new_tokens) + prompts * pages_for(workload.mean_prompt);
+      uses_gpu(config)
+          ? kv_pages(spec, config, std::max(workload.longest_prompt, workload.longest_held_out), workload.has_tools)
+          : sequences * pages_for(rollout.max_new_tokens) + prompts * pages_for(workload.mean_prompt);
   const double cache = std::min(rollout.kv_cache_mib, static_cast<double>(pages) * kv_page_mib(spec, config));
 
   const bool offloads = lists(rollout.offload, "parameters");
@@ -240,8 +241,8 @@ double together(const MemoryEstimate& estimate, double trainers, double samplers
 }  // namespace
 
 Workload workload_of(const Plan& plan) {
-  return {plan.model.spec,          plan.train.longest(), plan.train.estimate.mean_tokens,
-          plan.start.position.step, plan.end.step,        plan.held_out.size()};
+  return {plan.model.spec, plan.train.longest(), plan.train.estimate.mean_tokens, plan.start.position.step,
+          plan.end.step,   plan.held_out.size(), plan.held_out.longest(),         plan.has_tools};
 }
 
 double RoleMemory::of(Kind kind) const {

@@ -18,7 +18,8 @@ struct Workload {
   std::int64_t longest_prompt = 0, mean_prompt = 0;
   /// The steps that the run starts after and ends with.
   std::int64_t first_step = 0, last_step = 0;
-  std::int64_t held_out_prompts = 0;
+  std::int64_t held_out_prompts = 0, longest_held_out = 0;
+  bool has_tools = false;
 };
 
 Workload workload_of(const Plan& plan);
