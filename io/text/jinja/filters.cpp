@@ -4,6 +4,7 @@
 #include <map>
 
 #include <troupe/io/text/jinja/builtins.hpp>
+#include <troupe/io/text/jinja/formatting.hpp>
 #include <troupe/io/text/jinja/operators.hpp>
 #include <troupe/io/text/jinja/printing.hpp>
 #include <troupe/io/text/jinja/strings.hpp>

@@ -3,6 +3,7 @@
 #include <compare>
 
 #include <troupe/io/text/jinja/builtins.hpp>
+#include <troupe/io/text/jinja/formatting.hpp>
 #include <troupe/io/text/jinja/operators.hpp>
 #include <troupe/io/text/jinja/printing.hpp>
 #include <troupe/io/text/jinja/strings.hpp>
