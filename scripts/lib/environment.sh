@@ -138,6 +138,14 @@ use_toolchain() {
   compile_jobs=${TROUPE_JOBS:-$jobs}
 }
 
+# configure SOURCE BUILD OPTIONS... runs CMake afresh, unless BUILD has these options already.
+configure() {
+  [[ $(cat "$2/.options" 2>/dev/null) != "$troupe_root ${*:3}" ]] || return 0
+  say "configuring $2"
+  cmake --fresh -S "$1" -B "$2" -G Ninja "${@:3}" >"$2/configure.log" 2>&1 || { cat "$2/configure.log" >&2 && exit 1; }
+  echo "$troupe_root ${*:3}" >"$2/.options"
+}
+
 # Runs clang-tidy on the files of the tree of back end $1, with any further arguments of tidy.py.
 tidy() {
   local tools
