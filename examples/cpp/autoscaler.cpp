@@ -18,12 +18,12 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Control)
 
 namespace {
 
-caf::behavior autoscaler(caf::event_based_actor* self) {
+caf::behavior autoscaler(caf::event_based_actor* self, double enough_seconds) {
   const auto busy_seconds = std::make_shared<double>();
   return [=](const troupe::RunEvent& event, const troupe::Control& control) {
     if (event.name != "step") return;
     *busy_seconds += nlohmann::json::parse(event.json)["rollout_busy_seconds"].get<double>();
-    if (*busy_seconds < 0.02) return;
+    if (*busy_seconds < enough_seconds) return;
     std::cout << "adding a rollout worker after step " << event.step << '\n';
     control.add_rollout_worker();
     self->quit();
@@ -37,7 +37,7 @@ int main(int argc, char** argv) try {
   caf::actor_system_config settings;
   settings.set("scheduler.policy", caf::atom("sharing"));  // which idles at no cost
   caf::actor_system system(settings);
-  const caf::actor actor = system.spawn(autoscaler);
+  const caf::actor actor = system.spawn(autoscaler, /*enough_seconds=*/0.02);
 
   troupe::Topology job(troupe::read_run_file(argv[1], {argv + 2, argv + argc}));
   job.listen([actor](const troupe::RunEvent& event, const troupe::Control& control) {
