@@ -71,7 +71,7 @@ set_property(SOURCE engine/cluster/invitation.cpp cli/main.cpp cli/doctor.cpp
   PROPERTY COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 
 add_library(troupe_cli OBJECT cli/main.cpp cli/commands.cpp cli/completion.cpp cli/doctor.cpp cli/eval.cpp
-  cli/worker.cpp)
+  cli/inference.cpp cli/run_folder.cpp cli/worker.cpp)
 target_link_libraries(troupe_cli PUBLIC troupe::actors PRIVATE CLI11::CLI11)
 troupe_options(troupe_cli)
 troupe_program(troupe troupe_cli)

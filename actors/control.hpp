@@ -20,10 +20,10 @@ struct RunEvent {
 /// Changes a job while it runs. Any thread may use a copy. No call waits, and after the job's end none has an effect.
 class Control {
  public:
+  /// Internal.
   struct Wishes;
 
   Control() = default;
-  explicit Control(std::shared_ptr<Wishes> wishes) : wishes_(std::move(wishes)) {}
 
   /// On this host. It gets the newest weights, and is not replaced if it is lost.
   void add_rollout_worker() const;
@@ -31,6 +31,8 @@ class Control {
   void stop() const;
 
  private:
+  explicit Control(std::shared_ptr<Wishes> wishes) : wishes_(std::move(wishes)) {}
+
   std::shared_ptr<Wishes> wishes_;
 };
 

@@ -80,7 +80,7 @@ class Job {
 
   Audience audience() const {
     if (options_.listeners.empty()) return {options_.show_progress};
-    return {options_.show_progress, [listeners = options_.listeners, control = Control(wishes_),
+    return {options_.show_progress, [listeners = options_.listeners, control = Control::Wishes::control_of(wishes_),
                                      failure = listeners_failure_](const std::string& name, const Json& line) {
               const RunEvent event{name, line.value("step", std::int64_t{-1}), to_text(line)};
               try {

@@ -9,6 +9,8 @@
 namespace troupe {
 
 struct Control::Wishes {
+  static Control control_of(std::shared_ptr<Wishes> wishes) { return Control(std::move(wishes)); }
+
   std::atomic<int> rollout_workers = 0;
   std::atomic<bool> stop = false;
 };

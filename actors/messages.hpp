@@ -11,7 +11,7 @@
 #include <caf/typed_actor.hpp>
 
 #include <troupe/engine/cluster/roster.hpp>
-#include <troupe/engine/run/records.hpp>
+#include <troupe/engine/records.hpp>
 #include <troupe/engine/run/setup.hpp>
 #include <troupe/engine/schedule/orders.hpp>
 #include <troupe/engine/weights/checkpoint_engine.hpp>

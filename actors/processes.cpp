@@ -29,9 +29,9 @@ void end_with_stdin() {
 }  // namespace
 
 Processes::Processes(int argc, const char* const* argv, LossFunction loss) : loss_(std::move(loss)) {
+  ucx::release_hangup_signal();
   const std::optional<Place> place = launched_place({argv, argv + argc});
   if (!place) return;
-  ucx::release_hangup_signal();
   exit_with([&] {
     const Invitation invitation = Invitation::from_stdin();
     end_with_stdin();

@@ -11,9 +11,9 @@ class Processes {
   /// Topology::loss describes. Rewards, tools, advantages and listeners stay in the first process.
   Processes(int argc, const char* const* argv, LossFunction loss = {});
 
-  const LossFunction& loss() const { return loss_; }
-
  private:
+  friend class Topology;
+
   LossFunction loss_;
 };
 

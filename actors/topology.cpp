@@ -84,7 +84,7 @@ RunResult Topology::run() const {
   if (!processes_) return run_job(config_, options);
   if (own_.loss)
     throw InputError("other processes cannot get the loss of Topology::loss. Give it to Processes instead");
-  options.own.loss = processes_->loss();
+  options.own.loss = processes_->loss_;
   const RunConfig config = completed(config_);
   const Placement& placement = options.placement.emplace(place_on_hosts(config));
   if (show_progress_ && !config.cluster.hosts.empty()) Terminal().line(describe_placement(config, placement));

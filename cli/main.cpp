@@ -10,7 +10,6 @@
 #include <troupe/engine/config/reference.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/exit.hpp>
-#include <troupe/io/net/ucx.hpp>
 
 namespace troupe::cli {
 namespace {
@@ -211,6 +210,5 @@ int run(int argc, char** argv, const Processes& processes) {
 
 int main(int argc, char** argv) {
   const troupe::Processes processes(argc, argv);
-  troupe::ucx::release_hangup_signal();
   troupe::exit_with([&] { return troupe::cli::run(argc, argv, processes); });
 }

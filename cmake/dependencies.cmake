@@ -7,7 +7,7 @@ find_package(hwy CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
-find_package(CURL REQUIRED)
+find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL 1.1.1 REQUIRED)
 
 find_package(PkgConfig REQUIRED)

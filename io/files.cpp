@@ -1,4 +1,3 @@
-#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
@@ -9,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <troupe/io/bounded_read.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/files.hpp>
 
@@ -65,18 +65,6 @@ void File::read_at(std::size_t offset, std::span<std::byte> out) const {
   }
 }
 
-std::string File::read_rest() {
-  std::string content;
-  content.reserve(size());
-  std::array<char, 65536> buffer{};
-  while (const ssize_t count = ::read(descriptor_.get(), buffer.data(), buffer.size())) {
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw InputError("cannot read {}: {}. Check the path", path_.string(), last_error());
-    content.append(buffer.data(), count);
-  }
-  return content;
-}
-
 void File::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
@@ -107,7 +95,7 @@ bool File::try_lock() {
   return ::flock(descriptor_.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-std::string read_file(const fs::path& path) { return File(path, File::Mode::read).read_rest(); }
+std::string read_file(const fs::path& path) { return read_bounded(path, SIZE_MAX); }
 
 void link_or_copy(const fs::path& from, const fs::path& to) {
   if (::link(from.c_str(), to.c_str()) == 0) return;

@@ -50,8 +50,6 @@ class File {
   std::size_t size() const;
   /// Fills `out` from `offset`; a file that ends before that is bad input.
   void read_at(std::size_t offset, std::span<std::byte> out) const;
-  /// Reads up to the end, of a pipe too.
-  std::string read_rest();
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
   /// Threads may write different parts at once.

@@ -7,7 +7,7 @@
 
 #include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/cluster/roster.hpp>
-#include <troupe/engine/run/records.hpp>
+#include <troupe/engine/records.hpp>
 #include <troupe/engine/schedule/failure.hpp>
 
 namespace troupe {

@@ -148,7 +148,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
        nullptr,
        {},
        may_change,
-       "A part of the reward, or a figure that it logs such as acc, which pass@k goes by in place of the sum."},
+       "One of the reward's several parts, or a figure that it logs such as acc, which pass@k goes by in place of the "
+       "sum."},
       {"validation.keep_best",
        &validation.keep_best,
        true,
@@ -179,7 +180,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
        may_change,
        "Trainer n and sampler n take turns on one device. An empty `offload` list then stands for all of its choices."},
       {"cluster.offload_dir", &cluster.offload_dir, nullptr, path(), may_change,
-       "A folder on each host's disk for what is offloaded from a CPU: by default `$TMPDIR`, or else `/var/tmp`."},
+       "A folder on each host's disk for large data, and what is offloaded from a CPU: by default `$TMPDIR`, or else "
+       "`/var/tmp`."},
       {"cluster.interface",
        &cluster.interface,
        "auto",

@@ -19,8 +19,7 @@ struct RunConfig {
   /// Every key at its default.
   RunConfig();
 
-  using Model = ModelConfig;
-  Model model;
+  ModelConfig model;
 
   struct Lora {
     std::int64_t rank{};
@@ -30,17 +29,13 @@ struct RunConfig {
     bool operator==(const Lora&) const = default;
   } lora;
 
-  using Data = DataConfig;
-  Data data;
+  DataConfig data;
 
-  using Reward = RewardConfig;
-  Reward reward;
+  RewardConfig reward;
 
-  using Tools = ToolsConfig;
-  Tools tools;
+  ToolsConfig tools;
 
-  using Algorithm = AlgorithmConfig;
-  Algorithm algorithm;
+  AlgorithmConfig algorithm;
 
   struct Rollout {
     std::int64_t workers{}, max_new_tokens{}, top_k{}, max_sequences{};

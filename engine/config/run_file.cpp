@@ -127,8 +127,7 @@ RunConfig read_run_file(const fs::path& path, const std::vector<std::string>& ov
   refuse_repeated_keys(text, path.string());
   if (const Json version = file.value("format_version", Json(config_format_version));
       version != config_format_version) {
-    throw InputError("{} has format version {}, and this Troupe reads {}. Upgrade Troupe", path.string(),
-                     to_text(version), config_format_version);
+    throw InputError("{}", unknown_version(path, version, config_format_version));
   }
   file.erase("format_version");
   file.erase("$schema");
@@ -222,7 +221,7 @@ std::optional<fs::path> offload_folder(const RunConfig& config, const std::vecto
 }
 
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now) {
-  // An older release may have stored fewer of its parts.
+  // A stored file may leave parts unset.
   before.algorithm = with_preset(before);
   now.algorithm = with_preset(now);
   const std::vector<Key> old_keys = keys_of(before), new_keys = keys_of(now);

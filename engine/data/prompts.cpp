@@ -44,15 +44,14 @@ std::vector<std::int32_t> PromptEncoder::prompt(const Json& prompt, std::string_
     // Text that spells out the begin token does not get a second one.
     if (ids.size() > 1 && ids[0] == ids[1] && tokenizer.is_special(ids[0])) ids = tokenizer.encode(text, false);
   } else {
-    if (!template_) template_ = ChatTemplate::from_folder(model_.folder, model_.template_arguments);
     if (!template_) {
-      throw InputError("{}: the prompt is a list of messages, but {} has no chat template. Use text prompts", where,
-                       model_.folder.string());
-    }
-    // A prompt that has been measured must not change at midnight.
-    if (!has_date_) {
+      template_ = ChatTemplate::from_folder(model_.folder, model_.template_arguments);
+      if (!template_) {
+        throw InputError("{}: the prompt is a list of messages, but {} has no chat template. Use text prompts", where,
+                         model_.folder.string());
+      }
+      // A prompt that has been measured must not change at midnight.
       template_->fix_date(today());
-      has_date_ = true;
     }
     try {
       ids = tokenizer.encode(template_->render(prompt, true, tools_), false);

@@ -35,7 +35,6 @@ class PromptEncoder {
   Json tools_;
   // Read on first use: a template that cannot be parsed is no obstacle to text prompts.
   std::optional<ChatTemplate> template_;
-  bool has_date_ = false;
 };
 
 }  // namespace troupe

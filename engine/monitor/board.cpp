@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 
 #include <troupe/engine/monitor/board.hpp>
-#include <troupe/engine/monitor/logs.hpp>
+#include <troupe/engine/run/logs.hpp>
 
 namespace troupe {
 namespace {

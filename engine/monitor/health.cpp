@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <fmt/format.h>
 
 #include <troupe/engine/monitor/health.hpp>
-#include <troupe/engine/monitor/logs.hpp>
+#include <troupe/engine/run/logs.hpp>
 
 namespace troupe {
 namespace {
@@ -31,6 +33,20 @@ std::vector<std::string> Health::step(const Json& metrics, bool is_last) {
   return warnings;
 }
 
+std::string Health::held_out(std::span<const Group> groups) {
+  const std::string& name = config_.validation.pass_figure;
+  if (name.empty() || std::exchange(has_seen_held_out_, true)) return "";
+  for (const Group& group : groups) {
+    for (const Sample& sample : group.samples) {
+      if (std::ranges::count(sample.details, name, &Figure::name) > 0) return "";
+    }
+  }
+  return fmt::format(
+      "no held-out sample has the figure \"{}\", so none passes. Set validation.pass_figure to a name that follows "
+      "reward/ in validation.jsonl",
+      name);
+}
+
 double Health::mean(const std::string& key) const {
   double sum = 0, count = 0;
   for (const Json& line : window_) {
@@ -51,9 +67,9 @@ std::string Health::cut_off() const {
 }
 
 std::string Health::equal_rewards() const {
-  const double filtered = mean("filtered_groups");
-  const double share = (mean("equal_reward_groups") + filtered) / (mean("groups") + filtered);
-  if (!(share > most_groups)) return "";
+  const double share = equal_share(mean("equal_reward_groups"), mean("filtered_groups"), mean("groups"));
+  // That advantage compares across groups.
+  if (!(share > most_groups) || config_.algorithm.advantage == "batch_std") return "";
   if (const double first = first_reward_.value_or(NAN); mean("reward_mean") > first + clear_rise * std::abs(first)) {
     return fmt::format(
         "{:.0f}% of the groups have equal rewards, now that the mean has risen from {} to {}. These prompts have "

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/rollout/samples.hpp>
 #include <troupe/io/formats/json.hpp>
 
 namespace troupe {
@@ -20,6 +21,8 @@ class Health {
   /// Returns the warnings that are new, each with a mend. It judges five steps together, or at the run's last step as
   /// many as there are.
   std::vector<std::string> step(const Json& metrics, bool is_last = false);
+  /// A warning on the first pass over the held-out prompts, or else empty.
+  std::string held_out(std::span<const Group> groups);
 
  private:
   /// Each is empty if all is well.
@@ -36,6 +39,7 @@ class Health {
   std::deque<Json> window_;
   std::optional<double> first_entropy_, first_reward_;
   std::set<int> given_;
+  bool has_seen_held_out_ = false;
 };
 
 }  // namespace troupe

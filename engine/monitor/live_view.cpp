@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include <troupe/engine/monitor/live_view.hpp>
-#include <troupe/engine/monitor/logs.hpp>
+#include <troupe/engine/run/logs.hpp>
 
 namespace troupe {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/monitor/logs.hpp>
 #include <troupe/engine/monitor/monitor.hpp>
+#include <troupe/engine/run/logs.hpp>
 
 namespace troupe {
 
@@ -57,9 +57,11 @@ void Monitor::handle(const StepRecord& record, double now) {
   trace_.write({track_of("coordinator", 0), fmt::format("step {}", step), began, step_ended_ = std::max(began, now)});
   if (progress_) progress_->step(metrics, record.report);
   listener_("step", metrics);
-  for (std::string& warning : health_.step(metrics, step == plan_.end.step)) {
-    handle(Event{"warning", own_.role, own_.rank, own_.host, own_.pid, now, step, std::move(warning)}, now);
-  }
+  for (std::string& warning : health_.step(metrics, step == plan_.end.step)) warn(std::move(warning), step, now);
+}
+
+void Monitor::warn(std::string text, std::int64_t step, double now) {
+  handle(Event{"warning", own_.role, own_.rank, own_.host, own_.pid, now, step, std::move(text)}, now);
 }
 
 void Monitor::handle(const HeldOutRecord& record, double now) {
@@ -67,6 +69,8 @@ void Monitor::handle(const HeldOutRecord& record, double now) {
   board_.held_out(result, now);
   if (progress_) progress_->held_out(result);
   listener_("validation", result);
+  if (std::string warning = health_.held_out(record.groups); !warning.empty())
+    warn(std::move(warning), result.at("step"), now);
 }
 
 void Monitor::handle(const Status& status, double now) {

@@ -31,6 +31,7 @@ class Monitor {
 
  private:
   void trace(const Event& event);
+  void warn(std::string text, std::int64_t step, double now);
 
   const Plan& plan_;
   Event own_;

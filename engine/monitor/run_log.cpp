@@ -2,9 +2,9 @@
 #include <cmath>
 #include <map>
 
-#include <troupe/engine/monitor/logs.hpp>
 #include <troupe/engine/monitor/run_log.hpp>
 #include <troupe/engine/run/held_out.hpp>
+#include <troupe/engine/run/logs.hpp>
 #include <troupe/engine/train/advantages.hpp>
 
 namespace troupe {

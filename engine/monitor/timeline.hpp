@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include <troupe/engine/run/records.hpp>
+#include <troupe/engine/records.hpp>
 
 namespace troupe {
 

@@ -75,8 +75,7 @@ std::string advice_for(const History& run) {
   }
   return waited + fmt::format(
                       ", and the samplers {}, so they wait for each other, as with short steps or a few long samples. "
-                      "Raise sync.max_staleness or "
-                      "trainer.prompts_per_step.",
+                      "Raise sync.max_staleness or trainer.prompts_per_step.",
                       percent(1 - rollout));
 }
 

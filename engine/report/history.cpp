@@ -3,9 +3,9 @@
 #include <deque>
 
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/monitor/logs.hpp>
 #include <troupe/engine/monitor/trace.hpp>
 #include <troupe/engine/report/history.hpp>
+#include <troupe/engine/run/logs.hpp>
 #include <troupe/io/error.hpp>
 
 namespace troupe {
@@ -21,11 +21,11 @@ void read_metrics(const fs::path& folder, History& run) {
   };
   read_log(folder / "metrics.jsonl", [&](const Json& line) {
     const auto get = [&](const std::string& key) { return number_in(line, key); };
-    const double step = get("step"), filtered = get("filtered_groups");
+    const double step = get("step");
     for (const auto& [key, value] : line.items()) add(key, step, get(key));
     add("completion_length", step, get("completion_tokens") / get("samples"));
     add("cut_off", step, get("cut_off_samples") / get("samples"));
-    add("equal_rewards", step, (get("equal_reward_groups") + filtered) / (get("groups") + filtered));
+    add("equal_rewards", step, equal_share(get("equal_reward_groups"), get("filtered_groups"), get("groups")));
     std::size_t staleness = 0;
     for (const Json& count : line.value("tokens_by_staleness", Json::array())) {
       if (!count.is_number() || staleness == max_staleness) break;

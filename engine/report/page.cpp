@@ -3,10 +3,10 @@
 #include <fstream>
 
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/monitor/logs.hpp>
 #include <troupe/engine/report/advice.hpp>
 #include <troupe/engine/report/charts.hpp>
 #include <troupe/engine/report/page.hpp>
+#include <troupe/engine/run/logs.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {

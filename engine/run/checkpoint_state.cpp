@@ -54,8 +54,7 @@ CheckpointState Checkpoint::read_state() const {
   const fs::path path = folder / "state.json";
   const Json file = read_json_object(path);
   if (const Json version = file.value("format_version", Json()); version != checkpoint_format_version) {
-    throw InputError("{} has format version {}, and this Troupe reads {}. Upgrade Troupe", path.string(),
-                     to_text(version), checkpoint_format_version);
+    throw InputError("{}", unknown_version(path, version, checkpoint_format_version));
   }
   const auto damaged = [&](const char* key) { return InputError("{}: \"{}\" is damaged", path.string(), key); };
   for (const char* key : {"step", "prompts", "updates", "data_checksum"}) {

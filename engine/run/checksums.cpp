@@ -7,6 +7,7 @@
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/hash.hpp>
+#include <troupe/io/net/hub.hpp>
 
 namespace troupe {
 namespace {
@@ -45,8 +46,7 @@ Checksums read_seal(const fs::path& folder) {
   const Json seal = read_json_object(path);
   const Json version = seal.value("format_version", Json()), listed = seal.value("xxh3", Json());
   if (version.is_number_unsigned() && version > checkpoint_format_version) {
-    throw NoDamage("{} has format version {}, and this Troupe reads {}. Upgrade Troupe", path.string(),
-                   to_text(version), checkpoint_format_version);
+    throw NoDamage("{}", unknown_version(path, version, checkpoint_format_version));
   }
   const auto damaged = [&] { return InputError("{} is not a list of checksums", path.string()); };
   if (version != checkpoint_format_version || !listed.is_object() || listed.empty()) throw damaged();
@@ -78,10 +78,12 @@ Checksums checksums_of_model(const fs::path& folder) {
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(folder, absent)) {
     const std::string name = entry.path().filename();
-    const bool is_read = name.ends_with(".safetensors") || name == "model.safetensors.index.json" ||
-                         name == "config.json" || name == "generation_config.json" || name == "tokenizer.json" ||
-                         name == "tokenizer_config.json" || name == "chat_template.jinja";
+    const bool is_read =
+        name.ends_with(".safetensors") || name == "model.safetensors.index.json" || name == "config.json";
     if (is_read && entry.is_regular_file()) files[name] = hex_checksum(entry);
+  }
+  for (const char* name : text_files) {
+    if (fs::is_regular_file(folder / name, absent)) files[name] = hex_checksum(folder / name);
   }
   return files;
 }

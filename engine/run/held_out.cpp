@@ -2,7 +2,7 @@
 
 #include <troupe/engine/run/checkpoint.hpp>
 #include <troupe/engine/run/held_out.hpp>
-#include <troupe/io/formats/jsonl.hpp>
+#include <troupe/engine/run/logs.hpp>
 
 namespace troupe {
 namespace {
@@ -33,9 +33,7 @@ Json held_out_figures(std::span<const Group> groups, const RunConfig::Validation
 
 std::vector<Json> read_validations(const fs::path& run_folder) {
   std::vector<Json> lines;
-  if (const fs::path path = run_folder / "validation.jsonl"; fs::exists(path)) {
-    read_jsonl(path, [&](const JsonRow& row) { lines.push_back(row.value); });
-  }
+  read_log(run_folder / "validation.jsonl", [&](const Json& line) { lines.push_back(line); });
   return lines;
 }
 

@@ -72,7 +72,7 @@ std::string describe_plan(const Plan& plan) {
   for (const auto& damage : plan.resume.damaged) text += "\nwarning: " + damage.text;
   if (plan.dialogue && !plan.dialogue->shows_tools() && config.data.system_prompt.empty())
     text += "\nwarning: the chat template does not show the tools. Unless the prompts do, set data.system_prompt";
-  if (config.algorithm.group_size == 1)
+  if (config.algorithm.group_size == 1 && config.algorithm.advantage != "batch_std")
     text += "\nwarning: a group of one has no advantage, so nothing will be learned";
   return text;
 }

@@ -6,7 +6,7 @@
 #include <set>
 #include <variant>
 
-#include <troupe/engine/run/records.hpp>
+#include <troupe/engine/records.hpp>
 #include <troupe/engine/schedule/crew.hpp>
 #include <troupe/engine/schedule/dealer.hpp>
 #include <troupe/engine/schedule/ledger.hpp>

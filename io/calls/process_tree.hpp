@@ -23,7 +23,7 @@ class ProcessTree {
   explicit ProcessTree(const std::vector<std::string>& command);
   ProcessTree(const ProcessTree&) = delete;
   ProcessTree& operator=(const ProcessTree&) = delete;
-  /// The only call that waits, for two seconds at most.
+  /// Waits for two seconds at most.
   ~ProcessTree();
 
   pid_t pid() const { return pid_; }

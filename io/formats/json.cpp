@@ -112,4 +112,9 @@ std::string to_text(const Json& value, int indent) {
 
 void write_json(const fs::path& path, const Json& value) { write_file(path, to_text(value, 2) + '\n'); }
 
+std::string unknown_version(const fs::path& path, const Json& found, std::int64_t known) {
+  return fmt::format("{} has format version {}, and this Troupe reads {}. Upgrade Troupe", path.string(),
+                     to_text(found), known);
+}
+
 }  // namespace troupe

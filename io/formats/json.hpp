@@ -28,4 +28,7 @@ std::string to_text(const Json& value, int indent = -1);
 
 void write_json(const fs::path& path, const Json& value);
 
+/// The error's text for a file whose format_version is `found`.
+std::string unknown_version(const fs::path& path, const Json& found, std::int64_t known);
+
 }  // namespace troupe

@@ -34,17 +34,15 @@ fs::path reader_program() {
 class Reader {
  public:
   explicit Reader(std::vector<std::string> command) : file_(command[1]) {
-    std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw Error("cannot make a pipe: {}", last_error());
-    output_ = Descriptor(ends[0]);
-    const Descriptor input(ends[1]);
+    Pipe pipe;
+    output_ = std::move(pipe.reader);
     // Lets it work ahead. The usual size will do where this is refused.
-    ::fcntl(input.get(), F_SETPIPE_SZ, 1 << 20);
+    ::fcntl(pipe.writer.get(), F_SETPIPE_SZ, 1 << 20);
     std::vector<char*> words(command.size() + 1);
     for (std::size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
     posix_spawn_file_actions_t actions;
     ::posix_spawn_file_actions_init(&actions);
-    ::posix_spawn_file_actions_adddup2(&actions, input.get(), STDOUT_FILENO);
+    ::posix_spawn_file_actions_adddup2(&actions, pipe.writer.get(), STDOUT_FILENO);
     const int error = ::posix_spawnp(&pid_, words[0], &actions, nullptr, words.data(), environ);
     ::posix_spawn_file_actions_destroy(&actions);
     if (error == 0) return;

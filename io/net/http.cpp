@@ -5,11 +5,11 @@
 #include <exception>
 #include <utility>
 
-#include <curl/curl.h>
 #include <unistd.h>
 
 #include <troupe/io/host.hpp>
 #include <troupe/io/net/http.hpp>
+#include <troupe/io/net/http_options.hpp>
 
 namespace troupe {
 namespace {
@@ -100,8 +100,7 @@ void set_option(CURL* handle, CURLoption option, Value value) {
 }
 
 CURL* open_handle() {
-  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-  CURL* handle = started == CURLE_OK ? curl_easy_init() : nullptr;
+  CURL* handle = start_libcurl() ? curl_easy_init() : nullptr;
   if (handle == nullptr) throw Error("cannot start libcurl");
   return handle;
 }
@@ -137,13 +136,12 @@ HttpResponse HttpClient::perform(const HttpRequest& request, const BodySink* sin
   // The handle must not keep pointers into this frame. A reset leaves its connections open.
   const std::unique_ptr<CURL, decltype(&curl_easy_reset)> reset(handle, curl_easy_reset);
 
-  set_option(handle, CURLOPT_URL, request.url.c_str());
-  set_option(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+  if (const CURLcode code = set_common_options(handle, request.url, ca_bundle_, request.token); code != CURLE_OK) {
+    throw Error("libcurl refuses an option: {}", curl_easy_strerror(code));
+  }
   set_option(handle, CURLOPT_NOBODY, sink == nullptr ? 1L : 0L);
-  set_option(handle, CURLOPT_USERAGENT, "troupe");
   // Sizes and ranges must count the bytes of the file itself.
   set_option(handle, CURLOPT_ACCEPT_ENCODING, "identity");
-  set_option(handle, CURLOPT_NOSIGNAL, 1L);
   set_option(handle, CURLOPT_BUFFERSIZE, 512L * 1024);
   set_option(handle, CURLOPT_ERRORBUFFER, detail.data());
   set_option(handle, CURLOPT_HEADERFUNCTION, &on_bytes<&Transfer::take_header>);
@@ -153,12 +151,7 @@ HttpResponse HttpClient::perform(const HttpRequest& request, const BodySink* sin
   set_option(handle, CURLOPT_XFERINFOFUNCTION, &on_tick);
   set_option(handle, CURLOPT_XFERINFODATA, &transfer);
   set_option(handle, CURLOPT_NOPROGRESS, 0L);
-  if (!ca_bundle_.empty()) set_option(handle, CURLOPT_CAINFO, ca_bundle_.c_str());
   if (request.offset > 0) set_option(handle, CURLOPT_RANGE, fmt::format("{}-", request.offset).c_str());
-  if (!request.token.empty()) {
-    set_option(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    set_option(handle, CURLOPT_XOAUTH2_BEARER, request.token.c_str());
-  }
 
   const CURLcode code = curl_easy_perform(handle);
   if (transfer.failure) std::rethrow_exception(transfer.failure);

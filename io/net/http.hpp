@@ -42,6 +42,9 @@ struct HttpResponse {
   std::optional<std::size_t> number(std::string_view name) const;
 };
 
+/// Whether another try may get another status.
+inline bool may_pass(long status) { return status == 408 || status == 429 || status >= 500; }
+
 /// Takes a piece of a body and its position in the whole file.
 using BodySink = std::function<void(std::size_t position, std::string_view bytes)>;
 

@@ -6,10 +6,9 @@
 #include <mutex>
 #include <thread>
 
-#include <curl/curl.h>
-
 #include <troupe/io/clock.hpp>
 #include <troupe/io/net/http.hpp>
+#include <troupe/io/net/http_options.hpp>
 #include <troupe/io/net/http_pool.hpp>
 
 namespace troupe {
@@ -39,8 +38,7 @@ std::size_t on_bytes(char* data, std::size_t /*always_one*/, std::size_t count, 
 }
 
 CURLM* open_multi() {
-  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
-  CURLM* multi = started == CURLE_OK ? curl_multi_init() : nullptr;
+  CURLM* multi = start_libcurl() ? curl_multi_init() : nullptr;
   if (multi == nullptr) throw Error("cannot start libcurl");
   return multi;
 }
@@ -60,9 +58,9 @@ CallResult result_of(const Transfer& transfer, CURLcode code) {
   long status = 0;
   curl_easy_getinfo(transfer.handle.get(), CURLINFO_RESPONSE_CODE, &status);
   if (status / 100 != 2) {
-    const bool may_pass = status == 408 || status == 429 || status >= 500;
-    return {
-        may_pass ? Kind::lost : Kind::failed, {}, fmt::format("HTTP status {} {}", status, excerpt(transfer.answer))};
+    return {may_pass(status) ? Kind::lost : Kind::failed,
+            {},
+            fmt::format("HTTP status {} {}", status, excerpt(transfer.answer))};
   }
   std::optional<Json> answer = parse_answer(transfer.answer);
   if (!answer) return {Kind::failed, {}, "an answer that is not JSON: " + excerpt(transfer.answer)};
@@ -124,21 +122,13 @@ class HttpPool::Loop {
     transfer.request = transfer.call.request();
     transfer.answer.clear();
     ++transfer.tries;
-    curl_easy_setopt(handle, CURLOPT_URL, options_.url.c_str());
-    curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
-    curl_easy_setopt(handle, CURLOPT_USERAGENT, "troupe");
-    curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+    set_common_options(handle, options_.url, ca_bundle_, options_.token);
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers_.get());
     curl_easy_setopt(handle, CURLOPT_POSTFIELDS, transfer.request.c_str());
     curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, std::lround(std::ceil(1e3 * transfer.call.seconds)));
     curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, transfer.detail.data());
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &on_bytes);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, &transfer.answer);
-    if (!ca_bundle_.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, ca_bundle_.c_str());
-    if (!options_.token.empty()) {
-      curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-      curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, options_.token.c_str());
-    }
     curl_multi_add_handle(multi_.get(), handle);
   }
 
@@ -150,15 +140,15 @@ class HttpPool::Loop {
     curl_multi_remove_handle(multi_.get(), handle);
     transfer->handle.reset();
 
-    const bool may_pass = result.kind == Kind::lost || result.kind == Kind::timed_out;
-    if (may_pass && transfer->tries <= options_.retries) {
+    const bool is_passing = result.kind == Kind::lost || result.kind == Kind::timed_out;
+    if (is_passing && transfer->tries <= options_.retries) {
       const double pause = options_.first_pause_seconds * std::exp2(transfer->tries - 1);
       transfer->next_try =
           steady_seconds() + std::min(longest_pause_seconds, std::max(pause, static_cast<double>(asked_pause)));
       return notify("retry", result.problem);
     }
     if (result.kind == Kind::timed_out) notify("timeout", result.problem);
-    if (may_pass && transfer->tries > 1) {
+    if (is_passing && transfer->tries > 1) {
       result.problem = fmt::format("{} tries failed. At the last: {}", transfer->tries, result.problem);
     }
     transfer->call.done(std::move(result));

@@ -11,10 +11,12 @@
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
+#include <troupe/io/host.hpp>
 #include <troupe/io/net/http.hpp>
 #include <troupe/io/net/hub.hpp>
 #include <troupe/io/net/hub_cache.hpp>
 #include <troupe/io/net/hub_client.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
@@ -23,19 +25,11 @@ constexpr const char* config_file = "config.json";
 constexpr const char* tokenizer_file = "tokenizer.json";
 constexpr const char* weights_file = "model.safetensors";
 constexpr const char* index_file = "model.safetensors.index.json";
-constexpr std::array optional_files = {"generation_config.json", tokenizer_file, "tokenizer_config.json",
-                                       "special_tokens_map.json", "chat_template.jinja"};
-
-std::string trimmed(std::string text) {
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
-  text.erase(0, text.find_first_not_of(" \t\r\n"));
-  return text;
-}
 
 /// The value of the first of `names` that is set and not empty, else `fallback`.
 std::string variable(std::initializer_list<const char*> names, std::string fallback = {}) {
   for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+    if (std::string value = environment(name); !value.empty()) return value;
   }
   return fallback;
 }
@@ -87,9 +81,8 @@ bool has_config_and_weights(const HubCache& cache, const std::string& commit) {
 
 /// Whether the hub has nothing to add to the optional files of a snapshot.
 bool knows_optional_files(const HubCache& cache, const std::string& commit) {
-  return std::ranges::all_of(optional_files, [&](const char* file) {
-    return cache.has(commit, file) || cache.is_marked_absent(commit, file);
-  });
+  return std::ranges::all_of(
+      text_files, [&](const char* file) { return cache.has(commit, file) || cache.is_marked_absent(commit, file); });
 }
 
 /// Fills in the snapshot of one commit.
@@ -102,7 +95,7 @@ struct Download {
 
   fs::path run() const {
     require(config_file);
-    for (const char* file : optional_files) fetch(file);
+    for (const char* file : text_files) fetch(file);
     if (!fetch(weights_file)) {
       if (!fetch(index_file)) {
         throw InputError(
@@ -171,10 +164,10 @@ HubOptions HubOptions::from_environment() {
   options.offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   options.ca_bundle = default_ca_bundle();
 
-  options.token = trimmed(variable({"HF_TOKEN"}));
+  options.token = trim(variable({"HF_TOKEN"}));
   const fs::path token_file = path_variable({"HF_TOKEN_PATH"}, home / "token");
   // In a shared HF_HOME the token file is another user's, and public models need none.
-  if (options.token.empty() && ::access(token_file.c_str(), R_OK) == 0) options.token = trimmed(read_file(token_file));
+  if (options.token.empty() && ::access(token_file.c_str(), R_OK) == 0) options.token = trim(read_file(token_file));
 
   if (const std::string timeout = variable({"HF_HUB_DOWNLOAD_TIMEOUT"}); !timeout.empty()) {
     int seconds = 0;

@@ -7,6 +7,7 @@
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/net/hub_cache.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
@@ -45,8 +46,7 @@ HubCache::HubCache(const fs::path& root, std::string_view model, std::chrono::mi
 std::optional<std::string> HubCache::main_commit() const {
   const fs::path ref = folder_ / "refs/main";
   if (!is_file(ref)) return std::nullopt;
-  std::string commit = read_file(ref);
-  commit.erase(commit.find_last_not_of(" \r\n") + 1);
+  std::string commit(trim_end(read_file(ref)));
   if (!is_plain_name(commit)) return std::nullopt;
   return commit;
 }

@@ -13,8 +13,6 @@ namespace {
 constexpr int max_redirects = 10;
 constexpr std::chrono::seconds max_pause{60};
 
-bool may_pass(long status) { return status == 408 || status == 429 || status >= 500; }
-
 /// Mirrors answer a plain 404, without the hub's error code.
 bool is_absent_file(const HttpResponse& response) {
   const std::string_view code = response.header("x-error-code");

@@ -43,7 +43,7 @@ struct Plan : torch::CustomClassHolder {
   at::Tensor prompt_rows, completion_rows;
 };
 
-/// The two results merge by their log-sum-exp, as on the CPU.
+/// The two results merge by their log-sum-exp.
 struct Attention : torch::autograd::Function<Attention> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& qkv, const c10::intrusive_ptr<Plan>& plan) {
     const auto [q, k, v] = split_rows(qkv, plan->shape);

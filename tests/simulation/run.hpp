@@ -8,7 +8,7 @@
 #include "simulate.hpp"
 #include "world.hpp"
 #include <troupe/engine/data/prompts.hpp>
-#include <troupe/engine/run/records.hpp>
+#include <troupe/engine/records.hpp>
 #include <troupe/engine/schedule/position.hpp>
 
 namespace troupe::simulation {

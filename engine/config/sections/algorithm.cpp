@@ -56,7 +56,7 @@ std::vector<Key> keys_of(AlgorithmConfig& algorithm) {
       {"algorithm.clip_low", &algorithm.clip_low, nullptr, from(0), same, "The ratio is clipped at 1 minus this."},
       {"algorithm.clip_high", &algorithm.clip_high, nullptr, from(0), same, "The ratio is clipped at 1 plus this."},
       {"algorithm.ratio_cap", &algorithm.ratio_cap, nullptr, from(0), same,
-       "The largest ratio that counts where the advantage is negative; 0 sets none."},
+       "The largest ratio that counts where the advantage is negative; 0 sets none. Not for the `cispo` loss."},
       {"algorithm.dynamic_sampling",
        &algorithm.dynamic_sampling,
        "auto",

@@ -117,7 +117,8 @@ std::vector<Key> keys_of(RewardConfig& reward) {
        "The most processes of a `python` or `program` reward: by default 8. For a built-in or C++ reward, its threads: "
        "by default 1."},
       {"reward.concurrency", &reward.concurrency, nullptr, from(1, 65536), may_change,
-       "Calls that one process or server has at once: by default 64 for `async def` and `http`, and else 1."},
+       "Calls that one process or server has at once: by default 64 for `async def` and `http`, and else 1. A plain "
+       "`def` always has 1."},
       {"reward.timeout_seconds", &reward.timeout_seconds, 60.0, positive(1e6), may_change,
        "The deadline of one call, from when it is sent."},
       {"reward.timeout_score", &reward.timeout_score, nullptr, any_number, same,
@@ -144,6 +145,8 @@ std::vector<RewardConfig> parts_of(const RewardConfig& reward, const Require& re
       if (key.get() != key.fallback) given.push_back(key.leaf());
     }
     check_part(only, given, "reward", require);
+    require(!only.type.empty() || (only.weight == 1 && only.data_source.empty()),
+            "reward.weight and reward.data_source need a reward.type. Remove them, or set that");
     if (!only.type.empty()) parts.push_back(std::move(only));
   } else {
     const Json objects = parse_json(reward.parts.text, "reward.parts");

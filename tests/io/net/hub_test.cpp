@@ -154,8 +154,9 @@ TEST_CASE_METHOD(FakeHub, "a newer commit reuses the blobs that did not change")
   fetch();
   fs::remove_all(folder() / ".no_exist");
   commit = std::string(40, 'b');
-  files["chat_template.jinja"] = "{{ messages }}";
+  files["chat_template.jinja"] = files["additional_chat_templates/tool_use.jinja"] = "{{ messages }}";
   const fs::path snapshot = fetch();
+  CHECK(holds(snapshot, "additional_chat_templates/tool_use.jinja"));
   CHECK(snapshot.filename() == commit);
   CHECK(holds(snapshot, "chat_template.jinja"));
   CHECK(holds(snapshot, "model.safetensors"));

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <fstream>
 
-#include <troupe/engine/monitor/logs.hpp>
+#include <troupe/engine/run/logs.hpp>
 #include <troupe/io/error.hpp>
 
 namespace troupe {
@@ -21,8 +21,7 @@ void read_log(const fs::path& path, const std::function<void(const Json&)>& visi
       continue;
     }
     if (number_in(line, "format_version") > log_format_version) {
-      throw InputError("{} has format version {}, and this Troupe reads {}. Upgrade Troupe", path.string(),
-                       to_text(line["format_version"]), log_format_version);
+      throw InputError("{}", unknown_version(path, line["format_version"], log_format_version));
     }
     if (line.is_object()) visit(line);
   }

@@ -22,6 +22,11 @@ double number_in(const Json& line, const std::string& key);
 /// Empty unless the line has that string.
 std::string text_in(const Json& line, const std::string& key);
 
+/// The share of groups with equal rewards, from equal_reward_groups, filtered_groups and groups.
+inline double equal_share(double equal, double filtered, double groups) {
+  return (equal + filtered) / (groups + filtered);
+}
+
 /// Two decimals, or a dash for NaN.
 std::string figure_text(double value);
 

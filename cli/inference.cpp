@@ -1,0 +1,96 @@
+// The commands that run a model without training it.
+
+#include "commands.hpp"
+#include <troupe/engine/config/device.hpp>
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/data/read_rows.hpp>
+#include <troupe/engine/data/sources.hpp>
+#include <troupe/engine/run/inference.hpp>
+#include <troupe/engine/run/plan.hpp>
+#include <troupe/io/terminal.hpp>
+#include <troupe/io/text/template_arguments.hpp>
+#include <troupe/kernels/cpu/allocator.hpp>
+#include <troupe/kernels/cpu/cores.hpp>
+
+namespace troupe::cli {
+namespace {
+
+Model open_for_inference(const ModelArguments& arguments) {
+  const std::string &name = arguments.model, &variables = arguments.config.model.template_arguments.text;
+  if (!variables.empty())
+    check_template_arguments(parse_json(variables, "--template-arguments"), "--template-arguments");
+  use_caching_allocator();
+  use_threads(available_cores());
+  Model model = open_model(locate_model(name.starts_with('~') ? resolve_path(name, ".").string() : name));
+  model.template_arguments = variables;
+  return model;
+}
+
+/// Fills the config in.
+c10::Device device_for_inference(RunConfig& config) {
+  choose_device(config);
+  const OpenDevice opened = open_device(config, 0);
+  for (const std::string& warning : opened.warnings) Terminal().line("warning: " + warning);
+  return opened.device;
+}
+
+std::vector<Row> rows_of(const GenerateArguments& arguments) {
+  std::vector<Row> rows;
+  if (!arguments.data.empty()) {
+    const RowStore file = read_rows({arguments.data}, arguments.config, {});
+    for (std::int64_t row = 0; row < file.size(); ++row) rows.push_back(file.at(row));
+  }
+  for (const std::string& prompt : arguments.prompts) rows.push_back({prompt, "", "--prompt"});
+  if (rows.empty()) throw InputError("there is no prompt. Give --prompt TEXT or --data FILE.jsonl");
+  for (Row& row : rows) {
+    if (arguments.chat && row.prompt.is_string())
+      row.prompt = Json::array({{{"role", "user"}, {"content", row.prompt}}});
+  }
+  return rows;
+}
+
+}  // namespace
+
+int generate(const GenerateArguments& arguments) {
+  if (arguments.temperature > 0 && arguments.temperature < lowest_temperature) {
+    throw InputError("--temperature is under {}. Use 0 for the likeliest token", lowest_temperature);
+  }
+  const std::vector<Row> rows = rows_of(arguments);
+  RunConfig config = arguments.config;
+  const c10::Device device = device_for_inference(config);
+  const Model model = open_for_inference(arguments);
+  const bool several = rows.size() > 1 || arguments.config.algorithm.group_size > 1;
+  troupe::generate(model, rows, config, device, arguments.temperature, [&](const Group& group) {
+    for (std::size_t i = 0; i < group.samples.size(); ++i) {
+      const Sample& sample = group.samples[i];
+      if (arguments.json) {
+        print_json({{"row", group.request.row},
+                    {"sample", i},
+                    {"text", sample.text},
+                    {"stop", name_of(sample.stop)},
+                    {"prompt_ids", group.request.prompt},
+                    {"completion_ids", sample.tokens},
+                    {"logprobs", sample.logprobs}});
+      } else {
+        print(several ? fmt::format("--- row {}, sample {}\n{}", group.request.row, i, sample.text) : sample.text);
+      }
+    }
+  });
+  return 0;
+}
+
+int logprobs(const ModelArguments& arguments) {
+  std::vector<Row> rows;
+  read_jsonl(arguments.data, [&](const JsonRow& line) {
+    constexpr std::string_view mend = R"(Give each row a "prompt" and a "completion")";
+    rows.push_back({prompt_of(line, "prompt", mend), line.field_as_written("completion", mend), line.where});
+  });
+  RunConfig config = arguments.config;
+  const c10::Device device = device_for_inference(config);
+  score_texts(open_for_inference(arguments), rows, config, device, arguments.temperature, [](const ScoredText& text) {
+    print_json({{"prompt_ids", text.prompt_ids}, {"completion_ids", text.completion_ids}, {"logprobs", text.logprobs}});
+  });
+  return 0;
+}
+
+}  // namespace troupe::cli
