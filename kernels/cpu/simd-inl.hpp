@@ -79,6 +79,7 @@ HWY_INLINE Vec exp_flushed(Vec x) {
   const Vec rounder = splat(0x1.8p23F + 127), rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
   const Vec n = hn::Sub(rounded, rounder);
   // The first part of ln 2 is so short that its product is exact.
+  // NOLINTNEXTLINE(modernize-use-std-numbers)
   constexpr float ln2_high = 0x1.62ep-1F, ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
   const Vec rest = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
   Vec series = splat(1.0F / 5040);
