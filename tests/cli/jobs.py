@@ -104,8 +104,8 @@ class Job:
     def workers(self):
         return [event["pid"] for event in self.events("joined")]
 
-    def wait(self):
-        return self.process.wait(120)
+    def wait(self, seconds=120):
+        return self.process.wait(seconds)
 
     def last_line(self):
         return self.log.read_text().splitlines()[-1]

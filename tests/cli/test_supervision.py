@@ -64,7 +64,8 @@ def test_a_long_computation_is_not_taken_for_a_freeze(tmp_path):
         tmp_path, model, rows, trainer=trainer, cluster={"timeout_seconds": 2, "max_restarts": 0}, **sections
     )
     with Job("launch", run) as job:
-        assert job.wait() == 0
+        # Under a sanitizer the step takes minutes.
+        assert job.wait(seconds=600) == 0
     assert not job.events("lost")
     if read_lines(job.folder / "metrics.jsonl")[0]["train_seconds"] < 4:
         pytest.skip("this machine computes the step within the timeout")

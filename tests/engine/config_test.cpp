@@ -58,7 +58,8 @@ TEST_CASE("a wrong setting is refused with its mend") {
                Case{{"sync.every_steps=3", "sync.max_staleness=1"}, "at least 2"},
                Case{{"trainer.steps=1", "trainer.epochs=1"}, "the other to null"},
                Case{{"model.path=null"}, "model.path is missing"}, Case{{"data.task=pick_word"}, "its own prompts"},
-               Case{{"reward.type=null", "reward.weight=2"}, "need a reward.type"}, Case{{"reward.type=regex"}, "needs reward.pattern"});
+               Case{{"reward.type=null", "reward.weight=2"}, "need a reward.type"},
+               Case{{"reward.type=regex"}, "needs reward.pattern"});
   const test::TempDir dir;
   CHECK_THROWS_AS(read(dir, overrides), InputError);
   CHECK_THROWS_WITH(read(dir, overrides), ContainsSubstring(mend));
