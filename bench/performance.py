@@ -47,14 +47,11 @@ class Race:
 RACES = {
     "the standard step": Race(STANDARD, 2.6, 6),
     "long prompts": Race(Workload(prompts=2, group_size=16, prompt_tokens=512, trl_options=("--micro-batch=2",)), 6, 2),
-    "long-tailed lengths": Race(
-        Workload(lengths=long_tail(), trl_options=("--micro-batch=4", "--generate=8", "--cache=dynamic")), 4, 2
-    ),
+    "long-tailed lengths": Race(Workload(lengths=long_tail(), trl_options=("--micro-batch=1", "--cache=paged")), 4, 2),
 }
 WIDE = {"hidden_size": 1152, "intermediate_size": 3072, "num_attention_heads": 18, "num_key_value_heads": 6}
 # With their steps.
 SCALED = {
-    "the standard step": (STANDARD, 6),
     "10 times the context": (replace(STANDARD, prompt_tokens=960, lengths=(640,)), 1),
     "10 times the group size": (replace(STANDARD, group_size=80), 1),
     "4 times the model": (replace(STANDARD, overrides=WIDE | {"head_dim": 64, "num_hidden_layers": 34}), 3),
@@ -66,6 +63,7 @@ class Results:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.model = folder, standard_step.fetch_model()
+        self.config = json.loads((self.model / "config.json").read_text())
 
     def of(self, name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
         path = self.folder / f"{name}.json"
@@ -91,15 +89,19 @@ def race(entry: Race) -> dict[str, dict[str, float]]:
 
 
 def whole_steps(results: Results) -> str:
-    rows = [["work", "Troupe", "TRL", "times as good", "goal"]]
+    rows = [["work", "Troupe", "TRL", "times as good", "goal", "limit"]]
+    peak = results.of("trainer", results.compute, "train")["peak_gflops"] * 1e9
     for name, entry in RACES.items():
         figures = results.of(name, race, entry)
+        # Two operations for each product, once to sample and three times to train.
+        limit = figures["trl"]["seconds per step"] / (8 * size_of(entry.work, results.config)[0] / peak)
         goals = {"seconds per step": entry.goal, "peak memory, GiB": None}
         if entry.work is STANDARD:
             goals |= {"peak memory, GiB": 1, "seconds to first token": None}
         for measure, goal in goals.items():
             ours, theirs = figures["troupe"][measure], figures["trl"][measure]
             rows.append([f"{name}: {measure}", f"{ours:.1f}", f"{theirs:.1f}", *verdict(theirs / ours, goal)])
+            rows[-1].append(f"{limit:.1f}" if measure == "seconds per step" else "")
     return table(*rows)
 
 
@@ -159,29 +161,29 @@ def trainer(results: Results) -> str:
 
 
 def size_of(work: Workload, config: Any) -> tuple[float, float]:
-    """A step's multiply-adds, and its state: weights, gradients, moments, and a group's activations."""
+    """A step's forward multiply-adds, and its state: weights, gradients, moments, and a group's activations."""
     shape = config | work.overrides
     width, layers, inner = shape["hidden_size"], shape["num_hidden_layers"], shape["intermediate_size"]
     kv_width = 2 * width * shape["num_key_value_heads"] // shape["num_attention_heads"]
     body, head = layers * width * (2 * width + kv_width + 3 * inner), width * shape["vocab_size"]
-    prompt, length = work.prompt_tokens, work.lengths[0]
-    sampled = work.group_size * length
-    pairs = prompt * prompt / 2 + sampled * (prompt + length / 2)
-    products = (prompt + sampled) * body + sampled * head + 2 * pairs * width * layers
-    return products, 4 * (body + head) + (prompt + sampled) * layers * (6 * width + kv_width + 3 * inner)
+    prompt, lengths = work.prompt_tokens, [length for group in work.groups() for length in group]
+    rows = work.prompts * prompt + sum(lengths)
+    pairs = work.prompts * prompt * prompt / 2 + sum(length * (prompt + length / 2) for length in lengths)
+    products = rows * body + sum(lengths) * head + 2 * pairs * width * layers
+    return products, 4 * (body + head) + rows / work.prompts * layers * (6 * width + kv_width + 3 * inner)
 
 
 def scaling(results: Results) -> str:
-    config = json.loads((results.model / "config.json").read_text())
-    rows = [["work", "seconds per step", "growth", "growth of the products", "GiB", "growth", "growth of the state"]]
-    first: list[float] = []
-    for name, (work, steps) in SCALED.items():
+    def figures_of(name: str, work: Workload, steps: int) -> list[float]:
         figures = results.of(f"scaled, {name}", standard_step.measure, "troupe", steps, work)
-        products, state = size_of(work, config)
-        values = [figures["seconds per step"], products, figures["peak memory, GiB"], state]
-        first = first or values
+        products, state = size_of(work, results.config)
+        return [figures["seconds per step"], products, figures["peak memory, GiB"], state]
+
+    rows = [["work", "steps", "seconds each", "growth", "of the products", "GiB", "growth", "of the state"]]
+    for name, (work, steps) in SCALED.items():
+        values, first = figures_of(name, work, steps), figures_of(f"{steps} standard steps", STANDARD, steps)
         growth = [f"{value / base:.1f}" for value, base in zip(values, first, strict=True)]
-        rows.append([name, f"{values[0]:.1f}", *growth[:2], f"{values[2]:.1f}", *growth[2:]])
+        rows.append([name, str(steps), f"{values[0]:.1f}", *growth[:2], f"{values[2]:.1f}", *growth[2:]])
     return table(*rows)
 
 

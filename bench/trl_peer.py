@@ -4,7 +4,6 @@ Prints one JSON line: the Unix time of the first sampled token, and per step the
 """
 
 import argparse
-import itertools
 import json
 import re
 import time
@@ -15,6 +14,7 @@ import harness
 import torch
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from transformers.generation.continuous_batching import ContinuousBatchingManager
 from trl import GRPOConfig, GRPOTrainer
 
 
@@ -56,25 +56,18 @@ class Recorder(TrainerCallback):  # type: ignore[misc]
         harness.say(f"step {len(self.metrics)} at {elapsed:.1f} s")
 
 
-def force_lengths(model: Any, lengths: list[int], end_token: int) -> None:
-    """Makes the samples take these lengths in turn, their end token included."""
-    turns, generate = itertools.cycle(lengths), model.generate
+def limit_requests(lengths: list[int]) -> None:
+    """Makes the samples take these lengths in turn. Continuous batching numbers the requests of a step."""
+    add_request = ContinuousBatchingManager.add_request
 
-    def generate_to_length(input_ids: torch.Tensor, **arguments: Any) -> Any:
-        ends = torch.tensor([input_ids.size(1) + next(turns) - 1 for _ in input_ids])
+    def add_limited(manager: Any, **arguments: Any) -> Any:
+        turn = int(arguments["request_id"].removeprefix("req_"))
+        return add_request(manager, **arguments | {"max_new_tokens": lengths[turn % len(lengths)]})
 
-        def decide(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            scores[:, end_token] = torch.where(ends == ids.size(1), 1e9, -torch.inf)
-            return scores
-
-        return generate(input_ids=input_ids, logits_processor=[decide], **arguments)
-
-    model.generate = generate_to_length
+    ContinuousBatchingManager.add_request = add_limited
 
 
-def configure(
-    run: Any, end_token: int | None = None, micro_batch: int = 8, generate: int | None = None, cache: str = "static"
-) -> GRPOConfig:
+def configure(run: Any, end_token: int | None = None, micro_batch: int = 8, cache: str = "static") -> GRPOConfig:
     trainer, group_size = run["trainer"], run["algorithm"]["group_size"]
     completions = trainer["prompts_per_step"] * group_size
     return GRPOConfig(
@@ -86,7 +79,9 @@ def configure(
         max_completion_length=run["rollout"]["max_new_tokens"],
         temperature=run["rollout"]["temperature"],
         generation_kwargs=None if end_token is None else {"eos_token_id": end_token},
-        cache_implementation=cache,
+        cache_implementation=None if cache == "paged" else cache,
+        use_transformers_continuous_batching=cache == "paged",
+        transformers_continuous_batching_config={"page_size": 32, "num_blocks": 256, "max_batch_tokens": 256},
         beta=0.0,
         learning_rate=trainer["learning_rate"],
         lr_scheduler_type="constant",
@@ -94,7 +89,7 @@ def configure(
         max_grad_norm=trainer["max_grad_norm"],
         optim="adamw_torch_fused",
         # A generation batch within one update also spares TRL its extra forward pass for the old log-probs.
-        generation_batch_size=generate or completions,
+        generation_batch_size=completions,
         per_device_train_batch_size=micro_batch,
         gradient_accumulation_steps=completions // micro_batch,
         # These two are on by default, and cost time on a CPU.
@@ -114,10 +109,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run_file", type=Path)
     parser.add_argument("--micro-batch", type=int, default=8, help="sequences per pass (default: %(default)s)")
-    parser.add_argument("--generate", type=int, help="sequences sampled at once (default: a whole step's)")
     # The dynamic one copies all keys and values at each token, and the static one attends to its whole length.
-    # Continuous batching is slower than both on the standard step.
-    parser.add_argument("--cache", choices=("static", "dynamic"), default="static")
+    # The paged one is continuous batching.
+    parser.add_argument("--cache", choices=("static", "dynamic", "paged"), default="static")
     arguments = parser.parse_args()
     run = json.loads(arguments.run_file.read_text())
 
@@ -128,13 +122,15 @@ def main() -> None:
     # TRL has no setting that ignores EOS, so an id beyond the vocabulary takes its place in sampling and in masking.
     end_token = model.config.vocab_size
     if lengths := run["rollout"].get("lengths"):
-        force_lengths(model, lengths, end_token := tokenizer.eos_token_id)
+        if arguments.cache != "paged":
+            parser.error("rollout.lengths needs --cache=paged")
+        limit_requests(lengths)
     trainer = GRPOTrainer(
         model=model,
         processing_class=tokenizer,
         reward_funcs=recorder.reward,
         train_dataset=Dataset.from_list(harness.read_jsonl(Path(run["data"]["train"]))),
-        args=configure(run, end_token, arguments.micro_batch, arguments.generate, arguments.cache),
+        args=configure(run, end_token, arguments.micro_batch, arguments.cache),
         callbacks=[recorder],
     )
     trainer.eos_token_ids = [end_token]
