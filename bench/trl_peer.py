@@ -109,9 +109,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run_file", type=Path)
     parser.add_argument("--micro-batch", type=int, default=8, help="sequences per pass (default: %(default)s)")
-    # The dynamic one copies all keys and values at each token, and the static one attends to its whole length.
-    # The paged one is continuous batching.
-    parser.add_argument("--cache", choices=("static", "dynamic", "paged"), default="static")
+    # The paged one is continuous batching. TRL's default cache is slower: it copies all keys and values at each token.
+    parser.add_argument("--cache", choices=("static", "paged"), default="static")
     arguments = parser.parse_args()
     run = json.loads(arguments.run_file.read_text())
 
