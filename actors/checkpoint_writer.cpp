@@ -4,6 +4,7 @@
 // Waits for: its engine; for the logs to reach the disk, so that no checkpoint is ahead of them; then for the disk.
 
 #include <troupe/actors/role.hpp>
+#include <troupe/engine/run/checkpoint_draft.hpp>
 
 namespace troupe {
 namespace {

@@ -7,7 +7,7 @@
 #include <caf/send.hpp>
 
 #include <troupe/actors/role.hpp>
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/train/mesh.hpp>
 #include <troupe/models/weights.hpp>
 

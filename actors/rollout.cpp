@@ -7,7 +7,7 @@
 #include <optional>
 
 #include <troupe/actors/computing_role.hpp>
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
 

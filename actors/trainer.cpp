@@ -8,7 +8,7 @@
 #include <caf/send.hpp>
 
 #include <troupe/actors/computing_role.hpp>
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/kernels/gpu/group.hpp>
 

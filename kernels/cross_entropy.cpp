@@ -2,6 +2,7 @@
 #include <limits>
 #include <vector>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/matmul.hpp>
@@ -117,8 +118,8 @@ std::int64_t logit_block_rows(std::int64_t rows, std::int64_t vocabulary) {
   // Each block is a pass over the weight and its gradient, so blocks are as tall as 104 MiB of logits allow.
   constexpr std::int64_t max_logits = 26 << 20, max_rows = 1024;
   const std::int64_t limit = std::clamp<std::int64_t>(max_logits / vocabulary, 1, max_rows);
-  const std::int64_t blocks = std::max<std::int64_t>(1, (rows + limit - 1) / limit);
-  return (rows + blocks - 1) / blocks;
+  const std::int64_t blocks = std::max<std::int64_t>(1, divide_up(rows, limit));
+  return divide_up(rows, blocks);
 }
 
 TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,

@@ -1,3 +1,4 @@
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/matmul.hpp>
@@ -53,7 +54,7 @@ void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Te
   constexpr std::int64_t products_per_thread = 1 << 20;
   const std::int64_t grain = products_per_thread / (unit * depth * std::min(rows, columns));
   auto* output = out.data_ptr<float>();
-  parallel_ranges((size + unit - 1) / unit, grain, [&](std::int64_t first, std::int64_t last) {
+  parallel_ranges(divide_up(size, unit), grain, [&](std::int64_t first, std::int64_t last) {
     const std::int64_t row = by_rows ? first * unit : 0, column = by_rows ? 0 : first * unit;
     const std::int64_t count = std::min(size, last * unit) - first * unit;
     cpu::matmul({.left = matrix_of(left, row, 0),

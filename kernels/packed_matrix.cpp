@@ -1,3 +1,4 @@
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/packed_matrix.hpp>
 #include <troupe/kernels/support.hpp>
@@ -13,7 +14,7 @@ cpu::Stored stored_as(at::ScalarType type) {
   return cpu::Stored::float32;
 }
 
-std::int64_t panels_for(std::int64_t outputs) { return (outputs + panel_width - 1) / panel_width; }
+std::int64_t panels_for(std::int64_t outputs) { return divide_up(outputs, panel_width); }
 
 }  // namespace
 

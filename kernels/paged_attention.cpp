@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/support.hpp>
@@ -96,7 +97,7 @@ at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const Pa
                             .output = out + (row * shape.heads + head * group) * dim});
     }
   };
-  for_each_index((tasks + batch_of_tasks - 1) / batch_of_tasks, attend, 1);
+  for_each_index(divide_up(tasks, batch_of_tasks), attend, 1);
   return output;
 }
 

@@ -2,6 +2,7 @@
 #include <functional>
 #include <numeric>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/support.hpp>
@@ -32,7 +33,7 @@ struct RmsNorm : torch::autograd::Function<RmsNorm> {
     // Fixed blocks of rows, so that the order of the weight's sum does not depend on the threads.
     constexpr std::int64_t block_rows = 64;
     auto dx = at::empty_like(dy);
-    auto sums = at::zeros({(rows + block_rows - 1) / block_rows, width}, dy.options());
+    auto sums = at::zeros({divide_up(rows, block_rows), width}, dy.options());
     const auto *grad = dy.const_data_ptr<float>(), *x = input.const_data_ptr<float>();
     const auto *scale = scales.const_data_ptr<float>(), *inverse = saved[2].const_data_ptr<float>();
     auto *out = dx.data_ptr<float>(), *sum = sums.data_ptr<float>();
@@ -119,7 +120,7 @@ double sum_of_squares(const at::Tensor& x) {
   }
   const auto* data = x.const_data_ptr<float>();
   constexpr std::int64_t piece = 1 << 16;
-  std::vector<double> sums((x.numel() + piece - 1) / piece);
+  std::vector<double> sums(divide_up(x.numel(), piece));
   parallel_rows(std::ssize(sums), piece, [&](std::int64_t i) {
     sums[i] = cpu::sum_of_squares(data + i * piece, std::min(piece, x.numel() - i * piece));
   });

@@ -5,6 +5,7 @@
 
 #include <ATen/Parallel.h>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
@@ -79,7 +80,7 @@ Draw draw_token(std::span<const float> logits, const Distribution& distribution,
     cpu::exp_shifted(part.data(), part.size(), max, scale, weights.data());
     return weights;
   };
-  std::vector<float> sums((logits.size() + block_size - 1) / block_size);
+  std::vector<float> sums(divide_up(logits.size(), block_size));
   for (std::size_t i = 0; i < sums.size(); ++i)
     sums[i] = cpu::exp_sums(block(i).data(), block(i).size(), max, scale).plain;
   const double total = std::accumulate(sums.begin(), sums.end(), 0.0);

@@ -7,6 +7,7 @@
 #include <ATen/Parallel.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 #include <troupe/kernels/ops.hpp>
 
@@ -20,7 +21,7 @@ using torch::autograd::variable_list;
 template <class Body>
 void parallel_ranges(std::int64_t count, std::int64_t grain, const Body& body) {
   const std::int64_t threads = kernel_threads();
-  at::parallel_for(0, count, std::max({std::int64_t{1}, grain, (count + threads - 1) / threads}), body);
+  at::parallel_for(0, count, std::max({std::int64_t{1}, grain, divide_up(count, threads)}), body);
 }
 
 /// Calls body(row) for each row, on as many threads as rows of this `width` are worth.

@@ -1,14 +1,13 @@
 #include <algorithm>
 #include <vector>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/support.hpp>
 
 namespace troupe {
 namespace {
-
-std::size_t divide_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit; }
 
 /// A prompt, or some whole completions of one. Threads take a run and a KV head at a time.
 struct Run {

@@ -6,6 +6,7 @@
 #include <ATen/Functions.h>
 #include <fmt/ranges.h>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/models/adapters.hpp>
 #include <troupe/models/weights.hpp>
@@ -102,7 +103,7 @@ TensorSources merged(const ModelSpec& spec, const TensorSources& base, const Ten
       const auto first = static_cast<std::int64_t>(offset / sizeof(float)), columns = right.size(1);
       const auto values =
           at::from_blob(out.data(), {static_cast<std::int64_t>(out.size() / sizeof(float))}, at::kFloat);
-      const auto rows = left.slice(0, first / columns, (first + values.numel() + columns - 1) / columns).mm(right);
+      const auto rows = left.slice(0, first / columns, divide_up(first + values.numel(), columns)).mm(right);
       values.add_(rows.view(-1).narrow(0, first % columns, values.numel()), scale);
     };
   }

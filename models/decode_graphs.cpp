@@ -4,6 +4,7 @@
 
 #include <ATen/ops/empty.h>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/models/decode_graphs.hpp>
@@ -18,7 +19,7 @@ constexpr std::int64_t words_per_row = 6;
 /// 1, 2, 3, 4, 6, 8, 12, 16, ... A step reads all the weights whatever its size, so padding costs little.
 std::int64_t padded(std::size_t rows) {
   const std::size_t step = std::max<std::size_t>(1, std::bit_floor(rows) / 2);
-  return static_cast<std::int64_t>((rows + step - 1) / step * step);
+  return static_cast<std::int64_t>(divide_up(rows, step) * step);
 }
 
 }  // namespace

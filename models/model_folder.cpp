@@ -7,6 +7,7 @@
 
 #include <troupe/io/bounded_read.hpp>
 #include <troupe/io/limits.hpp>
+#include <troupe/io/text/model_files.hpp>
 #include <troupe/models/config_overrides.hpp>
 #include <troupe/models/family.hpp>
 #include <troupe/models/model_folder.hpp>
@@ -177,13 +178,13 @@ void write_model_settings(const fs::path& folder, const fs::path& original, cons
   if (config.contains("torch_dtype")) config["torch_dtype"] = dtype;
   config["dtype"] = dtype;
   write_json(folder / "config.json", config);
-  for (const char* name : {"generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                           "special_tokens_map.json", "chat_template.jinja", "added_tokens.json", "vocab.json",
-                           "merges.txt", "tokenizer.model", "additional_chat_templates/tool_use.jinja"}) {
-    if (!is_there(original / name)) continue;
+  const auto copy = [&](const char* name) {
+    if (!is_there(original / name)) return;
     fs::create_directories((folder / name).parent_path());
     write_file(folder / name, read_bounded(original / name, max_json_bytes));
-  }
+  };
+  std::ranges::for_each(text_files, copy);
+  std::ranges::for_each(foreign_text_files, copy);
 }
 
 }  // namespace troupe

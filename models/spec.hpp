@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/layouts.hpp>
 
 namespace troupe {
@@ -13,7 +14,7 @@ namespace troupe {
 struct Cut {
   std::int64_t index = 0, count = 1;
 
-  std::int64_t largest(std::int64_t whole) const { return (whole + count - 1) / count; }
+  std::int64_t largest(std::int64_t whole) const { return divide_up(whole, count); }
   std::int64_t first(std::int64_t whole) const { return std::min(whole, index * largest(whole)); }
   std::int64_t length(std::int64_t whole) const { return std::min(largest(whole), whole - first(whole)); }
 };

@@ -10,7 +10,7 @@ set(parsers
   io/net/hub.cpp io/net/hub_cache.cpp
   models/config_overrides.cpp models/family.cpp models/gpt2.cpp models/llama.cpp models/mistral.cpp
   models/model_folder.cpp models/qwen.cpp models/rope.cpp models/smollm3.cpp models/spec.cpp
-  engine/config/key*.cpp engine/config/run_file.cpp engine/config/sections/*.cpp
+  engine/config/derived.cpp engine/config/key*.cpp engine/config/run_file.cpp engine/config/sections/*.cpp
   engine/data/fields.cpp engine/data/layout.cpp engine/data/prompt_template.cpp engine/data/r*.cpp
   engine/reward/fraction.cpp engine/reward/math.cpp engine/reward/numbers.cpp engine/reward/protocol.cpp
   engine/reward/rewards.cpp engine/tools/tool_calls.cpp io/calls/call.cpp

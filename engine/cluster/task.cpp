@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include <troupe/engine/cluster/task.hpp>
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/host.hpp>
 
@@ -56,7 +57,7 @@ std::optional<Task> this_task() {
               hosts > 1,
               environment("SLURM_STEP_NODELIST"),
               number({"SLURM_LOCALID"}, 0),
-              (count + hosts - 1) / hosts};
+              divide_up(count, hosts)};
 }
 
 }  // namespace troupe

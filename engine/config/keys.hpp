@@ -10,6 +10,7 @@
 
 #include <troupe/engine/config/json_setting.hpp>
 #include <troupe/engine/config/run_config.hpp>
+#include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 
 namespace troupe {
@@ -71,7 +72,14 @@ std::vector<Key> keys_of(ToolsConfig& tools);
 std::vector<Key> keys_of(AlgorithmConfig& algorithm);
 
 /// Throws InputError with `mend`, unless the condition holds.
-using Require = std::function<void(bool holds, std::string_view mend)>;
+struct Require {
+  /// Where the settings come from.
+  std::string source;
+
+  void operator()(bool holds, std::string_view mend) const {
+    if (!holds) throw InputError("{}: {}", source, mend);
+  }
+};
 
 /// Each checks a section's keys against each other, and fills in those that follow from others.
 void complete(ModelConfig& model, const Require& require);

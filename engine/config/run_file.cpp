@@ -8,7 +8,6 @@
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/comments.hpp>
 #include <troupe/io/formats/text_reader.hpp>
-#include <troupe/io/host.hpp>
 #include <troupe/io/limits.hpp>
 #include <troupe/io/net/hub.hpp>
 
@@ -148,9 +147,7 @@ void check_keys(RunConfig& config) {
 
 RunConfig completed(RunConfig config) {
   check_keys(config);
-  const Require require = [&](bool holds, std::string_view mend) {
-    if (!holds) throw InputError("{}: {}", config.source, mend);
-  };
+  const Require require{config.source};
   complete(config.model, require);
   complete(config.data, require);
   complete(config.reward, require);
@@ -199,25 +196,6 @@ RunConfig from_run_file(const Json& file) {
   RunConfig config;
   for (const Key& key : keys_of(config)) set_checked(key, file.at(key.section()).at(key.leaf()), config.source);
   return config;
-}
-
-std::string sampler_dtype(const RunConfig& config) {
-  if (config.rollout.dtype == "bfloat16") return "BF16";
-  return config.rollout.dtype == "float16" ? "F16" : "F32";
-}
-
-bool lists(const std::vector<std::string>& list, std::string_view entry) { return std::ranges::count(list, entry) > 0; }
-
-fs::path offload_folder(const RunConfig& config) {
-  if (!config.cluster.offload_dir.empty()) return config.cluster.offload_dir;
-  // Not /tmp, which is often memory itself.
-  const std::string temporary = environment("TMPDIR");
-  return temporary.empty() ? "/var/tmp" : temporary;
-}
-
-std::optional<fs::path> offload_folder(const RunConfig& config, const std::vector<std::string>& list,
-                                       std::string_view entry) {
-  return lists(list, entry) ? std::optional(offload_folder(config)) : std::nullopt;
 }
 
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now) {

@@ -2,9 +2,10 @@
 #include <deque>
 #include <future>
 
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/data/read_rows.hpp>
 #include <troupe/io/formats/as_written.hpp>
+#include <troupe/io/formats/json.hpp>
 #include <troupe/io/host.hpp>
 
 namespace troupe {

@@ -3,13 +3,14 @@
 #include <map>
 
 #include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
-#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/memory/estimate.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
 #include <troupe/engine/run/plan.hpp>
 #include <troupe/engine/train/trainer.hpp>
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 
 namespace troupe {
@@ -43,7 +44,7 @@ class TrainerSizes {
                                           std::max(budget / (prompt + size * completion) * size,
                                                    std::clamp<std::int64_t>((budget - prompt) / completion, 1, size)));
     outputs_ = samples * completion;
-    tokens_ = std::max(outputs_ + (samples + size - 1) / size * prompt, workload.longest_prompt + completion);
+    tokens_ = std::max(outputs_ + divide_up(samples, size) * prompt, workload.longest_prompt + completion);
   }
 
   /// The values of a subset, in these rows.
@@ -184,8 +185,7 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
       std::min(rollout.max_sequences, worker.largest(workload.held_out_prompts) * config.validation.samples);
   const std::int64_t sequences =
       std::min(rollout.max_sequences, held_out + worker.largest(steps * config.trainer.prompts_per_step) * size);
-  const std::int64_t prompts =
-      (held_out + config.validation.samples - 1) / config.validation.samples + (sequences - held_out + size - 1) / size;
+  const std::int64_t prompts = divide_up(held_out, config.validation.samples) + divide_up(sequences - held_out, size);
   // A GPU's cache takes up all its memory from the start.
   const std::int64_t pages =
       uses_gpu(config)

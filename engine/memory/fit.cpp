@@ -3,11 +3,12 @@
 
 #include <fmt/ranges.h>
 
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
-#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/memory/fit.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/io/formats/json.hpp>
 #include <troupe/io/memory.hpp>
 
 namespace troupe {

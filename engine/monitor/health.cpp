@@ -6,6 +6,7 @@
 
 #include <troupe/engine/monitor/health.hpp>
 #include <troupe/engine/run/logs.hpp>
+#include <troupe/engine/train/algorithm.hpp>
 
 namespace troupe {
 namespace {
@@ -68,8 +69,7 @@ std::string Health::cut_off() const {
 
 std::string Health::equal_rewards() const {
   const double share = equal_share(mean("equal_reward_groups"), mean("filtered_groups"), mean("groups"));
-  // That advantage compares across groups.
-  if (!(share > most_groups) || config_.algorithm.advantage == "batch_std") return "";
+  if (!(share > most_groups) || !Algorithm(config_).compares_within_groups()) return "";
   if (const double first = first_reward_.value_or(NAN); mean("reward_mean") > first + clear_rise * std::abs(first)) {
     return fmt::format(
         "{:.0f}% of the groups have equal rewards, now that the mean has risen from {} to {}. These prompts have "

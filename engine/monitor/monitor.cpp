@@ -1,8 +1,9 @@
 #include <algorithm>
 
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/monitor/monitor.hpp>
 #include <troupe/engine/run/logs.hpp>
+#include <troupe/io/formats/json.hpp>
 
 namespace troupe {
 

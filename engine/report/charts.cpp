@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <troupe/engine/report/charts.hpp>
+#include <troupe/io/arithmetic.hpp>
 
 namespace troupe {
 namespace {
@@ -56,7 +57,7 @@ Html figure(std::string_view title, const Axis& y, const Html& content) {
 
 /// Means of neighbours, where there are too many to see.
 Curve thinned(const Curve& curve) {
-  const std::size_t each = (curve.size() + max_points - 1) / max_points;
+  const std::size_t each = divide_up(curve.size(), max_points);
   Curve points;
   for (std::size_t first = 0; first < curve.size(); first += each) {
     const auto part = std::span(curve).subspan(first, std::min(each, curve.size() - first));

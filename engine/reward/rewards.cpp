@@ -73,9 +73,7 @@ std::string Reward::objection(std::string_view source, std::string_view row_answ
 }
 
 Reward make_reward(const RunConfig& config) {
-  const Require require = [&](bool holds, std::string_view mend) {
-    if (!holds) throw InputError("{}: {}", config.source, mend);
-  };
+  const Require require{config.source};
   const std::vector<RewardConfig> parts = parts_of(config.reward, require);
   require(!parts.empty(),
           R"(reward.type is missing. Set it to "python", "math" or another of docs/rewards.md, or set reward.parts)");

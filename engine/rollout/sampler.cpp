@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
-#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/io/hash.hpp>
 #include <troupe/kernels/gpu/device.hpp>

@@ -1,5 +1,5 @@
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
-#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
 
 namespace troupe {

@@ -8,11 +8,12 @@
 #include <vector>
 
 #include <troupe/engine/rollout/samples.hpp>
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/layouts.hpp>
 
 namespace troupe {
 
-constexpr std::int64_t pages_for(std::int64_t tokens) { return (tokens + page_tokens - 1) / page_tokens; }
+constexpr std::int64_t pages_for(std::int64_t tokens) { return divide_up(tokens, page_tokens); }
 
 /// Decides which tokens go through the model next, which pages hold them, which weights to get, and when those
 /// may come in.

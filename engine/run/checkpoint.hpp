@@ -23,6 +23,13 @@ struct Provenance {
   Dataset train;
 };
 
+/// The file of tensors in a Hugging Face folder, and in a PEFT folder.
+inline constexpr std::string_view weights_name = "model.safetensors", adapter_name = "adapter_model.safetensors";
+
+/// A tensor for each of `prefixes` and each trained weight of `spec`, as a checkpoint stores them.
+std::vector<TensorInfo> trained_tensors(const ModelSpec& spec, const std::vector<std::string>& prefixes,
+                                        const std::string& dtype = "F32");
+
 /// A folder checkpoints/step_N. It has that name only while it is whole.
 struct Checkpoint {
   fs::path folder;
@@ -36,6 +43,8 @@ struct Checkpoint {
   bool has_adapters() const { return fs::exists(adapter_folder()); }
   /// One that has the model's config and tokenizer.
   fs::path text_folder() const { return has_adapters() ? base_folder() : model_folder(); }
+  fs::path moments_file() const { return folder / "optimizer.safetensors"; }
+  fs::path version_file(std::int64_t version) const;
 
   struct Tensors {
     /// Empty if it has no base_folder().
@@ -72,6 +81,8 @@ struct Checkpoint {
   void export_adapter_to(const fs::path& out) const;
 };
 
+inline fs::path checkpoints_folder(const fs::path& run_folder) { return run_folder / "checkpoints"; }
+
 /// Oldest first.
 std::vector<Checkpoint> list_checkpoints(const fs::path& run_folder);
 
@@ -93,51 +104,7 @@ Resume newest_sound_checkpoint(const fs::path& run_folder);
 /// Where that step's checkpoint is, or would be.
 Checkpoint checkpoint_of(const fs::path& run_folder, std::int64_t step);
 
-/// A folder under a name of its own until it is whole. If it never is, it is removed, which on a full disk gives the
-/// room back.
-class PartialFolder {
- public:
-  explicit PartialFolder(fs::path target);
-  PartialFolder(const PartialFolder&) = delete;
-  PartialFolder& operator=(const PartialFolder&) = delete;
-  ~PartialFolder();
-
-  const fs::path& path() const { return path_; }
-  void commit() { rename_durably(path_, target_); }
-
- private:
-  fs::path target_, path_;
-};
-
-/// A checkpoint whose tensors are still arriving: the trained weights, with tied ones once, the optimizer's moments,
-/// and any older versions.
-class CheckpointDraft {
- public:
-  CheckpointDraft(const RunConfig& config, const CheckpointState& state, const ModelSpec& spec,
-                  const Provenance& provenance);
-
-  /// Threads may store different pieces at once.
-  void store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
-  /// `index` is among the state's older versions.
-  void store_older(std::size_t index, const TensorInfo& tensor, std::size_t offset,
-                   std::span<const std::byte> bytes) const;
-  /// Syncs and seals it, gives it its name, and only then prunes the others.
-  void commit(const std::vector<std::int64_t>& spared = {});
-
- private:
-  fs::path run_folder_;
-  std::int64_t keep_;
-  PartialFolder folder_;
-  std::string older_dtype_;
-  Checksums known_;
-  /// The weights', the moments', then those of the older versions.
-  std::vector<SafetensorsWriter> files_;
-};
-
 /// Removes all but the `keep` newest, and those of the `spared` steps.
 void prune_checkpoints(const fs::path& run_folder, std::int64_t keep, const std::vector<std::int64_t>& spared);
-
-/// Removes what a killed run left half written or half removed.
-void remove_partial_checkpoints(const fs::path& run_folder);
 
 }  // namespace troupe

@@ -7,7 +7,7 @@
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/hash.hpp>
-#include <troupe/io/net/hub.hpp>
+#include <troupe/io/text/model_files.hpp>
 
 namespace troupe {
 namespace {

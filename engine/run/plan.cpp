@@ -3,6 +3,7 @@
 #include <thread>
 
 #include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/data/read_rows.hpp>

@@ -3,9 +3,10 @@
 
 #include <fmt/ranges.h>
 
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
-#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/train/algorithm.hpp>
 #include <troupe/io/host.hpp>
 #include <troupe/io/spill_file.hpp>
 #include <troupe/kernels/matmul.hpp>
@@ -72,7 +73,7 @@ std::string describe_plan(const Plan& plan) {
   for (const auto& damage : plan.resume.damaged) text += "\nwarning: " + damage.text;
   if (plan.dialogue && !plan.dialogue->shows_tools() && config.data.system_prompt.empty())
     text += "\nwarning: the chat template does not show the tools. Unless the prompts do, set data.system_prompt";
-  if (config.algorithm.group_size == 1 && config.algorithm.advantage != "batch_std")
+  if (config.algorithm.group_size == 1 && Algorithm(config, plan.own).compares_within_groups())
     text += "\nwarning: a group of one has no advantage, so nothing will be learned";
   return text;
 }

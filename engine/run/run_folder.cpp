@@ -7,6 +7,7 @@
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/run/run_folder.hpp>
 #include <troupe/io/clock.hpp>
+#include <troupe/io/partial_folder.hpp>
 
 namespace troupe {
 namespace {
@@ -105,7 +106,7 @@ File claim_run_folder(const RunConfig& config, const Resume& resume) {
 }
 
 void rewind_run_folder(const fs::path& folder, const Resume& resume) {
-  remove_partial_checkpoints(folder);
+  remove_partial_folders(checkpoints_folder(folder));
   for (const auto& [checkpoint, text] : resume.damaged) {
     fs::path aside = checkpoint.folder.parent_path() / fmt::format("damaged_step_{}", checkpoint.step);
     while (fs::exists(aside)) aside += "_again";

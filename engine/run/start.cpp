@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/run/setup.hpp>
 #include <troupe/engine/run/start.hpp>
 #include <troupe/engine/train/trainer.hpp>

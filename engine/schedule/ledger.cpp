@@ -5,6 +5,7 @@
 
 #include <troupe/engine/schedule/ledger.hpp>
 #include <troupe/engine/train/advantages.hpp>
+#include <troupe/io/arithmetic.hpp>
 
 namespace troupe {
 namespace {
@@ -25,7 +26,7 @@ struct Lane {
 Lane lane_of(const Request& request, const RunConfig& config, std::int64_t workers) {
   const std::int64_t every = config.sync.every_steps, lanes = config.sync.max_staleness.value_or(0) / every;
   if (!config.run.deterministic || lanes < 2) return {0, workers};
-  const std::int64_t width = (workers + lanes - 1) / lanes;
+  const std::int64_t width = divide_up(workers, lanes);
   return {request.min_version / every * width % workers, width};
 }
 
@@ -44,7 +45,7 @@ Position end_of_run(const RunConfig& config, std::int64_t dataset_size, const Po
   const std::int64_t per_step = config.trainer.prompts_per_step;
   if (const auto epochs = config.trainer.epochs) {
     const std::int64_t owed = std::max<std::int64_t>(0, *epochs * dataset_size - start.prompts);
-    return {start.step + (owed + per_step - 1) / per_step, start.prompts + owed};
+    return {start.step + divide_up(owed, per_step), start.prompts + owed};
   }
   const std::int64_t steps = std::max(start.step, config.trainer.steps.value_or(0));
   return {steps, start.prompts + (steps - start.step) * per_step};

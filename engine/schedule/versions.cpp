@@ -1,7 +1,8 @@
 #include <algorithm>
 
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/schedule/versions.hpp>
+#include <troupe/io/arithmetic.hpp>
 
 namespace troupe {
 
@@ -16,7 +17,7 @@ Versions::Versions(const RunConfig& config, std::int64_t start, std::vector<std:
 std::int64_t Versions::for_step(std::int64_t step) const {
   const std::int64_t bound = std::max<std::int64_t>(0, step - 1 - staleness_);
   if (!exact_) return bound;
-  const std::int64_t published = (bound + every_ - 1) / every_ * every_;
+  const std::int64_t published = divide_up(bound, every_) * every_;
   // A checkpoint lacks that very one only if the settings have changed since.
   return published > at_start_.back() ? published : *std::ranges::lower_bound(at_start_, published);
 }

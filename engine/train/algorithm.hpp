@@ -18,6 +18,8 @@ struct Algorithm {
 
   explicit Algorithm(const RunConfig& config, OwnParts own_parts = {});
 
+  /// Whether a group with equal rewards is known to have no advantages.
+  bool compares_within_groups() const { return !own.advantage && advantage != Advantage::batch_std; }
   bool normalizes_over_step() const;
   /// Whether no advantage is known before all groups of the step are scored.
   bool needs_whole_step() const { return normalizes_over_step() || kl_in_reward > 0; }

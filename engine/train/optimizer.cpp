@@ -4,7 +4,7 @@
 
 #include <ATen/Functions.h>
 
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/train/optimizer.hpp>
 
 namespace troupe {

@@ -1,7 +1,7 @@
 #include <ATen/Functions.h>
 
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
-#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/train/sharded_model.hpp>
 
 namespace troupe {

@@ -3,8 +3,8 @@
 
 #include <ATen/Functions.h>
 
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
-#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/train/objective.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/clock.hpp>

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include <troupe/engine/weights/manifest.hpp>
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/io/hash.hpp>
 #include <troupe/io/limits.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
@@ -71,7 +72,7 @@ BucketLayout lay_out(const Manifest& manifest) {
       const std::size_t count = std::min({bytes - done, size - used, stride - done % stride});
       buckets.back().push_back({i, done, used, count});
       done += count;
-      used += (count + alignment - 1) / alignment * alignment;
+      used += divide_up(count, alignment) * alignment;
     }
   }
   return buckets;

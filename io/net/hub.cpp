@@ -16,6 +16,7 @@
 #include <troupe/io/net/hub.hpp>
 #include <troupe/io/net/hub_cache.hpp>
 #include <troupe/io/net/hub_client.hpp>
+#include <troupe/io/text/model_files.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {

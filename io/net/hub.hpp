@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <chrono>
 #include <cstddef>
 #include <functional>
@@ -11,11 +10,6 @@
 #include <troupe/io/files.hpp>
 
 namespace troupe {
-
-/// What is read of a model beside its config and weights, where it has them.
-inline constexpr std::array text_files = {"generation_config.json", "tokenizer.json",
-                                          "tokenizer_config.json",  "special_tokens_map.json",
-                                          "chat_template.jinja",    "additional_chat_templates/tool_use.jinja"};
 
 /// Where the Hugging Face hub and its cache are, and how long to keep trying.
 struct HubOptions {

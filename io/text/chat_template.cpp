@@ -101,14 +101,11 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const fs::path& model_fold
   return result;
 }
 
-std::string ChatTemplate::render(const Json& messages, bool add_generation_prompt, const Json& tools,
-                                 const Json& variables) const {
+std::string ChatTemplate::render(const Json& messages, bool add_generation_prompt, const Json& tools) const {
   if (!messages.is_array()) throw InputError("a conversation must be a list of messages, not {}", messages.type_name());
-  if (!variables.is_object()) throw InputError("template variables must be an object, not {}", variables.type_name());
   if (!tools.is_null() && !is_tool_list(tools)) throw InputError("a template's tools must be a list of objects");
   Json context = {{"tools", nullptr}, {"documents", nullptr}};
   context.update(constants_);
-  context.update(variables);
   if (!tools.is_null()) context["tools"] = tools;
   context["add_generation_prompt"] = add_generation_prompt;
   context["messages"] = messages;

@@ -21,9 +21,8 @@ class ChatTemplate {
   static std::optional<ChatTemplate> from_folder(const fs::path& model_folder, std::string_view arguments = {});
 
   /// The prompt holds its special tokens already, so encode it without adding any.
-  /// `tools` is a list of schemas in OpenAI's form, or null. It and `variables` win over arguments of the same name.
-  std::string render(const Json& messages, bool add_generation_prompt, const Json& tools = nullptr,
-                     const Json& variables = Json::object()) const;
+  /// `tools` is a list of schemas in OpenAI's form, or null. It wins over an argument of that name.
+  std::string render(const Json& messages, bool add_generation_prompt, const Json& tools = nullptr) const;
 
   /// Makes `strftime_now` show the start of this day instead of the local time.
   void fix_date(std::chrono::year_month_day date) { date_ = date; }

@@ -7,6 +7,7 @@
 #include <ATen/Parallel.h>
 #include <dlfcn.h>
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/io/host.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
@@ -42,7 +43,7 @@ int kernel_threads() { return std::min(own_cores, at::get_num_threads()); }
 void for_each_index(std::size_t count, const std::function<void(std::size_t)>& body, std::size_t grain) {
   // Taken one by one, since they differ in size and a thread may have to share its core.
   std::atomic<std::size_t> next = 0;
-  const auto worth = static_cast<std::int64_t>((count + grain - 1) / grain);
+  const auto worth = static_cast<std::int64_t>(divide_up(count, grain));
   at::parallel_for(0, std::min<std::int64_t>(worth, kernel_threads()), 1, [&](std::int64_t, std::int64_t) {
     for (std::size_t i = 0; (i = next++) < count;) body(i);
   });

@@ -1,6 +1,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "support/models.hpp"
+#include <troupe/engine/run/checkpoint_draft.hpp>
 #include <troupe/engine/run/run_folder.hpp>
 #include <troupe/engine/train/optimizer.hpp>
 

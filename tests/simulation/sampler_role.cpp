@@ -1,5 +1,5 @@
 #include "roles.hpp"
-#include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/derived.hpp>
 
 namespace troupe::simulation {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "support/gpu.hpp"
 #include "support/trainers.hpp"
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
 

@@ -4,6 +4,7 @@
 
 #include "support/models.hpp"
 #include "support/ranks.hpp"
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/run/setup.hpp>
 #include <troupe/engine/run/start.hpp>

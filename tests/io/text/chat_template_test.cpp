@@ -12,9 +12,9 @@ using Catch::Matchers::ContainsSubstring;
 
 namespace {
 
-std::string render_folder(const test::TempDir& dir, const Json& variables = Json::object()) {
-  const auto chat = ChatTemplate::from_folder(dir.path());
-  return chat ? chat->render(Json::array(), true, nullptr, variables) : "no template";
+std::string render_folder(const test::TempDir& dir, std::string_view arguments = {}) {
+  const auto chat = ChatTemplate::from_folder(dir.path(), arguments);
+  return chat ? chat->render(Json::array(), true) : "no template";
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ TEST_CASE("of named templates, the one for tools is used with tools") {
   write_file(dir / "tokenizer_config.json", R"({"chat_template": [
     {"name": "tool_use", "template": "{{ tools }}"}, {"name": "default", "template": "plain"}]})");
   CHECK(render_folder(dir) == "plain");
-  CHECK(render_folder(dir, Json::parse(R"({"tools": [1]})")) == "[1]");
+  CHECK(render_folder(dir, R"({"tools": [1]})") == "[1]");
   write_file(dir / "tokenizer_config.json", R"({"chat_template": [{"name": "rag", "template": ""}]})");
   CHECK_THROWS_WITH(render_folder(dir), ContainsSubstring("named 'default'"));
   write_file(dir / "tokenizer_config.json", R"({"chat_template": 7})");
@@ -70,7 +70,7 @@ TEST_CASE("special tokens come from both files, as strings or objects") {
   config["added_tokens_decoder"] = Json::object();
   write_json(dir / "tokenizer_config.json", config);
   CHECK(render_folder(dir) == "<s><new><pad>False");
-  CHECK(render_folder(dir, {{"bos_token", ""}}) == "<new><pad>False");
+  CHECK(render_folder(dir, R"({"bos_token": ""})") == "<new><pad>False");
 }
 
 TEST_CASE("arguments reach each rendering, and what a call gives wins over them") {
@@ -79,7 +79,7 @@ TEST_CASE("arguments reach each rendering, and what a call gives wins over them"
   const ChatTemplate chat = ChatTemplate::from_folder(dir.path(), R"({"mode": false, "tools": [{"a": 1}]})")
                                 .value_or(ChatTemplate("", "none"));
   CHECK(chat.render(Json::array(), true) == R"(False [{"a": 1}])");
-  CHECK(chat.render(Json::array(), true, Json::parse(R"([{"b": 2}])"), {{"mode", 3}}) == R"(3 [{"b": 2}])");
+  CHECK(chat.render(Json::array(), true, Json::parse(R"([{"b": 2}])")) == R"(False [{"b": 2}])");
   CHECK_THAT(test::refusal([&] { chat.render(Json::array(), true, Json::object()); }),
              ContainsSubstring("list of objects"));
 }

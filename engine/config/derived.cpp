@@ -1,0 +1,27 @@
+#include <algorithm>
+
+#include <troupe/engine/config/derived.hpp>
+#include <troupe/io/host.hpp>
+
+namespace troupe {
+
+std::string sampler_dtype(const RunConfig& config) {
+  if (config.rollout.dtype == "bfloat16") return "BF16";
+  return config.rollout.dtype == "float16" ? "F16" : "F32";
+}
+
+bool lists(const std::vector<std::string>& list, std::string_view entry) { return std::ranges::count(list, entry) > 0; }
+
+fs::path offload_folder(const RunConfig& config) {
+  if (!config.cluster.offload_dir.empty()) return config.cluster.offload_dir;
+  // Not /tmp, which is often memory itself.
+  const std::string temporary = environment("TMPDIR");
+  return temporary.empty() ? "/var/tmp" : temporary;
+}
+
+std::optional<fs::path> offload_folder(const RunConfig& config, const std::vector<std::string>& list,
+                                       std::string_view entry) {
+  return lists(list, entry) ? std::optional(offload_folder(config)) : std::nullopt;
+}
+
+}  // namespace troupe

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/io/files.hpp>
+
+namespace troupe {
+
+// What follows from a completed config.
+
+/// rollout.dtype, as safetensors spells it.
+std::string sampler_dtype(const RunConfig& config);
+
+/// How far ahead of the newest version prompts are admitted. Roles that take turns gain nothing from the whole bound.
+inline std::int64_t staleness_in_use(const RunConfig& config) {
+  return config.cluster.colocate ? config.sync.every_steps - 1 : config.sync.max_staleness.value_or(0);
+}
+
+/// Whether samplers read a version straight from the trainers' weights, which then cannot change until they have.
+inline bool streams_versions(const RunConfig& config) {
+  return config.cluster.colocate && !(config.run.deterministic && config.sync.every_steps > 1);
+}
+
+bool lists(const std::vector<std::string>& list, std::string_view entry);
+
+/// On this host.
+fs::path offload_folder(const RunConfig& config);
+/// That, if this offload list has the entry.
+std::optional<fs::path> offload_folder(const RunConfig& config, const std::vector<std::string>& list,
+                                       std::string_view entry);
+
+/// Whether the run keeps the model that it began with: under adapters, or as the reference.
+inline bool keeps_original(const RunConfig& config) { return config.lora.rank > 0 || config.algorithm.kl_coef > 0; }
+/// Whether trainers hold that beside the model that they train.
+inline bool copies_reference(const RunConfig& config) { return config.lora.rank == 0 && config.algorithm.kl_coef > 0; }
+
+}  // namespace troupe

@@ -1,0 +1,54 @@
+#include <algorithm>
+
+#include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/run/checkpoint.hpp>
+#include <troupe/io/partial_folder.hpp>
+#include <troupe/models/adapters.hpp>
+#include <troupe/models/weights.hpp>
+
+namespace troupe {
+namespace {
+
+// An exported model's copy of state.json, which is written last.
+constexpr std::string_view origin_name = "troupe_state.json";
+
+/// Has `write` fill a folder, which then becomes `out` or, if that exists, is emptied into it.
+void write_folder(const fs::path& out, const std::function<void(const fs::path&)>& write) {
+  const bool exists = fs::exists(out);
+  // Inside a folder that exists, which may be on a file system of its own.
+  PartialFolder partial(exists ? out / "model" : out);
+  write(partial.path());
+  if (!exists) return partial.commit();
+  std::vector<fs::path> files(fs::directory_iterator(partial.path()), {});
+  std::ranges::partition(files, [](const fs::path& file) { return file.filename() != origin_name; });
+  for (const fs::path& file : files) {
+    // A folder cannot be renamed over one that has files.
+    if (fs::is_directory(file)) fs::remove_all(out / file.filename());
+    rename_durably(file, out / file.filename());
+  }
+}
+
+}  // namespace
+
+void Checkpoint::export_to(const fs::path& out, const RunConfig* sampled_with) const {
+  const std::string origin = read_file(folder / "state.json");
+  if (fs::exists(out / origin_name) && read_file(out / origin_name) == origin && fs::exists(out / weights_name)) return;
+  auto [model, tensors] = open();
+  if (model.spec.has_adapters()) tensors.trained = merged(model.spec, tensors.original, tensors.trained);
+  const TensorSources weights = cast(std::move(tensors.trained), sampled_with ? sampler_dtype(*sampled_with) : "F32");
+  write_folder(out, [&](const fs::path& partial) {
+    write_model_settings(partial, text_folder(), sampled_with ? sampled_with->rollout.dtype : "float32");
+    write_safetensors(partial / weights_name, weights);
+    write_file(partial / origin_name, origin);
+  });
+}
+
+void Checkpoint::export_adapter_to(const fs::path& out) const {
+  const TensorSources adapters = open().second.trained;
+  write_folder(out, [&](const fs::path& partial) {
+    write_file(partial / adapter_settings_name, read_file(adapter_folder() / adapter_settings_name));
+    write_safetensors(partial / adapter_name, adapters);
+  });
+}
+
+}  // namespace troupe

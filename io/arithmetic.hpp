@@ -1,0 +1,10 @@
+#pragma once
+
+#include <concepts>
+
+namespace troupe {
+
+/// How many parts of that size it takes to hold `whole`, which is not negative.
+constexpr auto divide_up(std::integral auto whole, std::integral auto part) { return (whole + part - 1) / part; }
+
+}  // namespace troupe
