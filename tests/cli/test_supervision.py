@@ -56,19 +56,23 @@ def test_a_frozen_worker_is_killed_at_the_deadline_and_replaced(tmp_path, tiny, 
 
 def test_a_long_computation_is_not_taken_for_a_freeze(tmp_path):
     # One group that cannot be split. So one trainer computes for seconds in a single layer, and the other waits.
-    rows = [{"prompt": "ab" * 7000}]
-    model = save_model(tmp_path / "model", max_position_embeddings=40000)
-    sections = {"data": {"max_prompt_tokens": 31000}, "algorithm": {"group_size": 1, "kl_coef": 0.1}}
-    trainer = {"steps": 1, "ranks": 2, "prompts_per_step": 1, "threads": 1}
-    run = write_run(
-        tmp_path, model, rows, trainer=trainer, cluster={"timeout_seconds": 2, "max_restarts": 0}, **sections
-    )
-    with Job("launch", run) as job:
-        # Under a sanitizer the step takes minutes.
-        assert job.wait(seconds=600) == 0
-    assert not job.events("lost")
-    if read_lines(job.folder / "metrics.jsonl")[0]["train_seconds"] < 4:
-        pytest.skip("this machine computes the step within the timeout")
+    model = save_model(tmp_path / "model", max_position_embeddings=60000)
+    sections = {
+        "data": {"max_prompt_tokens": 59000},
+        "algorithm": {"group_size": 1, "kl_coef": 0.1},
+        "trainer": {"steps": 1, "ranks": 2, "prompts_per_step": 1, "threads": 1},
+        "cluster": {"timeout_seconds": 2, "max_restarts": 0},
+    }
+    # The length that outlasts the timeout depends on the machine, and a sanitizer slows the step a hundredfold.
+    for tokens in (2000, 6000, 16000, 32000):
+        folder = tmp_path / str(tokens)
+        folder.mkdir()
+        with Job("launch", write_run(folder, model, [{"prompt": "ab" * (tokens // 2)}], **sections)) as job:
+            assert job.wait(seconds=300) == 0
+        assert not job.events("lost")
+        if read_lines(job.folder / "metrics.jsonl")[0]["train_seconds"] > 4:
+            return
+    pytest.skip("this machine computes the step within the timeout")
 
 
 @pytest.mark.parametrize("role", ["trainer", "rollout"])
