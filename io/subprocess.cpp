@@ -17,22 +17,39 @@ namespace {
 
 constexpr std::size_t max_line_bytes = 16384;
 
-/// Runs between fork and exec, where nothing may allocate.
-[[noreturn]] void become(char* const* arguments, pid_t parent, int input, int output, int failure) {
-  ::setsid();
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  ::signal(SIGPIPE, SIG_DFL);
-  for (const auto& [from, to] : {std::pair(input, 0), std::pair(output, 1), std::pair(output, 2)}) {
-    ::dup2(from, to);
-    ::fcntl(to, F_SETFD, 0);
+[[noreturn, gnu::noinline]] void become_child(pid_t parent, int death_signal, const std::function<void()>& prepare,
+                                              const std::function<void()>& execute) {
+  // A handler that ran here would change the parent's memory.
+  for (int number = 1; number < NSIG; ++number) {
+    if (::signal(number, SIG_DFL) == SIG_IGN) ::signal(number, SIG_IGN);
   }
-  if (::getppid() == parent) ::execvp(arguments[0], arguments);
-  const int error = errno;
-  std::ignore = ::write(failure, &error, sizeof error);
+  ::setsid();
+  ::prctl(PR_SET_PDEATHSIG, death_signal);
+  prepare();
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  if (::getppid() == parent) execute();
   ::_exit(127);
 }
 
 }  // namespace
+
+// A fork in mid-run would copy the page tables of the whole model, make each page fault again, and run the libraries'
+// handlers in a child where other threads' locks stay held.
+[[gnu::noinline]] pid_t start_child(int death_signal, const std::function<void()>& prepare,
+                                    const std::function<void()>& execute) {
+  // A parent that ignores SIGCHLD passes that on, and then no status could be read.
+  ::signal(SIGCHLD, SIG_DFL);
+  sigset_t all, before;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  // NOLINTNEXTLINE(bugprone-unsafe-functions): posix_spawn cannot tie the child's life to ours.
+  const pid_t parent = ::getpid(), child = ::vfork();
+  if (child == 0) become_child(parent, death_signal, prepare, execute);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return child;
+}
 
 Pipe::Pipe() {
   std::array<int, 2> ends{};
@@ -47,17 +64,23 @@ Subprocess::Subprocess(const std::vector<std::string>& command, std::string_view
          "a child's input fits its pipe");
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](const auto& word) { return const_cast<char*>(word.c_str()); });
-  // A parent that ignores SIGCHLD passes that on, and then no status could be read.
-  ::signal(SIGCHLD, SIG_DFL);
-  const pid_t parent = ::getpid();
-  pid_ = ::fork();
-  if (pid_ < 0) throw Error("cannot start {}: {}", command.front(), last_error());
-  if (pid_ == 0) {
+  const auto prepare = [&] {
     if (ignores_stop_signals) {
       for (const int number : stop_signals) ::signal(number, SIG_IGN);
     }
-    become(arguments.data(), parent, in.reader.get(), out.writer.get(), failure.writer.get());
-  }
+    ::signal(SIGPIPE, SIG_DFL);
+    const int output = out.writer.get();
+    for (const auto& [from, to] : {std::pair(in.reader.get(), 0), std::pair(output, 1), std::pair(output, 2)}) {
+      ::dup2(from, to);
+      ::fcntl(to, F_SETFD, 0);
+    }
+  };
+  pid_ = start_child(SIGKILL, prepare, [&] {
+    ::execvp(arguments[0], arguments.data());
+    const int error = errno;
+    std::ignore = ::write(failure.writer.get(), &error, sizeof error);
+  });
+  if (pid_ < 0) throw Error("cannot start {}: {}", command.front(), last_error());
 
   failure.writer = Descriptor();
   if (int error = 0; ::read(failure.reader.get(), &error, sizeof error) > 0) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +18,11 @@ struct Pipe {
 
   Descriptor reader, writer;
 };
+
+/// Starts a child in a session of its own, which gets `death_signal` when this thread ends. Returns its id, or -1. It
+/// calls `prepare` with signals blocked and then `execute`, both in this process's memory: they may only make system
+/// calls.
+pid_t start_child(int death_signal, const std::function<void()>& prepare, const std::function<void()>& execute);
 
 /// A child in a session of its own, so that no terminal's signal reaches it. It is killed, with all that it started,
 /// when this object ends; and alone when the thread that started it does. No call blocks.

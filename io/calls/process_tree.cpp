@@ -68,32 +68,15 @@ Descriptor never_blocking(Descriptor descriptor) {
   return descriptor;
 }
 
-/// Runs between vfork and exec, in the parent's memory, where it may only make system calls.
-[[noreturn, gnu::noinline]] void become_keeper(char* const* arguments, const Descriptors& descriptors, pid_t parent) {
-  for (int number = 1; number < NSIG; ++number) ::signal(number, SIG_DFL);
-  ::setsid();
-  ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-  for (int to = 0; to < std::ssize(descriptors); ++to) ::dup2(descriptors[to], to);
-  // A library's socket that stayed open here would hide this process's death from its peers.
-  ::syscall(close_range_call, descriptors.size(), ~0U, 0);
-  sigset_t none;
-  ::sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  if (::getppid() == parent) ::execv(arguments[0], arguments);
-  ::_exit(127);
-}
-
-/// A fork in mid-run would copy the page tables of the whole model, and make each page fault again.
-[[gnu::noinline]] pid_t start_keeper(char* const* arguments, const Descriptors& descriptors) {
-  sigset_t all, before;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &before);
-  // NOLINTNEXTLINE(bugprone-unsafe-functions): posix_spawn cannot tie the child's life to ours.
-  const pid_t parent = ::getpid(), child = ::vfork();
-  if (child == 0) become_keeper(arguments, descriptors, parent);
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return child;
+pid_t start_keeper(char* const* arguments, const Descriptors& descriptors) {
+  const auto prepare = [&] {
+    for (int number = 1; number < NSIG; ++number) ::signal(number, SIG_DFL);
+    ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+    for (int to = 0; to < std::ssize(descriptors); ++to) ::dup2(descriptors[to], to);
+    // A library's socket that stayed open here would hide this process's death from its peers.
+    ::syscall(close_range_call, descriptors.size(), ~0U, 0);
+  };
+  return start_child(SIGTERM, prepare, [&] { ::execv(arguments[0], arguments); });
 }
 
 }  // namespace
@@ -119,8 +102,6 @@ ProcessTree::ProcessTree(const std::vector<std::string>& command)
   std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   const Descriptor nothing = out_of_the_way(Descriptor(::open("/dev/null", O_RDWR | O_CLOEXEC)));
   KeeperPipe in, out, errors, id;
-  // A parent that ignores SIGCHLD passes that on, and then no status could be read.
-  ::signal(SIGCHLD, SIG_DFL);
   keeper_ = start_keeper(arguments.data(), {nothing.get(), out.writer.get(), nothing.get(), in.reader.get(),
                                             errors.writer.get(), id.writer.get()});
   if (keeper_ < 0) throw Error("cannot start {}: {}", command.front(), last_error());
