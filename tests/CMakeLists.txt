@@ -41,6 +41,7 @@ troupe_tests(io)
 troupe_tests(kernels hwy::hwy)
 troupe_tests(engine)
 troupe_tests(actors caf::core)
+troupe_program(test_composed troupe::troupe programs/composed.cpp)
 add_subdirectory(fuzz)
 add_subdirectory(simulation)
 

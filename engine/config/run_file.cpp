@@ -84,6 +84,15 @@ void apply(const std::vector<Key>& keys, const std::string& name, const Json& va
   if (key.rule.text == Rule::Text::path || is_there(path) || is_there(text) || !is_hub_name(text)) text = path;
 }
 
+/// A program may have set relative ones, which would mean something else in a checkpoint's config.json.
+void anchor_paths(RunConfig& config) {
+  const std::vector<Key> keys = keys_of(config);
+  for (const Key& key : keys) {
+    if (const Json value = key.get(); value != key.fallback)
+      apply(keys, std::string(key.name), value, {}, config.source);
+  }
+}
+
 void apply_override(const std::vector<Key>& keys, const std::string& assignment) {
   const auto equals = assignment.find('=');
   if (equals == std::string::npos) throw InputError("--set {}: write it as key.path=value", assignment);
@@ -147,6 +156,7 @@ void check_keys(RunConfig& config) {
 
 RunConfig completed(RunConfig config) {
   check_keys(config);
+  anchor_paths(config);
   const Require require{config.source};
   complete(config.model, require);
   complete(config.data, require);

@@ -11,7 +11,8 @@ namespace troupe {
 /// Each by itself. Throws InputError.
 void check_keys(RunConfig& config);
 
-/// Checks every key and how they go together, and fills in the defaults that depend on others. Throws InputError.
+/// Checks every key and how they go together, fills in the defaults that depend on others, and makes relative paths
+/// start at the current folder. Throws InputError.
 RunConfig completed(RunConfig config);
 
 /// The value of `key` as an absolute path, where a relative one starts at `base`. Throws InputError.

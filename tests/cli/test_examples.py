@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from jobs import events_of
-from support import ROOT, TROUPE, read_lines, troupe
+from support import ROOT, TROUPE, read_lines, troupe, write_run
 
 OFFLINE = ROOT / "examples/offline.json"
 
@@ -20,7 +20,8 @@ def check_learning(folder):
 
 
 def test_the_smallest_job_learns_on_policy(tmp_path):
-    example("minimal", ROOT / "examples/tiny-model", tmp_path)
+    example("minimal", "examples/tiny-model/", tmp_path, cwd=ROOT)
+    assert "resuming after step 100" in example("minimal", "tiny-model", tmp_path, cwd=ROOT / "examples").stderr
     check_learning(tmp_path)
     assert {line["staleness_max"] for line in read_lines(tmp_path / "metrics.jsonl")} == {0}
 
@@ -53,6 +54,13 @@ def test_an_own_actor_adds_a_rollout_worker(tmp_path):
     spans = (tmp_path / "trace.json").read_text()
     track = re.search(r'"name":"rollout 1"},"pid":0,("tid":\d+)', spans)[1]
     assert re.search(rf'"name":"sample".*{track}}}', spans)
+
+
+def test_other_processes_use_an_own_loss_and_take_an_added_worker(tmp_path, tiny):
+    troupe(write_run(tmp_path, tiny, trainer={"steps": 100000}), program=TROUPE.with_name("test_composed"))
+    assert {round(line["loss"], 3) for line in read_lines(tmp_path / "run/metrics.jsonl")} == {7}
+    drawn = events_of(tmp_path / "run", "first_token")
+    assert [event["rank"] for event in drawn] == [0, 1] and len({event["pid"] for event in drawn}) == 2
 
 
 def test_tensors_move_between_processes(tmp_path):

@@ -28,6 +28,7 @@ void locate_command(Json& command, const fs::path& base, std::string_view where)
   if (command.is_string()) return locate_program(command, base, where);
   if (!command.is_array() || command.empty()) return;
   locate_program(command.front(), base, where);
+  if (base.empty()) return;
   for (std::size_t i = 1; i < command.size(); ++i) {
     const std::string* text = path_in(command[i]);
     std::error_code unknown;

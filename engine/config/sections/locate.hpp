@@ -10,7 +10,8 @@ namespace troupe {
 void locate_file(Json& word, const fs::path& base);
 /// A bare name is left for PATH.
 void locate_program(Json& word, const fs::path& base, std::string_view where);
-/// The program, and each argument that names a file.
+/// The program, and each argument that names a file. An empty `base` is the current folder, where a command runs
+/// anyway, so then the arguments stay.
 void locate_command(Json& command, const fs::path& base, std::string_view where);
 
 }  // namespace troupe
