@@ -51,7 +51,10 @@ void read_events(const fs::path& folder, History& run) {
     if (!lists({"lost", "restart", "failed", "damaged"}, name) ||
         std::cmp_greater(++run.incident_count, shown_incidents))
       return;
-    run.incidents.push_back(fmt::format("{} {}, {}: {}", role, number_in(line, "rank"), name, text_in(line, "detail")));
+    // A reward's or a tool's failure may quote its address, its command or its code.
+    const bool is_ours = name == "damaged" || lists({"trainer", "rollout"}, role);
+    run.incidents.push_back(fmt::format("{} {}, {}: {}", role, number_in(line, "rank"), name,
+                                        is_ours ? text_in(line, "detail") : "see events.jsonl"));
   });
 }
 

@@ -57,6 +57,15 @@ def test_a_run_leaves_a_page_that_needs_nothing_else(finished):
     assert not page.attributes & {"src", "href", "onerror"} and "url(" not in page.text
 
 
+def test_the_cause_of_a_rewards_failure_stays_out(run):
+    details = {"reward": "could not connect to judge.invalid", "trainer": "out of memory"}
+    failures = [{"event": "failed", "role": role, "rank": 0, "detail": detail} for role, detail in details.items()]
+    write_lines(run / "events.jsonl", failures)
+    troupe("report", run)
+    text = Page(run / "report.html").text
+    assert "reward 0, failed" in text and "judge.invalid" not in text and "trainer 0, failed: out of memory" in text
+
+
 def test_outputs_prompts_and_names_stay_text(run):
     edit_lines(run / "rollouts.jsonl", text=f"said {MARKUP}")
     named = run.rename(run.with_name('"><script>'))
