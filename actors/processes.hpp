@@ -8,7 +8,8 @@ namespace troupe {
 class Processes {
  public:
   /// In a process that a job has started, this does that work and ends the process. Trainers use `loss`, as
-  /// Topology::loss describes. Rewards, tools, advantages and listeners stay in the first process.
+  /// Topology::loss describes. It must not depend on the program's arguments or environment, which such a process does
+  /// not get. Rewards, tools, advantages and listeners stay in the first process.
   Processes(int argc, const char* const* argv, LossFunction loss = {});
 
  private:

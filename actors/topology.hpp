@@ -57,7 +57,8 @@ class Topology {
   /// process. SIGPIPE is ignored from then on.
   Topology& stop_on_signals(bool stop = true);
 
-  /// Trains, or resumes what the run folder holds. Throws InputError before it changes anything, and Error later on.
+  /// Trains, or resumes what the run folder holds. Throws InputError for bad input, which leaves the folder as it was,
+  /// unless a row of large data is refused in its turn; and Error for any other failure.
   RunResult run() const;
 
  private:

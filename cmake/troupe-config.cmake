@@ -21,6 +21,10 @@ function(troupe_import)
   # Nothing names a symbol of the libraries that register LibTorch's kernels. RPATH also serves what those load.
   target_link_libraries(troupe::troupe INTERFACE ${libraries} -Wl,--push-state,--no-as-needed ${linked} -Wl,--pop-state)
   target_link_options(troupe::troupe INTERFACE LINKER:--disable-new-dtags LINKER:-rpath,${own}/lib)
+  if(linked MATCHES libcudart)
+    # A job starts the program again to check the GPU's kernels, and that must not reach its main().
+    target_link_options(troupe::troupe INTERFACE LINKER:--wrap=main)
+  endif()
 
   add_library(troupe::caf INTERFACE IMPORTED)
   target_link_libraries(troupe::caf INTERFACE troupe::troupe)
