@@ -49,7 +49,8 @@ class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
     const Engine writers = spawn_checkpoint_engine(system, cast_, "checkpoint_writer", 0);
     own(writers.actor);
     writer_ = own(spawn_checkpoint_writer(
-        system, cast_, writers, {plan_->model.folder, head.tensors.original, plan_->model_checksums, plan_->train}));
+        system, cast_, writers,
+        {plan_->model.folder, head.tensors.original, plan_->model_checksums, plan_->train, plan_->date}));
     self_->anon_send(owner_, cast_.handles());
   }
 

@@ -4,7 +4,6 @@
 #include <troupe/engine/data/prompts.hpp>
 
 namespace troupe {
-namespace {
 
 std::chrono::year_month_day today() {
   const std::time_t now = std::time(nullptr);
@@ -12,8 +11,6 @@ std::chrono::year_month_day today() {
   ::localtime_r(&now, &parts);
   return std::chrono::year(parts.tm_year + 1900) / (parts.tm_mon + 1) / parts.tm_mday;
 }
-
-}  // namespace
 
 Json prompt_of(const JsonRow& line, const std::string& field, std::string_view mend) {
   const Json& prompt = line.field(field, mend);
@@ -50,8 +47,7 @@ std::vector<std::int32_t> PromptEncoder::prompt(const Json& prompt, std::string_
         throw InputError("{}: the prompt is a list of messages, but {} has no chat template. Use text prompts", where,
                          model_.folder.string());
       }
-      // A prompt that has been measured must not change at midnight.
-      template_->fix_date(today());
+      template_->fix_date(date_);
     }
     try {
       ids = tokenizer.encode(template_->render(prompt, true, tools_), false);

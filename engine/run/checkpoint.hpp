@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <vector>
 
@@ -21,6 +22,7 @@ struct Provenance {
   Checksums model_checksums;
   /// For its counts of rows.
   Dataset train;
+  std::chrono::year_month_day date{};
 };
 
 /// The file of tensors in a Hugging Face folder, and in a PEFT folder.
@@ -67,6 +69,8 @@ struct Checkpoint {
   CheckpointState read_state() const;
   /// Of the files in model.path, if that was a folder.
   Checksums read_model_checksums() const;
+  /// The day that the run began. Throws InputError.
+  std::chrono::year_month_day read_date() const;
   /// The samplers' weights of one of the state's older versions. Throws InputError.
   TensorSources open_version(const ModelSpec& spec, std::int64_t version) const;
   /// The optimizer's tensors, named by each of `prefixes` and each trained weight of `spec`. Throws InputError.

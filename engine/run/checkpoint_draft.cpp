@@ -8,9 +8,9 @@
 namespace troupe {
 namespace {
 
-/// Returns the checksum that the weights must have, if an earlier checkpoint has them.
-Checksums write_base(const fs::path& folder, const RunConfig& config, const fs::path& text_folder,
-                     const TensorSources& original) {
+/// Gives `known` the checksum that the weights must have, if an earlier checkpoint has them. Returns whether they do.
+bool write_base(const fs::path& folder, const RunConfig& config, const fs::path& text_folder,
+                const TensorSources& original, Checksums& known) {
   const std::string& dtype = original.front().dtype;
   write_model_settings(folder, text_folder,
                        dtype == "F32"   ? "float32"
@@ -19,7 +19,6 @@ Checksums write_base(const fs::path& folder, const RunConfig& config, const fs::
                        config.model.config_overrides.text);
   const std::vector<Checkpoint> earlier = list_checkpoints(config.run.dir);
   const std::string name = folder.filename() / weights_name;
-  Checksums known;
   bool is_sound = false;
   try {
     if (const Checksums sealed = earlier.empty() ? Checksums() : read_seal(earlier.back().folder);
@@ -33,10 +32,11 @@ Checksums write_base(const fs::path& folder, const RunConfig& config, const fs::
   }
   if (is_sound) {
     link_or_copy(earlier.back().folder / name, folder / weights_name);
-  } else {
-    write_safetensors(folder / weights_name, original);
+    return true;
   }
-  return known;
+  // After a resume, `original` is read from that same damaged file.
+  write_safetensors(folder / weights_name, original);
+  return !known.contains(name) || hex_checksum(folder / weights_name) == known[name];
 }
 
 }  // namespace
@@ -58,7 +58,8 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState&
   } else {
     write_model_settings(partial.model_folder(), text_folder, "float32", config.model.config_overrides.text);
   }
-  if (keeps_original(config)) known_ = write_base(partial.base_folder(), config, text_folder, provenance.original);
+  base_is_damaged_ =
+      keeps_original(config) && !write_base(partial.base_folder(), config, text_folder, provenance.original, known_);
   write_json(partial.settings_file(), to_run_file(config));
   partial.write_state(state, provenance);
   files_.emplace_back(rank > 0 ? partial.adapter_folder() / adapter_name : partial.model_folder() / weights_name,
@@ -92,6 +93,12 @@ void CheckpointDraft::commit(const std::vector<std::int64_t>& spared) {
   File(folder_.path(), File::Mode::read).sync();
   folder_.commit();
   prune_checkpoints(run_folder_, keep_, spared);
+  if (base_is_damaged_) {
+    throw Error(
+        "base/{} is damaged, in all checkpoints of {}. The training is saved: to go on, copy that file from a "
+        "one-step run of the same settings",
+        weights_name, run_folder_.string());
+  }
 }
 
 }  // namespace troupe

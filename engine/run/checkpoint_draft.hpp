@@ -17,7 +17,8 @@ class CheckpointDraft {
   /// `index` is among the state's older versions.
   void store_older(std::size_t index, const TensorInfo& tensor, std::size_t offset,
                    std::span<const std::byte> bytes) const;
-  /// Syncs and seals it, gives it its name, and only then prunes the others.
+  /// Syncs and seals it, gives it its name, and only then prunes the others. Throws Error after that if its base folder
+  /// is damaged beyond mending.
   void commit(const std::vector<std::int64_t>& spared = {});
 
  private:
@@ -26,6 +27,7 @@ class CheckpointDraft {
   PartialFolder folder_;
   std::string older_dtype_;
   Checksums known_;
+  bool base_is_damaged_ = false;
   /// The weights', the moments', then those of the older versions.
   std::vector<SafetensorsWriter> files_;
 };

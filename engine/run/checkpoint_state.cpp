@@ -37,6 +37,7 @@ std::optional<std::vector<std::int64_t>> rising_counts(const Json& list, std::ui
 }  // namespace
 
 void Checkpoint::write_state(const CheckpointState& state, const Provenance& provenance) const {
+  const auto& date = provenance.date;
   write_json(folder / "state.json", {{"format_version", checkpoint_format_version},
                                      {"step", state.position.step},
                                      {"prompts", state.position.prompts},
@@ -46,6 +47,7 @@ void Checkpoint::write_state(const CheckpointState& state, const Provenance& pro
                                      {"elapsed_seconds", state.elapsed_seconds},
                                      {"data_checksum", state.data_checksum},
                                      {"older_versions", state.older_versions},
+                                     {"date", {int{date.year()}, unsigned{date.month()}, unsigned{date.day()}}},
                                      {"ledger", describe_ledger(state.position, provenance)},
                                      {"model_checksums", provenance.model_checksums}});
 }
@@ -72,10 +74,20 @@ CheckpointState Checkpoint::read_state() const {
     return *read;
   };
   state.older_versions = counts("older_versions", file.value("older_versions", Json()), step);
-  const Json overtaken = file.value("overtaken", Json::array());
+  const Json overtaken = file.value("overtaken", Json());
   state.position.owed = counts("overtaken", overtaken, state.position.prompts + overtaken.size());
-  state.position.filtered = counts("filtered", Json::array({file.value("filtered", Json(0U))}), max_count).front();
+  state.position.filtered = counts("filtered", Json::array({file.value("filtered", Json())}), max_count).front();
   return state;
+}
+
+std::chrono::year_month_day Checkpoint::read_date() const {
+  const Json parts = read_json_object(folder / "state.json").value("date", Json());
+  const auto is_part = [](const Json& part) { return part.is_number_unsigned() && part.get<std::uint64_t>() < 10000; };
+  if (parts.is_array() && parts.size() == 3 && std::ranges::all_of(parts, is_part)) {
+    const auto date = std::chrono::year(parts[0].get<int>()) / parts[1].get<int>() / parts[2].get<int>();
+    if (date.ok()) return date;
+  }
+  throw InputError("{}: \"date\" is damaged", (folder / "state.json").string());
 }
 
 Checksums Checkpoint::read_model_checksums() const {

@@ -55,9 +55,9 @@ Problems read_task(const RunConfig& config, const RewardFunction& own_reward, co
 }
 
 /// It has a model of its own, since a plan's moves and is replaced.
-Tokenize tokenizer_of(const Model& original, const Tools& tools) {
-  const auto model = std::make_shared<const Model>(original);
-  const auto encoder = std::make_shared<PromptEncoder>(*model, tools.empty() ? Json() : tools.schemas);
+Tokenize tokenizer_of(const Plan& plan) {
+  const auto model = std::make_shared<const Model>(plan.model);
+  const auto encoder = std::make_shared<PromptEncoder>(*model, plan.has_tools ? plan.tools.schemas : Json(), plan.date);
   return [model, encoder](const Json& prompt, std::string_view where) { return encoder->prompt(prompt, where); };
 }
 
@@ -159,7 +159,8 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   const ModelSpec& spec = plan.model.spec;
   check_parts(spec, config.trainer.tensor_parallel, config.source + ": trainer.tensor_parallel");
   plan.prompt_limit = prompt_limit(config, spec);
-  const Tokenize tokenize = tokenizer_of(plan.model, plan.tools);
+  plan.date = resume.checkpoint ? resume.checkpoint->read_date() : today();
+  const Tokenize tokenize = tokenizer_of(plan);
   plan.train = survey(std::move(task.train), tokenize, plan.prompt_limit);
   plan.held_out = survey(std::move(task.held_out), tokenize, plan.prompt_limit);
   count_prompts(plan);

@@ -24,6 +24,8 @@ struct Plan : Setup {
   Resume resume;
   /// Empty until a checkpoint has them.
   Checksums model_checksums;
+  /// The day that the run began, which is the one that chat templates see.
+  std::chrono::year_month_day date{};
   /// The job only scores the held-out prompts.
   bool evaluates = false;
 };

@@ -4,7 +4,9 @@
 
 #include <fmt/ranges.h>
 
+#include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/run/logs.hpp>
 #include <troupe/engine/run/run_folder.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/io/partial_folder.hpp>
@@ -13,6 +15,7 @@ namespace troupe {
 namespace {
 
 constexpr const char* lock_name = ".lock";
+constexpr std::size_t events_tail_bytes = 1 << 16;
 
 File take_lock(const fs::path& folder) {
   File lock(folder / lock_name, File::Mode::append);
@@ -66,7 +69,14 @@ Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, bool al
     }
     return {};
   }
-  if (!read_json_object(stored).contains("format_version")) throw foreign();
+  const Json version = read_json_object(stored).value("format_version", Json());
+  if (version.is_null()) throw foreign();
+  if (version != config_format_version) throw InputError("{}", unknown_version(stored, version, config_format_version));
+  // Every command writes to this log, so its end has the newest version that has been in the folder.
+  if (const fs::path events = folder / "events.jsonl"; fs::is_regular_file(events)) {
+    const std::size_t size = fs::file_size(events);
+    read_log(events, [](const Json&) {}, size - std::min(size, events_tail_bytes));
+  }
 
   Resume resume = newest_sound_checkpoint(folder);
   if (!resume.checkpoint && fs::exists(folder / "final")) {

@@ -2,15 +2,13 @@
 
 import json
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
-from jobs import events_of, stand_in_for_ssh
+from jobs import stand_in_for_ssh
 from reference import check_change_in_weights
-from safetensors.torch import load_file
-from support import ROOT, TROUPE, largest_gap, load_model, read_lines, sets, troupe, write_run
+from support import ROOT, TROUPE, read_lines, sets, troupe, write_run
 
 
 def results(folder):
@@ -68,21 +66,3 @@ def test_chaos_changes_no_bit():
     assert re.search(r"restarts: [1-9]\d* of a sampler, [1-9]\d* of the trainers", result.stdout), result.stdout
     steps, learning = map(int, re.search(r"after (\d+) steps, (\d+) of them", result.stdout).groups())
     assert learning > steps / 2
-
-
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests/fixtures").glob("run-format-*")), ids=lambda path: path.name)
-def test_a_run_that_an_earlier_release_stored_goes_on(tmp_path, stored):
-    folder = shutil.copytree(stored, tmp_path / "run")
-    checkpoint = stored / "checkpoints/step_3"
-    troupe("train", folder / "config.json", "--set", "trainer.steps=3")
-    saved = load_file(checkpoint / "model/model.safetensors")
-    assert all(tensor.equal(saved[name]) for name, tensor in load_file(folder / "final/model.safetensors").items())
-
-    troupe("train", folder / "config.json", "--set", "trainer.steps=6")
-    assert not events_of(folder, "damaged")
-    assert [line["step"] for line in read_lines(folder / "metrics.jsonl")] == [1, 2, 3, 4, 5, 6]
-    assert json.loads((folder / "checkpoints/step_6/state.json").read_text())["updates"] == 6
-    model = load_model(checkpoint / "model")
-    for step, weights in [(6, "model/model"), (4, "versions/1"), (5, "versions/2")]:
-        model.load_state_dict(load_file(checkpoint / f"{weights}.safetensors"), strict=False)
-        assert largest_gap(model, [row for row in read_lines(folder / "rollouts.jsonl") if row["step"] == step]) < 1e-4

@@ -100,6 +100,22 @@ def test_two_jobs_cannot_share_a_folder(tmp_path, tiny):
         job.train(1)
 
 
+def test_a_template_sees_the_day_that_the_run_began(tmp_path):
+    model = save_model(tmp_path / "model")
+    (model / "chat_template.jinja").write_text("{{ strftime_now('%Y %m %d') }}")
+    run = write_run(tmp_path, model, data={"chat": True}, trainer={"steps": 1})
+    # These zones are 26 hours apart.
+    west, east = (os.environ | {"TZ": zone} for zone in ("WEST+12", "EAST-14"))
+    troupe("train", run, env=west)
+    troupe("train", run, "--set", "trainer.steps=2", env=east)
+    troupe("train", run, "--set", f"run.dir={tmp_path / 'later'}", env=east)
+    resumed, later = (
+        {line["prompt"] for line in read_lines(tmp_path / name / "rollouts.jsonl") if "prompt" in line}
+        for name in ("run", "later")
+    )
+    assert len(resumed) == 1 and resumed != later
+
+
 def test_a_changed_model_or_data_file_is_noticed(tmp_path):
     model = save_model(tmp_path / "model")
     run = write_run(tmp_path, model)

@@ -34,6 +34,15 @@ def test_a_trained_model_without_checkpoints_is_not_trained_over(run):
     assert "no checkpoint to go on from" in troupe("train", run, status=2).stderr
 
 
+@pytest.mark.parametrize("name", ["config.json", "events.jsonl"])
+def test_what_a_later_release_wrote_is_left_as_it_is(run, name):
+    folder = run.parent / "run"
+    write_lines(folder / name, [{"format_version": 2}])
+    before = {path: path.read_bytes() for path in folder.glob("*.json*")}
+    assert "Upgrade Troupe" in troupe("train", run, "--set", "trainer.steps=4", status=2).stderr
+    assert before == {path: path.read_bytes() for path in folder.glob("*.json*")}
+
+
 def test_a_copied_folder_runs_from_its_own_config_and_is_checked(run):
     copy = shutil.copytree(run.parent / "run", run.parent / "copy")
     moved = (run.parent / "train.jsonl").rename(run.parent / "moved.jsonl")

@@ -110,6 +110,19 @@ TEST_CASE_METHOD(Fixture, "a checkpoint shares the original model with the one b
   }
 }
 
+TEST_CASE_METHOD(Fixture, "damage to the only copy of the original model is named once the training is saved") {
+  config.algorithm.kl_coef = 0.1;
+  const fs::path base = save(1).base_folder() / weights_name;
+  const std::string sound = read_file(base);
+  write_file(base, sound.substr(0, sound.size() - 4) + "flip");
+  // As after a resume.
+  good = open_model(base.parent_path()).weights;
+  CHECK_THROWS_WITH(save(2), ContainsSubstring("base/model.safetensors is damaged"));
+  const Checkpoint saved = checkpoint_of(dir.path(), 2);
+  write_file(saved.base_folder() / weights_name, sound);
+  CHECK(find_damage(saved.folder).empty());
+}
+
 TEST_CASE_METHOD(Fixture, "a folder of something else, or a checkpoint of a later format, is refused") {
   write_file(dir / "config.json", R"({"model_type": "llama"})");
   CHECK_THROWS_WITH(find_resume(config, 0, true), ContainsSubstring("something other than a run"));

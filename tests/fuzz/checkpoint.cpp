@@ -18,6 +18,7 @@ void run(std::string_view input) {
   const Checkpoint checkpoint{put_file("state.json", state_text).parent_path(), 3};
   if (find_damage(checkpoint.folder).empty()) require(!read_seal(checkpoint.folder).empty(), "a seal lists files");
   checkpoint.read_model_checksums();
+  require(checkpoint.read_date().ok(), "the date exists");
   const CheckpointState state = checkpoint.read_state();
   require(state.position.prompts >= 0 && state.updates >= 0, "counts are not negative");
   require(
