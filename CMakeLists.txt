@@ -3,7 +3,6 @@ project(troupe VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TROUPE_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 set(TROUPE_BACKEND cpu CACHE STRING "cpu or cuda")
-set(TROUPE_PACK "" CACHE PATH "Builds only what scripts/gpu-check runs, on the libraries in this folder")
 set(TROUPE_SANITIZE "" CACHE STRING "address,undefined or thread")
 option(TROUPE_WERROR "Treat warnings as errors" OFF)
 
@@ -20,59 +19,54 @@ endif()
 if(TROUPE_BACKEND STREQUAL cuda)
   set(CMAKE_CUDA_ARCHITECTURES OFF)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
-  set(TORCH_CUDA_ARCH_LIST 9.0)
   enable_language(CUDA)
 elseif(NOT TROUPE_BACKEND STREQUAL cpu)
   message(FATAL_ERROR "TROUPE_BACKEND is ${TROUPE_BACKEND}, but must be cpu or cuda")
 endif()
 
-if(TROUPE_PACK)
-  include(cmake/packed_dependencies.cmake)
-else()
-  include(cmake/dependencies.cmake)
-endif()
+include(cmake/dependencies.cmake)
+include(cmake/compile_time.cmake)
 include(cmake/layers.cmake)
 include(cmake/sanitizers.cmake)
 
-troupe_layer(io
-  PUBLIC nlohmann_json::nlohmann_json fmt::fmt Threads::Threads
-  PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::pcre2 PkgConfig::ucc PkgConfig::ucx PkgConfig::utf8proc
-          PkgConfig::xxhash)
-set_source_files_properties(io/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
-set_source_files_properties(io/hash_avx512.cpp PROPERTIES COMPILE_OPTIONS -mavx512f)
+troupe_layer(io HEADERS plain COLD "io/(calls/|host|net/(http|hub|interfaces|tls))"
+  LINKS PUBLIC troupe_common
+        PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::pcre2 PkgConfig::ucc PkgConfig::ucx PkgConfig::utf8proc
+                PkgConfig::xxhash)
+set_source_files_properties(io/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;${troupe_hot}" SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(io/hash_avx512.cpp
+  PROPERTIES COMPILE_OPTIONS "-mavx512f;${troupe_hot}" SKIP_PRECOMPILE_HEADERS ON)
 
 # The only program that links Arrow. io/formats/parquet.cpp runs it.
 set_property(SOURCE io/formats/parquet.cpp
   PROPERTY COMPILE_DEFINITIONS TROUPE_PARQUET_PROGRAM="${PROJECT_BINARY_DIR}/troupe-parquet")
-if(NOT TROUPE_PACK)
-  troupe_program(troupe-parquet "PkgConfig::parquet;nlohmann_json::nlohmann_json;fmt::fmt"
-    io/parquet/main.cpp io/parquet/values.cpp)
-  target_include_directories(troupe-parquet PRIVATE ${PROJECT_BINARY_DIR}/include/io)
-  add_dependencies(troupe_io troupe-parquet)
-endif()
+troupe_program(troupe-parquet "PkgConfig::parquet;nlohmann_json::nlohmann_json;fmt::fmt"
+  io/parquet/main.cpp io/parquet/values.cpp)
+target_include_directories(troupe-parquet PRIVATE ${PROJECT_BINARY_DIR}/include/io)
+add_dependencies(troupe_io troupe-parquet)
 
-troupe_layer(kernels PUBLIC troupe::io torch OpenMP::OpenMP_CXX PRIVATE hwy::hwy)
+troupe_layer(kernels HEADERS plain TENSORS "^kernels/[^/]+$" LINKS PUBLIC troupe::io libtorch PRIVATE hwy::hwy)
 # The kernels gain nothing from the targets between SSE2, AVX2 and plain AVX-512, and each one is compiled in full.
 target_compile_definitions(troupe_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+target_compile_options(troupe_kernels PRIVATE ${troupe_hot})
 
-if(TROUPE_BACKEND STREQUAL cuda)
-  include(cmake/cuda.cmake)
-else()
-  target_sources(troupe_kernels PRIVATE kernels/no_cuda/driver.cpp)
-  # It links only with --wrap=main, and a linker may take any member of an archive for a template that it has.
-  set_source_files_properties(kernels/gpu/check_main.cpp PROPERTIES HEADER_FILE_ONLY ON)
-endif()
+troupe_layer(models HEADERS plain TENSORS "/(adapters|block|decoder|kv_cache|parameters|rope|tape|weights)[.]"
+  COLD "/(config_overrides|family|model_folder)[.]" LINKS PUBLIC troupe::kernels)
+include(cmake/backend.cmake)
 
-troupe_layer(models PUBLIC troupe::kernels)
-troupe_layer(engine PUBLIC troupe::models)
-troupe_layer(actors PUBLIC troupe::engine PRIVATE caf::core caf::io)
+troupe_layer(engine HEADERS plain
+  TENSORS "train/(.*gradients|kl_|objective|optimizer|packer|sharded|trainer)|/(checkpoint_(draft|export)|dealer|estimate|inference|sampler.*|sink|start)[.]"
+  COLD "engine/(cluster|config|memory|monitor|report|run|tools)/" LINKS PUBLIC troupe::models)
+troupe_layer(actors HEADERS actors COLD . LINKS PUBLIC troupe::engine PRIVATE caf::core caf::io)
 set_property(SOURCE engine/cluster/invitation.cpp cli/main.cpp cli/doctor.cpp
   PROPERTY COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 
 add_library(troupe_cli OBJECT cli/main.cpp cli/commands.cpp cli/completion.cpp cli/doctor.cpp cli/eval.cpp
   cli/inference.cpp cli/run_folder.cpp cli/worker.cpp)
 target_link_libraries(troupe_cli PUBLIC troupe::actors PRIVATE CLI11::CLI11)
+target_compile_options(troupe_cli PRIVATE ${troupe_cold})
+troupe_use_headers(troupe_cli plain)
 troupe_options(troupe_cli)
 troupe_program(troupe troupe_cli)
 
@@ -81,7 +75,7 @@ add_library(troupe::troupe ALIAS troupe_actors)
 add_library(troupe_caf INTERFACE)
 add_library(troupe::caf ALIAS troupe_caf)
 target_link_libraries(troupe_caf INTERFACE troupe::troupe caf::core)
-if(PROJECT_IS_TOP_LEVEL AND NOT TROUPE_PACK)
+if(PROJECT_IS_TOP_LEVEL)
   include(cmake/install.cmake)
 endif()
 
@@ -94,10 +88,23 @@ if(TROUPE_TESTS)
   troupe_program(bench_all_reduce troupe::engine bench/all_reduce.cpp)
   troupe_program(bench_activations troupe::engine bench/activations.cpp)
   troupe_program(bench_compute troupe::engine bench/compute.cpp)
-  troupe_program(bench_gpu_head troupe::kernels bench/gpu_head.cpp)
+  foreach(name logprob_head all_reduce activations compute)
+    troupe_use_headers(bench_${name} tensors)
+  endforeach()
   troupe_program(bench_simulated_cluster simulation bench/simulated_cluster.cpp)
   troupe_program(bench_coordinator "troupe::actors;caf::core" bench/coordinator.cpp)
   target_compile_definitions(bench_coordinator PRIVATE TROUPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  target_compile_options(bench_coordinator PRIVATE ${troupe_cold})
+  troupe_use_headers(bench_coordinator actors)
+  troupe_use_headers(example_autoscaler actors)
+
+  # The tests link these objects with the simulator too.
+  file(GLOB sources CONFIGURE_DEPENDS bench/gpu/*.cpp)
+  add_library(gpu_benchmarks OBJECT ${sources})
+  target_link_libraries(gpu_benchmarks PUBLIC troupe::engine)
+  troupe_use_headers(gpu_benchmarks tensors)
+  troupe_options(gpu_benchmarks)
+  troupe_program(bench_gpu gpu_benchmarks)
   enable_testing()
   add_subdirectory(tests)
 endif()

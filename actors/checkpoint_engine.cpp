@@ -80,9 +80,9 @@ Engine spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast, cons
                                std::int64_t rank) {
   const Process& process = *cast.process;
   const auto bucket_bytes = static_cast<std::size_t>(process.config.sync.bucket_mib * (1 << 20));
-  auto staging =
-      std::make_shared<Staging>(std::make_shared<BucketPool>(process.ucx, process.server(), bucket_bytes),
-                                versions_to_keep(process.config, process.setup && process.setup->has_held_out));
+  auto staging = std::make_shared<Staging>(
+      std::make_shared<BucketPool>(process.ucx, process.server(), bucket_bytes),
+      versions_to_keep(process.config, process.setup && process.setup->prompts.held_out_count > 0));
   return {spawn_role<EngineRole>(system, cast, role, rank, staging), staging};
 }
 

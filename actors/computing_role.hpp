@@ -21,12 +21,24 @@ class ComputingRole : public Role<Actor> {
     const OpenDevice opened = open_device(this->config(), slot);
     device_ = opened.device;
     if (device_.is_cpu()) return;
-    engine_.staging->pool().use_device(device_);
+    // A process that has outlived a coordinator still holds what its role of that time had freed.
+    gpu::release_cached(device_);
+    const gpu::DeviceInfo& info = gpu::info(device_);
+    gpu_report_ = {this->name(), this->rank(), info.uuid, gpu::driver()->free_mib(device_), info.memory_mib};
+    this->self_->send(this->cast_.rendezvous, gpu_report_);
+
+    BucketPool& pool = engine_.staging->pool();
+    if (const std::string why = pool.use_device(device_); !why.empty()) {
+      warn(fmt::format("another process cannot read the memory of GPU {}, so weights go through the host's: {}",
+                       device_.index(), why));
+    }
     this->event("device", -1,
-                fmt::format("GPU {}, {}, with buckets in {} memory", device_.index(), gpu::info(device_).name,
-                            engine_.staging->pool().has_gpu() ? "its" : "host"));
-    for (const std::string& warning : opened.warnings) this->event("warning", -1, warning);
+                fmt::format("GPU {}, {}, with buckets in {} memory", device_.index(), info.name,
+                            pool.has_gpu() ? "its" : "host"));
+    for (const std::string& warning : opened.warnings) warn(warning);
   }
+
+  void warn(std::string text) { this->event("warning", -1, std::move(text)); }
 
   /// Of its process.
   std::vector<Figure> memory_figures() const {
@@ -62,6 +74,7 @@ class ComputingRole : public Role<Actor> {
   Engine engine_;
   CoreShare::Seat seat_;
   c10::Device device_ = c10::kCPU;
+  GpuReport gpu_report_;
 };
 
 }  // namespace troupe

@@ -4,6 +4,7 @@ namespace troupe {
 
 void announce_messages(caf::actor_system_config& config) {
   config.add_message_type<Announce>("Announce")
+      .add_message_type<AskShare>("AskShare")
       .add_message_type<Batch>("Batch")
       .add_message_type<Blocked>("Blocked")
       .add_message_type<Cancel>("Cancel")
@@ -16,6 +17,8 @@ void announce_messages(caf::actor_system_config& config) {
       .add_message_type<Gather>("Gather")
       .add_message_type<Gathered>("Gathered")
       .add_message_type<Gone>("Gone")
+      .add_message_type<GpuReport>("GpuReport")
+      .add_message_type<GpuShare>("GpuShare")
       .add_message_type<Group>("Group")
       .add_message_type<Halt>("Halt")
       .add_message_type<HeldOutRecord>("HeldOutRecord")

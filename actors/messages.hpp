@@ -11,6 +11,7 @@
 #include <caf/typed_actor.hpp>
 
 #include <troupe/engine/cluster/roster.hpp>
+#include <troupe/engine/memory/census.hpp>
 #include <troupe/engine/records.hpp>
 #include <troupe/engine/run/setup.hpp>
 #include <troupe/engine/schedule/orders.hpp>
@@ -48,6 +49,13 @@ struct Gathered {
   std::vector<std::string> by_rank;
 
   TROUPE_WIRE(by_rank)
+};
+
+/// A sampler asks how much of its GPU it may use.
+struct AskShare {
+  GpuReport own;
+
+  TROUPE_WIRE(own)
 };
 
 /// Answered once all earlier records are on the disk.
@@ -94,7 +102,7 @@ using EngineActor =
                                                                  caf::replies_to<Pull, std::int64_t>::with<Pulled>>;
 /// An Announce comes with the source's engine.
 using TrackerActor = Accepts<Seek, Whole, Retain>::extend<caf::reacts_to<Announce, caf::actor>>;
-using RendezvousActor = Accepts<Gather>;
+using RendezvousActor = Accepts<Gather, GpuReport>::extend<Answers<AskShare, GpuShare>>;
 using WriterActor = Accepts<Save>;
 using MonitorActor = Accepts<Event, StepRecord, HeldOutRecord, Status, Doing>::extend<Answers<Flush, Done>>;
 

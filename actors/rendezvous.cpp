@@ -1,6 +1,6 @@
-// Consumes: some bytes from each trainer rank of a group.
-// Produces: all of them, for each rank, so that the ranks can connect to each other.
-// Waits for: the last rank; the others do, with a deadline.
+// Consumes: some bytes from each trainer rank of a group; each role's report on its GPU.
+// Produces: all those bytes, for each rank, so that the ranks can connect; for each sampler, its share of its GPU.
+// Waits for: the last rank, and the last report. The ranks wait with a deadline.
 
 #include <map>
 
@@ -13,26 +13,51 @@ namespace {
 
 class RendezvousRole : public Role<RendezvousActor> {
  public:
-  explicit RendezvousRole(Role role) : Role(std::move(role)) {}
+  explicit RendezvousRole(Role role)
+      : Role(std::move(role)), census_(config().trainer.ranks, config().rollout.workers) {}
 
   Behavior start() {
-    return {[this](Gather& gather) {
-      auto& parts = groups_[gather.group];
-      parts[gather.rank] = {sender<caf::actor>(), std::move(gather.bytes)};
-      if (std::ssize(parts) < gather.size) return;
-      Gathered all;
-      for (auto& [from, part] : parts) all.by_rank.push_back(std::move(part.bytes));
-      for (const auto& [from, part] : std::exchange(parts, {})) self_->anon_send(part.asker, all);
-    }};
+    return {
+        [this](Gather& gather) { add(std::move(gather)); },
+        [this](const GpuReport& report) {
+          census_.add(report);
+          answer_samplers();
+        },
+        [this](AskShare& question) {
+          auto promise = self_->make_response_promise<GpuShare>();
+          askers_.emplace_back(std::move(question.own), promise);
+          answer_samplers();
+          return promise;
+        },
+    };
   }
 
  private:
+  void add(Gather gather) {
+    auto& parts = groups_[gather.group];
+    parts[gather.rank] = {sender<caf::actor>(), std::move(gather.bytes)};
+    if (std::ssize(parts) < gather.size) return;
+    Gathered all;
+    for (auto& [from, part] : parts) all.by_rank.push_back(std::move(part.bytes));
+    for (const auto& [from, part] : std::exchange(parts, {})) self_->anon_send(part.asker, all);
+  }
+
+  void answer_samplers() {
+    for (; !askers_.empty(); askers_.pop_back()) {
+      const std::optional<GpuShare> share = census_.share_of(askers_.back().first);
+      if (!share) return;
+      askers_.back().second.deliver(*share);
+    }
+  }
+
   struct Part {
     caf::actor asker;
     std::string bytes;
   };
 
   std::map<std::string, std::map<std::int64_t, Part>> groups_;
+  GpuCensus census_;
+  std::vector<std::pair<GpuReport, caf::typed_response_promise<GpuShare>>> askers_;
 };
 
 }  // namespace

@@ -55,6 +55,7 @@ class Role {
  protected:
   Process& process() const { return *cast_.process; }
   const Setup& setup() const { return *cast_.process->setup; }
+  const std::string& name() const { return name_; }
   std::int64_t rank() const { return rank_; }
   /// As other engines know this role's.
   Peer peer() const { return peer_of(name_, rank_, process().incarnation); }

@@ -1,13 +1,15 @@
 // Consumes: requests from the coordinator, and versions, which the checkpoint engine puts into a shadow copy.
 // Produces: finished groups, and with tools each turn, for the reward role.
-// Waits for: a request, the reply to a turn, or the version that its next request needs.
-// States: loading, generating, offloaded. With rollout.offload it is offloaded whenever it waits.
+// Waits for: on a GPU, first its share of the memory; then a request, the reply to a turn, or the version that its next
+// request needs. States: loading, generating, offloaded. With rollout.offload it is offloaded whenever it waits.
 
 #include <limits>
 #include <optional>
 
 #include <troupe/actors/computing_role.hpp>
 #include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/memory/sizing.hpp>
+#include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
 
@@ -18,23 +20,63 @@ class RolloutRole : public ComputingRole<RolloutActor> {
  public:
   RolloutRole(Role role, Engine engine, std::size_t slot)
       : ComputingRole(std::move(role), std::move(engine), slot, /*core_weight=*/1),
-        sampler_(setup().model, config(), setup().kv_pages, setup().has_tools),
+        sized_(config()),
         weights_(setup().model.spec, config(), device_) {}
 
   Behavior start() {
     event("start");
-    if (setup().model.spec.has_adapters()) {
+    if (device_.is_cpu()) {
+      begin();
+    } else {
+      self_->request(cast_.rendezvous, caf::infinite, AskShare{gpu_report_})
+          .then(
+              [this](GpuShare share) {
+                size_for(share);
+                begin();
+              },
+              ignore_error());
+    }
+    return loading();
+  }
+
+ private:
+  bool offloads() const { return !config().rollout.offload.empty(); }
+
+  void size_for(GpuShare share) {
+    // The trainers of an evaluation never load.
+    if (setup().evaluates) share.trainers = 0;
+    const Workload workload = workload_of(setup());
+    sized_ = sized_for(config(), workload, share);
+    event("sized", -1, "",
+          {{"free_mib", std::round(share.free_mib)},
+           {"kv_cache_mib", sized_.rollout.kv_cache_mib},
+           {"max_sequences", static_cast<double>(sized_.rollout.max_sequences)}});
+    const std::string warning = few_in_flight_warning(sized_);
+    if (!warning.empty() && rank() == 0 && !setup().evaluates) warn(warning);
+    sized_ = limited_to_work(std::move(sized_), workload);
+  }
+
+  void begin() {
+    const Model& model = setup().model;
+    const std::int64_t pages = kv_pages(model.spec, sized_, setup().prompts.longest_of_all(), setup().has_tools);
+    sampler_ = std::make_unique<Sampler>(model, sized_, pages, setup().has_tools);
+    // In one process the trainers wait for the first token, so only a sampler that is added later finds them at work.
+    if (!offloads()) record_graphs(/*trainers_wait=*/rank() < config().rollout.workers);
+    if (model.spec.has_adapters()) {
       self_->request(engine_.actor, caf::infinite, Pull{Channel::frozen}, process().sinks.put(weights_.frozen_sink()))
           .then([this](Pulled) { join(); }, ignore_error());
     } else {
       join();
     }
     weights_.populate();
-    return loading();
   }
 
- private:
-  bool offloads() const { return !config().rollout.offload.empty(); }
+  /// Recording could make a trainer in this process run out of memory, so the sampler then does without graphs.
+  void record_graphs(bool trainers_wait) {
+    if (device_.is_cpu() || (!trainers_wait && process().server().empty())) return;
+    if (sampler_->record_graphs(weights_.copies()) || std::exchange(warned_of_graphs_, true)) return;
+    warn("the GPU has no memory left for CUDA graphs, so decoding is slower. Lower rollout.kv_cache_mib");
+  }
 
   void join() { self_->send(cast_.coordinator, Joined{"rollout", rank(), process().incarnation}); }
 
@@ -57,19 +99,21 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   Behavior generating() {
     if (offloads()) doing("onload");
     weights_.onload();
-    memory_event("generating", sampler_.scheduler().version());
+    // What was offloaded has come back at other addresses.
+    if (offloads()) record_graphs(/*trainers_wait=*/config().cluster.colocate);
+    memory_event("generating", sampler_->scheduler().version());
     return serving([this] { decode(); });
   }
 
   Behavior offloaded() {
     doing("offload");
     weights_.offload();
-    if (lists(config().rollout.offload, "kv_cache")) sampler_.release_cache();
+    if (lists(config().rollout.offload, "kv_cache")) sampler_->release_cache();
     release_spare_memory();
     waiting();
-    memory_event("offloaded", sampler_.scheduler().version());
+    memory_event("offloaded", sampler_->scheduler().version());
     return serving([this] {
-      if (!sampler_.scheduler().has_work()) return;
+      if (!sampler_->scheduler().has_work()) return;
       request_turn();
       self_->become(generating());
     });
@@ -79,15 +123,15 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   Behavior serving(const std::function<void()>& work) {
     return {
         [this](Request& request) {
-          sampler_.scheduler().submit(std::move(request));
+          sampler_->scheduler().submit(std::move(request));
           request_turn();
         },
         [this](Reply& reply) {
-          if (auto complete = sampler_.resume(std::move(reply)); !complete.empty()) pass_on(std::move(complete));
+          if (auto complete = sampler_->resume(std::move(reply)); !complete.empty()) pass_on(std::move(complete));
           request_turn();
         },
         [this](Cancel cancel) {
-          sampler_.scheduler().cancel(cancel.request);
+          sampler_->scheduler().cancel(cancel.request);
           request_turn();
         },
         [this](Published published) { learn(published); },
@@ -101,47 +145,47 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   }
 
   void learn(Published published) {
-    sampler_.scheduler().published(published.version);
+    sampler_->scheduler().published(published.version);
     pull_if_wanted();
   }
 
   void pull_if_wanted() {
-    const auto want = sampler_.scheduler().next_pull();
+    const auto want = sampler_->scheduler().next_pull();
     if (!want) return;
     // The loader's buckets are not used again.
-    const bool keeps_mapped = sampler_.scheduler().version() >= 0 && !lists(config().rollout.offload, "parameters");
+    const bool keeps_mapped = sampler_->scheduler().version() >= 0 && !lists(config().rollout.offload, "parameters");
     const Pull order{Channel::sampler, want->newer_than, want->oldest, keeps_mapped};
     self_->request(engine_.actor, caf::infinite, order, process().sinks.put(weights_.shadow_sink()))
         .then(
             [this](Pulled pulled) {
-              sampler_.scheduler().arrived(pulled.version);
+              sampler_->scheduler().arrived(pulled.version);
               request_turn();
             },
             ignore_error());
   }
 
   void swap_if_free() {
-    const std::optional<std::int64_t> shadow = sampler_.scheduler().shadow();
-    if (!shadow || !sampler_.scheduler().can_swap()) return;
+    const std::optional<std::int64_t> shadow = sampler_->scheduler().shadow();
+    if (!shadow || !sampler_->scheduler().can_swap()) return;
     const double started = steady_seconds();
     weights_.swap();
-    sampler_.scheduler().swapped(*shadow);
+    sampler_->scheduler().swapped(*shadow);
     pull_if_wanted();
-    event("swapped", sampler_.scheduler().version(), "",
+    event("swapped", sampler_->scheduler().version(), "",
           {{"pause_seconds", steady_seconds() - started},
            {"decode_step_seconds", step_seconds_},
            {"peak_memory_mib", std::round(peak_memory_mib())}});
   }
 
   void decode() {
-    const std::int64_t before = sampler_.tokens_drawn();
+    const std::int64_t before = sampler_->tokens_drawn();
     const double started = steady_seconds();
     std::optional<std::vector<Group>> complete;
     try {
       between_layers();
-      complete = sampler_.step(weights_.serving(), [this] {
+      complete = sampler_->step(weights_.serving(), [this] {
         // Only a step with work to do comes here.
-        doing("sample", sampler_.scheduler().version());
+        doing("sample", sampler_->scheduler().version());
         between_layers();
       });
     } catch (const Halted&) {
@@ -152,21 +196,31 @@ class RolloutRole : public ComputingRole<RolloutActor> {
       return rest();
     }
     step_seconds_ = steady_seconds() - started;
-    if (before == 0 && sampler_.tokens_drawn() > 0) event("first_token");
-    pulse(sampler_.tokens_drawn() - before);
-    for (Turn& turn : sampler_.take_turns()) self_->send(cast_.reward, std::move(turn));
+    if (before == 0 && sampler_->tokens_drawn() > 0) event("first_token");
+    pulse(sampler_->tokens_drawn() - before);
+    if (sampler_->scheduler().evictions() > 0 && !std::exchange(warned_of_evictions_, true)) {
+      warn(
+          fmt::format("the KV cache of {} MiB is full, so sequences are evicted and computed again. Raise "
+                      "rollout.kv_cache_mib, or lower rollout.max_sequences",
+                      sized_.rollout.kv_cache_mib));
+    }
+    for (Turn& turn : sampler_->take_turns()) self_->send(cast_.reward, std::move(turn));
     pass_on(std::move(*complete));
     request_turn();
   }
 
   void pass_on(std::vector<Group> complete) {
     // Before its last groups leave: a trainer on the same device starts once those are scored.
-    if (offloads() && !sampler_.scheduler().has_work()) self_->become(offloaded());
+    if (offloads() && !sampler_->scheduler().has_work()) self_->become(offloaded());
     for (Group& group : complete) self_->send(cast_.reward, std::move(group));
   }
 
-  Sampler sampler_;
+  /// The run's config, with this sampler's own size.
+  RunConfig sized_;
   SamplerWeights weights_;
+  /// It is made before the role joins, and so before any message needs it.
+  std::unique_ptr<Sampler> sampler_;
+  bool warned_of_evictions_ = false, warned_of_graphs_ = false;
   /// Of the latest step.
   double step_seconds_ = std::numeric_limits<double>::quiet_NaN();
 };

@@ -104,7 +104,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   void load() {
     event("loading");
     if (rank() == 0) {
-      for (const std::string& warning : host_warnings(config())) event("warning", -1, warning);
+      for (const std::string& warning : host_warnings(config())) warn(warning);
     }
     RankGroups groups{rank()};
     if (config().trainer.ranks > 1 && !process().server().empty() && device_.is_cpu()) report_link();

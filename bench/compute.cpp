@@ -6,35 +6,26 @@
 #include <algorithm>
 #include <cmath>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/ones.h>
 
+#include "work.hpp"
+#include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/io/formats/json.hpp>
-#include <troupe/io/hash.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/models/decoder.hpp>
 
 using namespace troupe;
+using namespace troupe::bench;
 
 namespace {
 
 constexpr std::int64_t group_size = 8, prompt_tokens = 96, completion_tokens = 64;
-
-double seconds_of(const std::function<void()>& work) {
-  const double started = steady_seconds();
-  work();
-  return steady_seconds() - started;
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 /// Of all threads, in nothing but independent fused multiply-adds on the widest registers.
 double peak_gflops() {
@@ -71,37 +62,11 @@ double read_gb_per_second() {
   return best;
 }
 
-std::vector<std::int32_t> random_tokens(const ModelSpec& spec, std::int64_t seed, std::int64_t count) {
-  std::vector<std::int32_t> ids(count);
-  for (std::int64_t i = 0; i < count; ++i) ids[i] = static_cast<std::int32_t>(random_bits({seed, i}) % spec.vocabulary);
-  return ids;
-}
-
-/// Only the products that the result needs: none that a mask hides or that is done twice.
-double gflop_of(const ModelSpec& spec, const MicroBatch& batch) {
-  const auto size = [&](int matrix) { return spec.parameters[matrix].rows() * spec.parameters[matrix].columns(); };
-  const std::int64_t rows = std::ssize(batch.input.tokens), outputs = std::ssize(batch.targets);
-  std::int64_t pairs = 0, products = outputs * size(spec.output);
-  for (const std::int64_t position : batch.input.positions) pairs += position + 1;
-  for (const LayerSpec& layer : spec.layers) {
-    const std::int64_t after_attention =
-        size(layer.attention_out.weight) + size(layer.mlp_in.weight) + size(layer.mlp_out.weight);
-    products += rows * size(layer.qkv.weight) + (&layer == &spec.layers.back() ? outputs : rows) * after_attention +
-                2 * pairs * spec.attention.heads * spec.attention.head_dim;
-  }
-  return 6 * static_cast<double>(products) / 1e9;
-}
-
 void train(const Model& model) {
   Weights weights(model.spec);
   weights.load(model.weights);
   const auto gradients = bucketed_gradients(model.spec, RunConfig().trainer, nullptr);
-  Group group{{.prompt = random_tokens(model.spec, group_size, prompt_tokens)}};
-  for (std::int64_t i = 0; i < group_size; ++i) {
-    group.samples.push_back({random_tokens(model.spec, i, completion_tokens), std::vector<float>(completion_tokens),
-                             std::vector<std::int64_t>(completion_tokens),
-                             std::vector<std::uint8_t>(completion_tokens, 1)});
-  }
+  const Group group = random_group(model.spec, group_size, prompt_tokens, completion_tokens);
   const MicroBatch batch = pack({group}, prompt_tokens + group_size * completion_tokens).front();
   const PassOptions options{.loss = [](std::int64_t, const TokenScores& rows) { return rows.logprob.mean(); },
                             .gradients = &gradients->whole()};
@@ -145,6 +110,7 @@ void decode(const Model& model, std::int64_t batch, const std::string& dtype, co
   RunConfig config;
   config.rollout.max_new_tokens = completion_tokens;
   config.rollout.max_sequences = batch;
+  config.rollout.kv_cache_mib = 2048;
   config.rollout.ignore_eos = true;
   config.rollout.dtype = dtype;
   config.rollout.quantization = quantization;

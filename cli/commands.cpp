@@ -57,13 +57,17 @@ int launch(const RunArguments& arguments, const Processes& processes) {
 
 int check(const CheckArguments& arguments) {
   RunConfig given = read_run_file(arguments.file, arguments.overrides);
-  const Plan plan = make_plan(given, {.allow_changes = arguments.allow_changes});
+  Plan plan = make_plan(given, {.allow_changes = arguments.allow_changes});
   const RunConfig& config = plan.config;
   Hardware hardware = arguments.hardware;
-  if (hardware.device_gib && given.model.device == "auto") given.model.device = "cuda";
+  if (hardware.device_gib && given.model.device == "auto" && !uses_gpu(config)) {
+    // Not before the plan is made, which compares the settings with those of a run that it would resume.
+    given.model.device = "cuda";
+    plan.config = completed(given);
+  }
   if (const auto& gpus = gpu::inventory().devices; uses_gpu(config) && !hardware.device_gib && !gpus.empty()) {
     hardware.device_gib = std::ranges::min(gpus, {}, &gpu::DeviceInfo::memory_mib).memory_mib / 1024;
-    if (config.cluster.hosts.empty()) {
+    if (config.cluster.hosts.empty() && hardware.gpus == 0) {
       hardware.gpus = gpus.size();
       require_devices(config);
       if (config.kernels.use_tma.value_or(false))
@@ -76,7 +80,7 @@ int check(const CheckArguments& arguments) {
   print(describe_plan(plan));
   print(trial);
   if (!plan.config.cluster.hosts.empty()) print(describe_placement(plan.config, placement));
-  print(describe_memory(completed(given), workload_of(plan), hardware));
+  print(describe_memory(config, workload_of(plan), hardware));
   for (const std::string& warning : host_warnings(plan.config)) print("warning: " + warning);
   if (const std::string unused = unused_gpus_warning(config, host_name(), visible_gpus()); !unused.empty()) {
     print("warning: " + unused);

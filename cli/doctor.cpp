@@ -18,15 +18,15 @@ void print(std::string_view label, std::string_view text) {
   std::fflush(stdout);
 }
 
+std::string network_devices() {
+  const std::string listed = environment("UCX_NET_DEVICES");
+  return listed.empty() ? "all" : listed;
+}
+
 /// Each returns whether all is well.
 bool show_ucx() try {
-  const std::string listed = environment("UCX_NET_DEVICES");
-  const ucx::Context context(listed.empty() ? "all" : listed);
+  const ucx::Context context(network_devices());
   print("UCX transports", fmt::format("{}", fmt::join(context.transports(), ", ")));
-  if (!gpu::inventory().devices.empty()) {
-    print("UCX and GPU memory",
-          context.moves(gpu::driver()->memory_type()) ? "yes" : "no, so weights go through the host's");
-  }
   return true;
 } catch (const InputError& error) {
   print("UCX transports", error.what());
@@ -44,6 +44,8 @@ bool show_gpu(c10::Device device, bool recheck) try {
     constexpr std::array words{"passed", "FAILED, and slower code takes its place: ", "not used: "};
     print(fmt::format("  {}", gpu::op_names[op]), words.at(static_cast<std::size_t>(kind)) + why);
   }
+  const std::string why = gpu::why_not_shared(device, network_devices());
+  print("  shared_buckets", why.empty() ? "passed" : "not used, so weights go through the host's memory: " + why);
   return std::ranges::count(verdicts, gpu::Verdict::Kind::failed, &gpu::Verdict::kind) == 0;
 } catch (const InputError& error) {
   print("  FAILED", error.what());

@@ -71,6 +71,9 @@ void add_check(CLI::App& app, Action& action) {
   parser
       ->add_option("--device-gib", arguments->hardware.device_gib, "Plans for accelerators with this much memory each")
       ->check(between(1e-3, 1e6));
+  parser->add_option("--gpus", arguments->hardware.gpus, "Plans for so many accelerators; by default one for each role")
+      ->check(between(1, 1e6))
+      ->default_str("");
 }
 
 void add_model_options(CLI::App& parser, ModelArguments& arguments, double min_temperature) {
@@ -112,8 +115,9 @@ void add_generate(CLI::App& app, Action& action) {
       ->check(between(1e-9, 1));
   add_texts("--stop", config.rollout.stop, "Ends a completion at this string; may be repeated");
   parser->add_flag("--ignore-eos", config.rollout.ignore_eos, "Goes on past the model's end tokens");
-  parser->add_option("--kv-cache-mib", config.rollout.kv_cache_mib, "The budget for keys and values")
-      ->check(between(1e-3, 1e7));
+  parser->add_option("--kv-cache-mib", config.rollout.kv_cache_mib, "As rollout.kv_cache_mib")
+      ->check(between(1e-3, 1e7))
+      ->default_str("auto");
   parser->add_option("--quantization", config.rollout.quantization, "As rollout.quantization")
       ->check(CLI::IsMember({"none", "int8"}));
   parser->add_option("--seed", config.run.seed, "Decides the samples");

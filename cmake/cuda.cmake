@@ -1,7 +1,5 @@
-# The sources that need CUDA, as the objects of one target, so that they can be compiled without the rest.
+# The sources that need CUDA, in targets of their own, so that they can be checked without the rest.
 
-# LibTorch's package adds its own architectures to these flags, and knows no sm_90a.
-string(REGEX REPLACE "-gencode[ =][^ ]+" "" CMAKE_CUDA_FLAGS "${CMAKE_CUDA_FLAGS}")
 set(CMAKE_CUDA_STANDARD 20)
 # Debian 12's CMake does not know this flag.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
@@ -9,7 +7,10 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 find_package(CUDAToolkit 13.0 REQUIRED)
 find_path(CUTLASS_INCLUDE_DIR cute/tensor.hpp REQUIRED)
 find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED)
+find_path(CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
+# pip's packages have these only under their versioned names.
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 REQUIRED)
+find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.13 HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
 
 # troupe_nvcc(<target> <architectures>) for a target of .cu files. They see no LibTorch.
 function(troupe_nvcc target)
@@ -27,15 +28,15 @@ add_library(troupe_hopper OBJECT kernels/cuda/hopper_head.cu)
 troupe_nvcc(troupe_hopper 90a-real)
 
 add_library(troupe_driver OBJECT kernels/cuda/driver.cpp kernels/cuda/nccl.cpp)
-target_include_directories(troupe_driver PRIVATE ${PROJECT_BINARY_DIR}/include/kernels ${PROJECT_BINARY_DIR}/include/io)
-target_include_directories(troupe_driver SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
-target_link_libraries(troupe_driver PRIVATE torch fmt::fmt CUDA::toolkit)
+target_include_directories(troupe_driver PRIVATE ${PROJECT_BINARY_DIR}/include/kernels)
+target_include_directories(troupe_driver SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR})
+target_link_libraries(troupe_driver PRIVATE troupe::io CUDA::toolkit)
 troupe_options(troupe_driver)
 
 foreach(objects simt hopper driver)
   target_sources(troupe_kernels PRIVATE $<TARGET_OBJECTS:troupe_${objects}>)
 endforeach()
 # Not libcuda, which the runtime opens if it is there. So the program starts without a driver.
-target_link_libraries(troupe_kernels PRIVATE CUDA::cudart CUDA::cublas ${NCCL_LIBRARY})
+target_link_libraries(troupe_kernels PRIVATE $<LINK_ONLY:CUDA::cudart> ${CUBLAS_LIBRARY} ${NCCL_LIBRARY})
 # See kernels/gpu/check_main.cpp.
 target_link_options(troupe_kernels INTERFACE LINKER:--wrap=main)

@@ -2,7 +2,6 @@
 
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
-find_package(Torch 2.10 REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
@@ -27,3 +26,30 @@ foreach(part core io)
   set_target_properties(caf::${part} PROPERTIES
     IMPORTED_LOCATION ${CAF_${part}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${CAF_INCLUDE_DIR})
 endforeach()
+
+# LibTorch is 2.10 or later, from conda, from its own archive, or the folder `torch` of pip's PyTorch. Its CMake package
+# is not used, since that needs a whole CUDA toolkit. Its headers get a folder of their own, which comes first and leaves
+# out the other libraries that lie beside them.
+find_path(TORCH_INCLUDE_DIR ATen/ATen.h REQUIRED)
+set(torch_headers ${PROJECT_BINARY_DIR}/include/libtorch)
+file(MAKE_DIRECTORY ${torch_headers})
+foreach(folder ATen c10 torch)
+  file(CREATE_LINK ${TORCH_INCLUDE_DIR}/${folder} ${torch_headers}/${folder} SYMBOLIC)
+endforeach()
+
+set(torch_parts torch_cpu c10)
+if(TROUPE_BACKEND STREQUAL cuda)
+  list(PREPEND torch_parts torch_cuda c10_cuda)
+endif()
+add_library(libtorch INTERFACE IMPORTED GLOBAL)
+foreach(part ${torch_parts})
+  find_library(TORCH_${part}_LIBRARY ${part} HINTS ${TORCH_INCLUDE_DIR}/../lib REQUIRED)
+  # Nothing names a symbol of the library that registers the CUDA kernels.
+  target_link_libraries(libtorch INTERFACE -Wl,--no-as-needed ${TORCH_${part}_LIBRARY})
+endforeach()
+
+# What all of Troupe is compiled with. It is the same for both back ends, so they share their cached objects.
+add_library(troupe_common INTERFACE)
+target_include_directories(troupe_common SYSTEM INTERFACE ${torch_headers} ${torch_headers}/torch/csrc/api/include)
+target_link_libraries(troupe_common INTERFACE nlohmann_json::nlohmann_json fmt::fmt OpenMP::OpenMP_CXX Threads::Threads)
+target_compile_features(troupe_common INTERFACE cxx_std_20)

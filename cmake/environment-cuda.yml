@@ -1,40 +1,21 @@
-# What builds the CUDA tree and its tests: environment-cpu.yml with LibTorch's CUDA build, and the toolkit.
+# What the CUDA build needs beside environment-cpu.yml, whose compiler and small libraries it shares.
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - libtorch=2.10.0=cuda130_mkl*
   - cuda-version=13.0
-  - cuda-nvcc
+  - cuda-nvcc-impl
   - cuda-cudart-dev
-  - cuda-driver-dev
-  - cuda-nvrtc-dev
-  - cuda-nvtx-dev
   - cuda-cuobjdump
   - cuda-nvdisasm
-  - libcublas-dev
-  - libcusparse-dev
-  - libcusolver-dev
-  - nccl>=2.27,<3
   - cutlass>=4.3,<4.4
-  - ucx>=1.20,<2
-  - ucc>=1.4,<2
-  - openssl>=3,<4
-  - libhwy>=1.2,<2
-  - nlohmann_json>=3.11,<4
-  - pcre2>=10.42,<11
-  - libutf8proc>=2.9,<3
-  - cli11>=2.4,<3
-  - fmt>=10
-  - libcurl>=8,<9
-  - xxhash>=0.8,<0.9
-  - libarrow >=21 *cpu
-  - libparquet>=21
-  - catch2>=3.7,<4
-  - gxx_linux-64=14
-  - sysroot_linux-64=2.34
-  - cmake>=3.25
-  - ninja
-  - ccache
-  - mold
-  - pkg-config
+  - python=3.12
+  - pip
+  - pip:
+      # The wheel requires this very version. It brings cuBLAS and NCCL with their headers.
+      - torch==2.11.0
+      - wheel
+      # The rehearsal of scripts/gpu-check finds these here, as it would on a GPU's host.
+      - transformers==5.17.*
+      - pyarrow
+      - pytest>=8,<10

@@ -9,15 +9,16 @@
 # Nothing in it names the prefix, so it can be moved. The component `runtime` leaves out what only a compiler needs.
 
 set(own lib/troupe)
-cmake_path(GET TORCH_LIBRARY PARENT_PATH torch_lib)
 install(PROGRAMS $<TARGET_FILE:troupe> $<TARGET_FILE:troupe-parquet> DESTINATION bin COMPONENT runtime)
 install(PROGRAMS scripts/troupe-wandb.py DESTINATION bin RENAME troupe-wandb COMPONENT runtime)
-install(FILES README.md LICENSE DESTINATION share/troupe COMPONENT runtime)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/troupe COMPONENT runtime)
 install(DIRECTORY docs examples DESTINATION share/troupe COMPONENT runtime
   PATTERN runs EXCLUDE PATTERN __pycache__ EXCLUDE)
 install(CODE "
-  set(plugins [[${ucx_ucx_LIBDIR}/ucx]] [[${ucc_LIBDIR}/ucc]])
-  set(mkl_folder [[${torch_lib}]])
+  set(ucx_modules [[${ucx_ucx_LIBDIR}/ucx]])
+  set(ucc_modules [[${ucc_LIBDIR}/ucc]])
+  set(torch_library [[${TORCH_c10_LIBRARY}]])
+  set(cutlass_headers [[${CUTLASS_INCLUDE_DIR}]])
   set(caf_docs [[${CAF_INCLUDE_DIR}/../share/doc]])
   set(CMAKE_OBJDUMP [[${CMAKE_OBJDUMP}]])
   include([[${PROJECT_SOURCE_DIR}/cmake/bundle.cmake]])" COMPONENT runtime)
@@ -34,12 +35,11 @@ foreach(layer actors engine models kernels io)
 endforeach()
 
 # A user's loss or actor must be compiled with the same headers as Troupe was.
-find_path(TROUPE_ATEN_HEADERS ATen/ATen.h HINTS ${TORCH_INCLUDE_DIRS} REQUIRED)
 find_path(TROUPE_FMT_HEADERS fmt/format.h REQUIRED)
 find_path(TROUPE_JSON_HEADERS nlohmann/json.hpp REQUIRED)
-install(DIRECTORY ${TROUPE_ATEN_HEADERS}/ATen/ DESTINATION ${own}/include/ATen COMPONENT development)
-install(DIRECTORY ${TROUPE_ATEN_HEADERS}/c10/ DESTINATION ${own}/include/c10 COMPONENT development)
-install(DIRECTORY ${TROUPE_ATEN_HEADERS}/torch/ DESTINATION ${own}/include/torch COMPONENT development)
+install(DIRECTORY ${TORCH_INCLUDE_DIR}/ATen/ DESTINATION ${own}/include/ATen COMPONENT development)
+install(DIRECTORY ${TORCH_INCLUDE_DIR}/c10/ DESTINATION ${own}/include/c10 COMPONENT development)
+install(DIRECTORY ${TORCH_INCLUDE_DIR}/torch/ DESTINATION ${own}/include/torch COMPONENT development)
 install(DIRECTORY ${TROUPE_FMT_HEADERS}/fmt ${TROUPE_JSON_HEADERS}/nlohmann ${CAF_INCLUDE_DIR}/caf
   DESTINATION ${own}/include COMPONENT development)
 

@@ -2,7 +2,7 @@
 
 function(troupe_sanitize target)
   # ThreadSanitizer is for the code that schedules and transfers, and would slow the kernels down many times.
-  if(NOT TROUPE_SANITIZE OR (TROUPE_SANITIZE STREQUAL thread AND target MATCHES "kernels|models"))
+  if(NOT TROUPE_SANITIZE OR (TROUPE_SANITIZE STREQUAL thread AND target MATCHES "kernels|models|troupe_gpu"))
     return()
   endif()
   # GCC's warnings are not reliable on instrumented code. The ordinary build has them.
@@ -10,7 +10,7 @@ function(troupe_sanitize target)
     -fsanitize=${TROUPE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -Og -g1 -w)
 endfunction()
 
-if(TROUPE_TESTS AND NOT TROUPE_PACK)
+if(TROUPE_TESTS)
   # Compiled in any build, so that they are linted.
   add_library(hooks_address OBJECT tests/sanitizers/address.cpp)
   add_library(hooks_thread OBJECT tests/sanitizers/thread.cpp)

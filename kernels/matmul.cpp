@@ -1,3 +1,5 @@
+#include <ATen/ops/empty.h>
+
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
@@ -67,8 +69,6 @@ void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Te
                  .accumulate = accumulate});
   });
 }
-
-bool cpu_has_bfloat16() { return __builtin_cpu_supports("avx512bf16") != 0; }
 
 void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
   const bool narrow = left.scalar_type() == at::kBFloat16 || right.scalar_type() == at::kBFloat16;

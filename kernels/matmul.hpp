@@ -11,9 +11,6 @@ void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor
 /// left * right, in their type.
 at::Tensor product(const at::Tensor& left, const at::Tensor& right);
 
-/// Whether this processor multiplies bfloat16 itself. Any other widens it first.
-bool cpu_has_bfloat16();
-
 /// matmul_into with Troupe's own CPU kernel, for fp32 matrices that are contiguous along one side.
 void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate);
 

@@ -1,3 +1,5 @@
+#include <ATen/ops/empty.h>
+
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/packed_matrix.hpp>

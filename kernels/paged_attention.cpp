@@ -1,5 +1,7 @@
 #include <utility>
 
+#include <ATen/ops/empty.h>
+
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>

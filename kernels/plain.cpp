@@ -2,6 +2,13 @@
 #include <limits>
 #include <vector>
 
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/stack.h>
+
 #include <troupe/kernels/support.hpp>
 
 namespace troupe::plain {

@@ -2,7 +2,13 @@
 #include <functional>
 #include <numeric>
 
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/zeros.h>
+
 #include <troupe/io/arithmetic.hpp>
+#include <troupe/kernels/autograd.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/support.hpp>

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include <ATen/Functions.h>
 #include <ATen/Parallel.h>
-#include <torch/csrc/autograd/custom_function.h>
 
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
@@ -13,9 +11,6 @@
 
 /// What the implementations of the ops share.
 namespace troupe {
-
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
 
 /// Calls body(first, end) for even parts of [0, count), one for each of the kernel_threads() that gets a `grain`.
 template <class Body>
@@ -41,23 +36,7 @@ inline std::array<at::Tensor, 3> split_heads(const at::Tensor& qkv, HeadShape sh
 }
 
 /// In float32, unless it is wider.
-inline at::Tensor widened(const at::Tensor& x) { return x.to(at::promote_types(x.scalar_type(), at::kFloat)); }
-
-/// rope() from a kernel, Rotate(x, cos, sin, heads to turn, direction).
-template <auto Rotate>
-struct Rope : torch::autograd::Function<Rope<Rotate>> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& qkv, const at::Tensor& cos,
-                            const at::Tensor& sin, std::int64_t heads) {
-    context->save_for_backward({cos, sin});
-    context->saved_data["heads"] = heads;
-    return Rotate(qkv, cos, sin, heads, 1);
-  }
-
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    const auto saved = context->get_saved_variables();
-    return {Rotate(grads[0].contiguous(), saved[0], saved[1], context->saved_data["heads"].toInt(), -1), {}, {}, {}};
-  }
-};
+inline at::Tensor widened(const at::Tensor& x) { return x.to(c10::promoteTypes(x.scalar_type(), at::kFloat)); }
 
 /// The gradient of `loss` at these scores.
 TokenScores gradient_of(const RowLoss& loss, std::int64_t first, const TokenScores& scores);

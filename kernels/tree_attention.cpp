@@ -1,7 +1,12 @@
 #include <algorithm>
 #include <vector>
 
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/zeros.h>
+
 #include <troupe/io/arithmetic.hpp>
+#include <troupe/kernels/autograd.hpp>
 #include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/support.hpp>

@@ -3,7 +3,8 @@
 #include <map>
 #include <set>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
 #include <fmt/ranges.h>
 
 #include <troupe/io/arithmetic.hpp>

@@ -1,4 +1,7 @@
-#include <ATen/Functions.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/zeros.h>
 
 #include <troupe/models/block.hpp>
 

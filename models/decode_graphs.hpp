@@ -1,48 +1,33 @@
 #pragma once
 
-#include <list>
-#include <map>
 #include <memory>
+#include <optional>
+#include <span>
 
-#include <troupe/kernels/gpu/driver.hpp>
 #include <troupe/models/decoder.hpp>
 
 namespace troupe {
 
-/// Runs a GPU's decode steps as recorded graphs, one for each padded size of batch, and so spares some hundred
-/// launches a step.
+/// A GPU's decode steps as recorded graphs, one for each padded size of batch. A replay spares some hundred launches.
 ///
 /// A graph holds the addresses of the weights. A sampler's two copies stay where they are and take turns, so each has
 /// its own graphs, and a swap neither copies nor records anything.
 class DecodeGraphs {
  public:
-  DecodeGraphs(const ModelSpec& spec, std::vector<KvPages> cache);
+  virtual ~DecodeGraphs() = default;
 
-  /// The hidden states of all rows, until the next call. The output layer is left out, or each graph would keep logits.
-  at::Tensor run(const Parameters& parameters, const DecoderInput& input, const PagedBatch& batch);
-
- private:
-  struct Step {
-    std::unique_ptr<gpu::Graph> graph;
-    at::Tensor hidden;
-  };
-
-  struct Copy {
-    std::vector<const void*> addresses;
-    std::map<std::int64_t, Step> by_rows;
-  };
-
-  /// Puts the step's input where the graphs read it.
-  void send(const DecoderInput& input, const PagedBatch& batch, std::int64_t rows);
-  at::Tensor forward(const Parameters& parameters, std::int64_t rows) const;
-  Copy& copy_for(const Parameters& parameters);
-
-  std::vector<KvPages> cache_;
-  at::Tensor rope_frequencies_;
-  /// In int32: the tokens, the positions, the PagedRows, and the page table.
-  at::Tensor input_;
-  /// The one that ran last comes first.
-  std::list<Copy> copies_;
+  /// The hidden states of all rows, until the next call; nothing if no graph was recorded for these weights or for so
+  /// many rows. The output layer is left out, or each graph would keep logits.
+  virtual std::optional<at::Tensor> run(const Parameters& parameters, const DecoderInput& input,
+                                        const PagedBatch& batch) = 0;
 };
+
+/// Records the steps of up to `max_rows` rows for each copy of the weights, whose values do not matter yet. Returns
+/// null where the device cannot run them. Throws c10::OutOfMemoryError, and then keeps none.
+///
+/// While this records, LibTorch's allocator does not free its cache for any thread. So no trainer in this process may
+/// be at work on that GPU.
+std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* const> copies,
+                                                   const std::vector<KvPages>& cache, std::int64_t max_rows);
 
 }  // namespace troupe

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <map>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
 #include <troupe/kernels/support.hpp>

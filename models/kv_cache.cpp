@@ -2,7 +2,6 @@
 
 #include <c10/core/InferenceMode.h>
 
-#include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/models/kv_cache.hpp>
 
 namespace troupe {
@@ -20,16 +19,21 @@ bool only_decodes(const DecoderInput& input, const PagedBatch& batch) {
 }  // namespace
 
 KvCache::KvCache(const ModelSpec& spec, std::int64_t pages, const at::TensorOptions& options)
-    : layers_(make_kv_pages(std::ssize(spec.layers), pages, spec.attention, options)) {
-  if (gpu::runs(gpu::Op::graphs, options.device()) && gpu::has_paged_attention(spec.attention, options)) {
-    graphs_.emplace(spec, layers_);
-  }
+    : layers_(make_kv_pages(std::ssize(spec.layers), pages, spec.attention, options)) {}
+
+void KvCache::record_graphs(std::span<const Parameters* const> copies, std::int64_t max_rows) {
+  const c10::InferenceMode no_gradients;
+  // The old ones go first, since their end frees what new ones would use.
+  graphs_.reset();
+  graphs_ = record_decode_graphs(copies, layers_, max_rows);
 }
 
 at::Tensor KvCache::extend(const Parameters& parameters, const DecoderInput& input, const PagedBatch& batch,
                            const LayerHook& between_layers) {
   const c10::InferenceMode no_gradients;
-  if (graphs_ && only_decodes(input, batch)) return parameters.logits(graphs_->run(parameters, input, batch));
+  if (graphs_ && only_decodes(input, batch)) {
+    if (const auto hidden = graphs_->run(parameters, input, batch)) return parameters.logits(*hidden);
+  }
   const ModelSpec& spec = parameters.spec();
   std::map<std::int64_t, PagedAttention> by_window;
   for (const LayerSpec& layer : spec.layers) {

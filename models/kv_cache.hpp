@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include <troupe/models/decode_graphs.hpp>
 
 namespace troupe {
@@ -12,13 +10,17 @@ class KvCache {
   /// `options` are those of the weights.
   KvCache(const ModelSpec& spec, std::int64_t pages, const at::TensorOptions& options);
 
+  /// From now on decode steps with these copies of the weights run as graphs, where the device has them. See
+  /// record_decode_graphs().
+  void record_graphs(std::span<const Parameters* const> copies, std::int64_t max_rows);
+
   /// Adds the rows of `input` to the cache, and returns float32 logits [outputs, vocabulary] on the device.
   at::Tensor extend(const Parameters& parameters, const DecoderInput& input, const PagedBatch& batch,
                     const LayerHook& between_layers = {});
 
  private:
   std::vector<KvPages> layers_;
-  std::optional<DecodeGraphs> graphs_;
+  std::unique_ptr<DecodeGraphs> graphs_;
 };
 
 }  // namespace troupe

@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/empty.h>
 
 #include <troupe/kernels/matmul.hpp>
 #include <troupe/models/parameters.hpp>

@@ -2,7 +2,10 @@
 #include <cmath>
 #include <numbers>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/lerp.h>
+#include <ATen/ops/pow.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <troupe/models/family.hpp>
 #include <troupe/models/rope.hpp>

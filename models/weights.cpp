@@ -1,6 +1,6 @@
 #include <ranges>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/empty.h>
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/memory.hpp>

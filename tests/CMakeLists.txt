@@ -1,7 +1,14 @@
-if(NOT TARGET Catch2::Catch2WithMain)
-  find_package(Catch2 3 CONFIG REQUIRED)
-  include(Catch)
-endif()
+find_package(Catch2 3 CONFIG REQUIRED)
+include(Catch)
+
+# The tests spend their time in Troupe's libraries, so their own code is not optimized.
+set(prelude ${CMAKE_CURRENT_SOURCE_DIR}/support/prelude.hpp)
+set(catch_headers <catch2/catch_test_macros.hpp> <catch2/generators/catch_generators.hpp> <random>)
+troupe_precompile(plain_tests Catch2::Catch2 ${plain_headers} ${catch_headers})
+troupe_precompile(tensor_tests Catch2::Catch2 ${plain_headers} <ATen/Context.h> <ATen/Functions.h> ${prelude}
+  ${catch_headers})
+target_compile_options(headers_plain_tests PRIVATE -O0)
+target_compile_options(headers_tensor_tests PRIVATE -O0)
 
 # troupe_test_code(<name> <layer> <folder>) compiles the tests in that folder.
 function(troupe_test_code name layer folder)
@@ -10,8 +17,14 @@ function(troupe_test_code name layer folder)
   target_link_libraries(${name} PUBLIC troupe::${layer} Catch2::Catch2WithMain ${ARGN})
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE TROUPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  if(NOT layer STREQUAL io)
-    target_compile_options(${name} PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/support/prelude.hpp)
+  target_compile_options(${name} PRIVATE -O0)
+  if(layer STREQUAL io)
+    troupe_use_headers(${name} plain_tests)
+  else()
+    troupe_use_headers(${name} tensor_tests)
+    if(NOT troupe_precompiles)
+      target_compile_options(${name} PRIVATE -include ${prelude})
+    endif()
   endif()
   troupe_options(${name})
 endfunction()
@@ -25,10 +38,8 @@ function(troupe_test_program name)
     list(APPEND variables CUDA_VISIBLE_DEVICES=-1)
   endif()
   set_target_properties(test_${name} PROPERTIES CROSSCOMPILING_EMULATOR "env;${variables}")
-  if(COMMAND catch_discover_tests)
-    catch_discover_tests(test_${name} TEST_PREFIX "${name}: " DISCOVERY_MODE PRE_TEST EXTRA_ARGS --warn NoAssertions
-      PROPERTIES TIMEOUT 600)
-  endif()
+  catch_discover_tests(test_${name} TEST_PREFIX "${name}: " DISCOVERY_MODE PRE_TEST EXTRA_ARGS --warn NoAssertions
+    PROPERTIES TIMEOUT 600)
 endfunction()
 
 # One program per layer, from the folder of the same name.
@@ -45,25 +56,24 @@ troupe_program(test_composed troupe::troupe programs/composed.cpp)
 add_subdirectory(fuzz)
 add_subdirectory(simulation)
 
-# The GPU's tests run twice: on a GPU, if there is one, and on the simulator, whose gpu::driver() takes the place of the
-# library's.
+# The GPU's tests run on the simulator, and in a CUDA build on a GPU too, if there is one. The simulator's objects take
+# the place of the library's kernels/cuda or no_gpu.
 troupe_test_code(tests_of_gpu engine gpu)
-troupe_test_program(gpu tests_of_gpu)
-
 file(GLOB sources CONFIGURE_DEPENDS simulator/*.cpp)
 add_library(simulator OBJECT ${sources})
-target_link_libraries(simulator PUBLIC troupe::kernels)
-if(NOT TROUPE_BACKEND STREQUAL cuda)
-  target_sources(simulator PRIVATE ../kernels/gpu/check_main.cpp)
-endif()
-target_link_options(simulator INTERFACE LINKER:--wrap=main)
+target_link_libraries(simulator PUBLIC troupe::models PRIVATE PkgConfig::ucx)
+target_sources(simulator INTERFACE $<TARGET_OBJECTS:troupe_gpu>)
+target_link_options(simulator INTERFACE LINKER:--wrap=main LINKER:--wrap=ucp_get_nbx)
+troupe_use_headers(simulator tensors)
 troupe_options(simulator)
 troupe_test_code(tests_of_simulated engine simulated)
 troupe_test_program(simulated tests_of_gpu tests_of_simulated simulator)
-add_executable(troupe_simulated)
-target_link_libraries(troupe_simulated PRIVATE troupe_cli simulator)
+troupe_program(troupe_simulated "troupe_cli;simulator")
+troupe_program(bench_gpu_simulated "gpu_benchmarks;simulator")
 
 if(TROUPE_BACKEND STREQUAL cuda)
+  troupe_test_code(tests_of_cuda io cuda)
+  troupe_test_program(gpu tests_of_gpu tests_of_cuda)
   add_executable(test_hopper cuda/hopper_test.cu)
   troupe_nvcc(test_hopper 90a-real)
   target_link_libraries(test_hopper PRIVATE Catch2::Catch2WithMain CUDA::cudart)

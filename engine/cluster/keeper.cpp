@@ -3,6 +3,7 @@
 
 #include <troupe/engine/cluster/keeper.hpp>
 #include <troupe/engine/cluster/launcher.hpp>
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/net/tls.hpp>
 #include <troupe/io/signals.hpp>
 #include <troupe/io/terminal.hpp>

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <troupe/engine/cluster/launcher.hpp>
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/error.hpp>
 
 namespace troupe {
@@ -53,7 +54,9 @@ std::vector<std::string> Launcher::command_for(const Place& place) const {
 
   std::string line = "exec env";
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (is_passed_on(*variable)) line += ' ' + shell_quoted(*variable);
+    // The same program needs the same libraries, and the wheel's command may have said there where PyTorch is.
+    const bool finds_libraries = program == program_ && std::string_view(*variable).starts_with("LD_LIBRARY_PATH=");
+    if (finds_libraries || is_passed_on(*variable)) line += ' ' + shell_quoted(*variable);
   }
   for (const std::string& word : words) line += ' ' + shell_quoted(word);
   std::vector<std::string> command = config_.cluster.ssh;

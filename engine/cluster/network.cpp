@@ -5,6 +5,7 @@
 
 #include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/net/interfaces.hpp>
 

@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include <troupe/engine/config/run_config.hpp>
-
 /// Which network a process uses. All of this throws InputError, with a list of what can be used.
 namespace troupe {
+
+struct RunConfig;
 
 struct Network {
   /// Where process 0 listens.

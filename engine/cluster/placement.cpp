@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/net/interfaces.hpp>
 

@@ -5,10 +5,11 @@
 #include <vector>
 
 #include <troupe/engine/cluster/task.hpp>
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/host.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// What one process does, and where.
 struct Place {

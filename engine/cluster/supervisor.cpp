@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <troupe/engine/cluster/supervisor.hpp>
+#include <troupe/engine/config/run_config.hpp>
 
 namespace troupe {
 namespace {

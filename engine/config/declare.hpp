@@ -9,6 +9,10 @@ inline constexpr auto same = Key::Resume::same, may_change = Key::Resume::may_ch
 
 inline Rule from(double min, double max = Rule().max) { return {.min = min, .max = max}; }
 inline Rule positive(double max = Rule().max) { return {.max = max, .above_min = true}; }
+inline Rule or_auto(Rule rule) {
+  rule.or_auto = true;
+  return rule;
+}
 inline Rule one_of(std::vector<std::string> choices) { return {.choices = std::move(choices)}; }
 inline Rule path() { return {.text = Rule::Text::path}; }
 

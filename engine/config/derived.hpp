@@ -19,6 +19,11 @@ inline std::int64_t staleness_in_use(const RunConfig& config) {
   return config.cluster.colocate ? config.sync.every_steps - 1 : config.sync.max_staleness.value_or(0);
 }
 
+/// The most training samples that the samplers have been asked for at one time.
+inline std::int64_t samples_in_flight(const RunConfig& config) {
+  return (staleness_in_use(config) + 1) * config.trainer.prompts_per_step * config.algorithm.group_size;
+}
+
 /// Whether samplers read a version straight from the trainers' weights, which then cannot change until they have.
 inline bool streams_versions(const RunConfig& config) {
   return config.cluster.colocate && !(config.run.deterministic && config.sync.every_steps > 1);
@@ -26,9 +31,9 @@ inline bool streams_versions(const RunConfig& config) {
 
 bool lists(const std::vector<std::string>& list, std::string_view entry);
 
-/// On this host.
+/// The folder on this host that takes what is offloaded.
 fs::path offload_folder(const RunConfig& config);
-/// That, if this offload list has the entry.
+/// The offload folder, or nothing unless `list` has `entry`.
 std::optional<fs::path> offload_folder(const RunConfig& config, const std::vector<std::string>& list,
                                        std::string_view entry);
 

@@ -3,10 +3,13 @@
 #include <troupe/engine/config/device.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/host.hpp>
-#include <troupe/kernels/gpu/ops.hpp>
+#include <troupe/kernels/gpu/device.hpp>
 
 namespace troupe {
 namespace {
+
+constexpr std::int64_t cpu_sequences = 64;
+constexpr double cpu_cache_mib = 2048;
 
 std::size_t count_gpus() {
   const gpu::Inventory& found = gpu::inventory();
@@ -34,6 +37,10 @@ void choose_device(RunConfig& config) {
     config.model.dtype = narrow ? "bfloat16" : "float32";
   }
   if (config.rollout.dtype == "auto") config.rollout.dtype = config.model.dtype;
+  if (!uses_gpu(config)) {
+    if (config.rollout.max_sequences == 0) config.rollout.max_sequences = cpu_sequences;
+    if (config.rollout.kv_cache_mib == 0) config.rollout.kv_cache_mib = cpu_cache_mib;
+  }
   if (uses_gpu(config) && config.rollout.quantization != "none") {
     throw InputError("{}: rollout.quantization is {}, which only a CPU has. Set it to none, or model.device to cpu",
                      config.source, config.rollout.quantization);
@@ -48,7 +55,7 @@ void require_devices(const RunConfig& config) {
 
 void require_kernels(const RunConfig& config, std::int64_t width, c10::Device device) {
   if (device.is_cpu() || !config.kernels.use_tma.value_or(false)) return;
-  if (const std::string why = gpu::why_no_tiles(width, at::dtype(trainer_type(config)).device(device)); !why.empty()) {
+  if (const std::string why = gpu::why_no_tiles(width, trainer_type(config), device); !why.empty()) {
     throw InputError("kernels.use_tma is true, but the Hopper kernel cannot run on the {}: {}. Set it to auto",
                      gpu::info(device).name, why);
   }

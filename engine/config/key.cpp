@@ -35,6 +35,7 @@ bool fits(const std::vector<T>* /*field*/, const Json& value, const Rule& rule) 
 
 template <class T>
 bool assign(T* field, const Json& value, const Rule& rule) {
+  if (rule.or_auto && value == "auto") return assign(field, nullptr, rule);
   if (!value.is_null() && !fits(field, value, rule)) return false;
   *field = value.is_null() ? T() : value.get<T>();
   return true;
@@ -76,7 +77,8 @@ Json Key::get() const {
   Json value = std::visit([](const auto* member) { return value_of(member); }, field);
   if (rule.or_one && value.size() == 1) return value.front();
   if (rule.or_one && value.empty() && fallback.is_null()) return nullptr;
-  return value.is_null() && rule.or_auto ? "auto" : value;
+  const bool is_plain = std::holds_alternative<double*>(field) || std::holds_alternative<std::int64_t*>(field);
+  return rule.or_auto && (value.is_null() || (is_plain && value == 0)) ? "auto" : value;
 }
 
 bool Key::set(const Json& value) const {

@@ -50,10 +50,12 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "On a CPU, the sampler decodes with a copy of its matrices in 8 bits, with a scale for each 64 weights."},
       {"rollout.offload", &rollout.offload, Json::array(), one_of({"parameters", "kv_cache"}), may_change,
        "What a sampler takes off its device while it has no work."},
-      {"rollout.max_sequences", &rollout.max_sequences, 64, from(1), may_change,
-       "Completions that a worker decodes at once."},
-      {"rollout.kv_cache_mib", &rollout.kv_cache_mib, 2048.0, positive(1e7), may_change,
-       "Each worker's budget for keys and values. On a CPU, only the part in use takes up memory."},
+      {"rollout.max_sequences", &rollout.max_sequences, "auto", or_auto(from(1)), may_change,
+       "Completions that a worker decodes at once. `auto` is 64 on a CPU. On a GPU it is as many as the KV cache holds "
+       "at their full length, up to 1,024."},
+      {"rollout.kv_cache_mib", &rollout.kv_cache_mib, "auto", or_auto(positive(1e7)), may_change,
+       "Each worker's budget for keys and values. `auto` is 2,048 on a CPU, where only the part in use takes up "
+       "memory. On a GPU it is the free memory that the weights and any trainer there leave."},
       {"rollout.deadline_seconds", &rollout.deadline_seconds, 3600.0, positive(), may_change,
        "A group that its step has waited for this long is cancelled and issued again."},
 

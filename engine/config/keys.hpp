@@ -24,7 +24,7 @@ struct Rule {
 
   double min = 0, max = 1e9;
   bool above_min = false;
-  /// For a number or a flag that may be unset: that is written "auto".
+  /// For a number or a flag: "auto" is accepted too. It leaves an optional member unset, and any other at 0.
   bool or_auto = false;
   std::vector<std::string> choices;
   Text text = Text::plain;

@@ -38,8 +38,11 @@ struct RunConfig {
   AlgorithmConfig algorithm;
 
   struct Rollout {
-    std::int64_t workers{}, max_new_tokens{}, top_k{}, max_sequences{};
-    double temperature{}, top_p{}, kv_cache_mib{}, deadline_seconds{};
+    std::int64_t workers{}, max_new_tokens{}, top_k{};
+    double temperature{}, top_p{}, deadline_seconds{};
+    /// Both are 0 for "auto".
+    std::int64_t max_sequences{};
+    double kv_cache_mib{};
     std::vector<std::string> stop, offload;
     std::vector<std::int64_t> lengths;
     bool ignore_eos{};

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/data/layout.hpp>
 #include <troupe/io/formats/as_written.hpp>
 #include <troupe/io/text/utf8.hpp>

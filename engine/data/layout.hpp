@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <troupe/engine/config/sections/data.hpp>
 #include <troupe/engine/data/fields.hpp>
 #include <troupe/engine/data/prompt_template.hpp>
 #include <troupe/engine/data/row.hpp>

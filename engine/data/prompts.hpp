@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/data/dataset.hpp>
 #include <troupe/engine/data/row.hpp>
 #include <troupe/engine/reward/rewards.hpp>

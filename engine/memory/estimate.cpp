@@ -6,9 +6,9 @@
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/memory/estimate.hpp>
-#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
-#include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/rollout/scheduler.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/gpu/ops.hpp>
@@ -37,14 +37,14 @@ class TrainerSizes {
         spec_(part_of(workload.spec, mesh_.part)),
         bytes_(bytes_of(config.model.dtype)),
         recompute_(recompute_of(config.trainer)) {
-    const std::int64_t completion = config.rollout.max_new_tokens, prompt = workload.mean_prompt;
+    const std::int64_t completion = config.rollout.max_new_tokens, prompt = workload.prompts.mean;
     const std::int64_t budget = config.trainer.micro_batch_tokens, size = config.algorithm.group_size;
     // Whole groups, or else as many samples of one as fit.
     const std::int64_t samples = std::min(mesh_.replica.largest(size * config.trainer.prompts_per_step),
                                           std::max(budget / (prompt + size * completion) * size,
                                                    std::clamp<std::int64_t>((budget - prompt) / completion, 1, size)));
     outputs_ = samples * completion;
-    tokens_ = std::max(outputs_ + divide_up(samples, size) * prompt, workload.longest_prompt + completion);
+    tokens_ = std::max(outputs_ + divide_up(samples, size) * prompt, workload.prompts.longest + completion);
   }
 
   /// The values of a subset, in these rows.
@@ -144,6 +144,27 @@ class TrainerSizes {
   std::int64_t tokens_ = 0, outputs_ = 0;
 };
 
+RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
+  // Two each for the samplers and for up to two trainers, of which the first is often done before the last begins.
+  const double buckets = std::min(2 * mib(workload.spec.parameter_count()),
+                                  (Mesh(config.trainer, 0).shares() > 1 ? 5 : 3) * config.sync.bucket_mib);
+  return {{{"buckets", buckets, Kind::host}, {"program", program_mib, Kind::program}}};
+}
+
+/// What some trainers and samplers take together. A role alone has its `turn` memory only while it computes.
+double together(const MemoryEstimate& estimate, double trainers, double samplers, bool colocate,
+                std::initializer_list<Kind> others) {
+  const auto both = [&](Kind kind) {
+    return std::pair(trainers * estimate.trainer.of(kind), samplers * estimate.rollout.of(kind));
+  };
+  const auto [training, sampling] = both(Kind::turn);
+  double sum = colocate ? std::max(training, sampling) : training + sampling;
+  for (const Kind kind : others) sum += both(kind).first + both(kind).second;
+  return sum;
+}
+
+}  // namespace
+
 RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
   const TrainerSizes sizes(config, workload);
   const auto& offload = config.trainer.offload;
@@ -152,7 +173,7 @@ RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
   const auto comes_in_mid_run = [&](std::int64_t every) {
     return every > 0 && (workload.first_step / every + 1) * every < workload.last_step;
   };
-  const bool validates = workload.held_out_prompts > 0 && comes_in_mid_run(config.validation.every_steps);
+  const bool validates = workload.prompts.held_out_count > 0 && comes_in_mid_run(config.validation.every_steps);
   // Those in use, the one that is being published, and one that held-out prompts still need.
   const std::int64_t versions =
       (config.run.deterministic ? staleness_in_use(config) / config.sync.every_steps + 2 : 1) + (validates ? 1 : 0);
@@ -182,15 +203,15 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
                      size = config.algorithm.group_size;
   const Cut worker{0, rollout.workers};
   const std::int64_t held_out =
-      std::min(rollout.max_sequences, worker.largest(workload.held_out_prompts) * config.validation.samples);
+      std::min(rollout.max_sequences, worker.largest(workload.prompts.held_out_count) * config.validation.samples);
   const std::int64_t sequences =
       std::min(rollout.max_sequences, held_out + worker.largest(steps * config.trainer.prompts_per_step) * size);
   const std::int64_t prompts = divide_up(held_out, config.validation.samples) + divide_up(sequences - held_out, size);
   // A GPU's cache takes up all its memory from the start.
   const std::int64_t pages =
       uses_gpu(config)
-          ? kv_pages(spec, config, std::max(workload.longest_prompt, workload.longest_held_out), workload.has_tools)
-          : sequences * pages_for(rollout.max_new_tokens) + prompts * pages_for(workload.mean_prompt);
+          ? kv_pages(spec, limited_to_work(config, workload), workload.prompts.longest_of_all(), workload.has_tools)
+          : sequences * pages_for(rollout.max_new_tokens) + prompts * pages_for(workload.prompts.mean);
   const double cache = std::min(rollout.kv_cache_mib, static_cast<double>(pages) * kv_page_mib(spec, config));
 
   const bool offloads = lists(rollout.offload, "parameters");
@@ -219,30 +240,30 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
           offloads ? whole + trained : 0};
 }
 
-RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
-  // Two each for the samplers and for up to two trainers, of which the first is often done before the last begins.
-  const double buckets = std::min(2 * mib(workload.spec.parameter_count()),
-                                  (Mesh(config.trainer, 0).shares() > 1 ? 5 : 3) * config.sync.bucket_mib);
-  return {{{"buckets", buckets, Kind::host}, {"program", program_mib, Kind::program}}};
+Workload workload_of(const Setup& setup) {
+  return {setup.model.spec, setup.prompts, setup.start.position.step, setup.end.step, setup.has_tools};
 }
 
-/// What some trainers and samplers take together. A role alone has its `turn` memory only while it computes.
-double together(const MemoryEstimate& estimate, double trainers, double samplers, bool colocate,
-                std::initializer_list<Kind> others) {
-  const auto both = [&](Kind kind) {
-    return std::pair(trainers * estimate.trainer.of(kind), samplers * estimate.rollout.of(kind));
-  };
-  const auto [training, sampling] = both(Kind::turn);
-  double sum = colocate ? std::max(training, sampling) : training + sampling;
-  for (const Kind kind : others) sum += both(kind).first + both(kind).second;
-  return sum;
+RunConfig limited_to_work(RunConfig config, const Workload& workload) {
+  const std::int64_t held_out = workload.prompts.held_out_count * config.validation.samples;
+  config.rollout.max_sequences = std::min(config.rollout.max_sequences, samples_in_flight(config) + held_out);
+  return config;
 }
 
-}  // namespace
+std::vector<std::pair<std::int64_t, std::int64_t>> roles_by_device(const RunConfig& config, std::size_t gpus) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> devices;
+  for (const Place& place : places_of(config)) {
+    const std::size_t device = gpus > 0 ? place.slot % gpus : place.slot;
+    devices.resize(std::max(devices.size(), device + 1));
+    ++(place.role == "trainer" ? devices[device].first : devices[device].second);
+  }
+  return devices;
+}
 
-Workload workload_of(const Plan& plan) {
-  return {plan.model.spec, plan.train.longest(), plan.train.estimate.mean_tokens, plan.start.position.step,
-          plan.end.step,   plan.held_out.size(), plan.held_out.longest(),         plan.has_tools};
+double RoleMemory::of(std::string_view what) const {
+  const auto use = std::ranges::find(uses, what, &MemoryUse::what);
+  ensure(use != uses.end(), "a role has that use of memory");
+  return use->mib;
 }
 
 double RoleMemory::of(Kind kind) const {
@@ -280,13 +301,9 @@ MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload
     fullest_accelerator_host =
         std::max(fullest_accelerator_host, first + trainers * beside(trainer) + samplers * beside(rollout));
   }
-  std::map<std::size_t, std::pair<double, double>> devices;
-  for (const Place& place : places_of(config)) {
-    auto& [trainers, samplers] = devices[gpus > 0 ? place.slot % gpus : place.slot];
-    ++(place.role == "trainer" ? trainers : samplers);
-  }
-  for (const auto& [device, roles] : devices) {
-    fullest_device = std::max(fullest_device, together(*this, roles.first, roles.second, colocate, {Kind::device}));
+  for (const auto& [trainers, samplers] : roles_by_device(config, gpus)) {
+    fullest_device = std::max(fullest_device, together(*this, static_cast<double>(trainers),
+                                                       static_cast<double>(samplers), colocate, {Kind::device}));
   }
 }
 

@@ -3,26 +3,26 @@
 #include <string_view>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
-#include <troupe/models/spec.hpp>
+#include <troupe/engine/run/setup.hpp>
 
 /// Each role's peak memory, worked out from shapes alone. It follows what the roles allocate, so a change there needs
 /// one here; `scripts/bench memory predict` compares the two.
 namespace troupe {
 
-struct Plan;
-
 /// What decides a run's memory beside its settings.
 struct Workload {
   ModelSpec spec;
-  std::int64_t longest_prompt = 0, mean_prompt = 0;
+  PromptSizes prompts;
   /// The steps that the run starts after and ends with.
   std::int64_t first_step = 0, last_step = 0;
-  std::int64_t held_out_prompts = 0, longest_held_out = 0;
   bool has_tools = false;
 };
 
-Workload workload_of(const Plan& plan);
+Workload workload_of(const Setup& setup);
+
+/// `config` as a sampler on a GPU uses it. There the KV cache takes all its memory from the start, so
+/// rollout.max_sequences is lowered to the number of sequences that the run can have in flight.
+RunConfig limited_to_work(RunConfig config, const Workload& workload);
 
 struct MemoryUse {
   enum class Kind : std::uint8_t {
@@ -49,11 +49,18 @@ struct RoleMemory {
   double offloaded_mib = 0;
 
   double of(MemoryUse::Kind kind) const;
+  double of(std::string_view what) const;
   /// Of the role's own process.
   double total() const;
 };
 
-/// `config` is completed.
+/// For these and MemoryEstimate, `config` is completed and has no `auto` left.
+RoleMemory trainer_memory(const RunConfig& config, const Workload& workload);
+RoleMemory rollout_memory(const RunConfig& config, const Workload& workload);
+
+/// How many trainers and how many samplers each accelerator has. They share this many `gpus`; with 0, there are enough.
+std::vector<std::pair<std::int64_t, std::int64_t>> roles_by_device(const RunConfig& config, std::size_t gpus);
+
 struct MemoryEstimate {
   /// The roles share this many `gpus`; with 0, each has an accelerator.
   MemoryEstimate(const RunConfig& config, const Workload& workload, std::size_t gpus = 0);

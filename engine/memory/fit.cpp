@@ -7,7 +7,8 @@
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/memory/fit.hpp>
-#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/memory/sizing.hpp>
+#include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/memory.hpp>
 
@@ -16,15 +17,15 @@ namespace {
 
 using Change = std::function<void(RunConfig&)>;
 
-// What the estimate may be off by, and what else runs there.
-constexpr double headroom = 0.9;
+// No change that is suggested leaves a sampler room for fewer.
+constexpr double fewest_sequences = 8;
 
 /// Some memory that the run has to fit in.
 struct Limit {
   std::string_view of;
   double needed_mib, mib;
 
-  bool holds() const { return needed_mib <= headroom * mib; }
+  bool holds() const { return needed_mib <= usable_share * mib; }
 };
 
 std::vector<Limit> limits_of(const RunConfig& config, const MemoryEstimate& estimate, const Hardware& hardware) {
@@ -36,10 +37,20 @@ std::vector<Limit> limits_of(const RunConfig& config, const MemoryEstimate& esti
   return limits;
 }
 
+/// With the sampler's size for the device that leaves it the least, as if no other program used any.
+RunConfig sized_for(const RunConfig& config, const Workload& workload, const Hardware& hardware) {
+  std::vector<RunConfig> by_device;
+  // Without a figure to plan for, the cache gets its smallest size.
+  const double mib = hardware.device_gib.value_or(0) * 1024;
+  for (const auto& [trainers, samplers] : roles_by_device(config, hardware.gpus)) {
+    if (samplers > 0) by_device.push_back(sized_for(config, workload, GpuShare{mib, mib, trainers, samplers}));
+  }
+  return std::ranges::min(by_device, {}, [](const RunConfig& sized) { return sized.rollout.kv_cache_mib; });
+}
+
 /// What is left to try, of which some changes the result.
 std::string last_resorts(const RunConfig& config, const MemoryEstimate& estimate, const Hardware& hardware) {
-  const auto weights = std::ranges::find(estimate.rollout.uses, "weights", &MemoryUse::what);
-  if (weights->mib > headroom * limits_of(config, estimate, hardware).front().mib) {
+  if (estimate.rollout.of("weights") > usable_share * limits_of(config, estimate, hardware).front().mib) {
     return "A sampler holds the whole model, and that alone is too much";
   }
   std::vector<std::string_view> keys;
@@ -70,10 +81,8 @@ std::vector<Change> changes_for(const RunConfig& given, const Workload& workload
       tokens(1024),
       [](RunConfig& c) { add(c.rollout.offload, "parameters"); },
   };
-  const double sequence =
-      kv_page_mib(workload.spec, given) *
-      static_cast<double>(pages_for(workload.longest_prompt) + pages_for(given.rollout.max_new_tokens));
-  for (const double sequences : {32, 8}) {
+  const double sequence = kv_sequence_mib(workload.spec, given, workload.prompts.longest_of_all());
+  for (const double sequences : {4 * fewest_sequences, fewest_sequences}) {
     changes.emplace_back([=](RunConfig& c) {
       c.rollout.kv_cache_mib = std::min(c.rollout.kv_cache_mib, std::ceil(sequences * sequence));
     });
@@ -116,6 +125,15 @@ std::string describe(std::string_view name, const RoleMemory& role) {
                      role.offloaded_mib >= 0.5 ? fmt::format("; and {:.0f} offloaded", role.offloaded_mib) : "");
 }
 
+std::string describe_sampler(const RunConfig& given, const RunConfig& sized) {
+  const auto origin = [](bool is_auto) { return is_auto ? " (auto)" : ""; };
+  std::string text = fmt::format("sampler rollout.kv_cache_mib {}{}, rollout.max_sequences {}{}\n",
+                                 sized.rollout.kv_cache_mib, origin(given.rollout.kv_cache_mib == 0),
+                                 sized.rollout.max_sequences, origin(given.rollout.max_sequences == 0));
+  if (const std::string warning = few_in_flight_warning(sized); !warning.empty()) text += "warning: " + warning + '\n';
+  return text;
+}
+
 }  // namespace
 
 std::optional<std::vector<std::string>> settings_to_fit(const RunConfig& config, const Workload& workload,
@@ -126,7 +144,9 @@ std::optional<std::vector<std::string>> settings_to_fit(const RunConfig& config,
     return changed;
   };
   const auto fits = [&](const std::vector<Change>& changes) {
-    const RunConfig changed = with(changes);
+    RunConfig changed = with(changes);
+    const double sequence = kv_sequence_mib(workload.spec, changed, workload.prompts.longest_of_all());
+    size_sampler(changed.rollout, fewest_sequences * sequence + 1, sequence);
     return std::ranges::all_of(limits_of(changed, MemoryEstimate(changed, workload, hardware.gpus), hardware),
                                &Limit::holds);
   };
@@ -145,7 +165,8 @@ std::optional<std::vector<std::string>> settings_to_fit(const RunConfig& config,
 }
 
 std::string describe_memory(const RunConfig& config, const Workload& workload, const Hardware& hardware) {
-  const MemoryEstimate estimate(config, workload, hardware.gpus);
+  const RunConfig sized = sized_for(config, workload, hardware);
+  const MemoryEstimate estimate(sized, workload, hardware.gpus);
   std::string text = "memory  peak MiB of each process, if all completions run to their limit\n";
   text += describe(fmt::format("trainer x {}", config.trainer.ranks), estimate.trainer);
   text += describe(fmt::format("rollout x {}", config.rollout.workers), estimate.rollout);
@@ -162,14 +183,15 @@ std::string describe_memory(const RunConfig& config, const Workload& workload, c
   }
 
   if (uses_gpu(config) && !hardware.device_gib) return text + "This host has no GPU to compare with. Give --device-gib";
+  if (uses_gpu(config)) text += describe_sampler(config, sized);
   std::vector<std::string> rooms;
   const std::vector<Limit> limits = limits_of(config, estimate, hardware);
   const bool fits = std::ranges::all_of(limits, &Limit::holds);
   for (const Limit& limit : limits) {
     if (limit.holds() == fits) rooms.push_back(fmt::format("{} of {:.1f} GiB", limit.of, limit.mib / 1024));
   }
-  text +=
-      fmt::format("It {} in {:.0f}% of {}", fits ? "fits" : "does not fit", 100 * headroom, fmt::join(rooms, " and "));
+  text += fmt::format("It {} in {:.0f}% of {}", fits ? "fits" : "does not fit", 100 * usable_share,
+                      fmt::join(rooms, " and "));
   if (fits) return text;
   const auto settings = settings_to_fit(config, workload, hardware);
   if (!settings)

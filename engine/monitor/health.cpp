@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/monitor/health.hpp>
 #include <troupe/engine/run/logs.hpp>
 #include <troupe/engine/train/algorithm.hpp>

@@ -6,11 +6,12 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/rollout/samples.hpp>
 #include <troupe/io/formats/json.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// Looks at the last few lines of metrics.jsonl for signs that a run will not learn.
 class Health {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/reward/judge.hpp>
 #include <troupe/engine/reward/protocol.hpp>
 #include <troupe/io/calls/process_tree.hpp>

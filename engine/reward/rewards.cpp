@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <memory>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/config/sections/reward_parts.hpp>
 #include <troupe/engine/reward/judge.hpp>
 #include <troupe/engine/reward/math.hpp>

@@ -3,12 +3,14 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/config/sections/reward.hpp>
 #include <troupe/engine/reward/numbers.hpp>
 #include <troupe/engine/reward/reward_function.hpp>
 #include <troupe/engine/rollout/samples.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// Among the details of a sample for which a call has passed its deadline.
 inline constexpr std::string_view timed_out_detail = "timed_out";

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <utility>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/reward/scorer.hpp>
 #include <troupe/io/calls/call.hpp>
 

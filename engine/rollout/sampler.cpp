@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
@@ -30,27 +29,6 @@ std::size_t find_stop(std::string_view text, std::size_t old_size, const std::ve
 
 }  // namespace
 
-double kv_page_mib(const ModelSpec& spec, const RunConfig& config) {
-  const std::int64_t values =
-      2 * std::ssize(spec.layers) * spec.attention.kv_heads * spec.attention.head_dim * page_tokens;
-  return static_cast<double>(values * c10::elementSize(sampler_type(config))) / (1 << 20);
-}
-
-std::int64_t kv_pages(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt, bool has_tools) {
-  const double page_mib = kv_page_mib(spec, config);
-  const std::int64_t one_sequence = pages_for(longest_prompt) + pages_for(config.rollout.max_new_tokens);
-  const auto affordable = static_cast<std::int64_t>(config.rollout.kv_cache_mib / page_mib);
-  if (affordable < one_sequence) {
-    throw InputError("{}: rollout.kv_cache_mib is {}, too little for one sequence of {} + {} tokens. Raise it to {}",
-                     config.source, config.rollout.kv_cache_mib, longest_prompt, config.rollout.max_new_tokens,
-                     std::ceil(static_cast<double>(one_sequence) * page_mib));
-  }
-  // More than every sequence that runs or waits for a tool can fill would only be address space.
-  const std::int64_t admitted = (staleness_in_use(config) + 1) * config.trainer.prompts_per_step;
-  const std::int64_t waiting = has_tools ? std::min(affordable, admitted * config.algorithm.group_size) : 0;
-  return std::min(affordable, one_sequence * (config.rollout.max_sequences + waiting + 1));
-}
-
 Sampler::Sampler(const Model& model, const RunConfig& config, std::int64_t pages, bool has_tools)
     : model_(model),
       config_(config),
@@ -63,6 +41,16 @@ Sampler::Sampler(const Model& model, const RunConfig& config, std::int64_t pages
                   .steps_before_held_out = staleness_in_use(config) + 1}),
       pages_(pages),
       has_tools_(has_tools) {}
+
+bool Sampler::record_graphs(std::span<const Parameters* const> copies) {
+  if (!cache_) cache_.emplace(model_.spec, pages_, copies.front()->options());
+  try {
+    cache_->record_graphs(copies, config_.rollout.max_sequences);
+    return true;
+  } catch (const c10::OutOfMemoryError&) {
+    return false;
+  }
+}
 
 void Sampler::release_cache() {
   ensure(!scheduler_.has_work(), "the KV cache is released when it holds nothing");

@@ -4,19 +4,13 @@
 #include <utility>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/rollout/scheduler.hpp>
 #include <troupe/models/kv_cache.hpp>
 #include <troupe/models/model_folder.hpp>
 
 namespace troupe {
 
-/// The size of one page in all layers.
-double kv_page_mib(const ModelSpec& spec, const RunConfig& config);
-
-/// The pages that rollout.kv_cache_mib buys. Throws InputError unless they hold one whole sequence.
-std::int64_t kv_pages(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt,
-                      bool has_tools = false);
+struct RunConfig;
 
 /// Generates completions with continuous batching. A step is schedule, run, draw.
 class Sampler {
@@ -26,6 +20,10 @@ class Sampler {
 
   /// Takes requests, and says when the weights may change.
   Scheduler& scheduler() { return scheduler_; }
+
+  /// On a GPU, takes the KV cache's memory and records the decode steps for these copies of the weights, as
+  /// record_decode_graphs() says. The graphs last until the cache is released. False if there is no memory for them.
+  bool record_graphs(std::span<const Parameters* const> copies);
 
   /// Draws one more token for every running completion. `weights` are the scheduler's version. Returns the groups that
   /// this completes, or nothing if there was no work that could run. By then the device has finished with the weights.

@@ -50,6 +50,11 @@ void SamplerWeights::onload() {
   resident_->copy_from(*serving_.weights);
 }
 
+std::vector<const Parameters*> SamplerWeights::copies() const {
+  if (resident_) return {resident_.get()};
+  return {serving_.weights.get(), shadow_.weights.get()};
+}
+
 void SamplerWeights::offload() {
   if (serving_.weights->is_offloaded()) resident_.reset();
 }

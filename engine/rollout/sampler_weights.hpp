@@ -2,11 +2,12 @@
 
 #include <memory>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/weights/sink.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// How a sampler holds the whole model on its device.
 WeightOptions decoding_options(const RunConfig& config, at::Device device);
@@ -34,6 +35,8 @@ class SamplerWeights {
   /// Does nothing unless the parameters are to be offloaded.
   void offload();
   const Parameters& serving() const { return resident_ ? *resident_ : *serving_.weights; }
+  /// Each copy that serving() can return until the next offload().
+  std::vector<const Parameters*> copies() const;
 
  private:
   struct Copy {

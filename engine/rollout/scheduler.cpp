@@ -6,6 +6,7 @@
 namespace troupe {
 
 Scheduler::Scheduler(const Options& options) : options_(options), free_(options.pages) {
+  ensure(options.max_sequences > 0, "rollout.max_sequences has been worked out");
   // Low pages first and the last freed next, so that the cache touches no more memory than it needs.
   std::iota(free_.rbegin(), free_.rend(), 0);
 }
@@ -44,22 +45,27 @@ void Scheduler::release(Cached& cached) {
   cached = {};
 }
 
-void Scheduler::release_waiting(Entry& entry) {
+void Scheduler::evict(Cached& cached) {
+  if (cached.tokens > 0) ++evictions_;
+  release(cached);
+}
+
+void Scheduler::evict_waiting(Entry& entry) {
   for (std::size_t i = 0; i < entry.group.samples.size(); ++i) {
-    if (entry.group.samples[i].stop == Stop::tools) release(entry.cached[1 + i]);
+    if (entry.group.samples[i].stop == Stop::tools) evict(entry.cached[1 + i]);
   }
-  if (entry.only_waits()) release(entry.cached.front());
+  if (entry.only_waits()) evict(entry.cached.front());
 }
 
 bool Scheduler::reserve(Cached& target, std::int64_t tokens) {
   const std::int64_t needed = pages_for(tokens) - std::ssize(target.pages);
   for (auto entry = entries_.rbegin(); entry != entries_.rend() && needed > free_pages(); ++entry) {
-    release_waiting(*entry);
+    evict_waiting(*entry);
   }
   for (auto entry = entries_.rbegin(); needed > free_pages(); ++entry) {
     for (auto victim = entry->cached.rbegin(); victim != entry->cached.rend() && needed > free_pages(); ++victim) {
       if (&*victim == &target) return false;
-      release(*victim);
+      evict(*victim);
     }
   }
   for (std::int64_t i = 0; i < needed; ++i) {

@@ -77,6 +77,8 @@ class Scheduler {
   std::int64_t version() const { return version_; }
   std::size_t groups() const { return entries_.size(); }
   std::int64_t free_pages() const { return std::ssize(free_); }
+  /// How often a prompt or a completion has lost its pages to other work.
+  std::int64_t evictions() const { return evictions_; }
 
  private:
   /// The cached tokens of a prompt or a completion.
@@ -104,12 +106,13 @@ class Scheduler {
   /// Gets pages for `tokens`, from later work if need be.
   bool reserve(Cached& target, std::int64_t tokens);
   void release(Cached& cached);
-  void release_waiting(Entry& entry);
+  void evict(Cached& cached);
+  void evict_waiting(Entry& entry);
 
   Options options_;
   std::list<Entry> entries_;
   std::vector<std::int32_t> free_;
-  std::int64_t version_ = -1, newest_ = -1;
+  std::int64_t version_ = -1, newest_ = -1, evictions_ = 0;
   std::optional<Want> pulling_;
   std::optional<std::int64_t> shadow_;
 };

@@ -4,7 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/data/dataset.hpp>
 #include <troupe/engine/run/checksums.hpp>
 #include <troupe/engine/schedule/position.hpp>
@@ -12,6 +11,8 @@
 #include <troupe/models/model_folder.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// What all checkpoints of a run get from outside the trainers.
 struct Provenance {

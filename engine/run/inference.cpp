@@ -1,10 +1,13 @@
 #include <map>
 
 #include <troupe/engine/config/device.hpp>
+#include <troupe/engine/memory/sizing.hpp>
+#include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
 #include <troupe/engine/run/inference.hpp>
 #include <troupe/engine/train/packer.hpp>
+#include <troupe/kernels/gpu/device.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
@@ -41,7 +44,7 @@ std::unique_ptr<Weights> load_for_decoding(const Model& model, const RunConfig& 
 
 }  // namespace
 
-void generate(const Model& model, const std::vector<Row>& rows, const RunConfig& config, c10::Device device,
+void generate(const Model& model, const std::vector<Row>& rows, RunConfig config, c10::Device device,
               double temperature, const std::function<void(const Group&)>& done) {
   PromptEncoder encoder(model);
   std::int64_t longest = 0;
@@ -50,8 +53,16 @@ void generate(const Model& model, const std::vector<Row>& rows, const RunConfig&
     check_context(model, row, length, config.rollout.max_new_tokens, "Shorten the prompt, or lower --max-new-tokens");
     longest = std::max(longest, length);
   }
-  Sampler sampler(model, config, kv_pages(model.spec, config, longest));
+  if (config.rollout.kv_cache_mib > 0) require_one_sequence(model.spec, config, longest);
   const std::unique_ptr<Weights> weights = load_for_decoding(model, config, device);
+  if (!device.is_cpu()) {
+    const double spare_mib = gpu::driver()->free_mib(device) - (1 - usable_share) * gpu::info(device).memory_mib;
+    size_sampler(config.rollout, spare_mib, kv_sequence_mib(model.spec, config, longest));
+    config.rollout.max_sequences =
+        std::min(config.rollout.max_sequences, std::ssize(rows) * config.algorithm.group_size);
+  }
+  Sampler sampler(model, config, kv_pages(model.spec, config, longest));
+  sampler.record_graphs(std::array<const Parameters*, 1>{weights.get()});
   sampler.scheduler().swapped(0);
 
   std::map<std::int64_t, Group> ahead;

@@ -12,7 +12,7 @@ namespace troupe {
 
 /// Samples config.algorithm.group_size completions of each row, as config.rollout says but at `temperature`, and gives
 /// each group to `done` in the order of the rows. Throws InputError before any sampling.
-void generate(const Model& model, const std::vector<Row>& rows, const RunConfig& config, c10::Device device,
+void generate(const Model& model, const std::vector<Row>& rows, RunConfig config, c10::Device device,
               double temperature, const std::function<void(const Group&)>& done);
 
 struct ScoredText {

@@ -10,7 +10,7 @@
 #include <troupe/engine/data/sources.hpp>
 #include <troupe/engine/data/survey.hpp>
 #include <troupe/engine/data/tasks.hpp>
-#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/run/plan.hpp>
 #include <troupe/engine/run/run_folder.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
@@ -164,9 +164,9 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   plan.train = survey(std::move(task.train), tokenize, plan.prompt_limit);
   plan.held_out = survey(std::move(task.held_out), tokenize, plan.prompt_limit);
   count_prompts(plan);
-  plan.kv_pages = kv_pages(spec, config, std::max(plan.train.longest(), plan.held_out.longest()), plan.has_tools);
+  plan.prompts = {plan.train.longest(), plan.train.estimate.mean_tokens, plan.held_out.size(), plan.held_out.longest()};
+  if (config.rollout.kv_cache_mib > 0) require_one_sequence(spec, config, plan.prompts.longest_of_all());
   plan.end = end_of_run(config, plan.train.size(), start.position);
-  plan.has_held_out = plan.held_out.size() > 0;
   return plan;
 }
 

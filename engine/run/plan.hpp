@@ -26,8 +26,6 @@ struct Plan : Setup {
   Checksums model_checksums;
   /// The day that the run began, which is the one that chat templates see.
   std::chrono::year_month_day date{};
-  /// The job only scores the held-out prompts.
-  bool evaluates = false;
 };
 
 struct PlanOptions {

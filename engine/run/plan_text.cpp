@@ -9,7 +9,7 @@
 #include <troupe/engine/train/algorithm.hpp>
 #include <troupe/io/host.hpp>
 #include <troupe/io/spill_file.hpp>
-#include <troupe/kernels/matmul.hpp>
+#include <troupe/kernels/cpu/cores.hpp>
 
 namespace troupe {
 namespace {

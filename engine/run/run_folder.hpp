@@ -1,9 +1,10 @@
 #pragma once
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/run/checkpoint.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// What this run goes on from. Changes nothing. Throws InputError if run.dir holds something else, a run that is going
 /// on, or, unless `allow_changes`, a run with other settings, rows or model files.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include <troupe/engine/config/run_config.hpp>
@@ -9,6 +10,15 @@
 
 namespace troupe {
 
+/// The lengths of a run's prompts, in tokens, and how many are held out.
+struct PromptSizes {
+  std::int64_t longest = 0, mean = 0, held_out_count = 0, longest_held_out = 0;
+
+  std::int64_t longest_of_all() const { return std::max(longest, longest_held_out); }
+
+  TROUPE_WIRE(longest, mean, held_out_count, longest_held_out)
+};
+
 /// What trainers and samplers need to know of a run. They read no file.
 struct Setup {
   RunConfig config;
@@ -16,10 +26,12 @@ struct Setup {
   Model model;
   CheckpointState start;
   Position end;
-  std::int64_t kv_pages = 0;
-  bool has_held_out = false, has_tools = false;
+  PromptSizes prompts;
+  bool has_tools = false;
   /// These do not travel: a worker has the loss from its own program.
   OwnParts own;
+  /// The job only scores the held-out prompts, in one process.
+  bool evaluates = false;
 };
 
 /// `spec`, with any adapters of the config. Throws InputError.
@@ -31,10 +43,10 @@ struct SetupText {
   ModelText model;
   CheckpointState start;
   Position end;
-  std::int64_t kv_pages = 0;
-  bool has_held_out = false, has_tools = false, has_own_loss = false;
+  PromptSizes prompts;
+  bool has_tools = false, has_own_loss = false;
 
-  TROUPE_WIRE(config, model, start, end, kv_pages, has_held_out, has_tools, has_own_loss)
+  TROUPE_WIRE(config, model, start, end, prompts, has_tools, has_own_loss)
 };
 
 SetupText text_of(const Setup& setup);

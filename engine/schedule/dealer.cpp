@@ -2,6 +2,7 @@
 #include <limits>
 #include <numeric>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/schedule/dealer.hpp>
 #include <troupe/engine/train/advantages.hpp>
 #include <troupe/engine/train/mesh.hpp>

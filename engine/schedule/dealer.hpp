@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/schedule/position.hpp>
 #include <troupe/engine/train/own_parts.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// Divides each step's groups among the replicas, as they arrive, so that these compute about as many tokens.
 ///

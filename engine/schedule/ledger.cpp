@@ -3,6 +3,7 @@
 #include <limits>
 #include <ranges>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
 #include <troupe/engine/train/advantages.hpp>
 #include <troupe/io/arithmetic.hpp>

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
-
 namespace troupe {
+
+struct RunConfig;
 
 /// Which version samples which step.
 class Versions {

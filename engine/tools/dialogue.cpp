@@ -2,6 +2,7 @@
 #include <ranges>
 #include <set>
 
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/tools/dialogue.hpp>
 #include <troupe/io/calls/call.hpp>
 #include <troupe/io/text/utf8.hpp>

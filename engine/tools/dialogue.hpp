@@ -3,13 +3,14 @@
 #include <span>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/rollout/samples.hpp>
 #include <troupe/engine/tools/tool_calls.hpp>
 #include <troupe/io/text/chat_template.hpp>
 #include <troupe/models/model_folder.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// How one model talks to tools. An episode is never rendered again, since a template may drop or respell what the
 /// model has said. Instead, the template shows what stands between a made-up call and the next turn.

@@ -7,6 +7,7 @@
 #include <memory>
 #include <tuple>
 
+#include <troupe/engine/config/sections/tools.hpp>
 #include <troupe/engine/reward/inbox.hpp>
 #include <troupe/engine/tools/dialogue.hpp>
 #include <troupe/engine/tools/own_tools.hpp>

@@ -1,3 +1,4 @@
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/tools/tools.hpp>
 #include <troupe/io/calls/python.hpp>
 #include <troupe/io/error.hpp>

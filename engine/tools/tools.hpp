@@ -5,11 +5,12 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/tools/tool.hpp>
 #include <troupe/io/calls/process_pool.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// A run's tools, checked and ready for a Toolbox. It holds no process or thread.
 struct Tools {

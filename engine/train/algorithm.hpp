@@ -2,10 +2,11 @@
 
 #include <cstdint>
 
-#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/train/own_parts.hpp>
 
 namespace troupe {
+
+struct RunConfig;
 
 /// The run file's section `algorithm`, with its preset resolved. docs/algorithms.md has the formulas.
 struct Algorithm {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/zeros.h>
 
 #include <troupe/engine/train/gradients.hpp>
 #include <troupe/io/error.hpp>

@@ -1,4 +1,7 @@
-#include <ATen/Functions.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <troupe/engine/train/objective.hpp>
 

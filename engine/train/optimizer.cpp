@@ -2,7 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/_fused_adamw.h>
+#include <ATen/ops/scalar_tensor.h>
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/train/optimizer.hpp>

@@ -1,4 +1,4 @@
-#include <ATen/Functions.h>
+#include <ATen/ops/zeros.h>
 
 #include <troupe/engine/train/gradients.hpp>
 

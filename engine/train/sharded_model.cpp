@@ -1,4 +1,4 @@
-#include <ATen/Functions.h>
+#include <ATen/ops/empty.h>
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>

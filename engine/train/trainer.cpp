@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/tensor.h>
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>

@@ -13,10 +13,13 @@ std::size_t BucketPool::size() const {
   return lent_ + spare_[0].size() + spare_[1].size();
 }
 
-void BucketPool::use_device(c10::Device device) {
-  if (device.is_cpu()) return;
+std::string BucketPool::use_device(c10::Device device) {
+  if (device.is_cpu()) return "";
   gpu_ = static_cast<unsigned char>(device.index());
-  has_gpu_ = gpu::runs(gpu::Op::checksum, device) && context_->moves(gpu::driver()->memory_type());
+  if (!gpu::runs(gpu::Op::checksum, device) || !context_->moves(gpu::driver()->memory_type())) return "";
+  const std::string why = server_.empty() ? "" : gpu::why_not_shared(device, context_->devices());
+  has_gpu_ = why.empty();
+  return why;
 }
 
 void BucketPool::enter_device() const {

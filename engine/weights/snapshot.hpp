@@ -8,10 +8,12 @@
 #include <optional>
 #include <vector>
 
-#include <c10/core/Device.h>
-
 #include <troupe/engine/weights/manifest.hpp>
 #include <troupe/io/net/ucx.hpp>
+
+namespace c10 {
+struct Device;
+}
 
 namespace troupe {
 
@@ -30,8 +32,9 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
   /// In use or spare.
   std::size_t size() const;
 
-  /// From now on it can make buckets on this device, if that is a GPU whose memory UCX can move and check.
-  void use_device(c10::Device device);
+  /// From now on it can make buckets on this device, if that is a GPU whose memory UCX can move and check. With a
+  /// server, it first tries whether another process can read one. Returns why that has failed, or an empty string.
+  std::string use_device(c10::Device device);
   bool has_gpu() const { return has_gpu_; }
   /// Gives the calling thread that GPU's context, if there is one. Without it UCX neither unpins host memory nor uses
   /// the key of another GPU's, and says nothing.

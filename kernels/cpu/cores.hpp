@@ -8,6 +8,9 @@
 
 namespace troupe {
 
+/// Whether this processor multiplies bfloat16 itself. Any other widens it first.
+inline bool cpu_has_bfloat16() { return __builtin_cpu_supports("avx512bf16") != 0; }
+
 /// The cores that this process may use: its affinity mask, less what a cgroup quota takes away.
 int available_cores();
 

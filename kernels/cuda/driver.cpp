@@ -170,6 +170,13 @@ class CudaDriver final : public gpu::Driver {
     return {mib(stats.reserved_bytes[0].current), mib(stats.allocated_bytes[0].peak)};
   }
 
+  double free_mib(c10::Device device) const override {
+    const CUDAGuard on_device(device);
+    std::size_t free = 0, total = 0;
+    check(cudaMemGetInfo(&free, &total), "ask for a GPU's free memory");
+    return static_cast<double>(free) / (1 << 20);
+  }
+
   void release_cached(c10::Device device) const override {
     at::globalContext().lazyInitDevice(c10::kCUDA);
     const CUDAGuard on_device(device);

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <cstring>
 
 #include <c10/cuda/CUDAGuard.h>
@@ -8,6 +9,11 @@
 
 namespace troupe::cuda {
 namespace {
+
+/// A trainer that is both sharded and tensor-parallel has two communicators on one GPU. Their kernels can deadlock
+/// unless every rank runs them in one order, and this makes NCCL keep the order in which the host started them. It is
+/// set before main(), when no other thread can be reading the environment.
+[[gnu::constructor]] void order_launches() { ::setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", /*replace=*/0); }
 
 /// Returns whether the call has finished.
 bool check(ncclResult_t result, std::string_view action) {

@@ -4,15 +4,19 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 
 #include <ATen/ops/ones.h>
 #include <sys/resource.h>
 
 #include <troupe/io/error.hpp>
+#include <troupe/kernels/gpu/check_process.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 
 namespace troupe::gpu {
 namespace {
+
+std::string read_input() { return {std::istreambuf_iterator<char>(std::cin), {}}; }
 
 void check(std::string_view name, std::size_t index) {
   if (inventory().devices.empty()) throw Error("{}", inventory().problem);
@@ -21,6 +25,10 @@ void check(std::string_view name, std::size_t index) {
     bind_thread(device);
     const auto ones = at::ones({8, 8}, device);
     ensure(ones.mm(ones).sum().item<float>() == 512, "LibTorch can multiply");
+  } else if (name == "lend") {
+    lend_to_another_process(device, read_input());
+  } else if (name == "read") {
+    read_from_another_process(device, read_input());
   } else {
     const auto* op = std::ranges::find(op_names, name);
     ensure(op != op_names.end(), "a check exists");

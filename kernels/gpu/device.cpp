@@ -38,9 +38,7 @@ OpenCollectives& open_collectives() {
 }  // namespace
 
 const Inventory& inventory() {
-  static const Inventory found =
-      driver() != nullptr ? driver()->inventory()
-                          : Inventory{.problem = "this build of Troupe has no CUDA. Build it with TROUPE_BACKEND=cuda"};
+  static const Inventory found = driver()->inventory();
   return found;
 }
 

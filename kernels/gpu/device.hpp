@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include <c10/core/ScalarType.h>
+
 #include <troupe/kernels/gpu/driver.hpp>
 #include <troupe/kernels/gpu/verdicts.hpp>
 
@@ -21,6 +23,9 @@ std::vector<std::string> open(c10::Device device);
 
 /// Whether the device is open and that kernel has passed. If not, its twin has to run.
 bool runs(Op op, c10::Device device);
+
+/// Why the Hopper kernel cannot take hidden states of this width and type; empty if it can.
+std::string why_no_tiles(std::int64_t width, c10::ScalarType type, c10::Device device);
 
 /// Makes the device this thread's, with a new stream, for good.
 void bind_thread(c10::Device device);

@@ -15,8 +15,8 @@ struct Kernel;
 struct HopperKernel;
 }  // namespace troupe::simt
 
-/// All that the GPU path needs of CUDA beyond LibTorch. The rest of it is ordinary C++ that every build compiles, and
-/// that the tests also run on a simulated device.
+/// All that the GPU path needs of CUDA beyond LibTorch. The rest of it is ordinary C++, which the tests also run on a
+/// simulated device.
 namespace troupe::gpu {
 
 struct DeviceInfo {
@@ -106,6 +106,8 @@ class Driver {
   /// Locks host pages for as long as the result lives, so that copies with them are asynchronous.
   virtual std::shared_ptr<void> pin(c10::Device device, std::span<std::byte> pages) const = 0;
   virtual DeviceMemory memory(c10::Device device) const = 0;
+  /// The memory that no process has taken.
+  virtual double free_mib(c10::Device device) const = 0;
   /// LibTorch does that on all GPUs of the process, and waits for each.
   virtual void release_cached(c10::Device device) const = 0;
 

@@ -4,6 +4,10 @@
 #include <optional>
 #include <vector>
 
+#include <ATen/ops/_flash_attention_backward.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/ops/empty.h>
+
 #include <troupe/kernels/gpu/support.hpp>
 
 namespace troupe::gpu {

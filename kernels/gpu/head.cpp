@@ -1,3 +1,10 @@
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros.h>
+
 #include <troupe/kernels/gpu/support.hpp>
 #include <troupe/kernels/matmul.hpp>
 
@@ -163,18 +170,19 @@ class Head {
 
 }  // namespace
 
-std::string why_no_tiles(std::int64_t width, const at::TensorOptions& options) {
-  if (options.device().is_cpu() || info(options.device()).capability != 90) return "it needs a Hopper GPU";
-  if (options.dtype() != at::kBFloat16) return "it needs bfloat16";
+std::string why_no_tiles(std::int64_t width, c10::ScalarType type, c10::Device device) {
+  if (device.is_cpu() || info(device).capability != 90) return "it needs a Hopper GPU";
+  if (type != at::kBFloat16) return "it needs bfloat16";
   if (width % 8 != 0) return "it needs a hidden size that is a multiple of 8";
-  return runs(Op::hopper_head, options.device()) ? "" : "it has failed its check, as troupe doctor shows";
+  return runs(Op::hopper_head, device) ? "" : "it has failed its check, as troupe doctor shows";
 }
 
 Method head_method(const at::Tensor& hidden, const at::Tensor& weight, bool use_tma) {
   const auto is_aligned = [](const at::Tensor& x) {
     return reinterpret_cast<std::uintptr_t>(x.const_data_ptr()) % 16 == 0;
   };
-  if (use_tma && why_no_tiles(hidden.size(1), hidden.options()).empty() && is_aligned(hidden) && is_aligned(weight)) {
+  if (use_tma && why_no_tiles(hidden.size(1), hidden.scalar_type(), hidden.device()).empty() && is_aligned(hidden) &&
+      is_aligned(weight)) {
     return Method::tiles;
   }
   return runs(Op::sliced_head, hidden.device()) ? Method::slices : Method::plain;

@@ -6,7 +6,8 @@
 #include <numeric>
 #include <shared_mutex>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 
@@ -100,7 +101,6 @@ void on_lane(at::Device device, const Work& work) {
 }
 
 at::Device device_of(const std::byte* address) {
-  if (driver() == nullptr) return at::kCPU;
   Registry& registry = Registry::instance();
   const std::shared_lock lock(registry.mutex);
   const auto found = registry.allocations.upper_bound(address);

@@ -56,8 +56,6 @@ struct HeadOptions {
   std::int64_t band_bytes = 20 << 20;
 };
 
-/// Why the Hopper kernel cannot take hidden states of this width; empty if it can.
-std::string why_no_tiles(std::int64_t width, const at::TensorOptions& options);
 /// The fastest that may run.
 HeadOptions::Method head_method(const at::Tensor& hidden, const at::Tensor& weight, bool use_tma);
 /// The methods exchange the same numbers among shards, so they may differ from rank to rank.

@@ -1,3 +1,5 @@
+#include <ATen/ops/empty.h>
+
 #include <troupe/kernels/gpu/flash.hpp>
 
 namespace troupe::gpu {

@@ -1,3 +1,8 @@
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/zeros.h>
+
+#include <troupe/kernels/autograd.hpp>
 #include <troupe/kernels/gpu/support.hpp>
 
 namespace troupe::gpu {

@@ -2,6 +2,12 @@
 // logits lie far below 0, where padding that is counted would show.
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/randn.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/zeros.h>
+#include <ATen/ops/zeros_like.h>
 
 #include <troupe/io/error.hpp>
 #include <troupe/kernels/gpu/flash.hpp>

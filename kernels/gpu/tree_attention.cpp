@@ -1,5 +1,10 @@
 #include <numeric>
 
+#include <ATen/ops/cat.h>
+#include <ATen/ops/logaddexp.h>
+#include <ATen/ops/zeros.h>
+
+#include <troupe/kernels/autograd.hpp>
 #include <troupe/kernels/gpu/flash.hpp>
 
 namespace troupe::gpu {

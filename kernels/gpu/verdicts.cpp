@@ -1,83 +1,44 @@
 #include <algorithm>
 #include <deque>
 #include <optional>
-#include <thread>
 
-#include <troupe/io/clock.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/hash.hpp>
 #include <troupe/io/host.hpp>
-#include <troupe/io/subprocess.hpp>
+#include <troupe/kernels/gpu/check_process.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 
 namespace troupe::gpu {
 namespace {
 
-// It stays the running program even after a build has replaced the file.
-constexpr const char* program = "/proc/self/exe";
-
 /// Empty if the GPU has what the kernel needs.
-std::string lack_of(Op op, const DeviceInfo& gpu) {
+std::string_view lack_of(Op op, const DeviceInfo& gpu) {
   if (op == Op::hopper_head && gpu.capability != 90) return "needs compute capability 9.0";
   if ((op == Op::flash_attention || op == Op::matmul) && !gpu.has_bfloat16()) return "needs compute capability 8.0";
   return "";
 }
 
-/// Takes a child's answers in turn.
-class Child {
- public:
-  Child(c10::Device device, const std::deque<std::size_t>& ops) : process_(command(device, ops), "") {}
-
-  /// Why that check has failed, or nothing.
-  std::optional<std::string> failure_of(std::string_view name, double seconds) {
-    const std::string answer = fmt::format("{} {}", check_argument, name);
-    for (const double deadline = steady_seconds() + seconds; steady_seconds() < deadline;) {
-      const std::optional<int> status = process_.status();
-      std::ranges::move(process_.read_lines(), std::back_inserter(lines_));
-      for (; !lines_.empty(); lines_.pop_front()) {
-        if (!lines_.front().starts_with(answer)) {
-          if (!lines_.front().empty()) last_words_ = " after: " + lines_.front().substr(0, 300);
-          continue;
-        }
-        const std::string why = lines_.front().substr(answer.size());
-        lines_.pop_front();
-        return why.empty() ? std::nullopt : std::optional(why.substr(1));
-      }
-      if (status) return fmt::format("its process {}{}", describe_status(*status), last_words_);
-      std::this_thread::sleep_for(std::chrono::milliseconds(5));
-    }
-    return fmt::format("it did not finish within {} s", seconds);
-  }
-
- private:
-  static std::vector<std::string> command(c10::Device device, const std::deque<std::size_t>& ops) {
-    std::vector<std::string> words{program, std::string(check_argument), std::to_string(device.index()), "device"};
-    for (const std::size_t op : ops) words.emplace_back(op_names[op]);
-    return words;
-  }
-
-  Subprocess process_;
-  std::deque<std::string> lines_;
-  std::string last_words_;
-};
-
 Verdicts run_checks(c10::Device device, double seconds) {
   Verdicts verdicts;
   std::deque<std::size_t> left;
   for (std::size_t op = 0; op < op_count; ++op) {
-    verdicts[op] = {Verdict::Kind::unsupported, lack_of(static_cast<Op>(op), info(device))};
+    verdicts[op].kind = Verdict::Kind::unsupported;
+    verdicts[op].why = lack_of(static_cast<Op>(op), info(device));
     if (verdicts[op].why.empty()) left.push_back(op);
   }
   // After a fault nothing else runs in that process, so each failure takes a new one.
   while (!left.empty()) {
-    Child child(device, left);
+    std::vector<std::string> names(left.size());
+    std::ranges::transform(left, names.begin(), [](std::size_t op) { return op_names[op]; });
+    CheckProcess child(device.index(), names);
     if (const auto why = child.failure_of("device", std::max(seconds, CheckOptions().seconds))) {
       throw InputError("GPU {} ({}) of {} cannot be used: {}", device.index(), info(device).name, host_name(), *why);
     }
     for (std::optional<std::string> why; !left.empty() && !why; left.pop_front()) {
       why = child.failure_of(op_names[left.front()], seconds);
-      verdicts[left.front()] = {why ? Verdict::Kind::failed : Verdict::Kind::passed, why.value_or("")};
+      verdicts[left.front()].kind = why ? Verdict::Kind::failed : Verdict::Kind::passed;
+      if (why) verdicts[left.front()].why = *why;
     }
   }
   return verdicts;
@@ -85,7 +46,7 @@ Verdicts run_checks(c10::Device device, double seconds) {
 
 fs::path cache_file(c10::Device device) {
   const auto checksum_of = [](const std::string& text) { return checksum(std::as_bytes(std::span(text))); };
-  static const std::uint64_t build = checksum_of(read_file(program));
+  static const std::uint64_t build = checksum_of(read_file(own_program));
   fs::path folder = environment("TROUPE_CACHE");
   if (folder.empty()) {
     const std::string common = environment("XDG_CACHE_HOME");

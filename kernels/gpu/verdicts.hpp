@@ -52,8 +52,8 @@ Verdicts check_kernels(c10::Device device, const CheckOptions& options = {});
 /// The check itself, in this process. Throws if the kernel is wrong.
 void compare_with_twin(Op op, c10::Device device);
 
-/// The child is this program again, with this argument, the GPU's index, and the names of the checks. It answers each
-/// with a line: this word, the name, and a reason if it fails. The check `device` is of LibTorch alone.
-inline constexpr std::string_view check_argument = "--troupe-self-check";
+/// Why another process cannot read this GPU's memory through UCX; empty if it can. `network_devices` are as in
+/// ucx::Context. The answer is not cached, since it depends on the container and on UCX's settings.
+std::string why_not_shared(c10::Device device, const std::string& network_devices);
 
 }  // namespace troupe::gpu

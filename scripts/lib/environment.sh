@@ -96,16 +96,32 @@ caf_prefix() {
   echo "$prefix"
 }
 
+# add_cuda_options CPU_PREFIX CAF_PREFIX extends `cmake_options` for a build against PyTorch's pip wheel.
+add_cuda_options() {
+  local cuda site libraries
+  cuda=$(environment cuda)
+  site=$("$cuda/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+  # PyTorch's libraries come first, since the cpu environment has others of the same names.
+  libraries="$site/torch/lib;$site/nvidia/cu13/lib;$site/nvidia/nccl/lib;$1/lib"
+  PATH=$PATH:$cuda/bin
+  cmake_options+=(
+    -DTROUPE_BACKEND=cuda -DCUTLASS_INCLUDE_DIR="$cuda/include"
+    -DCMAKE_PREFIX_PATH="$site/torch;$site/nvidia/cu13;$site/nvidia/nccl;$1"
+    -DCMAKE_CUDA_COMPILER="$cuda/bin/nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
+    -DCMAKE_CUDA_HOST_COMPILER="$1/bin/x86_64-conda-linux-gnu-g++" -DCUDAToolkit_ROOT="$cuda/targets/x86_64-linux"
+    -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="$libraries;$2/lib;$2/lib/x86_64-linux-gnu"
+  )
+}
+
 # Puts the back end's tools on PATH, and sets `cmake_options` and `compile_jobs`.
 # shellcheck disable=SC2034
 use_toolchain() {
-  local backend prefix caf jobs
-  backend=$(backend)
-  prefix=$(environment "$backend")
+  local prefix caf jobs
+  prefix=$(environment cpu)
   caf=$(caf_prefix)
   export PATH=$prefix/bin:$PATH
   # Objects are cached by content, so a second clone or a CI run compiles only what differs.
-  export CCACHE_DIR=${CCACHE_DIR:-$troupe_cache/ccache} CCACHE_BASEDIR=$troupe_root
+  export CCACHE_DIR=${CCACHE_DIR:-$troupe_cache/ccache} CCACHE_BASEDIR=$troupe_root CCACHE_DEPEND=1
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
 
   # UCX patches mmap before main(), which takes 0.4 s, for a cache of registrations. Troupe registers its buffers itself.
@@ -115,22 +131,17 @@ use_toolchain() {
   fi
 
   cmake_options=(
-    -DCMAKE_PREFIX_PATH="$prefix" -DCAF_ROOT="$caf" -DCMAKE_BUILD_RPATH="$prefix/lib"
+    -DCAF_ROOT="$caf"
     -DCMAKE_C_COMPILER="$prefix/bin/x86_64-conda-linux-gnu-gcc"
     -DCMAKE_CXX_COMPILER="$prefix/bin/x86_64-conda-linux-gnu-g++"
     -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_LINKER_TYPE=MOLD
     # RPATH, unlike RUNPATH, also serves CAF's own dependencies and wins over LD_LIBRARY_PATH.
     "-DCMAKE_EXE_LINKER_FLAGS=-Wl,--disable-new-dtags"
   )
-  if [[ $backend == cuda ]]; then
-    cmake_options+=(
-      -DTROUPE_BACKEND=cuda -DCMAKE_CUDA_COMPILER="$prefix/bin/nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
-      -DCMAKE_CUDA_HOST_COMPILER="$prefix/bin/x86_64-conda-linux-gnu-g++"
-      -DCUDAToolkit_ROOT="$prefix/targets/x86_64-linux" -DCUDA_TOOLKIT_ROOT_DIR="$prefix/targets/x86_64-linux"
-      -DCUDA_NVCC_EXECUTABLE="$prefix/bin/nvcc"
-      # Left to itself, CMake adds the folder of CUDA's stubs, whose libcuda would hide the driver's.
-      -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="$prefix/lib;$caf/lib;$caf/lib/x86_64-linux-gnu"
-    )
+  if [[ $(backend) == cuda ]]; then
+    add_cuda_options "$prefix" "$caf"
+  else
+    cmake_options+=(-DCMAKE_PREFIX_PATH="$prefix" -DCMAKE_BUILD_RPATH="$prefix/lib")
   fi
 
   # A file that includes LibTorch or CAF takes up to 2 GiB to compile.
@@ -150,7 +161,7 @@ configure() {
 tidy() {
   local tools
   tools=$(environment lint)/bin
-  "$tools/python" "$troupe_root/scripts/lib/tidy.py" --tidy "$tools/clang-tidy" --toolchain "$(environment "$1")" \
+  "$tools/python" "$troupe_root/scripts/lib/tidy.py" --tidy "$tools/clang-tidy" --toolchain "$(environment cpu)" \
     --build "$(cd "$troupe_root" && pwd -P)/build/$1" --cache "$troupe_cache/tidy" "${@:2}"
 }
 
@@ -158,7 +169,7 @@ tidy() {
 run_tests() {
   local command_tests=() python ctest log status=0
   while [[ $1 != -- ]]; do command_tests+=("$1") && shift; done
-  python=$(environment python)/bin/python ctest=$(environment "$(backend)")/bin/ctest log=$(mktemp)
+  python=$(environment python)/bin/python ctest=$(environment cpu)/bin/ctest log=$(mktemp)
   "$ctest" "${@:2}" --output-on-failure --no-tests=error >"$log" 2>&1 &
   local job=$!
   # A job in the background ignores Ctrl-C.

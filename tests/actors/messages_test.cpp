@@ -27,11 +27,12 @@ constexpr std::size_t member_count() {
 template <class... T>
 constexpr bool sends_every_member = ((member_count<T>() == std::tuple_size_v<decltype(T().wire_fields())>) && ...);
 
-static_assert(sends_every_member<Announce, Batch, Blocked, Cancel, Dismiss, Published, Retain, Stopped, CheckpointState,
-                                 Event, Failed, Figure, Gather, Gathered, Gone, Group, Halt, HeldOutRecord, Hello,
-                                 Joined, Manifest, ModelText, Open, OpenBucket, Opened, Outcome, Peer, Position, Pull,
-                                 Pulled, Pulse, Ready, Release, Request, Route, Sample, Save, Saved, Seek, SetupText,
-                                 Status, StepRecord, StepReport, TensorInfo, Welcome, Whole, Window, Withdraw>);
+static_assert(
+    sends_every_member<Announce, AskShare, GpuReport, GpuShare, PromptSizes, Batch, Blocked, Cancel, Dismiss, Published,
+                       Retain, Stopped, CheckpointState, Event, Failed, Figure, Gather, Gathered, Gone, Group, Halt,
+                       HeldOutRecord, Hello, Joined, Manifest, ModelText, Open, OpenBucket, Opened, Outcome, Peer,
+                       Position, Pull, Pulled, Pulse, Ready, Release, Request, Route, Sample, Save, Saved, Seek,
+                       SetupText, Status, StepRecord, StepReport, TensorInfo, Welcome, Whole, Window, Withdraw>);
 
 /// Through CAF's own serializer, as between two processes.
 template <class Message>
@@ -65,6 +66,7 @@ TEST_CASE("every message of every role crosses a wire, with NaN and infinity int
   send_all(system, RendezvousActor::signatures{});
   across_the_wire(system, Done{});
   across_the_wire(system, Dismiss{});
+  across_the_wire(system, GpuShare{});
   across_the_wire(system, Pulled{3});
   across_the_wire(system, Gathered{{"a", "bc"}});
   across_the_wire(system, Hello{"trainer", 1});

@@ -66,8 +66,8 @@ def token_losses(algorithm, row, logprobs, entropy):
     return loss - algorithm["entropy_coef"] * entropy
 
 
-def redo(model, run, reference=None):
-    """Takes each logged step in transformers, and checks the logged figures on the way."""
+def redo(model, run, reference=None, slack=1):
+    """Takes each logged step in transformers, and checks the logged figures, with `slack` times float32's margins."""
     config = json.loads((run / "config.json").read_text())
     settings, algorithm, rollout = config["trainer"], config["algorithm"], config["rollout"]
     trained = [p for p in model.parameters() if p.requires_grad]
@@ -105,8 +105,8 @@ def redo(model, run, reference=None):
             loss.backward()
             total += loss.item()
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), settings["max_grad_norm"] or float("inf"))
-        assert metrics["loss"] == pytest.approx(total, abs=1e-4)
-        assert metrics["grad_norm"] == pytest.approx(norm.item(), rel=1e-3)
+        assert metrics["loss"] == pytest.approx(total, abs=1e-4 * slack)
+        assert metrics["grad_norm"] == pytest.approx(norm.item(), rel=1e-3 * slack)
         optimizer.step()
         optimizer.zero_grad()
 
@@ -115,11 +115,12 @@ def flat(model):
     return torch.cat([p.detach().flatten() for p in model.parameters()]).double()
 
 
-def check_change_in_weights(original, run, trained=None, tolerance=1e-3):
+def check_change_in_weights(original, run, trained=None, tolerance=1e-3, slack=1):
     model = load_model(original)
     before = flat(model)
-    redo(model, run, load_model(original))
+    redo(model, run, load_model(original), slack)
     expected, got = flat(model) - before, flat(load_model(trained or run / "final")) - before
     error = ((got - expected).norm() / expected.norm()).item()
     print(f"relative error of the change: {error:.1e}")
     assert error < tolerance
+    return error

@@ -14,14 +14,16 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 ROOT = Path(__file__).resolve().parents[2]
 BACKEND = os.environ.get("TROUPE_BACKEND", "cpu")
 SANITIZER = os.environ.get("TROUPE_PRESET")
-TROUPE = ROOT / "build" / (SANITIZER or BACKEND) / "troupe"
+TROUPE = Path(os.environ.get("TROUPE_PROGRAM", ROOT / "build" / (SANITIZER or BACKEND) / "troupe"))
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 BEGIN, END = 256, 257
 REWARD_PYTHON = os.environ.get("TROUPE_REWARD_PYTHON", sys.executable)
 
 
-def troupe(*args, status=0, program=TROUPE, **options):
-    result = subprocess.run([program, *map(str, args)], capture_output=True, text=True, timeout=600, **options)
+def troupe(*args, status=0, program=None, **options):
+    result = subprocess.run(
+        [program or TROUPE, *map(str, args)], capture_output=True, text=True, timeout=600, **options
+    )
     assert result.returncode == status, result.stderr
     return result
 

@@ -1,6 +1,7 @@
 """The command on the simulator's GPUs (tests/simulator), and on a host that has none."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,6 +20,7 @@ from support import (
 )
 
 SHORT = {"rollout": {"max_new_tokens": 4}, "trainer": {"prompts_per_step": 2}, "algorithm": {"group_size": 4}}
+SIZES = r"rollout.kv_cache_mib (\d+) \(auto\), rollout.max_sequences (\d+) \(auto\)"
 
 
 @pytest.fixture(scope="session")
@@ -50,6 +52,7 @@ def events(folder, name):
         ("train", "single broken", {}),
         ("launch", "", {"rollout.workers": 3}),
         ("launch", "single ampere host_buckets", {}),
+        ("launch", "no_ipc", {}),
     ],
 )
 def test_a_run_on_gpus_samples_and_trains_what_transformers_does(
@@ -59,7 +62,8 @@ def test_a_run_on_gpus_samples_and_trains_what_transformers_does(
     arguments = [command, run, *sets(settings | {"model.dtype": "float32"})]
     result = on_gpus(*arguments, "--set", "trainer.steps=2", simulator=simulator)
     assert ("slower code takes its place" in result.stderr) == ("broken" in simulator)
-    on_host = "broken" in simulator or "host_buckets" in simulator
+    assert ("another process cannot read the memory of GPU 0" in result.stderr) == ("no_ipc" in simulator)
+    on_host = any(word in simulator for word in ("broken", "host_buckets", "no_ipc"))
     assert {event["detail"].split()[-2] for event in events(tmp_path, "device")} == {"host" if on_host else "its"}
     after_two = load_model(tmp_path / "run/final")
     on_gpus(*arguments, simulator=simulator)
@@ -78,6 +82,30 @@ def test_auto_is_bfloat16_on_a_gpu_and_each_role_has_its_own(tmp_path, model, on
     assert sorted(event["detail"][:5] for event in events(tmp_path, "device")) == ["GPU 0", "GPU 1", "GPU 2"]
     rows = [row for row in read_lines(tmp_path / "run/rollouts.jsonl") if row["step"] == 1]
     assert 1e-4 < largest_gap(load_model(model), rows) < 0.2
+
+
+def test_the_cache_takes_what_the_trainer_and_other_programs_leave(tmp_path, model, on_gpus):
+    sizes = {}
+    for simulator in ("", "single", "single crowded"):
+        folder = tmp_path / f"on {simulator}"
+        folder.mkdir()
+        run = write_run(folder, model, **SHORT)
+        said = on_gpus("train", run, "--set", "trainer.steps=1", simulator=simulator).stderr
+        assert "each sampler has at most 24 sequences in flight" in said
+        assert "evicted" not in said
+        [sized] = events(folder, "sized")
+        assert sized["max_sequences"] == 1024
+        sizes[simulator] = sized["kv_cache_mib"]
+    assert 0.89 * 4096 < sizes["single"] < sizes[""] < 0.9 * 4096
+    assert sizes["single crowded"] == sizes["single"] - 3072
+    assert f"kv_cache_mib {sizes['single']:.0f} (auto)" in on_gpus("check", run, simulator="single").stdout
+
+
+def test_a_full_cache_warns_once_and_changes_no_result(tmp_path, tiny):
+    rollout = {"kv_cache_mib": 0.03, "max_new_tokens": 40, "ignore_eos": True}
+    said = troupe("train", write_run(tmp_path, tiny, rollout=rollout, trainer={"steps": 1})).stderr
+    assert said.count("sequences are evicted") == 1
+    assert largest_gap(load_model(tiny), read_lines(tmp_path / "run/rollouts.jsonl")) < 1e-4
 
 
 def test_generate_and_logprobs_use_the_gpu(tmp_path, model, on_gpus):
@@ -120,6 +148,15 @@ def test_doctor_prints_each_verdict_and_survives_a_damaged_cache(tmp_path, on_gp
     assert on_gpus("doctor", simulator="single ampere wrong", variables=cache, status=1).stdout == said
 
 
+@pytest.mark.parametrize("part", ["head", "decode", "train"])
+def test_the_benchmarks_for_a_gpu_run(model, part, tmp_path):
+    arguments = ["small", part, *([] if part == "head" else [model])]
+    env = os.environ | {"TROUPE_SIMULATOR": "single", "TROUPE_CACHE": str(tmp_path.parent / "benchmarks")}
+    lines = troupe(*arguments, program=TROUPE.with_name("bench_gpu_simulated"), env=env).stdout.splitlines()
+    assert len(lines) == (1 if part == "head" else 3)
+    assert not [line for line in lines if re.search(r"warning|not used|\b(nan|inf)\b", line)]
+
+
 def test_a_check_that_is_ended_from_outside_is_not_cached(tmp_path, on_gpus):
     said = on_gpus("doctor", simulator="single ended", variables={"TROUPE_CACHE": str(tmp_path)}, status=1).stdout
     assert "killed by SIGTERM" in said
@@ -139,7 +176,13 @@ def test_a_task_of_a_scheduler_takes_the_gpu_of_its_number_on_the_host(tmp_path,
 def test_a_run_of_the_cpu_can_be_planned_for_gpus(tmp_path, tiny):
     run = write_run(tmp_path, tiny)
     troupe("train", run)
-    assert "fits in 90% of a device of 80.0 GiB" in troupe("check", run, "--device-gib", 80).stdout
+    said = troupe("check", run, "--device-gib", 80).stdout
+    assert "fits in 90% of a device of 80.0 GiB" in said
+    assert "bfloat16 on GPUs" in said
+    alone, sequences = map(int, re.search(SIZES, said).groups())
+    assert 0.89 * 81920 < alone < 0.9 * 81920
+    assert sequences == 1024
+    assert int(re.search(SIZES, troupe("check", run, "--device-gib", 80, "--gpus", 1).stdout)[1]) < alone
 
 
 def test_without_a_gpu_cuda_is_refused_before_anything_is_written(tmp_path, tiny):

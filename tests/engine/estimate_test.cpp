@@ -1,26 +1,21 @@
-#include <algorithm>
-
 #include <catch2/catch_test_macros.hpp>
 
 #include "support/models.hpp"
 #include <troupe/engine/memory/estimate.hpp>
-#include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/rollout/kv_budget.hpp>
 
 using namespace troupe;
 
 TEST_CASE("on a GPU the estimate has the whole KV cache, with room for the episodes that wait for a tool") {
   RunConfig config = completed(test::tiny_run());
   config.model.device = "cuda";
-  Workload workload{.spec = test::tiny_model().spec, .longest_prompt = 40, .mean_prompt = 20, .last_step = 6};
-  const auto cache_mib = [&] {
-    const std::vector<MemoryUse> uses = MemoryEstimate(config, workload).rollout.uses;
-    return std::ranges::find(uses, "KV cache", &MemoryUse::what)->mib;
-  };
+  Workload workload{.spec = test::tiny_model().spec, .prompts = {.longest = 40, .mean = 20}, .last_step = 6};
+  const auto cache_mib = [&] { return rollout_memory(config, workload).of("KV cache"); };
   const double without_tools = cache_mib();
   workload.has_tools = true;
   CHECK(cache_mib() > without_tools);
-  CHECK(cache_mib() ==
-        static_cast<double>(kv_pages(workload.spec, config, 40, true)) * kv_page_mib(workload.spec, config));
+  CHECK(cache_mib() == static_cast<double>(kv_pages(workload.spec, limited_to_work(config, workload), 40, true)) *
+                           kv_page_mib(workload.spec, config));
 
   config.rollout.kv_cache_mib = without_tools;
   CHECK(cache_mib() <= without_tools);

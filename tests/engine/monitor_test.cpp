@@ -4,6 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "support/files.hpp"
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/monitor/health.hpp>
 #include <troupe/engine/monitor/live_view.hpp>
 #include <troupe/engine/monitor/trace.hpp>

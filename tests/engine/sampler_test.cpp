@@ -56,7 +56,7 @@ struct Fixture {
   }
 
   Model model = test::tiny_model();
-  RunConfig config = test::tiny_run();
+  RunConfig config = completed(test::tiny_run());
   Weights old_weights = test::seeded_weights(model.spec, Layout::decoding, 0);
   Weights new_weights = test::seeded_weights(model.spec, Layout::decoding, 1);
 };

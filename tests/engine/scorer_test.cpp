@@ -7,6 +7,7 @@
 
 #include "support/files.hpp"
 #include "support/refusals.hpp"
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/reward/protocol.hpp>
 #include <troupe/engine/reward/scorer.hpp>
 #include <troupe/io/calls/call.hpp>

@@ -2,6 +2,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <troupe/engine/cluster/supervisor.hpp>
+#include <troupe/engine/config/run_config.hpp>
 
 using namespace troupe;
 using Catch::Matchers::ContainsSubstring;

@@ -1,6 +1,7 @@
 // The input is a file of prompts in JSON or CSV, a prompt template and an answer field.
 
 #include "support/target.hpp"
+#include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/data/read_rows.hpp>
 #include <troupe/io/text/utf8.hpp>
 

@@ -54,9 +54,7 @@ struct Fixture {
     return {kv_heads * random_int(1, 9), kv_heads, std::array{8, 24, 64, 128, 256}[random_int(0, 4)]};
   }
 
-  bool can_run(Method method) const {
-    return method != Method::tiles || gpu::why_no_tiles(8, at::dtype(type).device(device)).empty();
-  }
+  bool can_run(Method method) const { return method != Method::tiles || gpu::why_no_tiles(8, type, device).empty(); }
 
   /// Against LibTorch's log_softmax of the whole logits. Shard r has method `methods[r]`.
   void check_head(const at::Tensor& hidden, const at::Tensor& weight, const std::vector<Method>& methods) const {

@@ -24,7 +24,7 @@ TEST_CASE("a GPU decodes with the log-probs of the CPU's trainer, under each new
   std::mt19937 random(1);
   for (std::int64_t version = 0; version < 4; ++version) {
     if (version > 0) gpu.swap_in(version);
-    // The first size comes again for each copy of the weights. Five rows are padded to six.
+    // Five rows are padded to six.
     const std::vector<Group> groups = gpu.sample(requests(random, version == 1 ? 1 : 2));
     CHECK(gpu.gap(groups, version) < gpu.tolerance());
     CHECK(gpu.gap(groups, version + 1) > 5 * gpu.tolerance());
@@ -40,6 +40,15 @@ TEST_CASE("each layer keeps its own window in a GPU's prefill and in its graphs"
   CHECK(gpu.gap(groups, 0) < gpu.tolerance());
   for (LayerSpec& layer : gpu.model.spec.layers) layer.window = no_window;
   CHECK(gpu.gap(groups, 0) > 2 * gpu.tolerance());
+}
+
+TEST_CASE("recording graphs changes nothing in the KV cache") {
+  test::GpuSampler gpu("llama", "float32");
+  std::mt19937 random(5);
+  gpu.sampler->scheduler().submit({.samples = 3, .prompt = test::random_tokens(random, 20)});
+  for (int step = 0; step < 2; ++step) gpu.sampler->step(gpu.weights->serving());
+  gpu.record_graphs();
+  CHECK(gpu.gap(gpu.sample({}), 0) < gpu.tolerance());
 }
 
 TEST_CASE("a prompt that comes while others decode shares their step") {
@@ -63,6 +72,7 @@ TEST_CASE("an offloaded sampler frees its GPU, and comes back with the version t
   for (std::int64_t version = 0; version < 3; ++version) {
     if (version > 0) gpu.swap_in(version);
     gpu.weights->onload();
+    gpu.record_graphs();
     CHECK(gpu.gap(gpu.sample(requests(random, 1)), version) < 10 * gpu.tolerance());
     const double resident = in_tensors();
     gpu.weights->offload();

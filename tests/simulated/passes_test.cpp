@@ -57,16 +57,29 @@ TEST_CASE("kernels.use_tma decides whether the Hopper kernel runs") {
   }
 }
 
-TEST_CASE("graphs are recorded once for each size and copy of the weights, however many versions come") {
+TEST_CASE("graphs are recorded at the start for each size and copy of the weights, and never again") {
+  const std::int64_t before = simulator::counts().captures;
   test::GpuSampler gpu("llama", "float32");
   const std::int64_t captures = simulator::counts().captures, replays = simulator::counts().replays;
-  for (std::int64_t version = 1; version <= 6; ++version) {
+  // For 1, 2, 3, 4, 6 and 8 rows.
+  CHECK(captures - before == std::int64_t{2} * 6);
+  for (std::int64_t version = 1; version <= 8; ++version) {
     gpu.swap_in(version);
-    // Both sizes are padded to six.
-    CHECK(gpu.gap(gpu.sample({{.samples = version % 3 == 0 ? 5 : 6, .prompt = {1, 2, 3}}}), version) < gpu.tolerance());
+    CHECK(gpu.gap(gpu.sample({{.samples = version, .prompt = {1, 2, 3}}}), version) < gpu.tolerance());
   }
-  CHECK(simulator::counts().captures - captures == 2);
-  CHECK(simulator::counts().replays - replays == 6 * 5 - 2);
+  CHECK(simulator::counts().captures == captures);
+  CHECK(simulator::counts().replays - replays == std::int64_t{8} * 5);
+}
+
+TEST_CASE("a sampler whose graphs find no memory keeps none of them, and decodes without") {
+  test::GpuSampler gpu("llama", "float32");
+  simulator::counts().captures_until_full = simulator::counts().captures + 3;
+  CHECK_FALSE(gpu.sampler->record_graphs(gpu.weights->copies()));
+  simulator::counts().captures_until_full = 0;
+  const std::int64_t captures = simulator::counts().captures, replays = simulator::counts().replays;
+  CHECK(gpu.gap(gpu.sample({{.samples = 8, .prompt = {1, 2, 3}}}), 0) < gpu.tolerance());
+  CHECK(simulator::counts().captures == captures);
+  CHECK(simulator::counts().replays == replays);
 }
 
 TEST_CASE("a kernel that is wrong, ends its process or hangs fails its check, and no other does") {

@@ -3,6 +3,7 @@ list(FILTER sources EXCLUDE REGEX "_test.cpp$")
 add_library(simulation STATIC ${sources})
 target_link_libraries(simulation PUBLIC troupe::engine)
 target_include_directories(simulation INTERFACE ${PROJECT_SOURCE_DIR}/tests)
+troupe_use_headers(simulation plain)
 troupe_options(simulation)
 
 add_library(tests_of_simulation OBJECT simulation_test.cpp)
@@ -23,6 +24,7 @@ function(troupe_plant name file code wrong expected)
   file(COPY_FILE ${CMAKE_CURRENT_BINARY_DIR}/${name}.new ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp ONLY_IF_DIFFERENT)
   add_executable(planted_${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp)
   target_link_libraries(planted_${name} PRIVATE tests_of_simulation)
+  troupe_use_headers(planted_${name} plain)
   set_target_properties(planted_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   # Through a shell, since CTest would not look at the output of a crash.
   add_test(NAME "simulation: it catches the bug ${name}"

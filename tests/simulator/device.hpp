@@ -60,6 +60,8 @@ void perform(c10::Device device, const std::function<void()>& op);
 /// Of this process so far.
 struct Counts {
   std::atomic<std::int64_t> captures, replays, hopper_launches, flash_calls;
+  /// A test sets this, to make the capture with this number run out of memory.
+  std::atomic<std::int64_t> captures_until_full;
 };
 Counts& counts();
 

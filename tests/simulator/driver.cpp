@@ -2,6 +2,8 @@
 //   single, ampere     one GPU and not four; of compute capability 8.0 and not 9.0
 //   unusable, dead     the driver finds none; it finds them, but nothing runs
 //   host_buckets       UCX cannot move their memory
+//   no_ipc             UCX can, but no process can read another's
+//   crowded            another program has taken three quarters of their memory
 //   wrong, crash, hang what the kernels for RoPE, SwiGLU and sampling do
 //   ended              the kernel for SwiGLU gets a TERM, as if from outside
 //   broken             every kernel of ours fails to launch
@@ -9,7 +11,9 @@
 #include <csignal>
 #include <thread>
 
-#include <ATen/Functions.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/zeros.h>
+#include <ucp/api/ucp.h>
 
 #include "communicator.hpp"
 #include "device.hpp"
@@ -20,6 +24,8 @@
 
 namespace troupe::simulator {
 namespace {
+
+constexpr double total_mib = 4096;
 
 /// With the host's addresses in place of the device's.
 template <class Arguments>
@@ -111,7 +117,7 @@ class Driver final : public gpu::Driver {
     gpu::Inventory found{.versions = "simulator " + environment("TROUPE_SIMULATOR")};
     if (is_set("unusable")) return {.problem = "its driver is too old"};
     for (int i = 0; i < (is_set("single") ? 1 : max_devices); ++i) {
-      found.devices.push_back({"Simulated GPU", std::to_string(i), is_set("ampere") ? 80 : 90, 4, 4096});
+      found.devices.push_back({"Simulated GPU", std::to_string(i), is_set("ampere") ? 80 : 90, 4, total_mib});
     }
     return found;
   }
@@ -139,7 +145,7 @@ class Driver final : public gpu::Driver {
 
   std::unique_ptr<gpu::Graph> capture(c10::Device device, const std::function<void()>& work,
                                       const gpu::Graph* /*sibling*/) const override {
-    ++counts().captures;
+    TORCH_CHECK_WITH(OutOfMemoryError, ++counts().captures != counts().captures_until_full, "out of memory");
     auto graph = std::make_unique<Graph>(device);
     recording() = &graph->ops;
     const std::shared_ptr<void> ending(nullptr, [](void*) { recording() = nullptr; });
@@ -158,6 +164,9 @@ class Driver final : public gpu::Driver {
     return simulator::pin(pages);
   }
   gpu::DeviceMemory memory(c10::Device device) const override { return simulator::memory(device); }
+  double free_mib(c10::Device device) const override {
+    return total_mib / (is_set("crowded") ? 4 : 1) - memory(device).now_mib;
+  }
   void release_cached(c10::Device device) const override { reset_peak(device); }
 
   std::string new_group_id() const override {
@@ -173,6 +182,15 @@ class Driver final : public gpu::Driver {
 
 }  // namespace
 }  // namespace troupe::simulator
+
+// The linker puts this in the place of UCX's read. Buckets in host memory are mapped, so only a GPU's are read.
+decltype(ucp_get_nbx) real_read asm("__real_ucp_get_nbx"), failing_read asm("__wrap_ucp_get_nbx");
+
+ucs_status_ptr_t failing_read(ucp_ep_h link, void* out, std::size_t size, std::uint64_t address, ucp_rkey_h key,
+                              const ucp_request_param_t* params) {
+  if (troupe::simulator::is_set("no_ipc")) return std::bit_cast<ucs_status_ptr_t>(std::intptr_t{UCS_ERR_IO_ERROR});
+  return real_read(link, out, size, address, key, params);
+}
 
 const troupe::gpu::Driver* troupe::gpu::driver() {
   static const auto* const instance = new simulator::Driver;

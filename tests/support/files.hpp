@@ -30,8 +30,11 @@ class TempDir {
   std::filesystem::path path_;
 };
 
-/// A file of the checkout.
-inline std::filesystem::path source_file(const std::filesystem::path& name) { return TROUPE_SOURCE_DIR / name; }
+/// A file of the checkout. TROUPE_CHECKOUT says where that is for a test program that was built on another host.
+inline std::filesystem::path source_file(const std::filesystem::path& name) {
+  const char* moved = std::getenv("TROUPE_CHECKOUT");
+  return (moved != nullptr ? moved : TROUPE_SOURCE_DIR) / name;
+}
 
 /// A file of the public test data beside the checkout. Skips the test where it is absent.
 inline std::filesystem::path shared_file(const std::filesystem::path& name) {

@@ -21,12 +21,16 @@ struct GpuSampler {
     config.rollout.ignore_eos = true;
     config.rollout.max_new_tokens = 6;
     if (offloads) config.rollout.offload = {"parameters", "kv_cache"};
+    config.rollout.max_sequences = 8;
     config = completed(config);
     if (config.model.dtype == "bfloat16" && !gpu::info(device).has_bfloat16()) SKIP("needs bfloat16");
     sampler = std::make_unique<Sampler>(model, config, /*pages=*/64);
     weights = std::make_unique<SamplerWeights>(model.spec, config, device);
+    if (!offloads) record_graphs();
     swap_in(0);
   }
+
+  void record_graphs() const { REQUIRE(sampler->record_graphs(weights->copies())); }
 
   TensorSources tensors_of(std::int64_t version) const {
     return cast(random_weights(model.spec, version), sampler_dtype(config));

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <troupe/io/formats/wire.hpp>
+
+namespace troupe {
+
+/// What a trainer or a sampler finds on its GPU before it puts anything there.
+struct GpuReport {
+  std::string role;
+  std::int64_t rank = 0;
+  /// The GPU's UUID, which is the same in every process that sees it.
+  std::string gpu;
+  double free_mib = 0, total_mib = 0;
+
+  TROUPE_WIRE(role, rank, gpu, free_mib, total_mib)
+};
+
+/// The memory that a job has on one GPU, and the roles that share it.
+struct GpuShare {
+  double free_mib = 0, total_mib = 0;
+  std::int64_t trainers = 0, samplers = 0;
+
+  TROUPE_WIRE(free_mib, total_mib, trainers, samplers)
+};
+
+/// Finds out which roles of a job share a GPU, and what other programs have left of it.
+///
+/// Roles start in any order, and a later one finds less free memory. But each reports before it allocates, so the
+/// largest figure for a GPU is from before the job took any. A role that is replaced gets the same answer again.
+class GpuCensus {
+ public:
+  GpuCensus(std::int64_t trainers, std::int64_t samplers) : trainers_(trainers), samplers_(samplers) {}
+
+  void add(const GpuReport& report);
+  /// Nothing until every trainer and sampler of the run file has reported. A sampler beyond those, which joins a
+  /// running job, has only the memory that it found itself.
+  std::optional<GpuShare> share_of(const GpuReport& sampler) const;
+
+ private:
+  bool is_extra(const GpuReport& report) const { return report.role != "trainer" && report.rank >= samplers_; }
+
+  std::int64_t trainers_, samplers_;
+  std::map<std::pair<std::string, std::int64_t>, std::string> gpu_by_role_;
+  std::map<std::string, double> free_mib_by_gpu_;
+};
+
+}  // namespace troupe

@@ -1,0 +1,67 @@
+// What takes the place of kernels/gpu in a build without CUDA. All memory is the host's, and no kernel is ever chosen.
+
+#include <ATen/ops/from_blob.h>
+
+#include <troupe/io/error.hpp>
+#include <troupe/kernels/gpu/group.hpp>
+#include <troupe/kernels/gpu/memory.hpp>
+#include <troupe/kernels/gpu/ops.hpp>
+#include <troupe/kernels/gpu/simt/checksum.hpp>
+
+namespace troupe::gpu {
+namespace {
+
+[[noreturn]] void unreachable() { throw Error("internal error: a build without CUDA was asked to use a GPU"); }
+
+}  // namespace
+
+const Driver* driver() { return nullptr; }
+
+const Inventory& inventory() {
+  static const Inventory none{.problem = "this build of Troupe has no CUDA. Build it with TROUPE_BACKEND=cuda"};
+  return none;
+}
+
+bool runs(Op, c10::Device) { return false; }
+bool has_flash_attention(HeadShape, const at::TensorOptions&) { return false; }
+bool has_paged_attention(HeadShape, const at::TensorOptions&) { return false; }
+std::vector<std::string> open(c10::Device) { return {}; }
+void bind_thread(c10::Device) {}
+void synchronize(c10::Device) {}
+void release_cached(c10::Device) {}
+
+at::Tensor borrow(std::span<const std::byte> bytes, at::ScalarType type) {
+  const auto count = static_cast<std::int64_t>(bytes.size() / at::elementSize(type));
+  return at::from_blob(const_cast<std::byte*>(bytes.data()), {count}, type);
+}
+
+void copy(const at::Tensor& to, const at::Tensor& from) { to.copy_(from); }
+
+// A host without a GPU may still receive the buckets of one.
+std::uint64_t checksum(std::span<const std::byte> bytes) {
+  return simt::Checksum{reinterpret_cast<const unsigned char*>(bytes.data()), std::ssize(bytes)}.sum(0, 1);
+}
+
+c10::Device device_at(std::size_t) { unreachable(); }
+const DeviceInfo& info(c10::Device) { unreachable(); }
+Verdicts check_kernels(c10::Device, const CheckOptions&) { unreachable(); }
+std::string why_not_shared(c10::Device, const std::string&) { unreachable(); }
+std::unique_ptr<Collectives> join_group(GroupOptions, c10::Device) { unreachable(); }
+std::shared_ptr<std::byte> allocate(at::Device, std::size_t) { unreachable(); }
+at::Tensor pinned_bytes(at::Device, std::size_t) { unreachable(); }
+
+at::Tensor rms_norm(const at::Tensor&, const at::Tensor&, double) { unreachable(); }
+at::Tensor swiglu(const at::Tensor&) { unreachable(); }
+at::Tensor rope(const at::Tensor&, const at::Tensor&, const at::Tensor&, HeadShape) { unreachable(); }
+void matmul_into(const at::Tensor&, const at::Tensor&, const at::Tensor&, bool) { unreachable(); }
+TreeAttention plan_tree_attention(std::span<const PromptTree>, HeadShape, at::Device, std::int64_t) { unreachable(); }
+PagedAttention plan_paged_attention(const PagedBatch&, HeadShape, at::Device, bool, std::int64_t) { unreachable(); }
+std::string why_no_tiles(std::int64_t, c10::ScalarType, c10::Device) { unreachable(); }
+HeadOptions::Method head_method(const at::Tensor&, const at::Tensor&, bool) { unreachable(); }
+TokenScores linear_cross_entropy(const at::Tensor&, const at::Tensor&, const at::Tensor&, double, HeadGradient*,
+                                 const VocabularyShard&, const HeadOptions&) {
+  unreachable();
+}
+std::vector<Draw> draw_tokens(const at::Tensor&, std::span<const DrawOrder>) { unreachable(); }
+
+}  // namespace troupe::gpu

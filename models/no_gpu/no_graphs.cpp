@@ -1,0 +1,10 @@
+#include <troupe/models/decode_graphs.hpp>
+
+namespace troupe {
+
+std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* const>, const std::vector<KvPages>&,
+                                                   std::int64_t) {
+  return nullptr;
+}
+
+}  // namespace troupe
