@@ -48,9 +48,9 @@ class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
     own(spawn_loader(system, cast_, head.tensors));
     const Engine writers = spawn_checkpoint_engine(system, cast_, "checkpoint_writer", 0);
     own(writers.actor);
-    writer_ = own(spawn_checkpoint_writer(
-        system, cast_, writers,
-        {plan_->model.folder, head.tensors.original, plan_->model_checksums, plan_->train, plan_->date}));
+    writer_ = own(spawn_checkpoint_writer(system, cast_, writers,
+                                          {plan_->model, head.tensors.original, plan_->model_checksums, plan_->train,
+                                           plan_->date, plan_->code_checksums}));
     self_->anon_send(owner_, cast_.handles());
   }
 

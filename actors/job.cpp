@@ -6,6 +6,7 @@
 #include <troupe/actors/role.hpp>
 #include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/config/device.hpp>
+#include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/report/page.hpp>
 #include <troupe/engine/run/held_out.hpp>
@@ -222,7 +223,9 @@ void Control::stop() const {
   if (wishes_) wishes_->stop = true;
 }
 
-RunResult run_job(const RunConfig& config, const JobOptions& options) {
+RunResult run_job(RunConfig config, const JobOptions& options) {
+  // A program's own loss takes the ratio to the sampler itself.
+  if (options.own.loss && leaves_correction_open(config.algorithm)) config.algorithm.decoupled = false;
   const double minutes = config.run.max_minutes, ends_at = minutes > 0 ? steady_seconds() + 60 * minutes : HUGE_VAL;
   // Before the model is fetched and the data read, which may take minutes.
   const RunConfig whole = completed(config);

@@ -28,6 +28,6 @@ struct JobOptions {
 };
 
 /// Runs process 0 of a job, as Topology::run describes.
-RunResult run_job(const RunConfig& config, const JobOptions& options);
+RunResult run_job(RunConfig config, const JobOptions& options);
 
 }  // namespace troupe

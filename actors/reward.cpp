@@ -19,7 +19,10 @@ class RewardRole : public Role<RewardActor> {
     const auto wake = [self = RewardActor(self_)] { caf::anon_send(self, Work{}); };
     scorer_.emplace(
         plan_->reward, reward_config(*plan_),
-        [tokenizer = setup().model.tokenizer](auto ids) { return tokenizer.decode(ids, true); }, wake);
+        [tokenizer = setup().model.tokenizer](auto ids, bool skip_special) {
+          return tokenizer.decode(ids, skip_special);
+        },
+        wake);
     if (const auto& dialogue = plan_->dialogue) toolbox_.emplace(plan_->tools, *dialogue, plan_->config.tools, wake);
   }
 

@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from harness import read_jsonl, sets
+from harness import sets
 from tokenizers import Tokenizer
 
 QWEN = {
@@ -32,7 +32,7 @@ SHAPES = {
     "1.5B": {"hidden_size": 1536, "intermediate_size": 8960, "num_hidden_layers": 28, "num_attention_heads": 12},
     "small": {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4},
 }
-STEPS = 3
+TIMED_STEPS = 3
 
 
 def prepare(tokenizer_file: Path, folder: Path) -> None:
@@ -49,7 +49,7 @@ def prepare(tokenizer_file: Path, folder: Path) -> None:
     pieces = [piece for token in range(size) if (piece := tokenizer.decode([token])).strip().isalnum()]
     words = [piece for piece in pieces if piece.isascii() and piece.startswith(" ")] or pieces
     generator = random.Random(0)
-    rows = [{"prompt": "".join(generator.choices(words, k=prompt_tokens))} for _ in range(STEPS * prompts)]
+    rows = [{"prompt": "".join(generator.choices(words, k=prompt_tokens))} for _ in range(10 * prompts)]
     (folder / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     run = {
         "model": {"path": ".", "random_weights": True, "device": os.environ["TROUPE_DEVICE"]},
@@ -58,34 +58,36 @@ def prepare(tokenizer_file: Path, folder: Path) -> None:
         "reward": {"type": "regex", "pattern": r"(?s)\A(?:..)*(?!.)"},
         "algorithm": {"name": "grpo", "group_size": 8},
         "rollout": {"max_new_tokens": completion_tokens, "ignore_eos": True},
-        "trainer": {"steps": STEPS, "prompts_per_step": prompts, "learning_rate": 1e-6},
+        "trainer": {"steps": 100, "prompts_per_step": prompts, "learning_rate": 1e-6},
     }
     (folder / "run.json").write_text(json.dumps(run))
 
 
-def time_troupe(folder: Path, troupe: Path, name: str, settings: dict[str, int]) -> float:
-    """From the first prompt to the last update, with the default settings but for `settings`."""
-    run_folder = folder / name
+def time_troupe(folder: Path, troupe: Path, name: str, staleness: int) -> float:
+    """With the default settings. The first steps are not timed: they load the trainer, and are sampled all at once."""
+    run_folder, untimed = folder / name, staleness + 1
+    settings = {"sync.max_staleness": staleness, "run.dir": run_folder}
     metrics = run_folder / "metrics.jsonl"
-    with subprocess.Popen([troupe, "train", folder / "run.json", *sets(settings | {"run.dir": run_folder})]) as job:
-        while job.poll() is None and (not metrics.exists() or metrics.read_text().count("\n") < STEPS):
+    with subprocess.Popen([troupe, "train", folder / "run.json", *sets(settings)]) as job:
+        while job.poll() is None and (not metrics.exists() or metrics.read_text().count("\n") < untimed + TIMED_STEPS):
             time.sleep(0.1)
-        # It would now write a checkpoint of many gigabytes.
+        # After any other signal it would write a checkpoint of many gigabytes.
         job.kill()
-    steps = read_jsonl(metrics) if metrics.exists() else []
-    if len(steps) < STEPS:
+    lines = metrics.read_text().split("\n")[:-1] if metrics.exists() else []
+    steps = [json.loads(line) for line in lines[: untimed + TIMED_STEPS]]
+    if len(steps) < untimed + TIMED_STEPS:
         sys.exit(f"Troupe ended with status {job.returncode} after {len(steps)} steps")
     print(*map(json.dumps, steps), sep="\n")
     shutil.rmtree(run_folder)
-    seconds: float = steps[-1]["elapsed_seconds"] / STEPS
-    skipped = sum(step["equal_reward_groups"] for step in steps)
+    seconds: float = (steps[-1]["elapsed_seconds"] - steps[untimed - 1]["elapsed_seconds"]) / TIMED_STEPS
+    skipped = sum(step["equal_reward_groups"] for step in steps[untimed:])
     print(f"= Troupe, {name}: {seconds:.2f} s a step, with {skipped} groups skipped for their equal rewards")
     return seconds
 
 
 def race(folder: Path, troupe: Path) -> None:
-    modes = {"on-policy": {"sync.max_staleness": 0}, "asynchronous": {}}
-    ours = {name: time_troupe(folder, troupe, name, settings) for name, settings in modes.items()}
+    modes = {"on-policy": 0, "asynchronous": 2}
+    ours = {name: time_troupe(folder, troupe, name, staleness) for name, staleness in modes.items()}
     peer = [sys.executable, str(Path(__file__).with_name("plain_grpo.py")), str(folder / "run.json")]
     result = json.loads(subprocess.run(peer, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1])
     seconds = result["sampling"] + result["training"]

@@ -16,8 +16,8 @@ import transformers
 from harness import read_jsonl
 from tokenizers import Tokenizer
 
-# With 512 tokens each, their logits and the gradient of those take about 20 GiB.
-SEQUENCES_PER_PASS = 16
+# At 1.5B their activations and logits take about 25 GB, beside 30 GB of weights and state.
+SEQUENCES_PER_PASS = 8
 
 
 class Loop:

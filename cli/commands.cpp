@@ -14,6 +14,7 @@
 #include <troupe/engine/run/reward_trial.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/kernels/gpu/device.hpp>
+#include <troupe/models/peft_folder.hpp>
 
 namespace troupe::cli {
 namespace {
@@ -63,6 +64,7 @@ int check(const CheckArguments& arguments) {
   if (hardware.device_gib && given.model.device == "auto" && !uses_gpu(config)) {
     // Not before the plan is made, which compares the settings with those of a run that it would resume.
     given.model.device = "cuda";
+    given.algorithm = plan.config.algorithm;
     plan.config = completed(given);
   }
   if (const auto& gpus = gpu::inventory().devices; uses_gpu(config) && !hardware.device_gib && !gpus.empty()) {
@@ -78,6 +80,7 @@ int check(const CheckArguments& arguments) {
   choose_network(plan.config, placement.several_hosts);
   const std::string trial = try_reward(plan);
   print(describe_plan(plan));
+  print(show_prompt(plan));
   print(trial);
   if (!plan.config.cluster.hosts.empty()) print(describe_placement(plan.config, placement));
   print(describe_memory(config, workload_of(plan), hardware));
@@ -93,7 +96,9 @@ int fetch(const RunArguments& arguments) {
   // A host that only downloads need not have a GPU that works.
   config.model.device = "cpu";
   config = completed(config);
-  print(locate_model(config.model.path).string());
+  const fs::path model = locate_model(config.model.path);
+  print(model.string());
+  if (has_adapter(model) && !fs::exists(model / "config.json")) print(locate_model(base_model_of(model)).string());
   for (const fs::path& file : fetch_data(config.data)) print(file.string());
   return 0;
 }

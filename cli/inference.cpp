@@ -21,9 +21,7 @@ Model open_for_inference(const ModelArguments& arguments) {
     check_template_arguments(parse_json(variables, "--template-arguments"), "--template-arguments");
   use_caching_allocator();
   use_threads(available_cores());
-  Model model = open_model(locate_model(name.starts_with('~') ? resolve_path(name, ".").string() : name));
-  model.template_arguments = variables;
-  return model;
+  return open_named_model(name.starts_with('~') ? resolve_path(name, ".").string() : name, arguments.config.model);
 }
 
 /// Fills the config in.
@@ -58,7 +56,8 @@ int generate(const GenerateArguments& arguments) {
   const std::vector<Row> rows = rows_of(arguments);
   RunConfig config = arguments.config;
   const c10::Device device = device_for_inference(config);
-  const Model model = open_for_inference(arguments);
+  Model model = open_for_inference(arguments);
+  if (std::ranges::any_of(rows, [](const Row& row) { return row.prompt.is_array(); })) add_end_of_turn(model);
   const bool several = rows.size() > 1 || arguments.config.algorithm.group_size > 1;
   troupe::generate(model, rows, config, device, arguments.temperature, [&](const Group& group) {
     for (std::size_t i = 0; i < group.samples.size(); ++i) {

@@ -5,10 +5,11 @@
 set(prefix $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX})
 set(bundle ${prefix}/lib/troupe/lib)
 set(programs ${prefix}/bin/troupe ${prefix}/bin/troupe-parquet)
-set(supplied "^(/usr)?/lib(64)?/")
+# The GPU's driver may lie anywhere, and must be that of the host where Troupe runs.
+set(supplied "^(/usr)?/lib(64)?/|/libcuda[.]so|/libnvidia-")
 set(search_path "$ORIGIN/../lib/troupe/lib")
 if(DEFINED ENV{TROUPE_FOR_WHEEL})
-  string(APPEND supplied "|/site-packages/(torch|nvidia)/")
+  string(APPEND supplied "|/site-packages/(torch|nvidia)/|/libcudart[.]so")
   string(PREPEND search_path "$ORIGIN/../../torch/lib:$ORIGIN/../../nvidia/cu13/lib:$ORIGIN/../../nvidia/nccl/lib:")
 endif()
 

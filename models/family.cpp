@@ -163,6 +163,8 @@ ConfigReader ConfigReader::object(const std::string& key) const {
 ModelSpec read_spec(const Json& config, const std::string& source, std::set<std::string>* asked) {
   const ConfigReader reader(config, source, asked);
   if (reader.has("quantization_config")) reader.refuse("quantization_config", "a model that is not quantized");
+  if (!reader.flag("is_causal", true)) reader.refuse("is_causal", "true, since it samples from left to right");
+  if (reader.has("transformers_weights")) reader.refuse("transformers_weights", "the weights under their usual names");
   const std::string family = reader.text("model_type", "");
   const std::map<std::string, ModelSpec (*)(const ConfigReader&)> families{
       {"gpt2", read_gpt2},   {"llama", read_llama}, {"mistral", read_mistral},

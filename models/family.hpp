@@ -26,6 +26,7 @@ class ConfigReader {
   ConfigReader(const Json& config, std::string source, std::set<std::string>* asked = nullptr)
       : config_(config), source_(std::move(source)), asked_(asked) {}
 
+  bool empty() const { return config_.empty(); }
   bool has(const std::string& key) const;
   /// For the keys where transformers takes null to mean something else than its default.
   bool is_null(const std::string& key) const { return !has(key) && config_.contains(key); }

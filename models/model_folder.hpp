@@ -10,38 +10,49 @@
 
 namespace troupe {
 
-/// A Hugging Face folder, checked, with everything but its weights in memory.
-struct Model {
+/// All of a model's folder but its weights, with the changes that a run makes to it.
+struct ModelSettings {
+  /// Has the tokenizer and the chat template.
   fs::path folder;
-  ModelSpec spec;
-  Tokenizer tokenizer;
-  /// Every id that config.json, generation_config.json or tokenizer_config.json calls an end.
+  /// The text of config.json, with any overrides.
+  std::string config;
+  /// The ids at which a sample ends.
   std::vector<std::int32_t> end_tokens;
-  /// In the order of `spec.weights`. Empty if the model was opened without them.
-  TensorSources weights;
-  /// The run's keys of these names: each a JSON object as text, or empty.
-  std::string config_overrides, template_arguments;
+  /// A template in place of the folder's, or empty.
+  std::string chat_template;
 };
 
-/// Throws InputError, naming the file and what is wrong with it.
-Model open_model(const fs::path& folder, bool with_weights = true, std::string_view config_overrides = {});
+/// A Hugging Face folder, checked, with everything but its weights in memory.
+struct Model : ModelSettings {
+  ModelSpec spec;
+  Tokenizer tokenizer;
+  /// In the order of `spec.weights`. Empty if the model was opened without them.
+  TensorSources weights;
+  /// Variables for the chat template: a JSON object as text, or empty.
+  std::string template_arguments;
+};
+
+/// Its end tokens are all that config.json, generation_config.json or tokenizer_config.json names. The tokenizer and
+/// the template come from `text_folder`, if that is given. Throws InputError, naming the file and what is wrong with
+/// it.
+Model open_model(const fs::path& folder, bool with_weights = true, std::string_view config_overrides = {},
+                 const fs::path& text_folder = {});
 
 /// A model without its weights, for a process that cannot see its folder.
 struct ModelText {
-  std::string config, tokenizer;
+  std::string config, tokenizer, declared_tokens;
   /// As the files spell them.
   std::vector<std::string> weight_names;
   std::vector<std::int32_t> end_tokens;
 
-  TROUPE_WIRE(config, tokenizer, weight_names, end_tokens)
+  TROUPE_WIRE(config, tokenizer, declared_tokens, weight_names, end_tokens)
 };
 
 ModelText text_of(const Model& model);
 Model model_from(const ModelText& text);
 
-/// Makes a new folder that transformers loads once it has a model.safetensors too. It gets the tokenizer and template
-/// of `original`, and its config with the overrides and this `dtype`, as PyTorch spells it.
-void write_model_settings(const fs::path& folder, const fs::path& original, const std::string& dtype,
-                          std::string_view config_overrides = {});
+/// Makes a new folder that transformers loads once it has a model.safetensors too, of this `dtype` as PyTorch spells
+/// it. Its generation_config.json lists all the end tokens.
+void write_model_settings(const fs::path& folder, const ModelSettings& settings, const std::string& dtype);
 
 }  // namespace troupe

@@ -48,8 +48,9 @@ at::Tensor kept_share(const RopeSpec& rope, const at::Tensor& frequencies) {
 RopeSpec read_rope(const ConfigReader& config, std::int64_t context, double theta) {
   RopeSpec rope{.theta = config.number("rope_theta", theta)};
   if (config.number("partial_rotary_factor", 1) != 1) config.refuse("partial_rotary_factor", "1");
-  // transformers 5 writes rope_parameters, but a rope_scaling beside it wins.
-  const std::string key = config.has("rope_scaling") ? "rope_scaling" : "rope_parameters";
+  // transformers 5 writes rope_parameters, but a rope_scaling beside it wins unless it is empty.
+  const std::string key =
+      config.has("rope_scaling") && !config.object("rope_scaling").empty() ? "rope_scaling" : "rope_parameters";
   if (!config.has(key)) return rope;
 
   const ConfigReader scaling = config.object(key);

@@ -21,6 +21,9 @@ struct Setting {
 /// The median time of `work` and of what it gives the device, after a warm-up.
 double seconds_on(c10::Device device, const std::function<void()>& work);
 
+/// Random weights that are quick to make, since each matrix repeats one block of values.
+TensorSources quick_weights(const ModelSpec& spec);
+
 /// Prints a line that scripts/gpu-check takes into its table.
 void report(std::string_view text);
 

@@ -7,7 +7,6 @@
 #include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/rollout/sampler_weights.hpp>
-#include <troupe/models/random_weights.hpp>
 
 namespace troupe::bench {
 namespace {
@@ -61,7 +60,7 @@ void time_decoding(const Setting& setting, const Model& model) {
   const double bandwidth = measure_bandwidth(setting);
   report(fmt::format("a large copy moves {:.0f} GB/s", bandwidth / 1e9));
   Weights weights(model.spec, decoding_options(setting.config, setting.device));
-  weights.load(random_weights(model.spec, 0));
+  weights.load(quick_weights(model.spec));
   const auto weight_bytes =
       static_cast<double>(model.spec.parameter_count() * c10::elementSize(sampler_type(setting.config)));
   const double token_bytes = kv_page_mib(model.spec, setting.config) * (1 << 20) / page_tokens;

@@ -2,10 +2,13 @@
 // Usage: bench_gpu full|small head
 //        bench_gpu full|small decode|train MODEL_FOLDER    (the weights are random)
 
+#include <cstring>
+
 #include "../work.hpp"
 #include "bench.hpp"
 #include <troupe/engine/config/device.hpp>
 #include <troupe/kernels/gpu/device.hpp>
+#include <troupe/models/random_weights.hpp>
 
 namespace troupe::bench {
 
@@ -22,6 +25,24 @@ double seconds_on(c10::Device device, const std::function<void()>& work) {
     });
   }
   return median(times) / in_a_row;
+}
+
+TensorSources quick_weights(const ModelSpec& spec) {
+  TensorSources tensors = random_weights(spec, 0);
+  // An odd number of values, so that no two rows are alike.
+  const auto block = std::make_shared<std::vector<std::byte>>(std::min(tensors.front().bytes, sizeof(float) * 999'983));
+  tensors.front().read(0, *block);
+  for (TensorSource& tensor : tensors) {
+    if (tensor.shape.size() < 2) continue;
+    tensor.read = [block](std::size_t offset, std::span<std::byte> out) {
+      for (std::size_t done = 0, count = 0; done < out.size(); done += count) {
+        const std::size_t from = (offset + done) % block->size();
+        count = std::min(out.size() - done, block->size() - from);
+        std::memcpy(&out[done], &(*block)[from], count);
+      }
+    };
+  }
+  return tensors;
 }
 
 void report(std::string_view text) {

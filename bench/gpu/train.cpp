@@ -7,7 +7,6 @@
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/kernels/gpu/device.hpp>
-#include <troupe/models/random_weights.hpp>
 
 namespace troupe::bench {
 namespace {
@@ -31,7 +30,7 @@ void time_training(const Setting& setting, const Model& model) {
   config = completed(config);
   constexpr std::int64_t steps = 3;
   Trainer trainer(model.spec, config, {.last_step = 2 * steps}, {}, setting.device);
-  trainer.weights().load(random_weights(model.spec, 0));
+  trainer.weights().load(quick_weights(model.spec));
   const std::vector<Group> groups = setting.small ? std::vector(2, random_group(model.spec, 2, 5, 4))
                                                   : std::vector(16, random_group(model.spec, 8, 128, 512));
 

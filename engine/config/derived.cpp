@@ -5,9 +5,9 @@
 
 namespace troupe {
 
-std::string sampler_dtype(const RunConfig& config) {
-  if (config.rollout.dtype == "bfloat16") return "BF16";
-  return config.rollout.dtype == "float16" ? "F16" : "F32";
+std::string safetensors_dtype(std::string_view dtype) {
+  if (dtype == "bfloat16") return "BF16";
+  return dtype == "float16" ? "F16" : "F32";
 }
 
 bool lists(const std::vector<std::string>& list, std::string_view entry) { return std::ranges::count(list, entry) > 0; }

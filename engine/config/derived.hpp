@@ -11,8 +11,9 @@ namespace troupe {
 
 // What follows from a completed config.
 
-/// rollout.dtype, as safetensors spells it.
-std::string sampler_dtype(const RunConfig& config);
+/// A run file's name of a type, as safetensors spells it.
+std::string safetensors_dtype(std::string_view dtype);
+inline std::string sampler_dtype(const RunConfig& config) { return safetensors_dtype(config.rollout.dtype); }
 
 /// How far ahead of the newest version prompts are admitted. Roles that take turns gain nothing from the whole bound.
 inline std::int64_t staleness_in_use(const RunConfig& config) {

@@ -44,7 +44,7 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "For measuring speed: limits of length that the samples of row 0, row 1 and so on take in turn, over and over. "
        "`rollout.max_new_tokens` holds too."},
       {"rollout.dtype", &rollout.dtype, "auto", one_of({"auto", "float32", "bfloat16", "float16"}), same,
-       "The sampler's weights are rounded to this before they travel, and so is `final/`. `auto` is `model.dtype`. It "
+       "The sampler's weights are rounded to this before they travel. `auto` is `model.dtype`. It "
        "computes in float32, except with bfloat16 on a GPU."},
       {"rollout.quantization", &rollout.quantization, "none", one_of({"none", "int8"}), same,
        "On a CPU, the sampler decodes with a copy of its matrices in 8 bits, with a scale for each 64 weights."},
@@ -162,6 +162,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
       {"checkpoint.every_steps", &checkpoint.every_steps, 50, from(0), may_change,
        "Steps between checkpoints; with 0, only at the end and on a signal."},
       {"checkpoint.keep", &checkpoint.keep, 2, from(1), may_change, "How many of the newest checkpoints stay."},
+      {"checkpoint.final_dtype", &checkpoint.final_dtype, "float32", one_of({"float32", "bfloat16", "float16"}),
+       may_change, "The type of the weights in `final/`. With 16 bits, most of a small update is rounded away."},
 
       {"cluster.hosts",
        &cluster.hosts,

@@ -88,6 +88,11 @@ void complete(RewardConfig& reward, const Require& require);
 void complete(ToolsConfig& tools, const Require& require);
 void complete_algorithm(RunConfig& config, const Require& require);
 
+/// Whether the section, as the user gave it, says nothing about how stale samples are corrected for.
+bool leaves_correction_open(const AlgorithmConfig& algorithm);
+/// A warning if a completed config has a clip of its own that cannot act; else empty.
+std::string idle_clip_warning(const RunConfig& config);
+
 /// The algorithm's section, with its preset's value in each part that is unset.
 AlgorithmConfig with_preset(const RunConfig& config);
 

@@ -81,6 +81,7 @@ struct RunConfig {
 
   struct Checkpoint {
     std::int64_t every_steps{}, keep{};
+    std::string final_dtype;
   } checkpoint;
 
   struct Cluster {

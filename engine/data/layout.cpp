@@ -4,6 +4,7 @@
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/data/layout.hpp>
 #include <troupe/io/formats/as_written.hpp>
+#include <troupe/io/text/template_arguments.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
@@ -45,6 +46,28 @@ bool is_misleading_number(std::string_view answer) {
   return numeral.search(answer) && !plain.search(answer);
 }
 
+/// TRL's columns `chat_template_kwargs` and `tools`, as one object in text; empty if the row has neither.
+std::string template_arguments_of(Fields& row) {
+  Json arguments = Json::object();
+  if (Json* given = row.find("chat_template_kwargs"); given != nullptr && !given->is_null()) {
+    row.unfold(*given);
+    drop_nulls(*given);
+    check_template_arguments(*given, row.where() + ": chat_template_kwargs");
+    arguments = *given;
+  }
+  if (const Json* given = row.find("tools"); given != nullptr) {
+    Json tools = *given;
+    if (!row.unfold(tools) && tools.is_string() && trim(tools.get_ref<const std::string&>()).starts_with("[{")) {
+      throw InputError(R"({}: the field "tools" is not valid JSON. Save it with json.dumps)", row.where());
+    }
+    for (Json& tool : tools) row.unfold(tool);
+    drop_nulls(tools);
+    // Anything else of that name, such as a list of names, is a column for the reward.
+    if (is_tool_list(tools) && !tools.empty()) arguments["tools"] = std::move(tools);
+  }
+  return arguments.empty() ? "" : json_as_written(arguments);
+}
+
 Json message(std::string_view role, Json content) { return {{"role", role}, {"content", std::move(content)}}; }
 
 }  // namespace
@@ -62,7 +85,7 @@ Layout::Layout(const RunConfig& config, RowNeeds needs)
 Columns Layout::columns() const {
   std::vector<std::string> paths = template_ ? template_->fields() : std::vector{data_.prompt_field};
   paths.insert(paths.end(), answer_fields_.begin(), answer_fields_.end());
-  paths.push_back(data_.source_field);
+  paths.insert(paths.end(), {data_.source_field, "tools", "chat_template_kwargs"});
   Columns columns{paths, needs_.fields};
   for (const std::string& path : paths) {
     if (const auto dot = path.find('.'); dot != std::string::npos) columns.names.push_back(path.substr(0, dot));
@@ -87,8 +110,7 @@ Json Layout::own_prompt(Fields& row) const {
   }
   Json prompt = field;
   drop_nulls(prompt);
-  check_prompt(prompt, data_.prompt_field, row.where());
-  return prompt;
+  return checked_prompt(std::move(prompt), data_.prompt_field, row.where());
 }
 
 Json Layout::prompt_of(Fields& row) const {
@@ -96,7 +118,7 @@ Json Layout::prompt_of(Fields& row) const {
     return text_as_written(row.require(field, "Add it, or write {{ }} in data.prompt_template for plain braces"));
   };
   Json prompt = template_ ? Json(template_->fill(value_of)) : own_prompt(row);
-  if (template_) check_prompt(prompt, template_->fields().front(), row.where());
+  if (template_) prompt = checked_prompt(std::move(prompt), template_->fields().front(), row.where());
   const bool system = !data_.system_prompt.empty();
   if (prompt.is_string() && (data_.chat || system)) prompt = Json::array({message("user", std::move(prompt))});
   if (system && prompt.front()["role"] != "system") {
@@ -146,6 +168,7 @@ std::string Layout::answer_of(Fields& row) const {
 
 Row Layout::read(Fields row) const {
   Row read{prompt_of(row), answer_of(row), row.where()};
+  if (read.prompt.is_array()) read.template_arguments = template_arguments_of(row);
   if (const Json* source = row.find(data_.source_field); source != nullptr && !source->is_null()) {
     read.source = trim(text_as_written(*source));
   }

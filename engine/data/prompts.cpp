@@ -2,6 +2,7 @@
 #include <ctime>
 
 #include <troupe/engine/data/prompts.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 
@@ -13,9 +14,19 @@ std::chrono::year_month_day today() {
 }
 
 Json prompt_of(const JsonRow& line, const std::string& field, std::string_view mend) {
-  const Json& prompt = line.field(field, mend);
-  check_prompt(prompt, field, line.where);
-  return prompt;
+  return checked_prompt(line.field(field, mend), field, line.where);
+}
+
+void add_end_of_turn(Model& model) try {
+  const auto chat = ChatTemplate::from_folder(model.folder, model.template_arguments, model.chat_template);
+  if (!chat) return;
+  for (const std::int32_t id : model.tokenizer.encode(chat->after_answer(), false)) {
+    if (model.tokenizer.is_special(id) && std::ranges::count(model.end_tokens, id) == 0) model.end_tokens.push_back(id);
+    if (!trim(model.tokenizer.token_bytes(id)).empty()) return;
+  }
+} catch (const InputError&) {
+  // A template may refuse this made-up chat. If it refuses the prompts too, that is reported with their rows.
+  return;
 }
 
 void PromptEncoder::check_ids(const std::vector<std::int32_t>& ids, std::string_view where) const {
@@ -31,7 +42,9 @@ std::vector<std::int32_t> PromptEncoder::continuation(std::string_view text, std
   return ids;
 }
 
-std::vector<std::int32_t> PromptEncoder::prompt(const Json& prompt, std::string_view where) {
+std::vector<std::int32_t> PromptEncoder::prompt(const Row& row) {
+  const Json& prompt = row.prompt;
+  const std::string& where = row.where;
   const Tokenizer& tokenizer = model_.tokenizer;
   std::vector<std::int32_t> ids;
   if (prompt.is_string()) {
@@ -42,15 +55,18 @@ std::vector<std::int32_t> PromptEncoder::prompt(const Json& prompt, std::string_
     if (ids.size() > 1 && ids[0] == ids[1] && tokenizer.is_special(ids[0])) ids = tokenizer.encode(text, false);
   } else {
     if (!template_) {
-      template_ = ChatTemplate::from_folder(model_.folder, model_.template_arguments);
+      template_ = ChatTemplate::from_folder(model_.folder, model_.template_arguments, model_.chat_template);
       if (!template_) {
-        throw InputError("{}: the prompt is a list of messages, but {} has no chat template. Use text prompts", where,
-                         model_.folder.string());
+        throw InputError(
+            "{}: the prompt is a list of messages, but {} has no chat template. Set model.chat_template, or use text "
+            "prompts",
+            where, model_.folder.string());
       }
       template_->fix_date(date_);
     }
     try {
-      ids = tokenizer.encode(template_->render(prompt, true, tools_), false);
+      const Json arguments = row.template_arguments.empty() ? Json() : parse_json(row.template_arguments, where);
+      ids = tokenizer.encode(template_->prompt(prompt, tools_, arguments), false);
     } catch (const InputError& error) {
       throw InputError("{}: {}", where, error.what());
     }

@@ -20,6 +20,10 @@ std::chrono::year_month_day today();
 /// The prompt in `field` of a line, checked. Throws InputError, ending in `mend`.
 Json prompt_of(const JsonRow& line, const std::string& field, std::string_view mend);
 
+/// Adds the special token with which the chat template ends the assistant's turn to the model's end tokens. A base
+/// model such as Qwen2.5's has a template, but names only the end of a document.
+void add_end_of_turn(Model& model);
+
 /// Turns text into the ids that a model takes.
 class PromptEncoder {
  public:
@@ -27,8 +31,8 @@ class PromptEncoder {
   explicit PromptEncoder(const Model& model, Json tools = nullptr, std::chrono::year_month_day date = today())
       : model_(model), tools_(std::move(tools)), date_(date) {}
 
-  /// Text is used as it is; messages go through the chat template. Throws InputError, naming `where`.
-  std::vector<std::int32_t> prompt(const Json& prompt, std::string_view where);
+  /// Text is used as it is; messages go through the chat template. Throws InputError, naming the row.
+  std::vector<std::int32_t> prompt(const Row& row);
   /// Text that follows a prompt.
   std::vector<std::int32_t> continuation(std::string_view text, std::string_view where) const;
 

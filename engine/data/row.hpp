@@ -15,9 +15,12 @@ struct Row {
   std::string where;
   /// As in a Request.
   std::string source, fields;
+  /// The row's own variables for the chat template, with its tools among them: a JSON object as text, or empty.
+  std::string template_arguments;
 };
 
-/// Throws InputError unless `prompt`, which comes from `field`, is some text or a list of messages.
-void check_prompt(const Json& prompt, std::string_view field, std::string_view where);
+/// `prompt`, with each content that is a list of text parts joined into one text. Throws InputError unless it is some
+/// text or a list of messages. It comes from `field`.
+Json checked_prompt(Json prompt, std::string_view field, std::string_view where);
 
 }  // namespace troupe

@@ -11,17 +11,17 @@ namespace {
 constexpr std::size_t max_tail_bytes = std::size_t{8} << 20;
 
 struct Record {
-  std::string prompt, answer, where, source, fields;
+  std::string prompt, answer, where, source, fields, template_arguments;
 
-  TROUPE_WIRE(prompt, answer, where, source, fields)
+  TROUPE_WIRE(prompt, answer, where, source, fields, template_arguments)
 };
 
 std::uint64_t checksum_of(const std::string& text) { return checksum(std::as_bytes(std::span(text))); }
 
-std::uint32_t shape_of(const Json& prompt) {
-  if (prompt.is_string()) return 0;
-  std::string names;
-  for (const Json& message : prompt) {
+std::uint32_t shape_of(const Row& row) {
+  if (row.prompt.is_string()) return 0;
+  std::string names = row.template_arguments;
+  for (const Json& message : row.prompt) {
     names += message["role"].get_ref<const std::string&>();
     for (const auto& member : message.get_ref<const Json::object_t&>()) names.append(1, ' ').append(member.first);
     names += '\n';
@@ -33,11 +33,13 @@ std::uint32_t shape_of(const Json& prompt) {
 
 RowStore::Packed::Packed(const Row& row) {
   const std::string prompt = json_as_written(row.prompt);
-  bytes.reserve(prompt.size() + row.answer.size() + row.where.size() + row.source.size() + row.fields.size() + 40);
-  for (const std::string* part : {&prompt, &row.answer, &row.where, &row.source, &row.fields}) wire::put(bytes, *part);
+  bytes.reserve(prompt.size() + row.answer.size() + row.where.size() + row.source.size() + row.fields.size() + 48);
+  for (const std::string* part : {&prompt, &row.answer, &row.where, &row.source, &row.fields, &row.template_arguments})
+    wire::put(bytes, *part);
   const bool plain = row.source.empty() && row.fields.empty();
-  checksum = checksum_of(prompt + row.answer + (plain ? "" : '\n' + row.source + '\n' + row.fields));
-  outline = {static_cast<std::uint32_t>(prompt.size()), shape_of(row.prompt)};
+  checksum =
+      checksum_of(prompt + row.template_arguments + row.answer + (plain ? "" : '\n' + row.source + '\n' + row.fields));
+  outline = {static_cast<std::uint32_t>(prompt.size()), shape_of(row)};
 }
 
 void RowStore::add(const Packed& row) {
@@ -63,8 +65,9 @@ Row RowStore::at(std::size_t row) const {
   } else {
     tail_.copy(bytes.data(), bytes.size(), start - file_bytes_);
   }
-  auto [prompt, answer, where, source, fields] = wire::decode<Record>(bytes);
-  return {parse_json(prompt, where), std::move(answer), std::move(where), std::move(source), std::move(fields)};
+  auto [prompt, answer, where, source, fields, arguments] = wire::decode<Record>(bytes);
+  return {parse_json(prompt, where), std::move(answer), std::move(where),
+          std::move(source),         std::move(fields), std::move(arguments)};
 }
 
 std::uint64_t RowStore::checksum(const Json& settings) const {

@@ -2,6 +2,7 @@
 
 #include <troupe/engine/data/sources.hpp>
 #include <troupe/io/error.hpp>
+#include <troupe/io/formats/json.hpp>
 #include <troupe/io/glob.hpp>
 #include <troupe/io/net/hub.hpp>
 
@@ -19,11 +20,32 @@ HubSplit split_of(const std::string& text, const char* usual_split) {
           colon == std::string::npos ? usual_split : text.substr(colon + 1)};
 }
 
-std::vector<fs::path> local_files(const std::string& entry, std::string_view key) {
-  std::error_code absent;
-  if (fs::is_directory(entry, absent)) {
-    throw InputError("{0}: {1} is a folder. Name its files, as in {1}/*.parquet", key, entry);
+/// The files of a folder that save_to_disk wrote. Of a DatasetDict, those of the usual split.
+std::vector<fs::path> saved_files(fs::path folder, std::string_view key, const char* usual_split) {
+  if (fs::exists(folder / "dataset_dict.json")) {
+    const Json splits = read_json_object(folder / "dataset_dict.json").value("splits", Json());
+    if (std::ranges::count(splits, Json(usual_split)) == 0) {
+      throw InputError(R"({0}: {1} has no split "{2}". Name the folder of one of {3}, as in {1}/NAME)", key,
+                       folder.string(), usual_split, to_text(splits));
+    }
+    folder /= usual_split;
   }
+  const Json state = fs::exists(folder / "state.json") ? read_json_object(folder / "state.json") : Json::object();
+  std::vector<fs::path> files;
+  for (const Json& file : state.value("_data_files", Json())) {
+    if (file.contains("filename") && file["filename"].is_string())
+      files.push_back(folder / file["filename"].get<std::string>());
+  }
+  if (files.empty() || !state.value("_indices_data_files", Json()).empty()) {
+    throw InputError("{0}: {1} is a folder, and not as save_to_disk writes one. Name its files, as in {1}/*.parquet",
+                     key, folder.string());
+  }
+  return files;
+}
+
+std::vector<fs::path> local_files(const std::string& entry, std::string_view key, const char* usual_split) {
+  std::error_code absent;
+  if (fs::is_directory(entry, absent)) return saved_files(entry, key, usual_split);
   if (fs::exists(entry, absent)) return {entry};
   std::vector<fs::path> files = glob(entry);
   if (!files.empty()) return files;
@@ -39,7 +61,7 @@ std::vector<fs::path> files_of(const DataFiles& entries, std::string_view key, c
     const std::vector<fs::path> own =
         is_on_hub(entry) ? fetch_split(split_of(entry.substr(DataFiles::hub_prefix.size()), usual_split),
                                        HubOptions::from_environment(), show_downloads())
-                         : local_files(entry, key);
+                         : local_files(entry, key, usual_split);
     files.insert(files.end(), own.begin(), own.end());
   }
   return files;

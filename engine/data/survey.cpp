@@ -27,13 +27,13 @@ class Ceilings {
       const std::uint32_t shape = rows.outline(index).shape;
       if (overheads_.contains(shape) || (overheads_.size() >= max_shapes && shape != 0)) continue;
       Row row = rows.at(index);
-      tokenize(row.prompt, row.where);
+      tokenize(row);
       if (shape == 0) shorten(row.prompt);
       for (Json& message : row.prompt) {
         if (message.contains("content")) shorten(message["content"]);
       }
       try {
-        overheads_[shape] = std::ssize(tokenize(row.prompt, row.where));
+        overheads_[shape] = std::ssize(tokenize(row));
       } catch (const InputError&) {
         overheads_[shape] = unbounded;
       }
@@ -87,8 +87,7 @@ Dataset survey(RowStore rows, const Tokenize& tokenize, std::int64_t max_tokens)
   const std::size_t count = store->size();
   Dataset data(store->size(), max_tokens, [store, tokenize](std::int64_t index) {
     Row row = store->at(index);
-    return Prompt{index, tokenize(row.prompt, row.where), std::move(row.answer), std::move(row.source),
-                  std::move(row.fields)};
+    return Prompt{index, tokenize(row), std::move(row.answer), std::move(row.source), std::move(row.fields)};
   });
   const Ceilings ceilings(*store, tokenize);
   const auto sample = sample_of(count, is_quick_to_count(data, *store) ? count : std::min(count, sample_rows));

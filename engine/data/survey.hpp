@@ -8,9 +8,9 @@
 
 namespace troupe {
 
-/// A prompt's tokens. Throws InputError, naming `where`. Once it has had a prompt of each kind, text and messages,
+/// A prompt's tokens. Throws InputError, naming the row. Once it has had a prompt of each kind, text and messages,
 /// threads call it at once.
-using Tokenize = std::function<std::vector<std::int32_t>(const Json& prompt, std::string_view where)>;
+using Tokenize = std::function<std::vector<std::int32_t>(const Row& row)>;
 
 /// The rows as a data set, with as many of them counted as takes a few seconds.
 ///

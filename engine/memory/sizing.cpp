@@ -13,6 +13,8 @@ using Kind = MemoryUse::Kind;
 constexpr std::int64_t most_sequences = 1024;
 // Below about this many rows, a step in bfloat16 takes as long as reading the weights, whatever it computes.
 constexpr std::int64_t efficient_sequences = 256;
+// With fewer than these, decoding is several times slower than it could be.
+constexpr std::int64_t few_sequences = 64;
 // A trainer that runs out of memory ends the run, while a smaller cache only slows it down.
 constexpr double trainer_margin = 1.2;
 
@@ -35,14 +37,25 @@ RunConfig sized_for(RunConfig config, const Workload& workload, const GpuShare& 
   const bool take_turns = config.cluster.colocate && lists(config.rollout.offload, "kv_cache");
   const double trainer_mib = trainer.of(Kind::device) + (take_turns ? 0 : trainer.of(Kind::turn));
   const double sampler_mib = sampler.of(Kind::device) + sampler.of(Kind::turn) - sampler.of("KV cache");
-  const double for_samplers = gpu.free_mib - (1 - usable_share) * gpu.total_mib -
-                              trainer_margin * static_cast<double>(gpu.trainers) * trainer_mib;
-  size_sampler(config.rollout, for_samplers / static_cast<double>(gpu.samplers) - sampler_mib, sequence_mib);
+  const auto spare_mib = [&](double margin) {
+    const double trainers_mib = margin * static_cast<double>(gpu.trainers) * trainer_mib;
+    return (gpu.free_mib - (1 - usable_share) * gpu.total_mib - trainers_mib) / static_cast<double>(gpu.samplers) -
+           sampler_mib;
+  };
+  // The trainer's margin gives way before the sampler is starved.
+  const double for_a_few = std::min(spare_mib(1), std::ceil(few_sequences * sequence_mib));
+  size_sampler(config.rollout, std::max(spare_mib(trainer_margin), for_a_few), sequence_mib);
   return config;
 }
 
 std::string few_in_flight_warning(const RunConfig& config) {
   const std::int64_t each = samples_in_flight(config) / config.rollout.workers;
+  if (config.rollout.max_sequences < std::min(each, few_sequences)) {
+    return fmt::format(
+        "each sampler decodes only {} sequences at once, too few to fill its GPU. Unless rollout.max_sequences asks "
+        "for that, its KV cache has too little memory: set cluster.colocate, or give the sampler a GPU of its own",
+        config.rollout.max_sequences);
+  }
   const std::int64_t wanted = std::min(config.rollout.max_sequences, efficient_sequences);
   if (each >= wanted) return "";
   return fmt::format(

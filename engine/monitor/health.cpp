@@ -7,6 +7,7 @@
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/monitor/health.hpp>
 #include <troupe/engine/run/logs.hpp>
+#include <troupe/engine/schedule/validation.hpp>
 #include <troupe/engine/train/algorithm.hpp>
 
 namespace troupe {
@@ -14,6 +15,8 @@ namespace {
 
 constexpr std::size_t window_steps = 5;
 constexpr double most_samples = 0.5, most_groups = 0.75, collapsed_share = 0.1, clear_rise = 0.5;
+// At 6% of the tokens, the clip already slows the quickstart down.
+constexpr double many_clipped = 0.05, many_left_out = 0.1;
 // Between log-probs of the same weights: far above the rounding of each type. Then the mean for stale ones.
 constexpr double max_float32_gap = 0.01, max_rounded_gap = 1, max_stale_gap = 0.5;
 
@@ -27,7 +30,7 @@ std::vector<std::string> Health::step(const Json& metrics, bool is_last) {
   if (!first_reward_) first_reward_ = mean("reward_mean");
   std::vector<std::string> warnings;
   int kind = 0;
-  for (const std::string& warning : {cut_off(), equal_rewards(), collapse(), disagreement(), drift()}) {
+  for (const std::string& warning : {cut_off(), equal_rewards(), collapse(), disagreement(), drift(), clipping()}) {
     if (++kind; !warning.empty() && given_.insert(kind).second) {
       warnings.push_back(fmt::format("by step {}, {}", number_in(metrics, "step"), warning));
     }
@@ -35,18 +38,23 @@ std::vector<std::string> Health::step(const Json& metrics, bool is_last) {
   return warnings;
 }
 
-std::string Health::held_out(std::span<const Group> groups) {
-  const std::string& name = config_.validation.pass_figure;
-  if (name.empty() || std::exchange(has_seen_held_out_, true)) return "";
-  for (const Group& group : groups) {
-    for (const Sample& sample : group.samples) {
-      if (std::ranges::count(sample.details, name, &Figure::name) > 0) return "";
-    }
+std::vector<std::string> Health::held_out(std::span<const Group> groups) {
+  std::vector<std::string> warnings;
+  const HeldOutScore score(groups, config_.validation);
+  if (!is_representative(score.scored(), score.samples()) && !std::exchange(has_seen_gaps_, true)) {
+    warnings.push_back(fmt::format(
+        "only {} of {} held-out samples have a reward, so this pass says little and cannot be the best. If the others "
+        "timed out, raise reward.timeout_seconds or set reward.timeout_score",
+        score.scored(), score.samples()));
   }
-  return fmt::format(
-      "no held-out sample has the figure \"{}\", so none passes. Set validation.pass_figure to a name that follows "
-      "reward/ in validation.jsonl",
-      name);
+  const std::string& name = config_.validation.pass_figure;
+  if (name.empty() || std::exchange(has_seen_held_out_, true) || score.judged_prompts() == score.prompts())
+    return warnings;
+  warnings.push_back(
+      fmt::format("{} of {} held-out prompts have no sample with the figure \"{}\", so pass@k leaves them out. "
+                  "validation.pass_figure must be a name that follows reward/ in validation.jsonl",
+                  score.prompts() - score.judged_prompts(), score.prompts(), name));
+  return warnings;
 }
 
 double Health::mean(const std::string& key) const {
@@ -89,7 +97,7 @@ std::string Health::collapse() const {
   if (!(entropy < collapsed_share * first)) return "";
   return fmt::format(
       "the entropy has collapsed from {:.2g} to {:.2g}, so the model has all but stopped exploring. Unless it has "
-      "learnt the task, lower trainer.learning_rate, or raise algorithm.clip_high or algorithm.entropy_coef",
+      "learnt the task, lower trainer.learning_rate, or raise algorithm.entropy_coef",
       first, entropy);
 }
 
@@ -100,8 +108,21 @@ std::string Health::disagreement() const {
   if (!(gap > (exact ? max_float32_gap : max_rounded_gap))) return "";
   return fmt::format("trainer and sampler disagree by {:.2g} on a log-prob under the same weights. {}", gap,
                      exact ? "In float32 that is a fault, and troupe doctor may find it"
-                           : "Give the sampler more bits with rollout.dtype and rollout.quantization, or set "
-                             "algorithm.decoupled to correct for it");
+                           : "Give the sampler more bits with rollout.dtype and rollout.quantization");
+}
+
+std::string Health::clipping() const {
+  const double clipped = mean("clip_fraction"), left_out = mean("left_out_fraction");
+  if (left_out > many_left_out) {
+    return fmt::format(
+        "algorithm.importance_mask leaves out {:.0f}% of the tokens. Widen it, or lower sync.max_staleness or "
+        "trainer.learning_rate",
+        100 * left_out);
+  }
+  if (!(clipped > many_clipped)) return "";
+  return fmt::format("{:.0f}% of the tokens are clipped, which slows learning. {}", 100 * clipped,
+                     config_.algorithm.decoupled == true ? "Lower sync.max_staleness or trainer.learning_rate"
+                                                         : "Set algorithm.decoupled, or lower sync.max_staleness");
 }
 
 std::string Health::drift() const {

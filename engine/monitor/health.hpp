@@ -22,8 +22,8 @@ class Health {
   /// Returns the warnings that are new, each with a mend. It judges five steps together, or at the run's last step as
   /// many as there are.
   std::vector<std::string> step(const Json& metrics, bool is_last = false);
-  /// A warning on the first pass over the held-out prompts, or else empty.
-  std::string held_out(std::span<const Group> groups);
+  /// The warnings that are new after a pass over the held-out prompts.
+  std::vector<std::string> held_out(std::span<const Group> groups);
 
  private:
   /// Each is empty if all is well.
@@ -32,6 +32,7 @@ class Health {
   std::string collapse() const;
   std::string disagreement() const;
   std::string drift() const;
+  std::string clipping() const;
 
   /// Over the steps that have the figure; NaN if none has.
   double mean(const std::string& key) const;
@@ -40,7 +41,7 @@ class Health {
   std::deque<Json> window_;
   std::optional<double> first_entropy_, first_reward_;
   std::set<int> given_;
-  bool has_seen_held_out_ = false;
+  bool has_seen_held_out_ = false, has_seen_gaps_ = false;
 };
 
 }  // namespace troupe

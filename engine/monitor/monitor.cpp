@@ -70,8 +70,7 @@ void Monitor::handle(const HeldOutRecord& record, double now) {
   board_.held_out(result, now);
   if (progress_) progress_->held_out(result);
   listener_("validation", result);
-  if (std::string warning = health_.held_out(record.groups); !warning.empty())
-    warn(std::move(warning), result.at("step"), now);
+  for (std::string& warning : health_.held_out(record.groups)) warn(std::move(warning), result.at("step"), now);
 }
 
 void Monitor::handle(const Status& status, double now) {

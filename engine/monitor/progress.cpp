@@ -13,11 +13,22 @@ constexpr std::size_t shown_examples = 4;
 
 std::string figure(const Json& value) { return figure_text(value.is_number() ? value.get<double>() : NAN); }
 
+/// The mean reward of a pass, and how many samples it is of, unless that is all.
+std::string reward_of(const Json& figures) {
+  const Json &samples = figures.at("samples"), scored = figures.value("scored_samples", samples);
+  const std::string reward = figure(figures.at("reward_mean"));
+  return scored == samples ? reward
+                           : fmt::format("{} ({} of {} samples scored)", reward, to_text(scored), to_text(samples));
+}
+
 /// The mean reward, and with several samples pass@k for all of them.
 std::string summary(const Json& figures) {
-  const std::string reward = figure(figures["reward_mean"]);
+  const std::string reward = reward_of(figures);
   const std::int64_t k = figures["samples"].get<std::int64_t>() / figures["prompts"].get<std::int64_t>();
-  return k == 1 ? reward : fmt::format("{}, pass@{} {}", reward, k, figure(figures["pass_at"][std::to_string(k)]));
+  if (k == 1) return reward;
+  const Json& judged = figures["judged_prompts"];
+  return fmt::format("{}, pass@{} {}{}", reward, k, figure(figures["pass_at"][std::to_string(k)]),
+                     judged == figures["prompts"] ? "" : fmt::format(" (of {} prompts)", to_text(judged)));
 }
 
 /// The end of a text, on one line.
@@ -116,8 +127,7 @@ std::string compare_validations(const fs::path& run_folder, std::int64_t step) {
                         checkpoint_of(run_folder, best.step).folder.string(), best.reward);
   }
   return text + fmt::format("reward on {} held-out prompts: {}{} after step {}\n", to_text(after.at("prompts")),
-                            both ? figure(before.at("reward_mean")) + " before, " : "", figure(after.at("reward_mean")),
-                            to_text(after.at("step")));
+                            both ? reward_of(before) + " before, " : "", reward_of(after), to_text(after.at("step")));
 }
 
 }  // namespace troupe

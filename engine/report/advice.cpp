@@ -16,6 +16,15 @@ std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); 
 std::string advice_for(const History& run) {
   if (!(run.total("step_seconds") > 0)) return "No step has finished yet.";
   if (run.curve("trainer_busy_seconds").empty()) return "The logs do not say how busy the roles were.";
+  if (const double failed = run.total("tools/errors") / run.total("tools/calls"); failed > 0.5) {
+    return fmt::format("{} of the tools' calls failed, so mend those first: rollouts.jsonl has each error.",
+                       percent(failed));
+  }
+  if (const double late = run.total("timed_out_samples") / run.total("samples"); late > 0.5) {
+    return fmt::format(
+        "The reward timed out on {} of the samples, so mend that first, or raise reward.timeout_seconds.",
+        percent(late));
+  }
   const RunConfig& config = run.config;
   const double trainer = run.share("trainer_busy_seconds"), rollout = run.share("rollout_busy_seconds");
   const double reward = run.share("reward_busy_seconds");

@@ -14,7 +14,7 @@ constexpr std::chrono::seconds ending_time{5};
 
 /// Shared with the threads, which may outlive the judge.
 struct Bench {
-  explicit Bench(RewardFunction own_function) : function(std::move(own_function)) {}
+  explicit Bench(RewardPart own_part) : part(std::move(own_part)) {}
 
   Verdict judge(const Group& group) const {
     const Request& request = group.request;
@@ -23,7 +23,7 @@ struct Bench {
       for (const Sample& sample : group.samples) {
         if (ending.stop_requested()) break;
         verdict.scores.push_back(
-            {function({sample.text, request.answer, request.source, request.fields, sample.messages})});
+            {part.function({part.text_of(sample), request.answer, request.source, request.fields, sample.messages})});
       }
     } catch (const std::exception& error) {
       verdict.problem = *error.what() != '\0' ? error.what() : "an exception without a message";
@@ -49,7 +49,7 @@ struct Bench {
     }
   }
 
-  const RewardFunction function;
+  const RewardPart part;
   std::mutex mutex;
   std::condition_variable changed;
   std::deque<std::pair<std::shared_ptr<const Group>, Judge::Done>> waiting;
@@ -59,7 +59,7 @@ struct Bench {
 
 class FunctionJudge final : public Judge {
  public:
-  explicit FunctionJudge(const RewardPart& part) : bench_(std::make_shared<Bench>(part.function)) {
+  explicit FunctionJudge(const RewardPart& part) : bench_(std::make_shared<Bench>(part)) {
     while (std::ssize(threads_) < part.settings.workers.value_or(1)) threads_.emplace_back(&Bench::work, bench_);
   }
 

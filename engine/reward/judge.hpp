@@ -29,7 +29,7 @@ struct Verdict {
 };
 
 /// Gives the text of a prompt or an episode, on any thread.
-using PromptText = std::function<std::string(std::span<const std::int32_t>)>;
+using PromptText = std::function<std::string(std::span<const std::int32_t>, bool skip_special)>;
 
 /// One part of a reward at work, on threads of its own. Its end does not wait for the groups that it has.
 class Judge {

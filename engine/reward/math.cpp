@@ -1,75 +1,21 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <string>
+#include <vector>
 
 #include <troupe/engine/reward/fraction.hpp>
+#include <troupe/engine/reward/latex.hpp>
 #include <troupe/engine/reward/math.hpp>
+#include <troupe/engine/reward/units.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
 
-constexpr std::size_t npos = std::string_view::npos;
+using namespace latex;
+
 // Longer answers have to be the same to the letter, which bounds the work on them.
 constexpr std::size_t max_answer_letters = 1000;
-
-bool is_letter(unsigned char c) { return std::isalpha(c) != 0; }
-bool is_digit(unsigned char c) { return std::isdigit(c) != 0; }
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
-
-/// Where the brace at `open` is closed.
-std::size_t closing_brace(std::string_view text, std::size_t open) {
-  for (std::size_t at = open, depth = 0; at < text.size(); ++at) {
-    if (text[at] == '\\') {
-      ++at;
-    } else if (text[at] == '{') {
-      ++depth;
-    } else if (text[at] == '}' && --depth == 0) {
-      return at;
-    }
-  }
-  return npos;
-}
-
-/// What follows the last of these marks.
-template <class... Marks>
-std::optional<std::size_t> after_last(std::string_view text, Marks... marks) {
-  std::optional<std::size_t> end;
-  for (const std::string_view mark : {marks...}) {
-    if (const std::size_t at = text.rfind(mark); at != npos) end = std::max(end.value_or(0), at + mark.size());
-  }
-  return end;
-}
-
-std::optional<std::string_view> boxed(std::string_view text) {
-  const auto after = after_last(text, "\\boxed", "\\fbox");
-  if (!after) return std::nullopt;
-  text = trim_start(text.substr(*after));
-  if (!text.starts_with('{')) return text.substr(0, text.find_first_of("$\n"));
-  const std::size_t close = closing_brace(text, 0);
-  return close == npos ? std::nullopt : std::optional(text.substr(1, close - 1));
-}
-
-std::optional<std::string_view> announced(std::string_view text) {
-  const auto after = after_last(lower_case(text), "####", "answer:", "answer**:", "answer is");
-  if (!after) return std::nullopt;
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(":* \t\r\n", *after)));
-  for (const std::string_view maths : {"\\[", "$$"}) {
-    if (text.starts_with(maths)) text = trim_start(text.substr(maths.size()));
-  }
-  text = text.substr(0, text.find('\n'));
-  // The end of the sentence, which the dot of a list such as "1. 2" is not.
-  for (std::size_t dot = text.find(". "); dot != npos; dot = text.find(". ", dot + 1)) {
-    if (dot + 2 < text.size() && is_letter(text[dot + 2])) return text.substr(0, dot);
-  }
-  return text;
-}
 
 /// A command such as \left is not found in \leftarrow.
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
@@ -85,17 +31,51 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
 std::string plain(std::string_view answer) {
   using Change = std::pair<std::string_view, std::string_view>;
   static constexpr auto changes = std::to_array<Change>({
-      {"\\\\", "\n"},    {"\\left", ""},      {"\\right", ""},       {"\\displaystyle", ""},
-      {"\\!", ""},       {"\\,", ""},         {"\\;", " "},          {"\\ ", " "},
-      {"\\quad", " "},   {"~", " "},          {"\\(", ""},           {"\\)", ""},
-      {"\\[", ""},       {"\\]", ""},         {"\\$", ""},           {"$", ""},
-      {"\u20AC", ""},    {"\u00A3", ""},      {"\\%", ""},           {"%", ""},
-      {"^{\\circ}", ""}, {"^\\circ", ""},     {"\u00B0", ""},        {"{,}", ","},
-      {"\u2212", "-"},   {"\u03C0", "\\pi "}, {"\\dfrac", "\\frac"}, {"\\tfrac", "\\frac"},
+      {"\\\\", "\n"},
+      {"\\left", ""},
+      {"\\right", ""},
+      {"\\displaystyle", ""},
+      {",\\! ", ","},
+      {"\\!", ""},
+      {"\\,", ""},
+      {"\\;", " "},
+      {"\\ ", " "},
+      {"\\quad", " "},
+      {"~", " "},
+      {"\\(", ""},
+      {"\\)", ""},
+      {"\\[", ""},
+      {"\\]", ""},
+      {"\\$", ""},
+      {"$", ""},
+      {"\u20AC", ""},
+      {"\u00A3", ""},
+      {"\\%", ""},
+      {"%", ""},
+      {"^{\\circ}", ""},
+      {"^\\circ", ""},
+      {"\u00B0", ""},
+      {"{,}", ","},
+      {"\u2212", "-"},
+      {"\u03C0", "\\pi "},
+      {"\\dfrac", "\\frac"},
+      {"\\tfrac", "\\frac"},
+      {"\\leq", "\\le"},
+      {"\\geq", "\\ge"},
+      {"\\neq", "\\ne"},
+      {"<=", "\\le "},
+      {">=", "\\ge "},
+      {"\u2264", "\\le "},
+      {"\u2265", "\\ge "},
+      {"\u221E", "\\infty "},
+      {"\u2208", "\\in "},
+      {"\u00B2", "^2"},
+      {"\u00B3", "^3"},
   });
   std::string text(answer);
   for (const auto& [from, to] : changes) replace_all(text, from, to);
-  for (const std::string_view wrapper : {"\\text{", "\\textbf{", "\\mathrm{", "\\mathbf{", "\\mbox{"}) {
+  for (const std::string_view wrapper :
+       {"\\text{", "\\textbf{", "\\textnormal{", "\\textrm{", "\\textit{", "\\mathrm{", "\\mathbf{", "\\mbox{"}) {
     for (std::size_t at = text.find(wrapper); at != npos; at = text.find(wrapper, at + 1)) {
       const std::size_t close = closing_brace(text, at + wrapper.size() - 1);
       if (close == npos) break;
@@ -108,10 +88,20 @@ std::string plain(std::string_view answer) {
     if (at == 0 || !is_digit(text[at - 1]) || !is_digit(text[at + 2])) text.replace(at, 2, "  ");
   }
   text.erase(text.find_last_not_of(". \t\r\n") + 1);
-  const std::size_t equals = text.find('=');
-  const std::string_view left = trim(std::string_view(text).substr(0, equals));
-  if (equals != npos && left.size() == 1 && is_letter(left[0]) && text.rfind('=') == equals) text.erase(0, equals + 1);
+  // The power of a unit, which a wrapper has parted from it.
+  for (const auto& [from, to] : {Change{" ^", "^"}, {"^{2}", "^2"}, {"^{3}", "^3"}}) replace_all(text, from, to);
   return std::string(trim(text));
+}
+
+/// Takes the "x =" or "x \in" off the front of an answer that has no other equation, and returns that letter.
+char take_variable(std::string_view& text) {
+  if (text.empty() || !is_letter(text[0])) return 0;
+  const std::string_view rest = trim_start(text.substr(1));
+  const bool is_member = rest.starts_with("\\in") && rest.size() > 3 && !is_letter(rest[3]);
+  if (!is_member && (!rest.starts_with('=') || rest.rfind('=') != 0)) return 0;
+  const char variable = text[0];
+  text = trim_start(rest.substr(is_member ? 3 : 1));
+  return variable;
 }
 
 /// Whether it can stand beside a number, as a unit does, and leave its value alone.
@@ -129,17 +119,24 @@ bool is_plain_word(std::string_view word) {
   return long_enough && std::ranges::all_of(word, in_word) && std::ranges::count(telling, lower_case(word)) == 0;
 }
 
+struct Quantity {
+  std::optional<Fraction> value;
+  /// The words after it.
+  std::string_view unit;
+};
+
 /// The number in "18", "18 dollars" or "She makes 18 every day".
-std::optional<Fraction> value_of(std::string_view text) {
+Quantity quantity_of(std::string_view text) {
   for (std::size_t space = text.find(' '); space != npos && is_plain_word(text.substr(0, space));) {
     text = trim_start(text.substr(space + 1));
     space = text.find(' ');
   }
+  const std::string_view whole = text;
   for (std::size_t space = text.rfind(' '); space != npos && is_plain_word(text.substr(space + 1));) {
     text = trim_end(text.substr(0, space));
     space = text.rfind(' ');
   }
-  return Fraction::parse(text);
+  return {Fraction::parse(text), whole.substr(text.size())};
 }
 
 /// Without spaces, and without the braces that LaTeX does not need. Words are in lower case.
@@ -153,22 +150,92 @@ std::string spelling_of(std::string text) {
   return text.size() > 1 && std::ranges::all_of(text, is_letter) ? lower_case(text) : text;
 }
 
-}  // namespace
-
-std::optional<std::string_view> marked_answer(std::string_view text) {
-  text.remove_prefix(after_last(text, "</think>").value_or(0));
-  std::optional<std::string_view> answer = boxed(text);
-  if (!answer) answer = announced(text);
-  return answer && !trim(*answer).empty() ? std::optional(trim(*answer)) : std::nullopt;
+/// Takes an argument of \frac off `text`: a group in braces, or one character.
+std::string_view take_argument(std::string_view& text) {
+  text = trim_start(text);
+  const std::size_t close = text.starts_with('{') ? closing_brace(text, 0) : npos;
+  const std::string_view argument = close == npos ? text.substr(0, 1) : text.substr(1, close - 1);
+  text.remove_prefix(close == npos ? argument.size() : close + 1);
+  return argument;
 }
+
+/// One spelling for \frac{-a}{b}, -\frac{a}{b} and -a/b, where that is the whole answer and a has no sum in it.
+std::string spelling_with_ratio(std::string_view whole) {
+  std::string_view text = whole, above, below;
+  bool negative = text.starts_with('-');
+  text = trim_start(text.substr(negative ? 1 : 0));
+  if (text.starts_with("\\frac")) {
+    text.remove_prefix(5);
+    above = trim(take_argument(text));
+    below = take_argument(text);
+    if (above.starts_with('-')) negative = !negative, above.remove_prefix(1);
+  } else if (const std::size_t slash = text.find('/'); slash != npos) {
+    above = text.substr(0, slash);
+    below = trim(text.substr(slash + 1));
+    // In a/2b it is not clear what divides.
+    if (below.size() == 1 || std::ranges::all_of(below, is_digit)) text = "";
+  }
+  if (!text.empty() || above.empty() || above.find_first_of("+-=<>,/") != npos) return spelling_of(std::string(whole));
+  return (negative ? "-" : "") + ("\\frac{" + spelling_of(std::string(above))) + "}{" +
+         spelling_of(std::string(below)) + "}";
+}
+
+/// A tuple, an interval or a set.
+struct List {
+  std::string brackets;
+  std::vector<std::string_view> items;
+};
+
+std::optional<List> list_of(std::string_view text) {
+  const std::size_t width = text.starts_with("\\{") && text.ends_with("\\}") ? 2 : 1;
+  if (text.size() < 2 * width) return std::nullopt;
+  List list{{text[width - 1], text.back()}};
+  if (width == 1 && (list.brackets.find_first_of("([") != 0 || list.brackets.find_first_of(")]") != 1))
+    return std::nullopt;
+  text = text.substr(width, text.size() - 2 * width);
+  std::size_t start = 0;
+  int depth = 0;
+  for (std::size_t at = 0; at <= text.size(); ++at) {
+    const char c = at < text.size() ? text[at] : ',';
+    depth += (c == '(' || c == '[' || c == '{' ? 1 : 0) - (c == ')' || c == ']' || c == '}' ? 1 : 0);
+    // The first bracket has closed, as in (1,2) \cup (3,4).
+    if (depth < 0) return std::nullopt;
+    if (c != ',' || depth > 0) continue;
+    const std::string_view item = trim(text.substr(start, at - start));
+    // The comma of (1,000) parts thousands.
+    if (item.size() > 1 && item[0] == '0' && is_digit(item[1])) return std::nullopt;
+    list.items.push_back(item);
+    start = at + 1;
+  }
+  return list.items.size() > 1 && depth == 0 ? std::optional(list) : std::nullopt;
+}
+
+/// The signs are the units that were written as $ or %, which plain() has taken out.
+bool same_plain(std::string_view first, std::string_view second, std::array<std::string_view, 2> signs = {}) {
+  const char first_variable = take_variable(first), second_variable = take_variable(second);
+  if (first_variable != 0 && second_variable != 0 && first_variable != second_variable) return false;
+  if (const auto one = list_of(first), other = list_of(second); one && other) {
+    const auto same = [](std::string_view a, std::string_view b) { return same_plain(a, b); };
+    if (one->brackets != other->brackets || one->items.size() != other->items.size()) return false;
+    if (one->brackets != "{}") return std::ranges::equal(one->items, other->items, same);
+    std::vector<std::string_view> left = other->items;
+    return std::ranges::all_of(one->items, [&](std::string_view item) {
+      const auto match = std::ranges::find_if(left, [&](std::string_view candidate) { return same(item, candidate); });
+      return match != left.end() && (left.erase(match), true);
+    });
+  }
+  const Quantity one = quantity_of(first), other = quantity_of(second);
+  if (!one.value && !other.value) return !first.empty() && spelling_with_ratio(first) == spelling_with_ratio(second);
+  return one.value == other.value &&
+         may_be_one_unit(signs[0].empty() ? one.unit : signs[0], signs[1].empty() ? other.unit : signs[1]);
+}
+
+}  // namespace
 
 bool same_answer(std::string_view given, std::string_view wanted) {
   if (trim(given) == trim(wanted)) return true;
   if (std::max(given.size(), wanted.size()) > max_answer_letters) return false;
-  const std::string first = plain(given), second = plain(wanted);
-  const auto first_value = value_of(first), second_value = value_of(second);
-  if (first_value || second_value) return first_value == second_value;
-  return !first.empty() && spelling_of(first) == spelling_of(second);
+  return same_plain(plain(given), plain(wanted), {unit_sign_in(given), unit_sign_in(wanted)});
 }
 
 }  // namespace troupe

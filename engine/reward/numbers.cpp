@@ -1,9 +1,10 @@
+#include <algorithm>
 #include <cctype>
 #include <cstdint>
 
-#include <fmt/format.h>
-
 #include <troupe/engine/reward/numbers.hpp>
+#include <troupe/io/text/regex.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
@@ -13,10 +14,14 @@ class NumberScanner {
  public:
   explicit NumberScanner(std::string_view text) : text_(text) {}
 
-  /// The next number as its significant digits and a power of ten.
-  std::optional<std::string> next() {
+  /// Where the digits of the number that next() gave last begin and end.
+  std::size_t begin() const { return begin_; }
+  std::size_t end() const { return at_; }
+
+  std::optional<Fraction::Decimal> next() {
     while (at_ < text_.size() && !digit(at_) && (peek(at_) != '.' || !digit(at_ + 1) || joined(at_))) ++at_;
     if (at_ == text_.size()) return std::nullopt;
+    begin_ = at_;
     // In "3-4" the minus is no sign.
     const auto follows = [&](std::string_view sign) {
       return text_.substr(0, at_).ends_with(sign) && !joined(at_ - sign.size());
@@ -37,9 +42,9 @@ class NumberScanner {
     }
     exponent += power_of_ten();
     digits.erase(0, digits.find_first_not_of('0'));
-    if (digits.empty()) return "0";
+    if (digits.empty()) return Fraction::Decimal();
     for (; digits.back() == '0'; ++exponent) digits.pop_back();
-    return fmt::format("{}{}e{}", negative ? "-" : "", digits, exponent);
+    return Fraction::Decimal{negative, std::move(digits), exponent};
   }
 
  private:
@@ -65,16 +70,71 @@ class NumberScanner {
   }
 
   std::string_view text_;
-  std::size_t at_ = 0;
+  std::size_t begin_ = 0, at_ = 0;
 };
+
+/// Whether a number that follows `before` is the power of a unit or a variable, as in cm^2.
+bool is_power_of_word(std::string_view before) {
+  if (before.ends_with('{')) before.remove_suffix(1);
+  if (!before.ends_with('^')) return false;
+  before.remove_suffix(1);
+  if (before.ends_with('}')) before.remove_suffix(1);
+  return !before.empty() && std::isalpha(static_cast<unsigned char>(before.back())) != 0;
+}
+
+/// The term of several parts that `text` ends with, if any.
+std::optional<std::string> last_term(std::string_view text) {
+  static const Regex term(R"((?x) (?<![\w.]) ( [-\x{2212}]? (?:
+        (?:(?&N)\h?)? \\[dt]?frac (?: \d\d | \{ (?:[^{}]|\{[^{}]*\})* \} (?: \d | \{ (?:\\sqrt\{)? -?(?&N) ) )
+      | (?:\d+\h)? (?&N) (?: \h*/\h* -?(?&N) )+
+      | (?&N) (?: \h*(?:\\times|\\cdot)\h*10 )? (?:\^|\*\*(?=\d)) \{? -?(?&N)
+      | (?&N) (?: :\d+ )+
+      | (?:(?&N)\h*)? (?: \\sqrt\{? | \x{221A} | sqrt\( ) (?&N) (?: [})]?\h*/\h*(?&N) )?
+      | (?:(?&N)\h*)? (?:\\pi|\x{03C0}) \h*/\h* (?&N)
+      | (?&N) \h* (?:\\pi|\x{03C0}) ) ) \z
+      (?(DEFINE) (?<N> \d++ (?:,\d{3})*+ (?:\.\d++)? ) ))");
+  const std::string valid = to_valid_utf8(text);
+  const auto found = term.extract(valid);
+  return found ? std::optional(std::string(*found)) : std::nullopt;
+}
+
+Number number_of(std::string term) {
+  for (const auto& [from, to] : {std::pair<std::string_view, std::string_view>("\u2212", "-"),
+                                 {"\\dfrac", "\\frac"},
+                                 {"\\tfrac", "\\frac"},
+                                 {"**", "^"},
+                                 {"\u03C0", "\\pi"}}) {
+    if (const std::size_t at = term.find(from); at != std::string::npos) term.replace(at, from.size(), to);
+  }
+  // The term ends with its last digit, before any closing brace.
+  const bool is_open = std::ranges::count(term, '{') > std::ranges::count(term, '}');
+  if (auto value = Fraction::parse(is_open ? term + '}' : term)) return {std::move(value)};
+  // Closing braces stay, since they may part two runs of digits.
+  std::erase_if(term, [](char c) { return c == ' ' || c == '{'; });
+  return {std::nullopt, std::move(term)};
+}
 
 }  // namespace
 
-std::optional<std::string> last_number(std::string_view text) {
+std::optional<Number> last_number(std::string_view text) {
   NumberScanner scanner(text);
-  std::optional<std::string> last;
-  while (auto number = scanner.next()) last = std::move(number);
-  return last;
+  std::optional<Fraction::Decimal> last;
+  std::size_t end = 0;
+  while (auto number = scanner.next()) {
+    if (is_power_of_word(text.substr(0, scanner.begin()))) continue;
+    last = std::move(number);
+    end = scanner.end();
+  }
+  if (!last) return std::nullopt;
+  const std::string_view rest = text.substr(end), after = rest.substr(rest.starts_with(' ') ? 1 : 0);
+  for (const std::string_view pi : {"\\pi", "\u03C0"}) {
+    if (after.starts_with(pi)) end += rest.size() - after.size() + pi.size();
+  }
+  // This bounds the search. No answer is a longer term.
+  constexpr std::size_t max_term_bytes = 120;
+  const std::size_t first = end - std::min(end, max_term_bytes);
+  if (auto term = last_term(text.substr(first, end - first))) return number_of(std::move(*term));
+  return Number{Fraction{std::move(*last)}};
 }
 
 }  // namespace troupe

@@ -21,18 +21,20 @@ constexpr std::string_view python_service =
 #include <embedded/python_reward.py.inc>
     ;
 
-ProcessPool::Options python_options(const RewardConfig& part, const RunConfig& config) {
+ProcessPool::Options python_options(const RewardConfig& part, const RunConfig& config, const Sources& sources = {}) {
   return python_pool(part.interpreter, python_service,
                      {{"path", part.path},
                       {"module", part.module},
                       {"function", part.function},
                       {"signature", part.signature},
+                      {"kwargs", part.kwargs.text},
                       {"folder", fs::absolute(config.source).parent_path().string()},
                       {"prompt_field", config.data.prompt_field},
                       {"answer_field", config.data.answer_field},
                       {"chat", config.data.chat || !config.data.system_prompt.empty()},
                       {"system_prompt", config.data.system_prompt},
-                      {"steps", config.trainer.steps.value_or(0)}});
+                      {"steps", config.trainer.steps.value_or(0)}},
+                     sources);
 }
 
 RewardPart python_part(const RewardConfig& settings, const RunConfig& config) {
@@ -50,7 +52,8 @@ RewardPart python_part(const RewardConfig& settings, const RunConfig& config) {
   return {.settings = settings,
           .batched = signature != "verl",
           .awaited = awaited,
-          .description = fmt::format("{}, {}with the {} signature", what, awaited ? "async, " : "", signature)};
+          .description = fmt::format("{}, {}with the {} signature", what, awaited ? "async, " : "", signature),
+          .sources = result.answer.at("sources").get<Sources>()};
 }
 
 std::string token_of(const RewardConfig& part) {
@@ -110,7 +113,9 @@ RewardPart outside_part(const RewardConfig& settings, const RunConfig& config) {
     } catch (const InputError& error) {
       throw InputError(R"(reward.command: {}. Arguments go in a list, as in ["python3", "score.py"])", error.what());
     }
-    return {.settings = settings, .description = fmt::format("the program {}", fmt::join(settings.command, " "))};
+    return {.settings = settings,
+            .description = fmt::format("the program {}", fmt::join(settings.command, " ")),
+            .sources = sources_of_command(settings.command)};
   }
   // The rest of a URL may hold a secret.
   const std::string origin = origin_of(settings.url);
@@ -136,7 +141,8 @@ std::unique_ptr<Judge> outside_judge(const RewardPart& part, const RunConfig& co
                           .notify = std::move(notify)});
   }
   const bool python = settings.type == "python";
-  ProcessPool::Options options = python ? python_options(settings, config) : ProcessPool::Options{settings.command};
+  ProcessPool::Options options =
+      python ? python_options(settings, config, part.sources) : ProcessPool::Options{settings.command};
   options.processes = processes_of(part);
   // A plain function would only queue them, while their deadlines run.
   if (!python || part.awaited)

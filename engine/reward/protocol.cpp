@@ -18,7 +18,7 @@ double figure_of(const Json& value) {
 
 std::string request_text(const RewardPart& part, const Group& group, std::size_t first, const PromptText& text_of) {
   const Request& request = group.request;
-  Json object{{"prompt", text_of(request.prompt)},
+  Json object{{"prompt", text_of(request.prompt, /*skip_special=*/true)},
               {"answer", request.answer},
               {"data_source", request.source},
               {"step", request.step},
@@ -27,11 +27,11 @@ std::string request_text(const RewardPart& part, const Group& group, std::size_t
     const auto add = [&](const char* one, const char* all, Json value) {
       (part.batched ? object[all].emplace_back() : object[one]) = std::move(value);
     };
-    add("completion", "completions", sample.text);
+    add("completion", "completions", part.text_of(sample));
     add("completion_ids", "completion_ids", sample.tokens);
     if (sample.messages.empty()) continue;
     add("messages", "messages", parse_json(sample.messages, "an episode"));
-    add("transcript", "transcripts", text_of(sample.tokens));
+    add("transcript", "transcripts", text_of(sample.tokens, !part.settings.keep_special_tokens));
     if (!sample.notes.empty()) add("tools", "tools", parse_json(sample.notes, "an episode"));
   }
   std::string text = to_text(object);

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import base64
+import contextlib
 import copy
 import inspect
 import json
+import pickle
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from types import SimpleNamespace
@@ -43,20 +46,50 @@ def figures(result: Any) -> dict[str, float | None]:
     return {str(name): number(value) for name, value in members.items()}
 
 
+def signature_of(function: Callable[..., Any]) -> str | None:
+    names = inspect.signature(function).parameters.keys()
+    return next((name for name, tells in SIGNATURES.items() if tells & names), None)
+
+
+def is_factory(function: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
+    """Whether it takes nothing of a completion, but just these arguments, as TRL's get_*_reward functions do."""
+    signature = inspect.signature(function)
+    if signature_of(function) or any(
+        one.kind in (one.VAR_KEYWORD, one.VAR_POSITIONAL) for one in signature.parameters.values()
+    ):
+        return False
+    try:
+        signature.bind(**kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def restored(state: dict[str, Any]) -> SimpleNamespace:
+    """An instance's attributes. One that this Python cannot unpickle keeps the form that JSON gave it, if it has one."""
+    for name, data in state.pop("__pickled__", {}).items():
+        with contextlib.suppress(Exception):
+            state[name] = pickle.loads(base64.b64decode(data))
+    return SimpleNamespace(**state)
+
+
 class Reward:
     def __init__(self, function: Callable[..., Any], settings: dict[str, Any]) -> None:
+        self.kwargs = json.loads(settings["kwargs"] or "{}")
+        if is_factory(function, self.kwargs):
+            made = function(**self.kwargs)
+            function, self.kwargs = (made, {}) if callable(made) else (function, self.kwargs)
         self.function = function
         self.settings = settings
         parameters = inspect.signature(function).parameters.values()
         self.takes_all = any(one.kind == one.VAR_KEYWORD for one in parameters)
         self.defaults = {one.name: one.default for one in parameters if one.kind != one.VAR_KEYWORD}
-        self.signature = settings["signature"]
-        if self.signature == "auto":
-            self.signature = next((name for name, tells in SIGNATURES.items() if tells & self.defaults.keys()), None)
+        self.signature = signature_of(function) if settings["signature"] == "auto" else settings["signature"]
         if self.signature is None:
             raise TypeError(
                 f"it takes {inspect.signature(function)}. Name a parameter solution_str, as in verl, or completions, "
-                "as in TRL. If a decorator hides them, set reward.signature"
+                "as in TRL. If a decorator hides them, set reward.signature. If it makes a reward, give its arguments in "
+                "reward.kwargs"
             )
 
     def __call__(self, request: dict[str, Any]) -> Any:
@@ -67,7 +100,7 @@ class Reward:
         logged: list[dict[str, float | None]] = [{} for _ in range(count)]
         offered = self.as_trl(request, logged) if self.signature == "trl" else self.as_verl(request)
         taken = {name: value for name, value in offered.items() if self.takes_all or name in self.defaults}
-        result = self.function(**{**taken, **request["kwargs"]})
+        result = self.function(**{**taken, **self.kwargs})
 
         async def later(pending: Awaitable[Any]) -> dict[str, Any]:
             return self.answer(await pending, logged)
@@ -102,11 +135,13 @@ class Reward:
         row = request["row"]
         extra_info = row["extra_info"] if row.get("extra_info") is not None else row
         if isinstance(extra_info, dict):
+            extra_info = {"num_turns": None, "rollout_reward_scores": {}, **extra_info}
+        if isinstance(extra_info, dict) and self.signature == "verl":
             # verl counts the prompt, each turn of the model, and each round of outputs between two of them.
-            roles = [message["role"] for message in request.get("messages", [])] if self.signature == "verl" else []
-            extra_info = {"num_turns": 2 * roles.count("assistant") or None, "rollout_reward_scores": {}, **extra_info}
-            if roles:
-                extra_info["tool_rewards"] = request["tools"]["call_rewards"]
+            turns = sum(message["role"] == "assistant" for message in request.get("messages", []))
+            tools = request.get("tools", {"call_rewards": [], "state": {}})
+            extra_info |= {"num_turns": 2 * max(1, turns), "tool_rewards": tools["call_rewards"], "turn_scores": []}
+            extra_info |= getattr(restored(tools["state"]), "verl_extra_fields", {})
         # A column named like a parameter of the function's own, such as score=1.0, must not change that.
         columns = {name: value for name, value in row.items() if self.is_open(name)}
         source, truth = request["data_source"], self.ground_truth(request)
@@ -141,7 +176,7 @@ class Reward:
         elif isinstance(prompt, list):
             completions = [[{"role": "assistant", "content": text}] for text in completions]
         columns = {name: value for name, value in row.items() if name not in ("prompt", "completion")}
-        states = [SimpleNamespace(**one["state"]) for one in request.get("tools", [])]
+        states = [restored(one["state"]) for one in request.get("tools", [])]
         finished_steps = request["step"] if request["held_out"] else request["step"] - 1
         return {
             **repeated({"ground_truth": self.ground_truth(request), **columns, "prompts": prompt}, request),

@@ -6,6 +6,7 @@
 #include <troupe/engine/reward/judge.hpp>
 #include <troupe/engine/reward/math.hpp>
 #include <troupe/engine/reward/rewards.hpp>
+#include <troupe/io/text/reasoning.hpp>
 #include <troupe/io/text/regex.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -30,7 +31,7 @@ RewardFunction built_in(const RewardConfig& part) {
   if (part.type == "math") {
     return [grade, no_answer = part.no_answer.value_or(part.wrong)](const Completion& sample) {
       const auto given = marked_answer(sample.text);
-      return given ? grade(same_answer(*given, marked_answer(sample.answer).value_or(sample.answer))) : no_answer;
+      return given ? grade(same_answer(*given, wanted_answer(sample.answer))) : no_answer;
     };
   }
   try {
@@ -55,6 +56,22 @@ bool RewardPart::applies_to(std::string_view source) const {
     return name.ends_with('*') ? source.starts_with(name.substr(0, name.size() - 1)) : source == name;
   };
   return settings.data_source.empty() || std::ranges::any_of(settings.data_source, matches);
+}
+
+std::string RewardPart::text_of(const Sample& sample) const {
+  if (answer_for(settings) != Answer::optional) {
+    // Tags decide what is the answer, also where they are special tokens or the stop string.
+    const std::string written = sample.as_written();
+    const bool has_tags = written.find("<answer>") != std::string::npos || outside_reasoning(written) != written;
+    const bool keeps = settings.keep_special_tokens || has_tags;
+    std::string_view text = keeps ? written : sample.text;
+    if (keeps && !sample.stop_text.starts_with("</") && text.ends_with(sample.stop_text))
+      text.remove_suffix(sample.stop_text.size());
+    return std::string(outside_reasoning(text, sample.starts_in_reasoning));
+  }
+  if (settings.keep_special_tokens) return sample.as_written();
+  // verl and TRL decode the sampled tokens, and so keep the stop string.
+  return settings.type == "python" ? sample.text + sample.stop_text : sample.text;
 }
 
 std::string Reward::objection(std::string_view source, std::string_view row_answer) const {
@@ -89,6 +106,8 @@ Reward make_reward(const RunConfig& config) {
     reward.needs_fields = reward.needs_fields || !reward.parts.back().function;
     if (settings.data_source.empty()) reward.answer = std::max(reward.answer, answer_for(settings));
     for (const Key& key : keys_of(settings)) {
+      // Stored runs compare their held-out passes by this text, so a key that they lacked counts only where it is set.
+      if (key.leaf() == "keep_special_tokens" && !settings.keep_special_tokens) continue;
       if (key.resume == Key::Resume::same) reward.identity += to_text(key.get()) + ',';
     }
   }

@@ -7,6 +7,7 @@
 #include <troupe/engine/reward/numbers.hpp>
 #include <troupe/engine/reward/reward_function.hpp>
 #include <troupe/engine/rollout/samples.hpp>
+#include <troupe/io/calls/sources.hpp>
 
 namespace troupe {
 
@@ -18,6 +19,8 @@ inline constexpr std::string_view timed_out_detail = "timed_out";
 /// One term of a reward.
 struct RewardPart {
   bool applies_to(std::string_view source) const;
+  /// The text of a sample that this part is given.
+  std::string text_of(const Sample& sample) const;
 
   RewardConfig settings;
   /// Empty if it runs outside this process.
@@ -26,6 +29,8 @@ struct RewardPart {
   bool batched = false, awaited = false;
   /// A few words on what it is.
   std::string description;
+  /// Its code, as it was when the run started.
+  Sources sources;
 };
 
 /// What scores a run, checked and ready for a Scorer. It holds no process or thread.

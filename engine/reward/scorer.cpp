@@ -19,7 +19,8 @@ std::string name_row(const Request& request) {
 Scorer::Scorer(const Reward& reward, const RunConfig& config, const PromptText& prompt_text, std::function<void()> wake)
     : reward_(reward), inbox_(std::move(wake)) {
   if (reward.score) {
-    reward_.parts = {{.settings = {.weight = 1}, .function = reward.score}};
+    reward_.parts = {{.settings = {.weight = 1, .keep_special_tokens = config.reward.keep_special_tokens},
+                      .function = reward.score}};
     // Threads have to be asked for, and the workers of a reward that it replaces do not count.
     if (config.reward.type.empty() && config.reward.parts.text.empty()) {
       reward_.parts.front().settings.workers = config.reward.workers;
@@ -75,8 +76,24 @@ void Scorer::record(Delivery delivery, News& news) {
   open.missing -= verdict.scores.size();
   if (open.missing > 0) return;
   for (std::size_t index = 0; index < open.group->samples.size(); ++index) sum(open, index);
+  if (!open.group->request.held_out) watch(ticket, *open.group, news);
   news.scored.push_back(std::move(*open.group));
   open_.erase(ticket);
+}
+
+void Scorer::watch(std::int64_t ticket, const Group& group, News& news) {
+  for (const Sample& sample : group.samples) {
+    if (std::ranges::count(sample.details, timed_out_detail, &Figure::name) > 0) {
+      streak_.failed(ticket, name_row(group.request) + " timed out. Mend the reward, or raise reward.timeout_seconds");
+    } else if (std::isnan(sample.reward)) {
+      streak_.failed(ticket, name_row(group.request) + " got no number");
+    } else {
+      streak_.succeeded(ticket);
+    }
+  }
+  if (streak_.length() < FailureStreak::limit || !news.failure.empty()) return;
+  news.failure =
+      fmt::format("the last {} samples have no score. The first: {}", streak_.length(), streak_.first_cause());
 }
 
 // In the order of the parts, whichever was first, so that a run repeats.

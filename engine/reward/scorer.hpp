@@ -8,6 +8,7 @@
 
 #include <troupe/engine/reward/inbox.hpp>
 #include <troupe/engine/reward/judge.hpp>
+#include <troupe/engine/reward/streak.hpp>
 
 namespace troupe {
 
@@ -47,11 +48,14 @@ class Scorer {
   };
 
   void record(Delivery delivery, News& news);
+  /// Fails the run if no sample has had a score for too long.
+  void watch(std::int64_t ticket, const Group& group, News& news);
   void sum(const Open& open, std::size_t index) const;
 
   Reward reward_;
   std::map<std::int64_t, Open> open_;
   std::int64_t next_ticket_ = 0;
+  FailureStreak streak_;
   Inbox<Delivery> inbox_;
   // Last, so that they have ended before the inbox does.
   std::vector<std::unique_ptr<Judge>> judges_;

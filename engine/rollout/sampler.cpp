@@ -4,6 +4,7 @@
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/io/hash.hpp>
+#include <troupe/io/text/reasoning.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 #include <troupe/kernels/sampling.hpp>
 
@@ -19,12 +20,38 @@ std::int64_t length_limit(const RunConfig::Rollout& rollout, const Request& requ
   return std::min(rollout.max_new_tokens, rollout.lengths[turn]);
 }
 
-/// Where the earliest stop string starts, among those that reach past the first `old_size` bytes.
-std::size_t find_stop(std::string_view text, std::size_t old_size, const std::vector<std::string>& stops) {
-  std::size_t first = std::string_view::npos;
-  for (const std::string& stop : stops)
-    first = std::min(first, text.find(stop, old_size - std::min(old_size, stop.size())));
+/// The earliest stop string, as a part of `text`, among those that reach past the first `old_size` bytes.
+std::string_view find_stop(std::string_view text, std::size_t old_size, const std::vector<std::string>& stops) {
+  std::string_view first;
+  for (const std::string& stop : stops) {
+    const std::size_t at = text.find(stop, old_size - std::min(old_size, stop.size()));
+    if (at != std::string_view::npos && (first.empty() || &text[at] < first.data()))
+      first = text.substr(at, stop.size());
+  }
   return first;
+}
+
+/// Whether the turn that these tokens end in has opened reasoning. A special token marks where that turn began, so a
+/// tag that an earlier message only mentions does not count.
+bool opens_reasoning(std::span<const std::int32_t> tokens, const Tokenizer& tokenizer) {
+  const auto start = std::ranges::find_if(tokens.rbegin(), tokens.rend(), [&](std::int32_t token) {
+    return tokenizer.is_special(token) && !is_reasoning_tag(tokenizer.token_bytes(token));
+  });
+  return ends_in_reasoning(tokenizer.decode(tokens.last(start - tokens.rbegin()), false));
+}
+
+/// Fills in the texts of a sample that has stopped. `said` is its last turn.
+void set_texts(Sample& sample, std::span<const std::int32_t> said, const Tokenizer& tokenizer) {
+  sample.text = tokenizer.decode(said, true, sample.text.size());
+  if (sample.stop == Stop::end_token) said = said.first(said.size() - 1);
+  sample.tagged_text.clear();
+  if (std::ranges::none_of(said, [&](std::int32_t token) { return tokenizer.is_special(token); })) return;
+  sample.tagged_text = tokenizer.decode(said, false);
+  if (const std::size_t at = sample.tagged_text.rfind(sample.stop_text);
+      !sample.stop_text.empty() && at != std::string::npos) {
+    sample.tagged_text.resize(at + sample.stop_text.size());
+  }
+  if (tokenizer.is_special(said.back())) sample.stop_text.clear();
 }
 
 }  // namespace
@@ -91,8 +118,9 @@ std::vector<Group> Sampler::resume(Reply reply) {
   if (sample == nullptr) return {};
   ensure(sample->stop == Stop::tools, "a reply is to a turn");
   sample->stop = reply.stop;
+  if (reply.stop == Stop::none || reply.rewind_to > 0) sample->text = sample->stop_text = sample->tagged_text = "";
+  if (reply.rewind_to > 0) scheduler_.rewind(reply.request, reply.sample, reply.rewind_to);
   if (reply.stop == Stop::none) {
-    sample->text.clear();
     sample->tokens.insert(sample->tokens.end(), reply.tokens.begin(), reply.tokens.end());
     sample->logprobs.resize(sample->tokens.size(), 0);
     sample->versions.resize(sample->tokens.size(), std::int64_t{sample->versions.back()});
@@ -119,8 +147,9 @@ void Sampler::append(Group& group, std::size_t index, Draw draw) {
   const std::size_t old_size = sample.text.size();
   const bool ends = !rollout.ignore_eos && std::ranges::count(model_.end_tokens, token) > 0;
   if (!ends) sample.text += model_.tokenizer.token_bytes(token);
-  if (const auto stop = find_stop(sample.text, old_size, rollout.stop); stop != std::string::npos) {
-    sample.text.resize(stop);
+  if (const auto stop = find_stop(sample.text, old_size, rollout.stop); !stop.empty()) {
+    sample.stop_text = stop;
+    sample.text.resize(stop.data() - sample.text.data());
     sample.stop = Stop::stop_string;
   } else if (ends) {
     sample.stop = Stop::end_token;
@@ -132,7 +161,10 @@ void Sampler::append(Group& group, std::size_t index, Draw draw) {
   if (sample.stop == Stop::none) return;
   const auto& mask = sample.loss_mask;
   const auto said = std::span(sample.tokens).last(std::ranges::find(mask.rbegin(), mask.rend(), 0) - mask.rbegin());
-  sample.text = model_.tokenizer.decode(said, true, sample.text.size());
+  set_texts(sample, said, model_.tokenizer);
+  const auto before = std::span(sample.tokens).first(sample.tokens.size() - said.size());
+  sample.starts_in_reasoning =
+      opens_reasoning(before.empty() ? std::span(group.request.prompt) : before, model_.tokenizer);
   if (!has_tools_) return;
   turns_.push_back({group.request,
                     static_cast<std::int64_t>(index),

@@ -69,8 +69,17 @@ struct Sample {
   std::string messages;
   /// Until it is scored: what its tools leave for the reward, as a JSON object.
   std::string notes;
+  /// The stop string that was cut from `text`, unless that was a special token.
+  std::string stop_text;
+  /// `text` with its special tokens and its stop string, but without an end token. Empty if it had no special token.
+  std::string tagged_text;
+  /// Whether the prompt, or a tool's reply, has opened the reasoning that `text` goes on with.
+  bool starts_in_reasoning = false;
 
-  TROUPE_WIRE(tokens, logprobs, versions, loss_mask, text, stop, reward, advantage, details, penalty, messages, notes)
+  std::string as_written() const { return tagged_text.empty() ? text + stop_text : tagged_text; }
+
+  TROUPE_WIRE(tokens, logprobs, versions, loss_mask, text, stop, reward, advantage, details, penalty, messages, notes,
+              stop_text, tagged_text, starts_in_reasoning)
 };
 
 struct Group {
@@ -101,8 +110,10 @@ struct Reply {
   std::string messages, notes;
   double reward = 0;
   std::vector<Figure> details;
+  /// Above 0, the episode first goes back to this many of its tokens, since its instance could not be rebuilt.
+  std::int64_t rewind_to = 0;
 
-  TROUPE_WIRE(request, sample, tokens, stop, messages, notes, reward, details)
+  TROUPE_WIRE(request, sample, tokens, stop, messages, notes, reward, details, rewind_to)
 };
 
 }  // namespace troupe

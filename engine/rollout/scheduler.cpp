@@ -32,6 +32,16 @@ Sample* Scheduler::find(std::int64_t id, std::size_t index) {
   return entry == entries_.end() ? nullptr : &entry->group.samples.at(index);
 }
 
+void Scheduler::rewind(std::int64_t id, std::size_t index, std::size_t tokens) {
+  Entry& entry = *std::ranges::find(entries_, id, [](const Entry& one) { return one.group.request.id; });
+  Sample& sample = entry.group.samples.at(index);
+  sample.tokens.resize(tokens);
+  sample.logprobs.resize(tokens);
+  sample.versions.resize(tokens);
+  sample.loss_mask.resize(tokens);
+  release(entry.cached[1 + index]);
+}
+
 void Scheduler::drop(const std::function<bool(const Request&)>& unwanted) {
   entries_.remove_if([&](Entry& entry) {
     if (!unwanted(entry.group.request)) return false;

@@ -57,6 +57,8 @@ class Scheduler {
   void cancel(std::int64_t id);
   /// Null if its request was cancelled.
   Sample* find(std::int64_t id, std::size_t index);
+  /// Cuts a sample that find() has found back to its first `tokens`, and gives up its pages.
+  void rewind(std::int64_t id, std::size_t index, std::size_t tokens);
   /// While it has none, no page holds anything that is still needed.
   bool has_work() const;
   /// Empty if nothing can run. The caller runs it, appends the tokens that it draws, and marks the samples that stop.

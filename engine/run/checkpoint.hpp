@@ -12,18 +12,17 @@
 
 namespace troupe {
 
-struct RunConfig;
-
 /// What all checkpoints of a run get from outside the trainers.
 struct Provenance {
-  /// Has the config and the tokenizer.
-  fs::path text_folder;
+  ModelSettings settings;
   /// If the run keeps them, the first checkpoint writes them and later ones link to that file.
   TensorSources original;
   Checksums model_checksums;
   /// For its counts of rows.
   Dataset train;
   std::chrono::year_month_day date{};
+  /// The checksums of the rewards' and the tools' files.
+  Checksums code_checksums;
 };
 
 /// The file of tensors in a Hugging Face folder, and in a PEFT folder.
@@ -70,6 +69,8 @@ struct Checkpoint {
   CheckpointState read_state() const;
   /// Of the files in model.path, if that was a folder.
   Checksums read_model_checksums() const;
+  /// The checksums of the rewards' and the tools' files. Empty where the checkpoint has not recorded them.
+  Checksums read_code_checksums() const;
   /// The day that the run began. Throws InputError.
   std::chrono::year_month_day read_date() const;
   /// The samplers' weights of one of the state's older versions. Throws InputError.
@@ -78,10 +79,10 @@ struct Checkpoint {
   TensorSources open_moments(const ModelSpec& spec, const std::vector<std::string>& prefixes) const;
   /// The run file that it was trained with.
   fs::path settings_file() const { return folder / "config.json"; }
-  /// Copies the model, with any adapters merged, to `out`, unless that holds this step already. A new folder appears
-  /// whole or not at all. In one that exists, the model's files are replaced one by one and any others stay. Its
-  /// weights are in the rollout.dtype of `sampled_with`, if that is given.
-  void export_to(const fs::path& out, const RunConfig* sampled_with = nullptr) const;
+  /// Copies the model, with any adapters merged, to `out`, unless that holds this step in this type already. A new
+  /// folder appears whole or not at all. In one that exists, the model's files are replaced one by one and any others
+  /// stay.
+  void export_to(const fs::path& out, const std::string& dtype = "float32") const;
   /// Copies adapter_folder() to a new or empty folder.
   void export_adapter_to(const fs::path& out) const;
 };

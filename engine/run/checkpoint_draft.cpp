@@ -9,14 +9,10 @@ namespace troupe {
 namespace {
 
 /// Gives `known` the checksum that the weights must have, if an earlier checkpoint has them. Returns whether they do.
-bool write_base(const fs::path& folder, const RunConfig& config, const fs::path& text_folder,
+bool write_base(const fs::path& folder, const RunConfig& config, const ModelSettings& settings,
                 const TensorSources& original, Checksums& known) {
   const std::string& dtype = original.front().dtype;
-  write_model_settings(folder, text_folder,
-                       dtype == "F32"   ? "float32"
-                       : dtype == "F16" ? "float16"
-                                        : "bfloat16",
-                       config.model.config_overrides.text);
+  write_model_settings(folder, settings, dtype == "F32" ? "float32" : dtype == "F16" ? "float16" : "bfloat16");
   const std::vector<Checkpoint> earlier = list_checkpoints(config.run.dir);
   const std::string name = folder.filename() / weights_name;
   bool is_sound = false;
@@ -48,7 +44,6 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState&
       folder_(checkpoint_of(run_folder_, state.position.step).folder),
       older_dtype_(sampler_dtype(config)) {
   const Checkpoint partial{folder_.path()};
-  const fs::path& text_folder = provenance.text_folder;
   const auto& [rank, alpha, targets] = config.lora;
   if (rank > 0) {
     // Random weights exist nowhere else.
@@ -56,10 +51,10 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState&
     write_adapter_settings(partial.adapter_folder(), spec, {rank, alpha, targets},
                            config.model.random_weights ? base.string() : config.model.path);
   } else {
-    write_model_settings(partial.model_folder(), text_folder, "float32", config.model.config_overrides.text);
+    write_model_settings(partial.model_folder(), provenance.settings, "float32");
   }
-  base_is_damaged_ =
-      keeps_original(config) && !write_base(partial.base_folder(), config, text_folder, provenance.original, known_);
+  base_is_damaged_ = keeps_original(config) &&
+                     !write_base(partial.base_folder(), config, provenance.settings, provenance.original, known_);
   write_json(partial.settings_file(), to_run_file(config));
   partial.write_state(state, provenance);
   files_.emplace_back(rank > 0 ? partial.adapter_folder() / adapter_name : partial.model_folder() / weights_name,

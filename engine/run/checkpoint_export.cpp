@@ -2,6 +2,7 @@
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/run/checkpoint.hpp>
+#include <troupe/io/formats/json.hpp>
 #include <troupe/io/partial_folder.hpp>
 #include <troupe/models/adapters.hpp>
 #include <troupe/models/weights.hpp>
@@ -11,6 +12,13 @@ namespace {
 
 // An exported model's copy of state.json, which is written last.
 constexpr std::string_view origin_name = "troupe_state.json";
+
+bool holds_model(const fs::path& out, const std::string& origin, const std::string& dtype) {
+  if (!fs::exists(out / origin_name) || !fs::exists(out / weights_name) || !fs::exists(out / "config.json"))
+    return false;
+  const Json config = Json::parse(read_file(out / "config.json"), nullptr, /*allow_exceptions=*/false);
+  return read_file(out / origin_name) == origin && config.is_object() && config.value("dtype", Json()) == Json(dtype);
+}
 
 /// Has `write` fill a folder, which then becomes `out` or, if that exists, is emptied into it.
 void write_folder(const fs::path& out, const std::function<void(const fs::path&)>& write) {
@@ -30,14 +38,14 @@ void write_folder(const fs::path& out, const std::function<void(const fs::path&)
 
 }  // namespace
 
-void Checkpoint::export_to(const fs::path& out, const RunConfig* sampled_with) const {
+void Checkpoint::export_to(const fs::path& out, const std::string& dtype) const {
   const std::string origin = read_file(folder / "state.json");
-  if (fs::exists(out / origin_name) && read_file(out / origin_name) == origin && fs::exists(out / weights_name)) return;
+  if (holds_model(out, origin, dtype)) return;
   auto [model, tensors] = open();
   if (model.spec.has_adapters()) tensors.trained = merged(model.spec, tensors.original, tensors.trained);
-  const TensorSources weights = cast(std::move(tensors.trained), sampled_with ? sampler_dtype(*sampled_with) : "F32");
+  const TensorSources weights = cast(std::move(tensors.trained), safetensors_dtype(dtype));
   write_folder(out, [&](const fs::path& partial) {
-    write_model_settings(partial, text_folder(), sampled_with ? sampled_with->rollout.dtype : "float32");
+    write_model_settings(partial, model, dtype);
     write_safetensors(partial / weights_name, weights);
     write_file(partial / origin_name, origin);
   });

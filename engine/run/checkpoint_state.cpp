@@ -34,6 +34,14 @@ std::optional<std::vector<std::int64_t>> rising_counts(const Json& list, std::ui
   return counts;
 }
 
+Checksums checksums_in(const fs::path& state, const char* key, const Json& if_absent) {
+  const Json listed = read_json_object(state).value(key, if_absent);
+  if (!listed.is_object() || !std::ranges::all_of(listed, &Json::is_string)) {
+    throw InputError("{}: \"{}\" is damaged", state.string(), key);
+  }
+  return listed.get<Checksums>();
+}
+
 }  // namespace
 
 void Checkpoint::write_state(const CheckpointState& state, const Provenance& provenance) const {
@@ -49,7 +57,8 @@ void Checkpoint::write_state(const CheckpointState& state, const Provenance& pro
                                      {"older_versions", state.older_versions},
                                      {"date", {int{date.year()}, unsigned{date.month()}, unsigned{date.day()}}},
                                      {"ledger", describe_ledger(state.position, provenance)},
-                                     {"model_checksums", provenance.model_checksums}});
+                                     {"model_checksums", provenance.model_checksums},
+                                     {"code_checksums", provenance.code_checksums}});
 }
 
 CheckpointState Checkpoint::read_state() const {
@@ -91,11 +100,11 @@ std::chrono::year_month_day Checkpoint::read_date() const {
 }
 
 Checksums Checkpoint::read_model_checksums() const {
-  const Json listed = read_json_object(folder / "state.json").value("model_checksums", Json());
-  if (!listed.is_object() || !std::ranges::all_of(listed, &Json::is_string)) {
-    throw InputError("{}: \"model_checksums\" is damaged", (folder / "state.json").string());
-  }
-  return listed.get<Checksums>();
+  return checksums_in(folder / "state.json", "model_checksums", Json());
+}
+
+Checksums Checkpoint::read_code_checksums() const {
+  return checksums_in(folder / "state.json", "code_checksums", Json::object());
 }
 
 }  // namespace troupe

@@ -78,8 +78,8 @@ Checksums checksums_of_model(const fs::path& folder) {
   std::error_code absent;
   for (const auto& entry : fs::directory_iterator(folder, absent)) {
     const std::string name = entry.path().filename();
-    const bool is_read =
-        name.ends_with(".safetensors") || name == "model.safetensors.index.json" || name == "config.json";
+    const bool is_read = name.ends_with(".safetensors") || name == "model.safetensors.index.json" ||
+                         name == "config.json" || name == "adapter_config.json";
     if (is_read && entry.is_regular_file()) files[name] = hex_checksum(entry);
   }
   for (const char* name : text_files) {

@@ -13,7 +13,9 @@ Json figures_of(const HeldOutScore& score, std::int64_t samples) {
   pass_at[std::to_string(samples)] = score.pass_at(samples);
   return {{"reward_mean", score.reward_mean()},
           {"prompts", score.prompts()},
-          {"samples", score.prompts() * samples},
+          {"samples", score.samples()},
+          {"scored_samples", score.scored()},
+          {"judged_prompts", score.judged_prompts()},
           {"pass_at", pass_at}};
 }
 
@@ -42,7 +44,8 @@ BestVersion best_checkpoint(const fs::path& run_folder, std::optional<std::uint6
   BestVersion best;
   for (const Json& line : lines) {
     const bool compares = line.at("checksum") == (checksum ? Json(*checksum) : lines.back().at("checksum"));
-    if (compares && line.at("reward_mean").is_number() &&
+    const std::int64_t samples = line.value("samples", 0), scored = line.value("scored_samples", samples);
+    if (compares && is_representative(scored, samples) && line.at("reward_mean").is_number() &&
         fs::exists(checkpoint_of(run_folder, line.at("step")).folder)) {
       best.consider(line.at("step"), line.at("reward_mean"));
     }

@@ -49,7 +49,7 @@ void generate(const Model& model, const std::vector<Row>& rows, RunConfig config
   PromptEncoder encoder(model);
   std::int64_t longest = 0;
   for (const Row& row : rows) {
-    const std::int64_t length = std::ssize(encoder.prompt(row.prompt, row.where));
+    const std::int64_t length = std::ssize(encoder.prompt(row));
     check_context(model, row, length, config.rollout.max_new_tokens, "Shorten the prompt, or lower --max-new-tokens");
     longest = std::max(longest, length);
   }
@@ -72,7 +72,7 @@ void generate(const Model& model, const std::vector<Row>& rows, RunConfig config
       sampler.scheduler().submit({.row = submitted,
                                   .samples = config.algorithm.group_size,
                                   .temperature = temperature,
-                                  .prompt = encoder.prompt(rows[submitted].prompt, rows[submitted].where)});
+                                  .prompt = encoder.prompt(rows[submitted])});
     }
     auto complete = sampler.step(*weights);
     if (!complete) throw Error("internal error: the sampler has requests but no work");
@@ -87,7 +87,7 @@ void score_texts(const Model& model, const std::vector<Row>& rows, const RunConf
   std::vector<ScoredText> texts;
   std::deque<Group> pending;
   for (const Row& row : rows) {
-    ScoredText text{encoder.prompt(row.prompt, row.where), encoder.continuation(row.answer, row.where)};
+    ScoredText text{encoder.prompt(row), encoder.continuation(row.answer, row.where)};
     const std::size_t count = text.completion_ids.size();
     check_context(model, row, std::ssize(text.prompt_ids), std::ssize(text.completion_ids), "Shorten the row");
     const Sample sample{text.completion_ids, std::vector<float>(count), std::vector<std::int64_t>(count),

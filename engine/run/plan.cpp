@@ -14,6 +14,7 @@
 #include <troupe/engine/run/plan.hpp>
 #include <troupe/engine/run/run_folder.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
+#include <troupe/io/hash.hpp>
 #include <troupe/io/host.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
@@ -54,11 +55,30 @@ Problems read_task(const RunConfig& config, const RewardFunction& own_reward, co
   return {read_rows(train_from, config, needs), read_rows(held_out_from, config, needs, held_out), task.reward};
 }
 
+bool has_chats(const RowStore& rows) {
+  return std::ranges::any_of(std::views::iota(std::int64_t{0}, rows.size()),
+                             [&](std::int64_t row) { return rows.outline(row).shape != 0; });
+}
+
+/// By a file's name, so that the run's folder may move. Files of one name share an entry.
+Checksums code_checksums(const Reward& reward, const Tools& tools) {
+  Checksums all;
+  const auto add = [&](std::string_view owner, const Sources& sources) {
+    for (const auto& [path, text] : sources) {
+      all[fmt::format("{}: {}", owner, fs::path(path).filename().string())] +=
+          fmt::format("{:016x}", checksum(std::as_bytes(std::span(text))));
+    }
+  };
+  for (const RewardPart& part : reward.parts) add("reward", part.sources);
+  add("tools", tools.sources);
+  return all;
+}
+
 /// It has a model of its own, since a plan's moves and is replaced.
 Tokenize tokenizer_of(const Plan& plan) {
   const auto model = std::make_shared<const Model>(plan.model);
   const auto encoder = std::make_shared<PromptEncoder>(*model, plan.has_tools ? plan.tools.schemas : Json(), plan.date);
-  return [model, encoder](const Json& prompt, std::string_view where) { return encoder->prompt(prompt, where); };
+  return [model, encoder](const Row& row) { return encoder->prompt(row); };
 }
 
 /// Counts the rows that the run needs to know of before it starts.
@@ -126,6 +146,7 @@ std::int64_t fixed_threads(const RunConfig& config, const Resume& resume) {
 }  // namespace
 
 Plan make_plan(RunConfig config, const PlanOptions& options) {
+  keep_stored_objective(config);
   config = completed(std::move(config));
   if (config.cluster.hosts.empty() && !uses_gpu(config) &&
       !(config.trainer.offload.empty() && config.rollout.offload.empty())) {
@@ -134,7 +155,8 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   Tools tools = make_tools(config, options.tools);
   Problems task = read_task(config, options.reward, tools);
   const std::uint64_t data_checksum = task.train.checksum();
-  const Resume resume = find_resume(config, data_checksum, options.allow_changes);
+  const Checksums code = code_checksums(task.reward, tools);
+  const Resume resume = find_resume(config, data_checksum, code, options.allow_changes);
   const CheckpointState start = start_of(resume, config);
   if (config.run.deterministic && !config.trainer.threads) config.trainer.threads = fixed_threads(config, resume);
   if (const auto steps = config.trainer.steps; steps && *steps < start.position.step) {
@@ -148,6 +170,9 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
                config.rollout.dtype,      task.reward.identity};
   if (!tools.empty()) scoring.push_back({tools.schemas, config.tools.max_turns, config.tools.reward_weight});
   Plan plan{{.config = config, .model = std::move(model), .start = start}, std::move(tensors)};
+  plan.has_chats = has_chats(task.train) || has_chats(task.held_out);
+  if (plan.has_chats) add_end_of_turn(plan.model);
+  plan.code_checksums = code;
   plan.reward = task.reward;
   plan.tools = std::move(tools);
   plan.has_tools = !plan.tools.empty();
@@ -184,6 +209,7 @@ void rewind(Plan& plan) {
     plan.model_checksums = checkpoint->read_model_checksums();
   plan.start = start_of(plan.resume, plan.config);
   std::tie(plan.model, plan.initial_tensors) = open_start(plan.config, checkpoint);
+  if (plan.has_chats) add_end_of_turn(plan.model);
   plan.end = end_of_run(plan.config, plan.train.size(), plan.start.position);
   rewind_run_folder(plan.config.run.dir, plan.resume);
 }

@@ -24,6 +24,10 @@ struct Plan : Setup {
   Resume resume;
   /// Empty until a checkpoint has them.
   Checksums model_checksums;
+  /// The checksums of the rewards' and the tools' files.
+  Checksums code_checksums;
+  /// Whether any prompt is a list of messages.
+  bool has_chats = false;
   /// The day that the run began, which is the one that chat templates see.
   std::chrono::year_month_day date{};
 };

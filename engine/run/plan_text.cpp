@@ -5,6 +5,7 @@
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
+#include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/run/plan.hpp>
 #include <troupe/engine/train/algorithm.hpp>
 #include <troupe/io/host.hpp>
@@ -73,6 +74,7 @@ std::string describe_plan(const Plan& plan) {
   for (const auto& damage : plan.resume.damaged) text += "\nwarning: " + damage.text;
   if (plan.dialogue && !plan.dialogue->shows_tools() && config.data.system_prompt.empty())
     text += "\nwarning: the chat template does not show the tools. Unless the prompts do, set data.system_prompt";
+  if (const std::string idle = idle_clip_warning(config); !idle.empty()) text += "\nwarning: " + idle;
   if (config.algorithm.group_size == 1 && Algorithm(config, plan.own).compares_within_groups())
     text += "\nwarning: a group of one has no advantage, so nothing will be learned";
   return text;

@@ -65,6 +65,18 @@ std::string describe(const Sample& sample) {
 
 }  // namespace
 
+std::string show_prompt(const Plan& plan) {
+  constexpr std::size_t most_tokens = 400;
+  const std::vector<Request> requests = first_requests(plan);
+  if (requests.empty()) return "prompt  none, since the run has no step";
+  const std::span ids(requests.front().prompt);
+  const auto quoted = [&](auto part) { return to_text(plan.model.tokenizer.decode(part, false)); };
+  return fmt::format("prompt  row {}, {} tokens: {}", requests.front().row, ids.size(),
+                     ids.size() <= most_tokens
+                         ? quoted(ids)
+                         : quoted(ids.first(most_tokens / 2)) + " ... " + quoted(ids.last(most_tokens / 2)));
+}
+
 std::string try_reward(const Plan& plan) {
   const Tokenizer& tokenizer = plan.model.tokenizer;
   std::vector<Group> groups;
@@ -77,8 +89,9 @@ std::string try_reward(const Plan& plan) {
   // Someone is waiting for the result, and a failure that would pass is worth knowing of too.
   Reward reward = plan.reward;
   for (RewardPart& part : reward.parts) part.settings.retries = std::min<std::int64_t>(1, part.settings.retries);
-  auto [scored, events, failure] =
-      score_now(reward, reward_config(plan), [&](auto ids) { return tokenizer.decode(ids, true); }, std::move(groups));
+  auto [scored, events, failure] = score_now(
+      reward, reward_config(plan), [&](auto ids, bool skip_special) { return tokenizer.decode(ids, skip_special); },
+      std::move(groups));
   if (!failure.empty()) throw InputError("{}: in a trial of the reward, {}", plan.config.source, failure);
   if (const auto late = std::ranges::find(events, "timeout", &Event::name); late != events.end()) {
     const auto output = std::ranges::find(events, "output", &Event::name);

@@ -10,4 +10,7 @@ namespace troupe {
 /// the reward fails or gives no answer in time.
 std::string try_reward(const Plan& plan);
 
+/// The first prompt of the run as the model sees it, on one line. A long one loses its middle.
+std::string show_prompt(const Plan& plan);
+
 }  // namespace troupe

@@ -51,7 +51,21 @@ void add_model_changes(const Checksums& before, const RunConfig& config, std::ve
 
 }  // namespace
 
-Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, bool allow_changes) {
+void keep_stored_objective(RunConfig& config) {
+  std::error_code absent;
+  const fs::path folder = config.run.dir;
+  const bool has_steps = fs::file_size(folder / "metrics.jsonl", absent) > 0 && !absent;
+  if (!leaves_correction_open(config.algorithm) || (!has_steps && !fs::exists(checkpoints_folder(folder), absent)))
+    return;
+  try {
+    config.algorithm.decoupled = read_run_file(folder / "config.json").algorithm.decoupled;
+  } catch (const InputError&) {
+    // find_resume() says what is wrong with that folder.
+    return;
+  }
+}
+
+Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, const Checksums& code, bool allow_changes) {
   const fs::path folder = config.run.dir, stored = folder / "config.json";
   check_writable(folder, config.source + ": run.dir");
   if (!fs::exists(folder)) return {};
@@ -87,6 +101,9 @@ Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, bool al
   if (const auto& checkpoint = resume.checkpoint) {
     changes = breaking_changes(read_run_file(checkpoint->settings_file()), config);
     if (checkpoint->read_state().data_checksum != data_checksum) changes.emplace_back("data.train: the rows differ");
+    for (const auto& [name, checksum] : checkpoint->read_code_checksums()) {
+      if (code.contains(name) && code.at(name) != checksum) changes.push_back(name + " has changed");
+    }
     if (changes.empty() && !allow_changes) add_model_changes(checkpoint->read_model_checksums(), config, changes);
   } else if (const fs::path metrics = folder / "metrics.jsonl"; fs::exists(metrics) && !fs::is_empty(metrics)) {
     changes = breaking_changes(read_run_file(stored), config);

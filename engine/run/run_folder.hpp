@@ -8,7 +8,10 @@ struct RunConfig;
 
 /// What this run goes on from. Changes nothing. Throws InputError if run.dir holds something else, a run that is going
 /// on, or, unless `allow_changes`, a run with other settings, rows or model files.
-Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, bool allow_changes);
+Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, const Checksums& code, bool allow_changes);
+
+/// Where the config leaves algorithm.decoupled open, gives it the value that the run in run.dir has trained with.
+void keep_stored_objective(RunConfig& config);
 
 /// Makes run.dir ready for a run that starts from `resume`: writes config.json, and rewinds. Returns the lock that
 /// keeps other runs out.

@@ -5,14 +5,35 @@
 #include <troupe/engine/run/start.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/net/hub.hpp>
+#include <troupe/models/peft_folder.hpp>
 #include <troupe/models/random_weights.hpp>
 
 namespace troupe {
 namespace {
 
+// An adapter's base may be another adapter.
+constexpr int max_stacked_adapters = 8;
+
+/// `text_folder` is that of the topmost adapter that has a tokenizer.
+Model open_stack(const fs::path& folder, const ModelConfig& settings, fs::path text_folder, int depth) {
+  const auto open = [&] {
+    return open_model(folder, !settings.random_weights, settings.config_overrides.text, text_folder);
+  };
+  if (!has_adapter(folder)) return open();
+  if (depth == max_stacked_adapters) {
+    throw InputError("{}: the base models of its adapter never end. Check base_model_name_or_path", folder.string());
+  }
+  if (text_folder.empty() && fs::exists(folder / "tokenizer.json")) text_folder = folder;
+  // As in transformers, a model in the adapter's own folder is its base.
+  Model model = fs::exists(folder / "config.json")
+                    ? open()
+                    : open_stack(locate_model(base_model_of(folder)), settings, text_folder, depth + 1);
+  if (!settings.random_weights) model.weights = merge_adapter(model, folder);
+  return model;
+}
+
 Model open_original(const RunConfig& config) {
-  Model model =
-      open_model(locate_model(config.model.path), !config.model.random_weights, config.model.config_overrides.text);
+  Model model = open_named_model(config.model.path, config.model);
   if (config.model.random_weights) model.weights = random_weights(model.spec, config.run.seed);
   return model;
 }
@@ -75,8 +96,15 @@ TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec
 
 std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::optional<Checkpoint>& resume) {
   auto start = resume ? start_from(*resume, config) : start_anew(config);
+  start.first.chat_template = config.model.chat_template;
   start.first.template_arguments = config.model.template_arguments.text;
   return start;
+}
+
+Model open_named_model(const std::string& name, const ModelConfig& settings) {
+  Model model = open_stack(locate_model(name), settings, {}, 0);
+  model.template_arguments = settings.template_arguments.text;
+  return model;
 }
 
 fs::path locate_model(const std::string& name) {

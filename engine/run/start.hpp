@@ -7,6 +7,9 @@
 
 namespace troupe {
 
+struct ModelConfig;
+struct RunConfig;
+
 /// The tensors that a run starts from, unread.
 struct StartTensors {
   /// The model that the run began with, if it still needs that: under adapters, or as the reference.
@@ -26,5 +29,9 @@ std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::op
 
 /// The folder `name`, or else the hub's model of that name, which is downloaded with progress on stderr.
 fs::path locate_model(const std::string& name);
+
+/// The model that a folder or a name on the hub stands for, with any adapter in that folder merged into it. With
+/// `settings.random_weights` it has no weights. Throws InputError.
+Model open_named_model(const std::string& name, const ModelConfig& settings);
 
 }  // namespace troupe

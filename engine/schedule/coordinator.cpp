@@ -59,7 +59,9 @@ void Coordinator::on(Group group) {
   ledger_.scored(std::move(group));
   // A late group of the first pass can complete two passes at once.
   while (auto groups = ledger_.finish_held_out()) {
-    run_.best.consider(groups->front().request.step, HeldOutScore(*groups, {}).reward_mean());
+    if (const HeldOutScore score(*groups, {}); is_representative(score.scored(), score.samples())) {
+      run_.best.consider(groups->front().request.step, score.reward_mean());
+    }
     post_.to_monitor(HeldOutRecord{std::move(*groups)});
     retain_versions();
   }

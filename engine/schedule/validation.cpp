@@ -17,11 +17,16 @@ HeldOutScore::HeldOutScore(std::span<const Group> groups, const RunConfig::Valid
 
 void HeldOutScore::add(const Group& group, const RunConfig::Validation& settings) {
   samples_each_ = std::ssize(group.samples);
-  passed_.push_back(std::ranges::count_if(group.samples, [&](const Sample& one) {
-    if (settings.pass_figure.empty()) return one.reward >= settings.pass_reward;
+  ++prompts_;
+  const auto figure_of = [&](const Sample& one) {
+    if (settings.pass_figure.empty()) return one.reward;
     const auto figure = std::ranges::find(one.details, settings.pass_figure, &Figure::name);
-    return figure != one.details.end() && figure->value >= settings.pass_reward;
-  }));
+    return figure != one.details.end() ? figure->value : NAN;
+  };
+  const auto passes = [&](double figure) { return figure >= settings.pass_reward; };
+  if (!std::ranges::all_of(group.samples, [](double figure) { return std::isnan(figure); }, figure_of)) {
+    passed_.push_back(std::ranges::count_if(group.samples, passes, figure_of));
+  }
   for (const Sample& sample : group.samples) {
     if (std::isnan(sample.reward)) continue;
     rewards_ += sample.reward;
@@ -40,7 +45,7 @@ double HeldOutScore::pass_at(std::int64_t k) const {
     }
     sum += 1 - all_fail;
   }
-  return sum / static_cast<double>(prompts());
+  return sum / static_cast<double>(judged_prompts());
 }
 
 void BestVersion::consider(std::int64_t version, double mean_reward) {

@@ -19,9 +19,9 @@ constexpr std::string_view call_id = "call00000";
 constexpr std::string_view seam = "\xEF\xB7\x90";
 
 ChatTemplate template_of(const Model& model) {
-  auto found = ChatTemplate::from_folder(model.folder, model.template_arguments);
+  auto found = ChatTemplate::from_folder(model.folder, model.template_arguments, model.chat_template);
   if (!found)
-    throw InputError("tools need a chat template, and {} has none. Add chat_template.jinja", model.folder.string());
+    throw InputError("tools need a chat template, and {} has none. Set model.chat_template", model.folder.string());
   return std::move(*found);
 }
 
@@ -65,10 +65,10 @@ Dialogue::Dialogue(const Model& model, const Json& schemas, const RunConfig& con
   format_ = format_of(config.tools.format, {std::ranges::mismatch(said, prompt).in1, said.end()}, model);
 }
 
-std::string Dialogue::render(const Json& outputs) const {
+std::string Dialogue::render(const Json& outputs, const Json& arguments) const {
   Json messages = opening_;
   for (const Json& output : outputs) messages.emplace_back(output)["tool_call_id"] = call_id;
-  return template_.render(messages, true, schemas_);
+  return template_.render(messages, true, schemas_, arguments);
 }
 
 std::string_view Dialogue::after_call(std::string_view rendered) const {
@@ -105,7 +105,10 @@ std::vector<std::int32_t> Dialogue::reply(const Turn& turn, Json outputs) const 
   for (Json& output : outputs) {
     for (const char* key : {"name", "content"}) output[key] = defused(output[key]);
   }
-  const std::string rendered = render(outputs);
+  const std::string& row = turn.request.fields;
+  const bool has_arguments = row.find("chat_template_kwargs") != nowhere;
+  const std::string rendered =
+      render(outputs, has_arguments ? parse_json(row, "a row").value("chat_template_kwargs", Json()) : Json());
   std::vector<std::int32_t> tokens;
   for (const auto piece : std::views::split(after_call(rendered), seam)) {
     std::ranges::copy(tokenizer_.encode({piece.begin(), piece.end()}, false), std::back_inserter(tokens));

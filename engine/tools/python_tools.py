@@ -3,67 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import base64
 import contextlib
 import functools
 import inspect
 import json
 import os
-import re
+import pickle
 import sys
 import traceback
 import types
-import typing
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string", type(None): "null"}
 # What the model's arguments may cause, exit() in a snippet of code included.
 MISHAPS = (Exception, SystemExit)
-MAX_ATTRIBUTE_BYTES = 1 << 16
-
-
-def schema_of_type(hint: Any) -> dict[str, Any]:
-    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
-    if origin in (typing.Union, getattr(types, "UnionType", typing.Union)):
-        choices = [schema_of_type(one) for one in arguments if one is not type(None)]
-        simple = all(list(one) == ["type"] and isinstance(one["type"], str) for one in choices)
-        either = {"type": sorted(one["type"] for one in choices)} if simple else {"anyOf": choices}
-        return {
-            **(choices[0] if len(choices) == 1 else either),
-            **({"nullable": True} if type(None) in arguments else {}),
-        }
-    if origin is typing.Literal:
-        names = list(dict.fromkeys(JSON_TYPES[type(value)] for value in arguments))
-        return {"type": names[0] if len(names) == 1 else names, "enum": list(arguments)}
-    if origin in (list, tuple, set):
-        return {"type": "array", **({"items": schema_of_type(arguments[0])} if arguments else {})}
-    if origin is dict and arguments:
-        return {"type": "object", "additionalProperties": schema_of_type(arguments[1])}
-    return {} if hint is Any else {"type": JSON_TYPES.get(hint, "object")}
-
-
-def schema_of(function: Callable[..., Any], name: str, hidden: set[str]) -> dict[str, Any]:
-    """From the type hints and a docstring in Google's style, as transformers would show them to the model."""
-    summary, *parts = re.split(r"^(Args|Returns|Raises):\s*?$", inspect.getdoc(function) or "", flags=re.MULTILINE)
-    sections = dict(zip(parts[::2], parts[1::2]))
-    words = re.split(r"^\s*(\w+)(?: \(.*\))?:", sections.get("Args", ""), flags=re.MULTILINE)
-    notes = {key: " ".join(text.split()) for key, text in zip(words[1::2], words[2::2])}
-    hints = typing.get_type_hints(function)
-    parameters: dict[str, Any] = {"type": "object", "properties": {}}
-    for key, parameter in inspect.signature(function).parameters.items():
-        if key in hidden or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        own = parameters["properties"][key] = schema_of_type(hints.get(key, Any))
-        if key in notes:
-            own["description"] = notes[key]
-        if parameter.default is parameter.empty:
-            parameters.setdefault("required", []).append(key)
-    schema = {"name": name, "description": summary.strip(), "parameters": parameters}
-    if "return" in hints:
-        note = {"description": sections["Returns"].strip()} if "Returns" in sections else {}
-        schema["return"] = {**schema_of_type(hints["return"]), **note}
-    return {"type": "function", "function": schema}
+MAX_ATTRIBUTE_BYTES, MAX_LIST_BYTES = 1 << 16, 1 << 20
 
 
 def offered(function: Callable[..., Any], values: dict[str, Any]) -> dict[str, Any]:
@@ -73,13 +29,27 @@ def offered(function: Callable[..., Any], values: dict[str, Any]) -> dict[str, A
     return {name: value for name, value in values.items() if takes_all or name in parameters}
 
 
+def as_json(value: Any, max_bytes: int) -> Any:
+    """What JSON makes of it, with NumPy's values as plain ones. Raises for anything else, or more bytes."""
+    text = json.dumps(value, allow_nan=False, default=lambda other: other.tolist())
+    if len(text) > max_bytes:
+        raise ValueError("it is too large")
+    return json.loads(text)
+
+
 def state_of(instance: Any) -> dict[str, Any]:
-    """The attributes that can travel to a reward."""
-    state = {}
-    for name, value in getattr(instance, "__dict__", {}).items():
-        with contextlib.suppress(TypeError, ValueError, RecursionError):
-            if len(json.dumps(value, allow_nan=False)) <= MAX_ATTRIBUTE_BYTES:
-                state[name] = value
+    """The attributes and properties that can travel to a reward. Those that JSON changes go pickled too."""
+    state: dict[str, Any] = {}
+    for name in dir(instance):
+        with contextlib.suppress(Exception):
+            if name.startswith("__") or callable(value := getattr(instance, name)):
+                continue
+            with contextlib.suppress(Exception):
+                state[name] = as_json(value, MAX_ATTRIBUTE_BYTES)
+                if repr(state[name]) == repr(value):
+                    continue
+            if len(data := pickle.dumps(value, protocol=4)) <= MAX_ATTRIBUTE_BYTES:
+                state.setdefault("__pickled__", {})[name] = base64.b64encode(data).decode()
     return state
 
 
@@ -105,6 +75,19 @@ class Episode:
         self.name, self.row = f"{os.getpid()}-{number}", row
         self.instances: dict[Any, Any] = {}
         self.thread = ThreadPoolExecutor(1)
+        info = row.get("extra_info")
+        self.tools_kwargs = (info.get("tools_kwargs") if isinstance(info, dict) else None) or {}
+        # The members of verl's AgentData that do not depend on its own tokens and images.
+        self.agent_data = types.SimpleNamespace(
+            request_id=self.name, tools_kwargs=self.tools_kwargs, extra_fields={}, metrics={}, tool_rewards=[]
+        )
+
+    def follow(self, messages: list[Any]) -> None:
+        """Takes the episode's messages up to this call."""
+        prompt, data = self.row.get("prompt"), self.agent_data
+        data.messages = [*(prompt if isinstance(prompt, list) else [{"role": "user", "content": prompt}]), *messages]
+        data.assistant_turns = sum(message["role"] == "assistant" for message in messages)
+        data.user_turns = data.assistant_turns - 1
 
     async def run(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
         call = functools.partial(function, *arguments, **named)
@@ -121,7 +104,7 @@ class Episode:
 class Environment:
     """A class as TRL's environment_factory takes it: its public methods are tools."""
 
-    def __init__(self, factory: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(self, factory: Any, kwargs: dict[str, Any], schema_of: Callable[..., Any]) -> None:
         self.factory, self.kwargs = factory, kwargs
         self.schemas = [
             schema_of(method, name, {"self"})
@@ -143,7 +126,7 @@ class Environment:
             return 0, {}
         instance = episode.instances[self] if self in episode.instances else await self.create(episode)
         reward = await episode.run(instance.get_reward) if hasattr(instance, "get_reward") else 0
-        return float(reward or 0), state_of(instance)
+        return float(reward or 0), await episode.run(state_of, instance)
 
 
 class VerlTool:
@@ -156,23 +139,31 @@ class VerlTool:
         self.schemas = [verl_schema(wrapped or self.tool.get_openai_tool_schema())]
 
     async def create(self, episode: Episode) -> Any:
-        by_tool = (episode.row.get("extra_info") or {}).get("tools_kwargs") or {}
-        given = (by_tool.get(self.schemas[0]["function"]["name"]) or {}).get("create_kwargs") or {}
+        given = (episode.tools_kwargs.get(self.schemas[0]["function"]["name"]) or {}).get("create_kwargs") or {}
         created = await episode.run(self.tool.create, episode.name, create_kwargs=given)
         return created[0] if isinstance(created, tuple) else created or episode.name
 
     async def call(self, episode: Episode, _name: str, arguments: dict[str, Any]) -> tuple[Any, float]:
-        return verl_result(await episode.run(self.tool.execute, episode.instances[self], arguments))
+        context = offered(self.tool.execute, {"agent_data": episode.agent_data})
+        output, reward = verl_result(
+            await episode.run(self.tool.execute, episode.instances[self], arguments, **context)
+        )
+        episode.agent_data.tool_rewards.append(reward)
+        return output, reward
 
     async def end(self, episode: Episode, _rewarded: bool) -> tuple[float, dict[str, Any]]:
         if self in episode.instances and hasattr(self.tool, "release"):
             await episode.run(self.tool.release, episode.instances[self])
-        return 0, {}
+        fields = episode.agent_data.extra_fields
+        return 0, state_of(types.SimpleNamespace(verl_extra_fields=fields)) if fields else {}
 
 
 class Tools:
     def __init__(self, settings: dict[str, Any], load: Callable[[str, str, str], Any]) -> None:
         self.max_output = settings["max_output"]
+        schemas: dict[str, Any] = {}
+        exec(compile(settings["schemas"], "<troupe>", "exec"), schemas)
+        self.schema_of = schemas["schema_of"]
         self.described: list[dict[str, Any]] = []
         self.by_name: dict[str, Any] = {}
         self.classes: list[Environment | VerlTool] = []
@@ -188,7 +179,7 @@ class Tools:
             is_verls = hasattr(found, "create") and hasattr(found, "execute")
             if schema and not is_verls:
                 raise TypeError(f"each method of {name} gets its schema from its type hints. Remove its schema")
-            tool = VerlTool(found, kwargs, schema) if is_verls else Environment(found, kwargs)
+            tool = VerlTool(found, kwargs, schema) if is_verls else Environment(found, kwargs, self.schema_of)
             self.classes.append(tool)
             kind, schemas = "stateful", tool.schemas
         else:
@@ -197,7 +188,7 @@ class Tools:
             # Of the two, the run file's win, and the model is not told of them.
             tool = (lambda arguments: found(**{**arguments, **kwargs}), verl_result if verls else plain_result)
             kind = "awaited" if inspect.iscoroutinefunction(found) else "plain"
-            schemas = [schema or verls or schema_of(found, name, set(kwargs))]
+            schemas = [schema or verls or self.schema_of(found, name, set(kwargs))]
         for one in schemas:
             self.by_name[one.get("function", one).get("name")] = tool
             self.described.append({"schema": one, "kind": kind})
@@ -215,7 +206,14 @@ class Tools:
             return self.failed(error)
 
     def answer(self, result: Any, reward: float | None = None) -> dict[str, Any]:
-        return {"output": ("" if result is None else str(result))[: self.max_output + 1], "reward": reward}
+        answer: dict[str, Any] = {"output": "" if result is None else str(result), "reward": reward}
+        if isinstance(result, list):
+            # TRL's rewards get a list as it is.
+            with contextlib.suppress(Exception):
+                answer["list"] = as_json(result, MAX_LIST_BYTES)
+            if result and all(isinstance(part, dict) and part.get("type") == "text" for part in result):
+                answer["output"] = "".join(str(part.get("text", "")) for part in result)
+        return {**answer, "output": answer["output"][: self.max_output + 1]}
 
     def failed(self, error: BaseException) -> dict[str, Any]:
         line = traceback.format_exception_only(type(error), error)[-1].strip()
@@ -229,6 +227,7 @@ class Tools:
 
     async def call_method(self, request: dict[str, Any]) -> dict[str, Any]:
         episode = self.episodes.setdefault(request["episode"], Episode(request["episode"], request["row"]))
+        episode.follow(request["messages"])
         tool = self.by_name[request["name"]]
         if tool not in episode.instances:
             episode.instances[tool] = await tool.create(episode)
@@ -239,6 +238,8 @@ class Tools:
         ends = [await tool.end(episode, "discard" not in request) for tool in self.classes]
         episode.thread.shutdown(wait=False)
         state = {name: value for _, own in ends for name, value in own.items()}
+        if pickled := {name: data for _, own in ends for name, data in own.get("__pickled__", {}).items()}:
+            state["__pickled__"] = pickled
         return {"reward": sum(reward for reward, _ in ends), "state": state}
 
 

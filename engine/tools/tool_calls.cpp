@@ -28,17 +28,36 @@ bool add_call(const Json& call, std::vector<ToolCall>& calls) {
   return true;
 }
 
-/// Each returns the rest of the text.
-std::string_view take_hermes(std::string_view text, ParsedTurn& turn) {
-  constexpr std::string_view open = "<tool_call>", close = "</tool_call>";
-  for (std::size_t end = text.find(close); end != nowhere; end = text.find(close)) {
-    const std::size_t start = text.substr(0, end).rfind(open);
-    const bool is_call =
-        start != nowhere && add_call(json_or_null(text.substr(0, end).substr(start + open.size())), turn.calls);
-    turn.content += text.substr(0, is_call ? start : end + close.size());
-    text.remove_prefix(end + close.size());
+constexpr std::string_view call_open = "<tool_call>", call_close = "</tool_call>", thought_close = "</think>";
+
+/// The length of the JSON that `text` starts with, if a closing tag follows it. A tag within a string is text.
+std::size_t json_length(std::string_view text) {
+  bool quoted = false;
+  for (std::size_t at = 0; at < text.size() && !(quoted && text[at] == '\n'); ++at) {
+    if (!quoted && text[at] == '<') return text.substr(at).starts_with(call_close) ? at : nowhere;
+    if (text[at] == '"') quoted = !quoted;
+    if (quoted && text[at] == '\\') ++at;
   }
-  return text;
+  return nowhere;
+}
+
+/// Each returns the rest of the text.
+std::string_view take_hermes(std::string_view whole, ParsedTurn& turn) {
+  std::size_t done = 0;
+  for (std::size_t at = whole.find('<'); at != nowhere; at = whole.find('<', std::max(at + 1, done))) {
+    const std::string_view text = whole.substr(at);
+    if (text.starts_with(thought_close)) {
+      // The calls so far were only thought of.
+      done = at + thought_close.size();
+      turn = {std::string(whole.substr(0, done)), {}};
+    } else if (text.starts_with(call_open)) {
+      const std::size_t length = json_length(text.substr(call_open.size()));
+      if (length == nowhere || !add_call(json_or_null(text.substr(call_open.size(), length)), turn.calls)) continue;
+      turn.content += whole.substr(done, at - done);
+      done = at + call_open.size() + length + call_close.size();
+    }
+  }
+  return whole.substr(done);
 }
 
 std::string_view take_llama(std::string_view text, ParsedTurn& turn) {
@@ -67,10 +86,9 @@ std::string_view take_mistral(std::string_view text, ParsedTurn& turn) {
 }  // namespace
 
 ParsedTurn parse_turn(std::string_view text, CallFormat format) {
-  constexpr std::string_view thought = "</think>";
   ParsedTurn turn;
-  if (const std::size_t end = text.rfind(thought); end != nowhere) {
-    turn.content = text.substr(0, end + thought.size());
+  if (const std::size_t end = text.rfind(thought_close); end != nowhere && format != CallFormat::hermes) {
+    turn.content = text.substr(0, end + thought_close.size());
     text.remove_prefix(turn.content.size());
   }
   const auto take = format == CallFormat::hermes  ? take_hermes

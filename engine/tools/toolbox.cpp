@@ -14,6 +14,7 @@ using Kind = CallResult::Kind;
 
 // Other episodes' crashes use up none of a call's retries, but a program may also end after each answer.
 constexpr std::int64_t max_losses = 1000;
+constexpr std::int64_t failures_to_warn = 16;
 
 /// The row goes in as text, so that an integer of any length stays what it is.
 std::string with_row(const Json& request, std::string_view row) {
@@ -43,6 +44,13 @@ void Toolbox::submit(Turn turn, Done done) {
   const Key key{{request.held_out ? 1 : 0, request.step, request.epoch, request.row}, request.id, turn.sample};
   forget_earlier_issues(key);
   Episode& episode = episodes_[key];
+  if (episode.messages.empty()) episode.first_turn = turn;
+  episode.done = std::move(done);
+  take_turn(episode, std::move(turn));
+  advance(key);
+}
+
+void Toolbox::take_turn(Episode& episode, Turn turn) const {
   auto [content, calls] = dialogue_.parse(turn);
   calls.resize(std::min(std::ssize(calls), settings_.max_calls));
   Json& message = episode.messages.emplace_back(Json{{"role", "assistant"}, {"content", std::move(content)}});
@@ -53,13 +61,26 @@ void Toolbox::submit(Turn turn, Done done) {
     episode.jobs.push_back({tool == tools_.by_name.end() ? Tools::Entry() : tool->second, call});
   }
   episode.turn = std::move(turn);
-  episode.done = std::move(done);
   if (calls.empty() || episode.turn.stop == Stop::length) {
     end(episode, episode.turn.stop);
   } else if (episode.turns == settings_.max_turns) {
     end(episode, Stop::max_turns);
   }
-  advance(key);
+}
+
+void Toolbox::restart(Episode& episode) {
+  for (auto& [host, instance] : episode.instances) discard(host, instance);
+  if (++episode.restarts > settings_.retries) {
+    // Without a reward the sample is left out.
+    episode.reward = NAN;
+    episode.stop = Stop::max_turns;
+    return episode.jobs.clear();
+  }
+  episode = {.first_turn = episode.first_turn,
+             .done = episode.done,
+             .restarts = episode.restarts,
+             .rewind_to = std::ssize(episode.first_turn.tokens)};
+  take_turn(episode, episode.first_turn);
 }
 
 void Toolbox::forget_earlier_issues(const Key& key) {
@@ -92,7 +113,8 @@ void Toolbox::advance(const Key& key) {
     Reply reply{episode.turn.request.id, episode.turn.sample, dialogue_.reply(episode.turn, outputs)};
     if (std::ssize(reply.tokens) < episode.turn.room) {
       ++episode.turns;
-      episode.messages.insert(episode.messages.end(), outputs.begin(), outputs.end());
+      for (Json& kept : std::exchange(episode.kept_outputs, Json::array())) episode.messages.push_back(std::move(kept));
+      reply.rewind_to = std::exchange(episode.rewind_to, 0);
       return episode.done(std::move(reply));
     }
     end(episode, Stop::length);
@@ -103,14 +125,18 @@ void Toolbox::advance(const Key& key) {
 }
 
 void Toolbox::start(const Key& key, Episode& episode) {
-  const Job& job = episode.jobs.front();
+  Job& job = episode.jobs.front();
+  job.number = next_call_++;
+  // For verl's agent_data.
+  if (job.where.stateful && job.where.host == Host::shared_python && episode.stop == Stop::none)
+    job.request["messages"] = episode.messages;
   Json request = job.request;
   std::shared_ptr<ProcessPool::Session> session;
   if (job.where.stateful) {
     Instance& instance = episode.instances[job.where.host];
     if (!instance.session)
       instance = {next_instance_++, ProcessPool::new_session(/*alone=*/job.losses > 0), std::move(instance.history)};
-    if (instance.replayed < instance.history.size()) request = instance.history[instance.replayed];
+    if (instance.replayed < instance.history.size()) request = instance.history[instance.replayed].first;
     request["episode"] = instance.id;
     session = instance.session;
   }
@@ -133,17 +159,36 @@ void Toolbox::discard(Host host, Instance& instance) {
 
 Toolbox::News Toolbox::take() {
   auto [deliveries, events, failure] = inbox_.take();
+  News news{std::move(events), std::move(failure)};
   for (const auto& [key, result] : deliveries) {
     const auto episode = episodes_.find(key);
     if (episode == episodes_.end()) continue;
     if (result.kind == Kind::failed) {
-      failure = fmt::format("a tool failed on row {}:\n{}", episode->second.turn.request.row, result.problem);
+      news.failure = fmt::format("a tool failed on row {}:\n{}", episode->second.turn.request.row, result.problem);
       break;
     }
+    watch(episode->second, result, news);
     record(episode->second, result);
     advance(key);
   }
-  return {std::move(events), std::move(failure)};
+  return news;
+}
+
+void Toolbox::watch(const Episode& episode, const CallResult& result, News& news) {
+  // A lost call is made again, and the end of an instance is no call of the model's.
+  if (episode.stop != Stop::none || result.kind == Kind::lost) return;
+  const Job& job = episode.jobs.front();
+  const bool answered = result.kind == Kind::answered;
+  if (answered && result.answer.value("failed", Json()) != true) return streak_.succeeded(job.number);
+  streak_.failed(job.number,
+                 fmt::format("{} on row {}: {}", to_text(job.request.at("name")), episode.turn.request.row,
+                             excerpt(answered ? text_of(result.answer.value("output", Json(""))) : result.problem)));
+  const std::string text = fmt::format("the last {} calls of the tools have failed. The first was {}", streak_.length(),
+                                       streak_.first_cause());
+  if (streak_.length() >= FailureStreak::limit && news.failure.empty()) news.failure = text;
+  if (streak_.length() >= failures_to_warn && !std::exchange(has_warned_, true)) {
+    news.events.push_back({.name = "warning", .role = "tool", .detail = text});
+  }
 }
 
 void Toolbox::record(Episode& episode, const CallResult& result) {
@@ -153,9 +198,11 @@ void Toolbox::record(Episode& episode, const CallResult& result) {
     Instance& instance = episode.instances.at(job.where.host);
     const bool replaying = instance.replayed < instance.history.size();
     if (answered) {
+      Json answer = result.answer;
+      if (answer.is_object()) answer.erase("id");
+      if (replaying) return answer == instance.history[instance.replayed++].second ? void() : restart(episode);
       ++instance.replayed;
-      if (replaying) return;
-      instance.history.push_back(job.request);
+      instance.history.emplace_back(job.request, std::move(answer));
     } else {
       discard(job.where.host, instance);
       if (!result.blameless) ++job.faults;
@@ -176,14 +223,14 @@ void Toolbox::record(Episode& episode, const CallResult& result) {
     if (!answered) episode.reward = NAN;
     episode.jobs.pop_front();
   } else if (answered) {
-    add_output(episode, text_of(result.answer.value("output", Json(""))),
-               result.answer.value("failed", Json()) == true);
+    add_output(episode, text_of(result.answer.value("output", Json(""))), result.answer.value("failed", Json()) == true,
+               result.answer.value("list", Json()));
   } else {
     add_output(episode, result.kind == Kind::timed_out ? "the tool took too long" : "the tool crashed", true);
   }
 }
 
-void Toolbox::add_output(Episode& episode, std::string text, bool failed) const {
+void Toolbox::add_output(Episode& episode, std::string text, bool failed, const Json& list) const {
   if (std::ssize(text) > settings_.max_output_bytes) {
     text.resize(settings_.max_output_bytes);
     while (!text.empty() && !last_char(text).valid) text.pop_back();
@@ -194,16 +241,20 @@ void Toolbox::add_output(Episode& episode, std::string text, bool failed) const 
   episode.outputs.push_back({{"role", "tool"},
                              {"name", episode.jobs.front().request.at("name")},
                              {"content", (failed ? "Error: " : "") + to_valid_utf8(text)}});
+  Json& kept = episode.kept_outputs.emplace_back(episode.outputs.back());
+  if (list.is_array()) kept["content"] = list;
   episode.jobs.pop_front();
 }
 
 Reply Toolbox::last_reply(const Episode& episode) const {
+  const bool is_given_up = episode.restarts > settings_.retries;
   Reply reply{.request = episode.turn.request.id,
               .sample = episode.turn.sample,
               .stop = episode.stop,
               .messages = to_text(episode.messages),
               .notes = to_text({{"call_rewards", episode.call_rewards}, {"state", episode.state}}),
-              .reward = settings_.reward_weight == 0 ? 0 : settings_.reward_weight * episode.reward};
+              .reward = settings_.reward_weight == 0 && !is_given_up ? 0 : settings_.reward_weight * episode.reward,
+              .rewind_to = episode.rewind_to};
   for (const auto& [name, count] : {std::pair("turns", episode.turns), std::pair("calls", episode.calls),
                                     std::pair("errors", episode.errors), std::pair("timeouts", episode.timeouts)}) {
     reply.details.push_back({fmt::format("tools/{}", name), static_cast<double>(count)});

@@ -12,6 +12,10 @@ constexpr std::string_view python_service =
 #include <embedded/python_tools.py.inc>
     ;
 
+constexpr std::string_view python_schemas =
+#include <embedded/tool_schemas.py.inc>
+    ;
+
 /// A bare function is wrapped as OpenAI's form has it. Returns its name.
 std::string add(Tools& tools, Json schema, Tools::Entry entry) {
   if (!schema.contains("function")) schema = {{"type", "function"}, {"function", std::move(schema)}};
@@ -41,16 +45,19 @@ void add_python(Tools& tools, const RunConfig& config) {
   if (std::error_code unknown; !settings.path.empty() && !fs::is_regular_file(settings.path, unknown)) {
     throw InputError("tools.path: there is no file {}. Check the path", settings.path);
   }
-  const ProcessPool::Options options =
-      python_pool(settings.interpreter, python_service,
-                  {{"path", settings.path},
-                   {"module", settings.module},
-                   {"functions", parse_json(settings.functions.text, "tools.functions")},
-                   {"folder", fs::absolute(config.source).parent_path().string()},
-                   {"max_output", settings.max_output_bytes}});
+  const Json service_settings{{"path", settings.path},
+                              {"module", settings.module},
+                              {"schemas", python_schemas},
+                              {"functions", parse_json(settings.functions.text, "tools.functions")},
+                              {"folder", fs::absolute(config.source).parent_path().string()},
+                              {"max_output", settings.max_output_bytes}};
   const std::string what =
       fmt::format("{}{} in {} (tools.interpreter)", settings.path, settings.module, settings.interpreter);
-  const Json answer = describe(options, what, settings.timeout_seconds);
+  const Json answer =
+      describe(python_pool(settings.interpreter, python_service, service_settings), what, settings.timeout_seconds);
+  tools.sources = answer.at("sources").get<Sources>();
+  const ProcessPool::Options options =
+      python_pool(settings.interpreter, python_service, service_settings, tools.sources);
   for (const Json& tool : answer.at("tools")) {
     const Host host = tool.at("kind") == "plain" ? Host::plain_python : Host::shared_python;
     add(tools, tool.at("schema"), {host, tool.at("kind") == "stateful"});
@@ -61,6 +68,7 @@ void add_python(Tools& tools, const RunConfig& config) {
 void add_program(Tools& tools, const ToolsConfig& settings) {
   ProcessPool::Options& options = tools.pools[Host::program] = {settings.command};
   const Json answer = describe(options, "tools.command", settings.timeout_seconds);
+  tools.sources.merge(sources_of_command(settings.command));
   if (answer.value("concurrent", Json()) == true) options.calls_per_process = settings.concurrency;
   for (const Json& schema : answer.at("tools"))
     add(tools, schema, {Host::program, answer.value("stateful", Json()) == true});

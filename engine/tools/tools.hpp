@@ -7,6 +7,7 @@
 
 #include <troupe/engine/tools/tool.hpp>
 #include <troupe/io/calls/process_pool.hpp>
+#include <troupe/io/calls/sources.hpp>
 
 namespace troupe {
 
@@ -31,6 +32,8 @@ struct Tools {
   /// Of each host but `own` that has a tool.
   std::map<Host, ProcessPool::Options> pools;
   std::map<std::string, OwnTool> own;
+  /// Their code, as it was when the run started.
+  Sources sources;
 };
 
 /// Those of the run file and `own`. Starts Python and the program once each, to ask what they offer. Throws InputError.

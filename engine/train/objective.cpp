@@ -76,8 +76,9 @@ Objective::Terms Objective::terms(std::int64_t first, const TokenScores& scores)
   Terms terms = policy_terms(scores, part(sampled_), part(advantages_));
   terms.left_out = at::zeros_like(drift, at::kBool);
   if (algorithm_.importance_weight != Level::none) {
-    terms.loss =
-        terms.loss.mul(ratio_of(over(algorithm_.importance_weight, drift)).clamp_max(algorithm_.importance_cap));
+    const auto weight = ratio_of(over(algorithm_.importance_weight, drift));
+    terms.loss = terms.loss.mul(weight.clamp_max(algorithm_.importance_cap));
+    terms.clipped = weight.gt(algorithm_.importance_cap).logical_and(part(advantages_).ne(0));
   }
   if (algorithm_.importance_mask != Level::none) {
     const auto weight = over(algorithm_.importance_mask, drift).exp();
@@ -97,9 +98,10 @@ at::Tensor kl_estimate(Algorithm::Kl estimator, const at::Tensor& logprobs, cons
   const auto difference = reference.sub(logprobs);
   if (estimator == Algorithm::Kl::k1) return difference.neg();
   if (estimator == Algorithm::Kl::k2) return difference.square().div(2);
-  // One token that the policy has all but ruled out must not make the whole step's gradient infinite.
+  // Both bounds are verl's. Without the second, one token that the policy has all but ruled out has a gradient in the
+  // thousands. Without the first, its gradient would be 0 times infinity.
   const auto bounded = difference.clamp_max(20);
-  return bounded.expm1().sub(bounded);
+  return bounded.expm1().sub(bounded).clamp_max(10);
 }
 
 }  // namespace troupe

@@ -12,7 +12,8 @@ class Objective {
   struct Terms {
     /// With its weight in the aggregation, but not yet divided by Algorithm::divisor().
     at::Tensor loss;
-    /// Whether the clip or the cap has bounded its ratio, and whether the importance mask has left it out.
+    /// Whether a clip or a cap has bounded its ratio or its importance weight, and whether the importance mask has left
+    /// it out.
     at::Tensor clipped, left_out;
     /// Undefined without a KL term in the loss.
     at::Tensor kl;
@@ -38,7 +39,7 @@ class Objective {
   at::Tensor weights_, begins_, ends_;
 };
 
-/// With d = reference - logprob: k1 is -d, k2 is d^2 / 2, and k3 is exp(d) - d - 1.
+/// With d = reference - logprob: k1 is -d, k2 is d^2 / 2, and k3 is exp(d) - d - 1, but at most 10.
 at::Tensor kl_estimate(Algorithm::Kl estimator, const at::Tensor& logprobs, const at::Tensor& reference);
 
 }  // namespace troupe

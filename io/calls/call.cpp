@@ -38,4 +38,10 @@ std::string excerpt(std::string_view text) {
   return printable(text.substr(0, bytes)) + (text.size() > bytes ? "..." : "");
 }
 
+std::string error_in(const Json& answer) {
+  const Json error = answer.is_object() ? answer.value("error", Json()) : Json();
+  if (error.is_null() || error == false) return "";
+  return error.is_string() ? error.get<std::string>() : to_text(error);
+}
+
 }  // namespace troupe

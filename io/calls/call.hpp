@@ -56,4 +56,7 @@ std::optional<Json> parse_answer(std::string_view text);
 /// The start of `text`, on one line that is safe on a terminal.
 std::string excerpt(std::string_view text);
 
+/// The "error" that an answer reports, as text; empty if it has none.
+std::string error_in(const Json& answer);
+
 }  // namespace troupe

@@ -73,9 +73,7 @@ std::string line_of(std::int64_t id, double seconds, std::string_view object) {
 }
 
 CallResult result_of(Json answer, double seconds) {
-  if (const Json error = answer.value("error", Json()); !error.is_null() && error != false && error != Json("")) {
-    return {Kind::failed, {}, error.is_string() ? error.get<std::string>() : to_text(error)};
-  }
+  if (std::string error = error_in(answer); !error.empty()) return {Kind::failed, {}, std::move(error)};
   if (answer.value("timed_out", Json()) == true)
     return {Kind::timed_out, {}, fmt::format("no answer in {} s", seconds)};
   return {Kind::answered, std::move(answer)};

@@ -26,6 +26,25 @@ from typing import Any
 # The file name of this module and of the service, in tracebacks.
 OWN_CODE = "<troupe>"
 MAX_REQUEST_BYTES = 1 << 30
+MAX_SOURCE_BYTES = 1 << 22
+
+
+def pin_sources(sources: dict[str, str], folders: list[str]) -> None:
+    """Makes imports take the text in `sources`, so that a process that starts later runs the code that the first did.
+
+    The user's other files in these folders are added to `sources` as they are imported.
+    """
+    loader = importlib.machinery.SourceFileLoader
+    from_disk, installed = loader.get_code, (sys.prefix + "/lib", sys.base_prefix + "/lib")
+
+    def get_code(self: Any, name: str) -> Any:
+        path = os.path.abspath(self.path)
+        is_own = path.startswith(tuple(folders)) and not path.startswith(installed) and "-packages/" not in path
+        if path not in sources and is_own and sum(map(len, sources.values())) < MAX_SOURCE_BYTES:
+            sources[path] = importlib.util.decode_source(self.get_data(path))
+        return self.source_to_code(sources[path], path) if path in sources else from_disk(self, name)
+
+    loader.get_code = get_code  # type: ignore[method-assign,assignment]
 
 
 @functools.cache
@@ -120,9 +139,16 @@ def main(greeting: dict[str, Any]) -> None:
     try:
         service = ModuleType("troupe_service")
         exec(compile(greeting["service"], OWN_CODE, "exec"), vars(service))
-        handle = service.start(greeting["settings"], load)
+        settings, sources = greeting["settings"], greeting["sources"]
+        folders = [settings["folder"], os.path.dirname(settings["path"]) or os.getcwd()]
+        pin_sources(sources, [os.path.join(os.path.abspath(folder), "") for folder in folders])
+        handle = service.start(settings, load)
     except BaseException as error:
         channel.answer(greeting, failure(error))
         return
     channel.answer(greeting, {})
-    serve(loop, channel, handle)
+    serve(
+        loop,
+        channel,
+        lambda request: {**handle(request), "sources": sources} if "describe" in request else handle(request),
+    )

@@ -121,6 +121,20 @@ class Records {
   std::size_t line_ = 0, at_ = 0;
 };
 
+/// Files that were joined bring their headers along, and their byte-order marks.
+bool repeats(const std::vector<std::string>& cells, const std::vector<std::string>& names) {
+  for (std::size_t i = 0; i < std::max(cells.size(), names.size()); ++i) {
+    std::string_view cell = i < cells.size() ? cells[i] : std::string_view();
+    if (cell.starts_with("\xEF\xBB\xBF")) {
+      cell.remove_prefix(3);
+      // The mark has hidden the quotes from the reader.
+      if (cell.size() >= 2 && cell.starts_with('"') && cell.ends_with('"')) cell = cell.substr(1, cell.size() - 2);
+    }
+    if (trim(cell) != (i < names.size() ? names[i] : std::string_view())) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 void read_csv(TextReader& text, const Columns& columns, const RowVisitor& visit) {
@@ -137,6 +151,7 @@ void read_csv(TextReader& text, const Columns& columns, const RowVisitor& visit)
   while (names.back().empty()) names.pop_back();
 
   for (std::string object; records.next(cells); object.clear()) {
+    if (repeats(cells, names)) continue;
     while (cells.size() > names.size() && trim(cells.back()).empty()) cells.pop_back();
     if (cells.size() != names.size()) {
       throw records.refusal(

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include <troupe/io/bounded_read.hpp>
@@ -78,6 +79,21 @@ Json build(JsonBuilder builder, std::string_view text, std::string_view source, 
   return builder.take();
 }
 
+/// Python writes NaN, Infinity and -Infinity, which JSON does not have. They become null.
+std::string without_non_numbers(std::string_view text) {
+  std::string out;
+  for (bool quoted = false; !text.empty();) {
+    constexpr auto words = std::to_array<std::string_view>({"NaN", "Infinity", "-Infinity"});
+    const auto* word =
+        std::ranges::find_if(words, [&](std::string_view one) { return !quoted && text.starts_with(one); });
+    const std::string_view piece = word != words.end() ? *word : text.substr(0, quoted && text[0] == '\\' ? 2 : 1);
+    if (piece == "\"") quoted = !quoted;
+    out += word != words.end() ? "null" : piece;
+    text.remove_prefix(piece.size());
+  }
+  return out;
+}
+
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source, std::size_t first_line) {
@@ -88,7 +104,10 @@ Json parse_json(std::string_view text, std::string_view source, std::size_t firs
 }
 
 Json parse_as_written(std::string_view text, std::string_view source, std::size_t first_line) {
-  return build(JsonBuilder(fmt::format("{}, line {}", source, first_line)), text, source, first_line, true);
+  const bool is_plain = text.find("NaN") == std::string_view::npos && text.find("Infinity") == std::string_view::npos;
+  const std::string mended = is_plain ? "" : without_non_numbers(text);
+  return build(JsonBuilder(fmt::format("{}, line {}", source, first_line)), is_plain ? text : mended, source,
+               first_line, true);
 }
 
 Json parse_json_object(std::string_view text, std::string_view source) {

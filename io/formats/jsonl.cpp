@@ -33,7 +33,8 @@ void read_jsonl(const fs::path& path, const std::function<void(const JsonRow&)>&
   if (text.peek(4) == "PAR1")
     throw InputError("{} is Parquet. Save it as JSON Lines: one object per line", text.name());
   read_json_lines(text, [&](std::string_view object, RowPlace place) {
-    visit({parse_json(object, text.name(), place.line), object, place.in(text.name())});
+    visit({parse_json(json_as_written(parse_as_written(object, text.name(), place.line)), text.name(), place.line),
+           object, place.in(text.name())});
   });
 }
 

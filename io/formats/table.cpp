@@ -11,12 +11,10 @@ namespace {
 constexpr std::string_view json_space = " \t\r\n";
 
 /// What people give in place of a table, by its first bytes.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 7> mistakes{{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> mistakes{{
     {"\x1F\x8B", "is compressed with gzip. Unpack it"},
     {"\x28\xB5\x2F\xFD", "is compressed with zstd. Unpack it"},
     {"PK\x03\x04", "is a spreadsheet or a zip archive. Save it as CSV, or unpack it"},
-    {"ARROW1", "is in Arrow's own format. Save it as Parquet"},
-    {"\xFF\xFF\xFF\xFF", "is in Arrow's own format. Save it as Parquet, as Dataset.to_parquet does"},
     {"version https://git-lfs", "is only a pointer of Git LFS. Run git lfs pull"},
     {"```", "starts with a Markdown code fence. Remove the lines with ```"},
 }};
@@ -91,7 +89,8 @@ void read_table(const fs::path& path, const Columns& columns, const RowVisitor& 
   TextReader text(path);
   const std::string extension = path.extension();
   const bool csv = same_name(extension, ".csv") || same_name(extension, ".tsv");
-  if (text.peek(4) == "PAR1" && !csv) return read_parquet(path, columns, visit);
+  const bool arrow = text.peek(6) == "ARROW1" || text.peek(4) == "\xFF\xFF\xFF\xFF";
+  if ((text.peek(4) == "PAR1" || arrow) && !csv) return read_parquet(path, columns, visit);
   for (const auto& [start, mistake] : mistakes) {
     if (text.peek(start.size()) == start) throw InputError("{} {}", text.name(), mistake);
   }
@@ -99,7 +98,8 @@ void read_table(const fs::path& path, const Columns& columns, const RowVisitor& 
   const int first = skip_space(text);
   if (first == '[') return read_json_array(text, visit);
   if (first == '{' || extension.starts_with(".json") || first == TextReader::end) return read_json_lines(text, visit);
-  throw InputError("{} is not Parquet, JSON Lines or a JSON array. If it is CSV, end its name in .csv", text.name());
+  throw InputError("{} is not Parquet, Arrow, JSON Lines or a JSON array. If it is CSV, end its name in .csv",
+                   text.name());
 }
 
 }  // namespace troupe

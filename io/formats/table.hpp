@@ -37,6 +37,7 @@ void read_json_lines(TextReader& text, const RowVisitor& visit);
 void read_json_array(TextReader& text, const RowVisitor& visit);
 /// A cell is a string, or null if it is empty.
 void read_csv(TextReader& text, const Columns& columns, const RowVisitor& visit);
+/// It reads Arrow's own two formats too.
 void read_parquet(const fs::path& path, const Columns& columns, const RowVisitor& visit);
 
 }  // namespace troupe

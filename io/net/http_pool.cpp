@@ -64,6 +64,8 @@ CallResult result_of(const Transfer& transfer, CURLcode code) {
   }
   std::optional<Json> answer = parse_answer(transfer.answer);
   if (!answer) return {Kind::failed, {}, "an answer that is not JSON: " + excerpt(transfer.answer)};
+  // A score beside an error is only what the server falls back on.
+  if (std::string error = error_in(*answer); !error.empty()) return {Kind::lost, {}, "the error " + excerpt(error)};
   return {Kind::answered, std::move(*answer)};
 }
 

@@ -1,4 +1,4 @@
-// troupe-parquet FILE [COLUMN...] prints a Parquet file as JSON Lines, for io/formats/parquet.cpp.
+// troupe-parquet FILE [COLUMN...] prints a Parquet or Arrow file as JSON Lines, for io/formats/parquet.cpp.
 //
 // If columns are named, the others are not read, and are null. The last line is empty, or else says what went wrong.
 
@@ -6,6 +6,8 @@
 #include <span>
 
 #include <arrow/array.h>
+#include <arrow/io/file.h>
+#include <arrow/ipc/reader.h>
 #include <arrow/record_batch.h>
 #include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
@@ -44,6 +46,10 @@ std::unique_ptr<parquet::arrow::FileReader> open_file(const std::string& path) {
   return checked(builder.properties(batches)->Build());
 }
 
+bool is_wanted(const std::string& column, std::span<char*> names) {
+  return names.empty() || std::ranges::any_of(names, [&](char* name) { return same_name(name, column); });
+}
+
 struct Selection {
   std::vector<int> leaves;
   /// The members for the columns that are left out, each with a comma behind it.
@@ -54,7 +60,7 @@ Selection select(const parquet::SchemaDescriptor& schema, std::span<char*> names
   Selection selection;
   for (int leaf = 0; leaf < schema.num_columns(); ++leaf) {
     const parquet::schema::Node* column = schema.GetColumnRoot(leaf);
-    if (names.empty() || std::ranges::any_of(names, [&](char* name) { return same_name(name, column->name()); })) {
+    if (is_wanted(column->name(), names)) {
       selection.leaves.push_back(leaf);
     } else if (leaf == 0 || schema.GetColumnRoot(leaf - 1) != column) {
       append_quoted(selection.others, column->name());
@@ -68,26 +74,63 @@ void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) std::_Exit(1);
 }
 
-void print_rows(const std::string& path, std::span<char*> names) {
+/// `others` are the members for the columns that are left out.
+void print_batch(const arrow::RecordBatch& batch, const std::string& others) {
+  check(batch.ValidateFull());
+  const arrow::ArrayVector& columns = batch.columns();
+  std::string line;
+  for (std::int64_t row = 0; row < batch.num_rows(); ++row) {
+    line.assign(1, '{').append(others);
+    for (int column = 0; column < batch.num_columns(); ++column) {
+      if (column > 0) line += ',';
+      append_quoted(line, batch.column_name(column));
+      append_value(line += ':', *columns[column], row);
+    }
+    print(line += "}\n");
+  }
+}
+
+void print_parquet(const std::string& path, std::span<char*> names) {
   const auto file = open_file(path);
   const Selection selection = select(*file->parquet_reader()->metadata()->schema(), names);
-  std::string line;
   for (int group = 0; group < file->num_row_groups(); ++group) {
     const auto batches = checked(file->GetRecordBatchReader({group}, selection.leaves));
-    while (const auto batch = checked(batches->Next())) {
-      check(batch->ValidateFull());
-      const arrow::ArrayVector& columns = batch->columns();
-      for (std::int64_t row = 0; row < batch->num_rows(); ++row) {
-        line.assign(1, '{').append(selection.others);
-        for (int column = 0; column < batch->num_columns(); ++column) {
-          if (column > 0) line += ',';
-          append_quoted(line, batch->column_name(column));
-          append_value(line += ':', *columns[column], row);
-        }
-        print(line += "}\n");
-      }
+    while (const auto batch = checked(batches->Next())) print_batch(*batch, selection.others);
+  }
+}
+
+void print_columns(const arrow::RecordBatch& batch, std::span<char*> names) {
+  std::vector<int> wanted;
+  std::string others;
+  for (int column = 0; column < batch.num_columns(); ++column) {
+    if (is_wanted(batch.column_name(column), names)) {
+      wanted.push_back(column);
+    } else {
+      append_quoted(others, batch.column_name(column));
+      others += ":null,";
     }
   }
+  wanted.empty() ? print_batch(batch, "") : print_batch(*checked(batch.SelectColumns(wanted)), others);
+}
+
+void print_rows(const std::string& path, std::span<char*> names) {
+  const auto file = checked(arrow::io::ReadableFile::Open(path));
+  const auto bytes_at = [&](std::int64_t offset, std::int64_t count) {
+    return checked(file->ReadAt(std::max<std::int64_t>(0, offset), count))->ToString();
+  };
+  const std::string start = bytes_at(0, 4);
+  if (start == "PAR1") return print_parquet(path, names);
+  if (start == "ARRO") {
+    const auto reader = checked(arrow::ipc::RecordBatchFileReader::Open(file));
+    for (int i = 0; i < reader->num_record_batches(); ++i) print_columns(*checked(reader->ReadRecordBatch(i)), names);
+    return;
+  }
+  // Arrow takes a stream that was cut between two batches for a whole one.
+  if (bytes_at(checked(file->GetSize()) - 8, 8) != std::string("\xFF\xFF\xFF\xFF\0\0\0\0", 8))
+    throw Error("its end is missing");
+  check(file->Seek(0));
+  const auto reader = checked(arrow::ipc::RecordBatchStreamReader::Open(file));
+  while (const auto batch = checked(reader->Next())) print_columns(*batch, names);
 }
 
 }  // namespace

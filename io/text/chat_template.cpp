@@ -5,13 +5,15 @@
 #include <troupe/io/error.hpp>
 #include <troupe/io/text/chat_template.hpp>
 #include <troupe/io/text/jinja/limits.hpp>
+#include <troupe/io/text/special_tokens.hpp>
 #include <troupe/io/text/template_arguments.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
 
-// Each render copies them, with a search for each.
-constexpr std::size_t max_special_tokens = 1024;
+// Stands where a message is to go on.
+constexpr std::string_view open_end = "TroupeContinuesHere ";
 
 struct Source {
   std::string text;
@@ -50,16 +52,6 @@ std::optional<Source> from_config(const Json& config, const fs::path& path, cons
                    path.string());
 }
 
-void add_special_tokens(const Json& settings, Json& tokens, const fs::path& folder) {
-  for (const auto& [key, value] : settings.get_ref<const Json::object_t&>()) {
-    const Json& content = value.contains("content") ? value["content"] : value;
-    if (key.ends_with("_token") && content.is_string()) tokens[key] = content;
-    if (tokens.size() > max_special_tokens) {
-      throw InputError("{} names over {} special tokens. Check its files", folder.string(), max_special_tokens);
-    }
-  }
-}
-
 std::tm clock_time(const std::optional<std::chrono::year_month_day>& date) {
   std::tm parts{};
   if (date) {
@@ -77,23 +69,22 @@ std::tm clock_time(const std::optional<std::chrono::year_month_day>& date) {
 ChatTemplate::ChatTemplate(std::string_view text, std::string source, Json special_tokens)
     : default_(text, std::move(source)), constants_(std::move(special_tokens)) {}
 
-std::optional<ChatTemplate> ChatTemplate::from_folder(const fs::path& model_folder, std::string_view arguments) {
+std::optional<ChatTemplate> ChatTemplate::from_folder(const fs::path& model_folder, std::string_view arguments,
+                                                      std::string_view own_text) {
   const fs::path config_path = model_folder / "tokenizer_config.json";
   const Json config = read_if_present(config_path);
-  auto main = from_file(model_folder / "chat_template.jinja");
-  auto tool_use = from_file(model_folder / "additional_chat_templates/tool_use.jinja");
+  std::optional<Source> main = Source{std::string(own_text), "model.chat_template"}, tool_use;
+  if (own_text.empty()) {
+    main = from_file(model_folder / "chat_template.jinja");
+    tool_use = from_file(model_folder / "additional_chat_templates/tool_use.jinja");
+  }
   if (!main) {
     main = from_config(config, config_path, "default");
     tool_use = from_config(config, config_path, "tool_use");
   }
   if (!main) return std::nullopt;
 
-  // As in transformers, the older file wins unless the config is in the newer format.
-  const Json older = read_if_present(model_folder / "special_tokens_map.json");
-  const bool config_wins = config.contains("added_tokens_decoder");
-  Json tokens = Json::object();
-  add_special_tokens(config_wins ? older : config, tokens, model_folder);
-  add_special_tokens(config_wins ? config : older, tokens, model_folder);
+  Json tokens = named_tokens(model_folder);
   if (!arguments.empty()) tokens.update(parse_json_object(arguments, "the template's arguments"));
 
   ChatTemplate result(main->text, main->name, std::move(tokens));
@@ -101,16 +92,47 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const fs::path& model_fold
   return result;
 }
 
-std::string ChatTemplate::render(const Json& messages, bool add_generation_prompt, const Json& tools) const {
+std::string ChatTemplate::render(const Json& messages, bool add_generation_prompt, const Json& tools,
+                                 const Json& arguments) const {
   if (!messages.is_array()) throw InputError("a conversation must be a list of messages, not {}", messages.type_name());
   if (!tools.is_null() && !is_tool_list(tools)) throw InputError("a template's tools must be a list of objects");
   Json context = {{"tools", nullptr}, {"documents", nullptr}};
   context.update(constants_);
   if (!tools.is_null()) context["tools"] = tools;
+  if (arguments.is_object()) context.update(arguments);
   context["add_generation_prompt"] = add_generation_prompt;
   context["messages"] = messages;
   const jinja::Template& chosen = tool_use_ && !context["tools"].is_null() ? *tool_use_ : default_;
   return chosen.render(context, clock_time(date_));
+}
+
+std::string ChatTemplate::prompt(const Json& messages, const Json& tools, const Json& arguments) const {
+  if (!messages.is_array() || messages.empty() || messages.back().value("role", Json()) != "assistant") {
+    return render(messages, true, tools, arguments);
+  }
+  const char* const key = "continue_final_message";
+  if ((arguments.contains(key) ? arguments : constants_).value(key, Json()) != true) {
+    throw InputError(
+        "the prompt ends with a message of the assistant. If that is the answer, take it out of the prompt. If the "
+        "model is to go on with it, set model.template_arguments.continue_final_message to true");
+  }
+  Json marked = messages;
+  Json& content = marked.back()["content"];
+  if (!content.is_string()) throw InputError("the last message has no text to go on with");
+  content = content.get<std::string>().append(open_end);
+  const std::string text = render(marked, false, tools, arguments);
+  const std::size_t end = text.rfind(trim(open_end));
+  if (end == std::string::npos) throw InputError("the chat template drops the last message, so it cannot be continued");
+  // A template that has trimmed the mark's space would have trimmed the message too.
+  const std::string_view before = std::string_view(text).substr(0, end);
+  return std::string(std::string_view(text).substr(end).starts_with(open_end) ? before : trim_end(before));
+}
+
+std::string ChatTemplate::after_answer() const {
+  const Json messages{{{"role", "user"}, {"content", "?"}}, {{"role", "assistant"}, {"content", trim(open_end)}}};
+  const std::string text = render(messages, false);
+  const std::size_t mark = text.rfind(trim(open_end));
+  return mark == std::string::npos ? "" : text.substr(mark + trim(open_end).size());
 }
 
 }  // namespace troupe

@@ -9,7 +9,7 @@ inline constexpr std::array text_files = {"generation_config.json", "tokenizer.j
                                           "tokenizer_config.json",  "special_tokens_map.json",
                                           "chat_template.jinja",    "additional_chat_templates/tool_use.jinja"};
 
-/// What only other programs' tokenizers read. A model that is written keeps them.
+/// What other programs' tokenizers read, and is not downloaded. A model that is written keeps them.
 inline constexpr std::array foreign_text_files = {"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model"};
 
 }  // namespace troupe

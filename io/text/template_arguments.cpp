@@ -22,6 +22,9 @@ void check_template_arguments(const Json& arguments, std::string_view where) {
       throw InputError("{}: {} is the text {}, which a template takes for true. Write false, without quotes", where,
                        to_text(name), to_text(value));
     }
+    if (name == "continue_final_message" && !value.is_boolean()) {
+      throw InputError(R"({}: "continue_final_message" must be true or false)", where);
+    }
   }
 }
 

@@ -30,14 +30,15 @@ constexpr std::size_t max_template_tokens = 1024;
 /// Text passes through added tokens, the normalizer, normalized added tokens, the pre-tokenizer and the model.
 class Tokenizer::Pipeline {
  public:
-  Pipeline(bpe::Document& document, const Section& root)
+  Pipeline(bpe::Document& document, const Section& root, const Section& declared)
       : pre_tokenizer_(root["pre_tokenizer"]),
         model_(root["model"], std::move(document.vocabulary), document.merges, pre_tokenizer_.is_byte_level()),
         normalizer_(root["normalizer"]),
         decoder_(root["decoder"], pre_tokenizer_.is_byte_level()) {
     const Section vocabulary = root["model"]["vocab"];
     for (const auto& [token, id] : model_.vocabulary()) define(id, token, vocabulary);
-    for (const Section& token : root["added_tokens"].items(max_added_tokens)) add_token(token);
+    for (const Section& token : root["added_tokens"].items(max_added_tokens)) add_token(token, true);
+    for (const Section& token : declared.items(max_added_tokens)) add_token(token, false);
     add_post_processor(root["post_processor"]);
   }
 
@@ -79,7 +80,7 @@ class Tokenizer::Pipeline {
  private:
   struct Token {
     bpe::Piece piece;
-    bool special = false;
+    bool added = false, special = false;
   };
 
   bool has(std::int32_t id) const { return id >= 0 && id < size(); }
@@ -91,16 +92,19 @@ class Tokenizer::Pipeline {
     tokens_[id].piece = decoder_.piece_of(token);
   }
 
-  void add_token(const Section& entry) {
+  /// One without an id keeps the id that it has, or else gets the next.
+  void add_token(const Section& entry, bool has_id) {
     const std::string content = entry["content"].text();
     if (content.empty()) return;
-    const std::int32_t id = entry["id"].id();
+    const std::int32_t id = has_id ? entry["id"].id() : find(content).value_or(size());
+    if (has(id) && tokens_[id].added && entry["if_new"].flag(false)) return;
     if (const auto known = find(content); !known) {
       define(id, content, entry);
       added_ids_.emplace(content, id);
     } else if (*known != id) {
       entry.fail(fmt::format("gives '{}' id {}, but it already has id {}", printable(content), id, *known));
     }
+    tokens_[id].added = true;
     tokens_[id].special = entry["special"].flag(false);
     const bpe::AddedToken token{.id = id,
                                 .lstrip = entry["lstrip"].flag(false),
@@ -168,13 +172,15 @@ class Tokenizer::Pipeline {
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
-Tokenizer Tokenizer::from_file(const fs::path& path) {
-  return from_json(read_bounded(path, max_json_bytes), path.string());
+Tokenizer Tokenizer::from_file(const fs::path& path, std::string_view declared) {
+  return from_json(read_bounded(path, max_json_bytes), path.string(), declared);
 }
 
-Tokenizer Tokenizer::from_json(std::string_view text, std::string_view source) {
+Tokenizer Tokenizer::from_json(std::string_view text, std::string_view source, std::string_view declared) {
   bpe::Document document = bpe::read_document(text, source);
-  return Tokenizer(std::make_shared<Pipeline>(document, Section(document.settings, source)));
+  const std::string beside = fmt::format("tokenizer_config.json beside {}", source);
+  const Json more = declared.empty() ? Json() : parse_json(declared, beside);
+  return Tokenizer(std::make_shared<Pipeline>(document, Section(document.settings, source), Section(more, beside)));
 }
 
 std::vector<std::int32_t> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {

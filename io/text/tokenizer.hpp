@@ -17,9 +17,9 @@ namespace troupe {
 class Tokenizer {
  public:
   /// Throws InputError that names any part of the file that is not supported.
-  static Tokenizer from_file(const fs::path& path);
-  /// `source` names the text in errors.
-  static Tokenizer from_json(std::string_view text, std::string_view source);
+  static Tokenizer from_file(const fs::path& path, std::string_view declared = {});
+  /// `source` names the text in errors. `declared` are further tokens, as declared_tokens() gives them.
+  static Tokenizer from_json(std::string_view text, std::string_view source, std::string_view declared = {});
 
   /// Added tokens in the text are always matched, and broken UTF-8 reads as U+FFFD.
   /// `add_special_tokens` puts the post-processor's tokens around the text; a rendered chat has them already.

@@ -59,6 +59,10 @@ void read_from_another_process(c10::Device device, const std::string& offer_byte
   const ucx::Region landing(context, allocate(device, bucket_bytes), bucket_bytes, driver()->memory_type());
   ucx::Worker worker(context);
   ucx::Endpoint link(worker, offer.server, "another process");
+  // Without it UCX would stand in for the read with small messages, which is far slower than a bucket in host memory.
+  if (driver()->memory_type() == MemoryType::cuda && link.transports().find("cuda_ipc") == std::string::npos) {
+    throw Error("UCX does not offer cuda_ipc, but only {}", link.transports());
+  }
   link.start_read(offer.key, offer.address, driver()->memory_type(), landing, landing.bytes());
   if (!link.finish_read(read_seconds)) throw Error("nothing arrived within {} s", read_seconds);
   if (checksum(landing.bytes()) != offer.checksum) throw Error("it arrived damaged");

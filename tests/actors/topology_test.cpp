@@ -96,9 +96,9 @@ TEST_CASE("a reward that gives no numbers stops the run with that reason") {
   RunConfig config = test::tiny_run(dir.path());
   config.trainer.steps = 50;
   CHECK_THROWS_WITH(Topology(config).reward([](const Completion&) { return NAN; }).run(),
-                    ContainsSubstring("every token was masked"));
+                    ContainsSubstring("samples have no score"));
   const Json last = lines_of(dir / "metrics.jsonl").back();
-  CHECK(last["skipped_steps"] == 9);
+  CHECK(last["skipped_steps"] == last["step"]);
   CHECK(last["reward_mean"].is_null());
 }
 

@@ -19,7 +19,7 @@ def scores(model, row, temperature):
 
 def divergence(kind, logprobs, reference):
     d = reference - logprobs
-    return {"k1": -d, "k2": d * d / 2, "k3": d.exp() - d - 1}[kind]
+    return {"k1": -d, "k2": d * d / 2, "k3": (d.exp() - d - 1).clamp(max=10)}[kind]
 
 
 def set_advantages(rows, algorithm, max_tokens):
@@ -49,7 +49,10 @@ def token_losses(algorithm, row, logprobs, entropy):
     advantage, drift = row["A"], logprobs.detach() - row["sampled"]
     weights = {"token": drift.exp(), "sequence": drift.sum().exp(), "sequence_mean": drift.mean().exp()}
     log_ratio = logprobs - (logprobs.detach() if algorithm["decoupled"] else row["sampled"])
-    ratio = (log_ratio.mean() if algorithm["loss"] == "gspo" else log_ratio).exp()
+    if algorithm["loss"] == "gspo":
+        # The paper's GSPO-token, which is GSPO wherever a completion's tokens have the same weight.
+        log_ratio = logprobs - logprobs.detach() + log_ratio.mean().detach()
+    ratio = log_ratio.exp()
     clipped = ratio.clamp(1 - algorithm["clip_low"], 1 + algorithm["clip_high"])
     if algorithm["loss"] == "cispo":
         loss = -clipped.detach() * advantage * logprobs

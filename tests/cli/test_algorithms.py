@@ -7,6 +7,7 @@ from reference import check_change_in_weights
 from support import ROOT, read_lines, sets, troupe, write_run
 
 PRESETS = ["grpo", "dr_grpo", "dapo", "rloo", "reinforce++", "gspo", "cispo"]
+CLIPPED = [{"name": name, "decoupled": False} for name in ("grpo", "dapo", "gspo", "cispo")]
 PARTS = [
     {"name": "rloo", "kl_coef": 0.2},
     {"name": "reinforce++", "kl_coef": 0.2, "kl_estimator": "k3"},
@@ -16,7 +17,7 @@ PARTS = [
 ]
 
 
-@pytest.mark.parametrize("algorithm", [{"name": name} for name in PRESETS[1:]] + PARTS, ids=json.dumps)
+@pytest.mark.parametrize("algorithm", [{"name": name} for name in PRESETS] + CLIPPED + PARTS, ids=json.dumps)
 def test_steps_on_stale_samples_match_the_formulas(tmp_path, tiny, algorithm):
     rate = 0.03 if algorithm.get("name") == "rloo" else 0.3
     trainer = {"steps": 3, "prompts_per_step": 2, "optimizer": "sgd", "learning_rate": rate, "max_grad_norm": 0}
@@ -74,3 +75,29 @@ def test_a_run_whose_groups_are_all_filtered_stops_with_that_reason(tmp_path, ti
 )
 def test_parts_that_do_not_go_together_are_refused(tmp_path, tiny, algorithm, message):
     assert message in troupe("check", write_run(tmp_path, tiny, algorithm=algorithm), status=2).stderr
+
+
+def is_decoupled(folder):
+    return json.loads((folder / "run/config.json").read_text())["algorithm"]["decoupled"]
+
+
+def test_a_run_resumes_with_the_objective_that_it_began_with(tmp_path, tiny):
+    """With `decoupled` false, the folder is as the default of an earlier release left it."""
+    run = write_run(tmp_path, tiny)
+    troupe("train", run, *sets({"algorithm.decoupled": False, "trainer.steps": 1}))
+    troupe("train", run)
+    assert not is_decoupled(tmp_path)
+    troupe("train", run, *sets({"run.dir": str(tmp_path / "new/run"), "trainer.steps": 1}))
+    assert is_decoupled(tmp_path / "new")
+
+
+def test_a_clip_that_cannot_act_gets_a_warning(tmp_path, tiny):
+    run = write_run(tmp_path, tiny, algorithm={"clip_high": 0.3})
+    assert "effect" not in troupe("check", run).stdout
+    assert "have no effect" in troupe("check", run, "--set", "algorithm.decoupled=true").stdout
+    assert "next to no effect" in troupe("check", run, "--set", "sync.max_staleness=0").stdout
+
+
+def test_much_clipping_gets_a_warning(tmp_path, tiny):
+    run = write_run(tmp_path, tiny, algorithm={"name": "gspo", "decoupled": False}, sync={"every_steps": 3})
+    assert "of the tokens are clipped" in troupe("train", run).stderr

@@ -48,7 +48,7 @@ def test_a_figure_of_the_reward_can_decide_what_passes(tmp_path, tiny):
     run = run_with_held_out(tmp_path, tiny, reward=write_reward(tmp_path, source))
     figures = json.loads(troupe("eval", run, "--set", "validation.pass_figure=acc").stdout)
     assert 0 < figures["pass_at"]["1"] == pytest.approx(figures["reward/acc"])
-    assert 'has the figure "ac"' in troupe("train", run, "--set", "validation.pass_figure=ac").stderr
+    assert 'have no sample with the figure "ac"' in troupe("train", run, "--set", "validation.pass_figure=ac").stderr
 
 
 def test_eval_needs_held_out_prompts_and_writes_nothing(tmp_path, tiny):

@@ -14,7 +14,7 @@ struct Fixture {
   Fixture() { config.checkpoint.keep = 1; }
   /// Stores the first `count` tensors, and commits if those are all.
   Checkpoint save(std::int64_t step, std::size_t count = SIZE_MAX) const {
-    CheckpointDraft draft(config, {{step, 4 * step}, step, 1.5}, model.spec, {model.folder, good});
+    CheckpointDraft draft(config, {{step, 4 * step}, step, 1.5}, model.spec, {model, good});
     std::vector<std::string> prefixes = moment_prefixes(config.trainer);
     prefixes.emplace_back();
     for (const std::string& prefix : prefixes) {
@@ -59,11 +59,11 @@ TEST_CASE_METHOD(Fixture, "a resume cuts the logs back to its checkpoint and cle
   fs::create_directories(dir / "checkpoints/.step_3.troupe-partial/model");
   write_file(dir / "metrics.jsonl", "{\"step\":1}\n{\"step\":2}\n{\"step\":3}\n{\"st");
   write_file(dir / "events.jsonl", "{\"event\":\"start\"}\n{\"ev");
-  const File lock = claim_run_folder(config, find_resume(config, 0, false));
+  const File lock = claim_run_folder(config, find_resume(config, 0, {}, false));
   CHECK(read_file(dir / "metrics.jsonl") == "{\"step\":1}\n{\"step\":2}\n");
   CHECK(read_file(dir / "events.jsonl") == "{\"event\":\"start\"}\n");
   CHECK_FALSE(fs::exists(dir / "checkpoints/.step_3.troupe-partial"));
-  CHECK_THROWS_WITH(find_resume(config, 0, false), ContainsSubstring("another run is using"));
+  CHECK_THROWS_WITH(find_resume(config, 0, {}, false), ContainsSubstring("another run is using"));
 }
 
 TEST_CASE_METHOD(Fixture, "any changed bit, and any file that is cut or missing, is named and the one before used") {
@@ -125,7 +125,7 @@ TEST_CASE_METHOD(Fixture, "damage to the only copy of the original model is name
 
 TEST_CASE_METHOD(Fixture, "a folder of something else, or a checkpoint of a later format, is refused") {
   write_file(dir / "config.json", R"({"model_type": "llama"})");
-  CHECK_THROWS_WITH(find_resume(config, 0, true), ContainsSubstring("something other than a run"));
+  CHECK_THROWS_WITH(find_resume(config, 0, {}, true), ContainsSubstring("something other than a run"));
   const Checkpoint checkpoint = save(1);
   CHECK_THROWS_WITH(checkpoint.open_moments(model.spec, {"momentum/"}), ContainsSubstring("lacks momentum/"));
   for (const char* name : {"state.json", checksums_name})

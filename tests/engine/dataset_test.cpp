@@ -29,9 +29,10 @@ RowStore many_rows(const test::TempDir& dir, const std::function<Json(std::size_
 
 /// A template of 10 tokens, and these tokens for every 4 bytes.
 Tokenize counting(std::atomic<std::int64_t>& calls, std::size_t tokens = 1) {
-  return [&calls, tokens](const Json& prompt, std::string_view where) {
+  return [&calls, tokens](const Row& row) {
+    const Json& prompt = row.prompt;
     ++calls;
-    if (prompt[0]["role"] != "user") throw InputError("{}: no such role", where);
+    if (prompt[0]["role"] != "user") throw InputError("{}: no such role", row.where);
     return std::vector<std::int32_t>(10 + prompt[0]["content"].get<std::string>().size() * tokens / 4);
   };
 }

@@ -14,7 +14,7 @@ using Pairs = std::vector<std::pair<std::string, std::string>>;
 
 bool is_right(std::string_view text, std::string_view answer) {
   const auto given = marked_answer(text);
-  return given && same_answer(*given, marked_answer(answer).value_or(answer));
+  return given && same_answer(*given, wanted_answer(answer));
 }
 
 }  // namespace
@@ -35,6 +35,20 @@ TEST_CASE("math accepts the marked answer in its usual spellings") {
                                           {R"(\boxed{\left( 3, \frac{\pi}{2} \right)})", R"((3,\frac{\pi}2))"},
                                           {R"(\boxed{\{1, 2\}})", R"(\{1,2\})"},
                                           {R"(\boxed{\text{(B)}})", "B"},
+                                          {R"(\boxed{(2,3.5)})", R"((2,\frac{7}{2}))"},
+                                          {R"(\boxed{48\text{ cm}^2})", "48 square centimetres"},
+                                          {R"(\boxed{48})", R"(48 \mbox{ inches}^2)"},
+                                          {R"(\boxed{60\textnormal{ miles}})", "60"},
+                                          {R"(\boxed{21500})", R"(21,\! 500)"},
+                                          {R"(\boxed{\pi/2})", R"(\frac{\pi}{2})"},
+                                          {R"(\boxed{\frac{-\sqrt{3}}{2}})", R"(-\frac{\sqrt3}{2})"},
+                                          {R"(\boxed{x\leq 2})", R"(x\le 2)"},
+                                          {R"(\boxed{[1,4]})", R"(x \in [1,4])"},
+                                          {R"(\boxed{\{2,1\}})", R"(\{1,2\})"},
+                                          {"<answer>42</answer>", R"(["42"])"},
+                                          {"#### 42\n\n#### Step 2: check\nFine.", "42"},
+                                          {"#### Yes", "yes"},
+                                          {"Answer: $18", "18 dollars"},
                                           {"Answer: Yes", R"(\text{yes})"},
                                           {R"(<think>\boxed{1}</think> Answer: 2)", "2"},
                                           {"#### 98,765,432,109,876,543,210", "197530864219753086420/2"}}) {
@@ -49,6 +63,20 @@ TEST_CASE("math gives nothing for a guess, a near miss or no mark") {
                                           {R"(\boxed{})", ""},
                                           {R"(\boxed{7} or \boxed{8})", "7"},
                                           {"Answer: 7 or 8", "7"},
+                                          {R"(\boxed{x=5})", "y=5"},
+                                          {R"(\boxed{5\text{ m}})", R"(5\text{ cm})"},
+                                          {R"(\boxed{5\%})", R"(\$5)"},
+                                          {R"(\boxed{5 cm^2})", "5 cm"},
+                                          {R"(\boxed{(1,2)})", "(2,1)"},
+                                          {R"(\boxed{(1,2)})", "[1,2]"},
+                                          {R"(\boxed{(1,000)})", "(1,0)"},
+                                          {R"(\boxed{\{1,1,2\}})", R"(\{1,2,2\})"},
+                                          {R"(\boxed{\frac{-x+1}{2}})", R"(-\frac{x+1}{2})"},
+                                          {R"(\boxed{x+1/2})", R"(\frac{x+1}{2})"},
+                                          {R"(\boxed{1/2x})", R"(\frac{1}{2x})"},
+                                          {R"(<think>\boxed{7})", "7"},
+                                          {R"(\boxed{7} <answer>8</answer>)", "7"},
+                                          {R"(\boxed{7})", R"(["7", "8"])"},
                                           {"Answer: 7, 8", "8"},
                                           {"Answer: 1 2", "12"},
                                           {"Answer: not 7", "7"},

@@ -12,6 +12,8 @@ using Values = std::vector<double>;
 
 /// One completion, whose tokens have log-probs of -3 now.
 struct Fixture {
+  Fixture() { config.algorithm.decoupled = false; }
+
   /// Checks its summed loss, and the slope in each log-prob. `ratios` are those of now to when they were sampled.
   void check(double advantage, const Values& ratios, double loss, const Values& slopes) const {
     CAPTURE(advantage, ratios);
@@ -92,4 +94,24 @@ TEST_CASE_METHOD(Fixture, "the KL estimates and the entropy bonus are added to e
   config.algorithm.kl_estimator = "k1";
   config.algorithm.entropy_coef = 0.01;
   check(0, {1}, -0.1 - 0.04, {0.1});
+}
+
+TEST_CASE_METHOD(Fixture, "every preset corrects by a weight, unless the run has a clip of its own") {
+  config.algorithm.decoupled.reset();
+  for (const char* name : {"grpo", "dr_grpo", "dapo", "rloo", "reinforce++", "gspo", "cispo"}) {
+    config.algorithm.name = name;
+    CHECK(Algorithm(config).importance_weight == Algorithm::Level::token);
+  }
+  config.algorithm.name = "grpo";
+  check(1, {0.5, 1.5}, -2, {-0.5, -1.5});
+  config.algorithm.clip_high = 0.3;
+  check(1, {0.5, 1.5}, -1.8, {-0.5, 0});
+}
+
+TEST_CASE("k3 has verl's gradient and k2 has TRL's, for a token 10 below the reference") {
+  for (const auto& [estimator, slope] : {std::pair(Algorithm::Kl::k3, 0.0), std::pair(Algorithm::Kl::k2, -10.0)}) {
+    const auto logprob = at::full({1}, -11.0).requires_grad_();
+    kl_estimate(estimator, logprob, at::full({1}, -1.0)).sum().backward();
+    CHECK(logprob.grad().item<double>() == slope);
+  }
 }

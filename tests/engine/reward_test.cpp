@@ -5,6 +5,7 @@
 
 #include "support/models.hpp"
 #include <troupe/engine/data/tasks.hpp>
+#include <troupe/engine/reward/streak.hpp>
 
 using namespace troupe;
 
@@ -76,4 +77,55 @@ TEST_CASE("a task follows its seed, holds prompts out, and rewards only its answ
     with_one_answer += task.reward.score({task.train[0].answer, row.answer});
   }
   CHECK(with_one_answer < 40);
+}
+
+TEST_CASE("number takes a whole fraction, power or root, and never a part of one") {
+  using Pairs = std::vector<std::pair<const char*, const char*>>;
+  for (const auto& [text, answer] : Pairs{{"so 0.75.", "3/4"},
+                                          {R"(it is $\frac{6}{8}$.)", "3/4"},
+                                          {"1 1/2 cups", "1.5"},
+                                          {R"(-\dfrac12)", "-0.5"},
+                                          {"2^{3}", "2^3"},
+                                          {R"(2 \times 10^3)", "2000"},
+                                          {"48 cm^2", "48"},
+                                          {"8 / 2 = 4", "4"},
+                                          {"**Total:** **12**", "12"},
+                                          {R"(\boxed{2\sqrt{3}})", R"(2\sqrt3)"}}) {
+    CAPTURE(text, answer);
+    CHECK(score("number", text, answer) == 1);
+  }
+  for (const char* answer : {"3/4", R"(\frac{3}{4})", "2^4", "2**4", R"(\sqrt{4})", R"(\frac{\pi}{4})", R"(\pi/4)",
+                             R"(4\pi)", "3:4", "1/2/4", R"(\frac{\sqrt{3}}{4})", R"(\frac{1}{\sqrt{4}})"}) {
+    CAPTURE(answer);
+    CHECK(score("number", "4", answer) == 0);
+    CHECK(score("number", answer, "4") == 0);
+    CHECK(score("number", answer, answer) == 1);
+  }
+}
+
+TEST_CASE("no built-in reward that compares answers looks into reasoning") {
+  for (const char* type : {"math", "number", "exact"}) {
+    RunConfig config;
+    config.reward.type = type;
+    const RewardPart part = make_reward(config).parts.at(0);
+    const std::string right = type == std::string("math") ? "#### 7" : "7";
+    const auto score_of = [&](const Sample& sample) { return part.function({part.text_of(sample), "7"}); };
+    CAPTURE(type);
+    CHECK(score_of({.text = "<think>8</think>" + right}) == 1);
+    CHECK(score_of({.text = "8</think>" + right, .starts_in_reasoning = true}) == 1);
+    CHECK(score_of({.text = "<think>" + right}) == 0);
+    CHECK(score_of({.text = "<reasoning>" + right + "</reasoning> I give up"}) == 0);
+    CHECK(score_of({.text = right, .starts_in_reasoning = true}) == 0);
+    CHECK(score_of({.text = right, .tagged_text = "<think>" + right + "</think>"}) == 0);
+  }
+}
+
+TEST_CASE("failures count as a streak only if nothing that started later has succeeded") {
+  FailureStreak streak;
+  streak.succeeded(1000);
+  for (std::int64_t late = 0; late < 500; ++late) streak.failed(late, "late");
+  CHECK(streak.length() == 0);
+  for (const char* cause : {"first", "second"}) streak.failed(1001, cause);
+  CHECK(streak.length() == 2);
+  CHECK(streak.first_cause() == "first");
 }

@@ -97,7 +97,7 @@ TEST_CASE("reward: with two threads, a C++ function that is stuck on one group s
 TEST_CASE("reward requests are valid JSON and keep the row's spelling") {
   Group group = group_of("s", "007", {"cut \xF0\x9F\x98"});
   group.request.fields = R"({"big": 98765432109876543210, "one": 1.0})";
-  const std::string text = request_text({}, group, 0, [](auto) { return "a \"prompt\"\n"; });
+  const std::string text = request_text({}, group, 0, [](auto, bool) { return "a \"prompt\"\n"; });
   CHECK_THAT(text, ContainsSubstring(group.request.fields));
   CHECK(parse_json(text, "the request").at("completion") == "cut \uFFFD");
 

@@ -57,6 +57,18 @@ TEST_CASE("the cache gives way to a trainer, to other samplers and to other prog
   CHECK(cache_mib(gpu_run(), {1000, card_mib, 1, 1}) == 112);
 }
 
+TEST_CASE("a sampler is never starved in silence, nor for the sake of the trainer's margin") {
+  const RunConfig config = gpu_run();
+  for (int gib = 20; gib <= 80; ++gib) {
+    const double mib = 1024.0 * gib;
+    const RunConfig sized = sized_for(config, workload(), {mib, mib, 1, 1});
+    CAPTURE(gib);
+    CHECK(few_in_flight_warning(sized).empty() == (sized.rollout.max_sequences >= 64));
+    if (sized.rollout.max_sequences >= 64) continue;
+    CHECK(MemoryEstimate(sized, workload(), 1).fullest_device > usable_share * mib - 1024);
+  }
+}
+
 TEST_CASE("a size that the user has set stays") {
   RunConfig config = gpu_run();
   config.rollout.kv_cache_mib = 1120;

@@ -171,3 +171,10 @@ TEST_CASE("tools without a name, or with the same, are refused") {
              ContainsSubstring("two tools are named"));
   CHECK_THAT(refusal({{test::count_schema}}), ContainsSubstring("has no function"));
 }
+
+TEST_CASE("a tag within a call's JSON string is text") {
+  for (const std::string tag : {"</tool_call>", "<tool_call>", "</think>"}) {
+    CHECK(parsed(R"(so <tool_call>{"name": "f", "arguments": {"a": "\")" + tag + R"("}}</tool_call>)") ==
+          R"(so|f{"a":"\")" + tag + R"("})");
+  }
+}

@@ -90,7 +90,11 @@ def test_the_compiled_tests_pass():
 
     def run(name):
         """In a process of its own, so that a fault fails only this test. Catch2 ends with status 4 if it skips."""
-        result = subprocess.run(["timeout", "90", program, name.replace(",", r"\,")], capture_output=True, text=True)
+        result = subprocess.run(
+            ["timeout", "--foreground", "-k", "5", "90", program, name.replace(",", r"\,")],
+            capture_output=True,
+            text=True,
+        )
         verdict = {0: "passed", 4: "skipped"}.get(result.returncode, "FAILED")
         print(f"{verdict}: {name}", *([result.stdout, result.stderr] if verdict == "FAILED" else []), sep="\n")
         return verdict

@@ -2,6 +2,7 @@
 #include <array>
 
 #include <troupe/engine/config/declare.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/io/error.hpp>
 
 namespace troupe {
@@ -89,7 +90,7 @@ std::vector<Key> keys_of(AlgorithmConfig& algorithm) {
        {.or_auto = true},
        same,
        "Takes the ratio to the weights that the step starts from, and corrects for the sampler by an importance "
-       "weight. `auto` does if one of the next two keys asks for a weight."},
+       "weight. `auto` does, [unless the run sets a clip or a loss of its own](algorithms.md#stale-samples)."},
       {"algorithm.importance_weight", &algorithm.importance_weight, nullptr, one_of({"none", "token", "sequence"}),
        same, "What that weight is taken over: by default `token`."},
       {"algorithm.importance_cap", &algorithm.importance_cap, nullptr, from(0), same,
@@ -100,6 +101,24 @@ std::vector<Key> keys_of(AlgorithmConfig& algorithm) {
       {"algorithm.mask_low", &algorithm.mask_low, 0.5, from(0, 1), same, "The lowest weight that is kept."},
       {"algorithm.mask_high", &algorithm.mask_high, 2.0, from(1), same, "The highest weight that is kept."},
   };
+}
+
+bool leaves_correction_open(const AlgorithmConfig& algorithm) {
+  return !algorithm.decoupled && algorithm.importance_weight.empty() && !algorithm.importance_cap;
+}
+
+std::string idle_clip_warning(const RunConfig& config) {
+  const AlgorithmConfig& own = config.algorithm;
+  const Preset& preset = *std::ranges::find(presets, own.name, &Preset::name);
+  if (own.clip_low == preset.clip_low && own.clip_high == preset.clip_high && own.ratio_cap == preset.ratio_cap)
+    return "";
+  if (own.decoupled == true) {
+    return "algorithm.clip_low, clip_high and ratio_cap have no effect, since with algorithm.decoupled the ratio is 1. "
+           "Remove them, or set algorithm.decoupled to false and remove the importance weight";
+  }
+  if (staleness_in_use(config) > 0) return "";
+  return "algorithm.clip_low, clip_high and ratio_cap have next to no effect, since no sample is stale and a step "
+         "makes one update, so the ratio is 1 but for rounding";
 }
 
 AlgorithmConfig with_preset(const RunConfig& config) {
@@ -118,9 +137,11 @@ AlgorithmConfig with_preset(const RunConfig& config) {
        static_cast<std::int64_t>(found->overlong_share * static_cast<double>(config.rollout.max_new_tokens)));
   fill(algorithm.kl_estimator, found->kl_estimator);
   fill(algorithm.kl_in, found->kl_in);
-  const bool weighs = algorithm.importance_weight.empty() ? algorithm.importance_cap.has_value()
-                                                          : algorithm.importance_weight != "none";
-  fill(algorithm.decoupled, weighs);
+  const bool asks_for_weight = algorithm.importance_weight != "none";
+  // A clip acts only on a ratio to the sampler, so a run that sets one gets that ratio.
+  const AlgorithmConfig& given = config.algorithm;
+  const bool sets_clip = given.clip_low || given.clip_high || given.ratio_cap;
+  fill(algorithm.decoupled, leaves_correction_open(given) ? !sets_clip : asks_for_weight);
   fill(algorithm.importance_weight, algorithm.decoupled == true ? "token" : "none");
   if (algorithm.importance_weight != "none") fill(algorithm.importance_cap, 2);
   return algorithm;

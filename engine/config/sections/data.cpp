@@ -24,9 +24,9 @@ std::vector<Key> keys_of(DataConfig& data) {
   const Rule any;
   return {
       {"data.train", &data.train, nullptr, files("data.train"), may_change,
-       "The prompts: Parquet, JSON Lines, a JSON array or CSV. Each entry is a path, a pattern such as "
-       "`train-*.parquet`, or `hub:ORG/NAME[/SUBSET][:SPLIT]`. Give this or `data.task`. A resume needs the same rows, "
-       "wherever they are."},
+       "The prompts: Parquet, Arrow, JSON Lines, a JSON array, CSV, or a folder from `save_to_disk`. Each entry is a "
+       "path, a pattern such as `train-*.parquet`, or `hub:ORG/NAME[/SUBSET][:SPLIT]`. Give this or `data.task`. A "
+       "resume needs the same rows, wherever they are."},
       {"data.validation", &data.validation, nullptr, files("data.validation"), may_change,
        "Held-out prompts, given in the same way."},
       {"data.task", &data.task, nullptr, one_of({"pick_word", "largest_digit"}), same,

@@ -1,4 +1,8 @@
 #include <troupe/engine/config/declare.hpp>
+#include <troupe/engine/config/run_file.hpp>
+#include <troupe/io/bounded_read.hpp>
+#include <troupe/io/formats/text_reader.hpp>
+#include <troupe/io/text/jinja/limits.hpp>
 #include <troupe/io/text/template_arguments.hpp>
 
 namespace troupe {
@@ -6,6 +10,18 @@ namespace {
 
 void check_arguments(const Json& value, const std::filesystem::path& /*base*/, std::string_view where) {
   check_template_arguments(value, std::string(where) + ": model.template_arguments");
+}
+
+/// The config keeps the text, so that a checkpoint has it and a resume notices a change.
+void read_template(Json& value, const std::filesystem::path& base, std::string_view where) {
+  const std::string text = value.is_string() ? value.get<std::string>() : "";
+  if (text.empty() || text.find("{{") != std::string::npos || text.find("{%") != std::string::npos) return;
+  const std::string file = path_setting(text, base, "model.chat_template", where);
+  const std::string content = decode_text(read_bounded(file, jinja::max_template_bytes), file);
+  if (content.find("{{") == std::string::npos && content.find("{%") == std::string::npos) {
+    throw InputError("{}: model.chat_template names {}, which holds no Jinja template", where, file);
+  }
+  value = content;
 }
 
 }  // namespace
@@ -37,6 +53,9 @@ std::vector<Key> keys_of(ModelConfig& model) {
        {},
        same,
        R"(Keys that replace those of the model's `config.json`, such as `{"max_position_embeddings": 8192}`. Checkpoints and `final/` have them too.)"},
+      {"model.chat_template", &model.chat_template, nullptr, Rule{.prepare = read_template}, same,
+       "A Jinja template in place of the model's own, as text or as the path of a file. Checkpoints and `final/` have "
+       "it too."},
       {"model.template_arguments",
        &model.template_arguments,
        nullptr,

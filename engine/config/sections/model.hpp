@@ -11,6 +11,8 @@ struct ModelConfig {
   std::string path, device, dtype;
   bool random_weights{};
   JsonSetting config_overrides, template_arguments;
+  /// The template's text.
+  std::string chat_template;
 };
 
 }  // namespace troupe

@@ -97,6 +97,9 @@ std::vector<Key> keys_of(RewardConfig& reward) {
       {"reward.wrong", &reward.wrong, 0.0, any_number, same, "What it gives any other."},
       {"reward.no_answer", &reward.no_answer, nullptr, any_number, same,
        "What `math` gives a completion that marks no answer: by default `reward.wrong`."},
+      {"reward.keep_special_tokens", &reward.keep_special_tokens, false, text, same,
+       "Gives the reward the completion as the model wrote it, with special tokens such as tags, but without its end "
+       "token."},
 
       {"reward.path", &reward.path, nullptr, path(), same, "The file with the `python` reward."},
       {"reward.module", &reward.module, nullptr, text, same, "A module to import, in place of `reward.path`."},

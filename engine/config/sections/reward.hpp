@@ -29,6 +29,7 @@ struct RewardConfig {
   std::string name;
   double weight{};
   std::vector<std::string> data_source;
+  bool keep_special_tokens{};
 };
 
 }  // namespace troupe

@@ -291,7 +291,14 @@ class Evaluator {
     const auto first_named = operands.end() - std::ssize(expression.labels);
     Arguments arguments{.positional = Items(operands.begin() + 1, first_named)};
     auto value = first_named;
-    for (const std::string& label : expression.labels) arguments.named.emplace_back(label, *value++);
+    for (const std::string& label : expression.labels) {
+      const Value& given = *value++;
+      for (const auto& [name, argument] : label == "**" ? given.entries() : Entries{{Value(label), given}}) {
+        if (find_entry(arguments.named, name) != nullptr)
+          throw Fault("the argument '{}' is given twice", name.string());
+        arguments.named.emplace_back(name.string(), argument);
+      }
+    }
     if (expression.kind == Expression::Kind::builtin) {
       if (expression.builtin == nullptr) throw Fault("the filter or test '{}' is not supported", expression.name);
       return expression.builtin(operands[0], arguments);

@@ -272,8 +272,10 @@ Expression ExpressionParser::test(Expression subject) {
 
 void ExpressionParser::add_arguments(Expression& call) {
   while (!take(")")) {
-    if (at("*") || at("**")) throw Fault("unpacking arguments with '{}' is not supported", peek().text);
-    if (at("=", 1)) {
+    if (at("*")) throw Fault("unpacking arguments with '*' is not supported");
+    if (take("**")) {
+      call.labels.emplace_back("**");
+    } else if (at("=", 1)) {
       call.labels.push_back(expect_name());
       advance();
     } else if (!call.labels.empty()) {

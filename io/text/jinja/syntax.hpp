@@ -34,7 +34,7 @@ struct Expression {
   Value value;
   Builtin builtin = nullptr;
   std::vector<Expression> operands;
-  std::vector<std::string> labels;  ///< Of a call, the names of its last arguments.
+  std::vector<std::string> labels;  ///< Of a call, the names of its last arguments; `**` unpacks a dict.
 };
 
 struct Statement;

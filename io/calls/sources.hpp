@@ -1,0 +1,15 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace troupe {
+
+/// The text of some of the user's files of code, by their paths.
+using Sources = std::map<std::string, std::string>;
+
+/// The program of a command and its first argument, where those are small files such as scripts.
+Sources sources_of_command(const std::vector<std::string>& command);
+
+}  // namespace troupe

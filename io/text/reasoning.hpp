@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+/// The reasoning that a model writes between tags such as <think> and </think>.
+namespace troupe {
+
+bool is_reasoning_tag(std::string_view text);
+
+/// Whether `text` opens reasoning and does not close it.
+bool ends_in_reasoning(std::string_view text);
+
+/// What follows the last closing tag, up to any further opening one. With `starts_inside`, the prompt has opened the
+/// reasoning, so a text that never closes it has nothing else.
+std::string_view outside_reasoning(std::string_view text, bool starts_inside = false);
+
+}  // namespace troupe
