@@ -61,8 +61,6 @@ class WriterRole : public Role<WriterActor> {
   void finish(const Save& save) {
     const Checkpoint checkpoint = checkpoint_of(config().run.dir, save.state.position.step);
     self_->send(cast_.tracker, Retain{Channel::disk, checkpoint.step + 1});
-    // The folder that a resume started from may have been removed just now.
-    provenance_.settings.folder = checkpoint.text_folder();
     event("checkpoint", checkpoint.step);
     pulse();
     if (save.write_final) checkpoint.export_to(fs::path(config().run.dir) / "final", config().checkpoint.final_dtype);

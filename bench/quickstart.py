@@ -18,8 +18,8 @@ REWARD_TO_REACH, REWARD_STEPS = 0.6, 5
 # The staleness, and whether the objective is decoupled.
 MODES = {
     "Troupe, on-policy": (0, False),
-    "Troupe, staleness 2, clipped": (2, False),
-    "Troupe, staleness 2": (2, True),
+    "Troupe, staleness 2": (2, False),
+    "Troupe, staleness 2, decoupled": (2, True),
 }
 
 

@@ -3,10 +3,12 @@
 #include "commands.hpp"
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/data/layout.hpp>
 #include <troupe/engine/data/read_rows.hpp>
 #include <troupe/engine/data/sources.hpp>
 #include <troupe/engine/run/inference.hpp>
 #include <troupe/engine/run/plan.hpp>
+#include <troupe/io/formats/as_written.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/io/text/template_arguments.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
@@ -83,6 +85,8 @@ int logprobs(const ModelArguments& arguments) {
   read_jsonl(arguments.data, [&](const JsonRow& line) {
     constexpr std::string_view mend = R"(Give each row a "prompt" and a "completion")";
     rows.push_back({prompt_of(line, "prompt", mend), line.field_as_written("completion", mend), line.where});
+    Fields fields(parse_as_written(line.text, line.where), line.where);
+    if (rows.back().prompt.is_array()) rows.back().template_arguments = template_arguments_of(fields);
   });
   RunConfig config = arguments.config;
   const c10::Device device = device_for_inference(config);

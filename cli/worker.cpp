@@ -11,14 +11,15 @@ int worker(const WorkerArguments& arguments) {
   if (arguments.invitation == "-") return run_worker({}, Invitation::from_stdin());
   if (!arguments.invitation.empty()) return run_worker({}, Invitation::from_file(arguments.invitation));
 
-  const RunConfig config = completed(read_run_file(arguments.file, arguments.overrides));
+  // The job needs to know what the file leaves open.
+  const RunConfig given = read_run_file(arguments.file, arguments.overrides), config = completed(given);
   if (const std::optional<Task> task = this_task()) {
     const Placement placement = place_on_tasks(config, *task);
     if (task->index > 0) return keep_worker(config, *task, placement.place_of(*task));
-    return conclude(config, run_job(config, {.allow_changes = arguments.allow_changes,
-                                             .show_progress = true,
-                                             .stop_on_signals = true,
-                                             .placement = placement}));
+    return conclude(config, run_job(given, {.allow_changes = arguments.allow_changes,
+                                            .show_progress = true,
+                                            .stop_on_signals = true,
+                                            .placement = placement}));
   }
   if (!fs::exists(invitation_path(config.run.dir))) {
     throw InputError(

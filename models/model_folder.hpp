@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <troupe/io/formats/safetensors.hpp>
+#include <troupe/io/text/model_files.hpp>
 #include <troupe/io/text/tokenizer.hpp>
 #include <troupe/models/spec.hpp>
 
@@ -12,8 +13,7 @@ namespace troupe {
 
 /// All of a model's folder but its weights, with the changes that a run makes to it.
 struct ModelSettings {
-  /// Has the tokenizer and the chat template.
-  fs::path folder;
+  ModelFiles files;
   /// The text of config.json, with any overrides.
   std::string config;
   /// The ids at which a sample ends.
@@ -32,11 +32,11 @@ struct Model : ModelSettings {
   std::string template_arguments;
 };
 
-/// Its end tokens are all that config.json, generation_config.json or tokenizer_config.json names. The tokenizer and
-/// the template come from `text_folder`, if that is given. Throws InputError, naming the file and what is wrong with
+/// Its end tokens are all that config.json, generation_config.json or tokenizer_config.json names. The files of
+/// `adapters` are laid over the folder's, the first on top. Throws InputError, naming the file and what is wrong with
 /// it.
 Model open_model(const fs::path& folder, bool with_weights = true, std::string_view config_overrides = {},
-                 const fs::path& text_folder = {});
+                 const std::vector<fs::path>& adapters = {});
 
 /// A model without its weights, for a process that cannot see its folder.
 struct ModelText {
@@ -51,8 +51,11 @@ struct ModelText {
 ModelText text_of(const Model& model);
 Model model_from(const ModelText& text);
 
+/// Writes the tokenizer, the template, and a generation_config.json that lists all the end tokens.
+void write_text_files(const fs::path& folder, const ModelSettings& settings);
+
 /// Makes a new folder that transformers loads once it has a model.safetensors too, of this `dtype` as PyTorch spells
-/// it. Its generation_config.json lists all the end tokens.
+/// it.
 void write_model_settings(const fs::path& folder, const ModelSettings& settings, const std::string& dtype);
 
 }  // namespace troupe

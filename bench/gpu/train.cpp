@@ -24,7 +24,7 @@ void time_training(const Setting& setting, const Model& model) {
   const double peak = measure_gflops(setting);
   report(fmt::format("a large product reaches {:.1f} TFLOP/s", peak / 1e3));
   RunConfig config = setting.config;
-  config.model.path = model.folder;
+  config.model.path = model.files.folder();
   config.data.task = "largest_digit";
   config.run.dir = "unused";
   config = completed(config);

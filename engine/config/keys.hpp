@@ -90,7 +90,9 @@ void complete_algorithm(RunConfig& config, const Require& require);
 
 /// Whether the section, as the user gave it, says nothing about how stale samples are corrected for.
 bool leaves_correction_open(const AlgorithmConfig& algorithm);
-/// A warning if a completed config has a clip of its own that cannot act; else empty.
+/// Whether it sets a clip range or a cap on the ratio.
+bool sets_clip(const AlgorithmConfig& given);
+/// A warning if no clip can act under a completed config; else empty.
 std::string idle_clip_warning(const RunConfig& config);
 
 /// The algorithm's section, with its preset's value in each part that is unset.

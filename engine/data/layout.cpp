@@ -46,7 +46,10 @@ bool is_misleading_number(std::string_view answer) {
   return numeral.search(answer) && !plain.search(answer);
 }
 
-/// TRL's columns `chat_template_kwargs` and `tools`, as one object in text; empty if the row has neither.
+Json message(std::string_view role, Json content) { return {{"role", role}, {"content", std::move(content)}}; }
+
+}  // namespace
+
 std::string template_arguments_of(Fields& row) {
   Json arguments = Json::object();
   if (Json* given = row.find("chat_template_kwargs"); given != nullptr && !given->is_null()) {
@@ -67,10 +70,6 @@ std::string template_arguments_of(Fields& row) {
   }
   return arguments.empty() ? "" : json_as_written(arguments);
 }
-
-Json message(std::string_view role, Json content) { return {{"role", role}, {"content", std::move(content)}}; }
-
-}  // namespace
 
 Layout::Layout(const RunConfig& config, RowNeeds needs)
     : data_(config.data),

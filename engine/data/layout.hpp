@@ -24,6 +24,9 @@ struct RowNeeds {
   std::function<std::string(std::string_view source, std::string_view answer)> objection;
 };
 
+/// TRL's columns `chat_template_kwargs` and `tools`, as one object in text; empty if the row has neither.
+std::string template_arguments_of(Fields& row);
+
 /// Where the rows of a file have their prompt, answer and source: as verl or TRL lay them out, or as the config says.
 class Layout {
  public:

@@ -5,6 +5,21 @@
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
+namespace {
+
+/// The model must not be shown a tool that it cannot call.
+void require_known(const Json& shown, const Json& known) {
+  const auto name_of = [](const Json& schema) {
+    const Json function = schema.value("function", schema);
+    return function.is_object() ? function.value("name", Json()) : Json();
+  };
+  for (const Json& tool : shown) {
+    if (std::ranges::count(known, name_of(tool), name_of) > 0) continue;
+    throw InputError(R"(the field "tools" has {}, which is not among the run's tools)", to_text(name_of(tool)));
+  }
+}
+
+}  // namespace
 
 std::chrono::year_month_day today() {
   const std::time_t now = std::time(nullptr);
@@ -18,7 +33,7 @@ Json prompt_of(const JsonRow& line, const std::string& field, std::string_view m
 }
 
 void add_end_of_turn(Model& model) try {
-  const auto chat = ChatTemplate::from_folder(model.folder, model.template_arguments, model.chat_template);
+  const auto chat = ChatTemplate::from_files(model.files, model.template_arguments, model.chat_template);
   if (!chat) return;
   for (const std::int32_t id : model.tokenizer.encode(chat->after_answer(), false)) {
     if (model.tokenizer.is_special(id) && std::ranges::count(model.end_tokens, id) == 0) model.end_tokens.push_back(id);
@@ -55,17 +70,18 @@ std::vector<std::int32_t> PromptEncoder::prompt(const Row& row) {
     if (ids.size() > 1 && ids[0] == ids[1] && tokenizer.is_special(ids[0])) ids = tokenizer.encode(text, false);
   } else {
     if (!template_) {
-      template_ = ChatTemplate::from_folder(model_.folder, model_.template_arguments, model_.chat_template);
+      template_ = ChatTemplate::from_files(model_.files, model_.template_arguments, model_.chat_template);
       if (!template_) {
         throw InputError(
             "{}: the prompt is a list of messages, but {} has no chat template. Set model.chat_template, or use text "
             "prompts",
-            where, model_.folder.string());
+            where, model_.files.folder().string());
       }
       template_->fix_date(date_);
     }
     try {
       const Json arguments = row.template_arguments.empty() ? Json() : parse_json(row.template_arguments, where);
+      if (!tools_.is_null() && arguments.contains("tools")) require_known(arguments["tools"], tools_);
       ids = tokenizer.encode(template_->prompt(prompt, tools_, arguments), false);
     } catch (const InputError& error) {
       throw InputError("{}: {}", where, error.what());

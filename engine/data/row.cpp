@@ -10,7 +10,10 @@ std::string joined(const Json& parts, std::string_view field, std::string_view w
   std::string text;
   for (const Json& part : parts) {
     const Json type = part.is_object() ? part.value("type", Json("text")) : Json();
-    if (type != "text" || !part.value("text", Json()).is_string()) {
+    if (type == "text" && !part.value("text", Json()).is_string()) {
+      throw InputError(R"({}: the field "{}" has a part whose "text" is missing or is no string)", where, field);
+    }
+    if (type != "text") {
       throw InputError(
           R"({}: the field "{}" has a part of the type {}. Troupe takes only {{"type": "text", "text": ...}})", where,
           field, to_text(type).substr(0, 100));

@@ -16,7 +16,7 @@ namespace {
 constexpr std::size_t window_steps = 5;
 constexpr double most_samples = 0.5, most_groups = 0.75, collapsed_share = 0.1, clear_rise = 0.5;
 // At 6% of the tokens, the clip already slows the quickstart down.
-constexpr double many_clipped = 0.05, many_left_out = 0.1;
+constexpr double many_clipped = 0.05, many_left_out = 0.1, many_unscored = 0.25;
 // Between log-probs of the same weights: far above the rounding of each type. Then the mean for stale ones.
 constexpr double max_float32_gap = 0.01, max_rounded_gap = 1, max_stale_gap = 0.5;
 
@@ -30,7 +30,8 @@ std::vector<std::string> Health::step(const Json& metrics, bool is_last) {
   if (!first_reward_) first_reward_ = mean("reward_mean");
   std::vector<std::string> warnings;
   int kind = 0;
-  for (const std::string& warning : {cut_off(), equal_rewards(), collapse(), disagreement(), drift(), clipping()}) {
+  for (const std::string& warning :
+       {cut_off(), unscored(), equal_rewards(), collapse(), disagreement(), drift(), clipping()}) {
     if (++kind; !warning.empty() && given_.insert(kind).second) {
       warnings.push_back(fmt::format("by step {}, {}", number_in(metrics, "step"), warning));
     }
@@ -76,7 +77,17 @@ std::string Health::cut_off() const {
       100 * share, config_.rollout.max_new_tokens);
 }
 
+std::string Health::unscored() const {
+  const double share = mean("unscored_samples") / mean("samples");
+  if (!(share > many_unscored)) return "";
+  return fmt::format(
+      "{:.0f}% of the samples have no score, and are not trained on. rollouts.jsonl shows their rows. If they timed "
+      "out, raise reward.timeout_seconds or set reward.timeout_score",
+      100 * share);
+}
+
 std::string Health::equal_rewards() const {
+  if (!unscored().empty()) return "";
   const double share = equal_share(mean("equal_reward_groups"), mean("filtered_groups"), mean("groups"));
   if (!(share > most_groups) || !Algorithm(config_).compares_within_groups()) return "";
   if (const double first = first_reward_.value_or(NAN); mean("reward_mean") > first + clear_rise * std::abs(first)) {

@@ -32,6 +32,7 @@ class Health {
   std::string collapse() const;
   std::string disagreement() const;
   std::string drift() const;
+  std::string unscored() const;
   std::string clipping() const;
 
   /// Over the steps that have the figure; NaN if none has.

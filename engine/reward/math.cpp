@@ -107,16 +107,21 @@ char take_variable(std::string_view& text) {
 /// Whether it can stand beside a number, as a unit does, and leave its value alone.
 bool is_plain_word(std::string_view word) {
   static constexpr auto telling = std::to_array<std::string_view>(
-      {"not",      "no",      "or",      "than",     "least", "most", "over", "under",   "negative",
-       "minus",    "half",    "dozen",   "root",     "sqrt",  "pi",   "sin",  "cos",     "hundred",
-       "thousand", "million", "billion", "trillion", "tan",   "log",  "ln",   "squared", "cubed"});
+      {"not",     "no",        "or",      "than",   "least", "most",    "over",   "under",   "negative",  "minus",
+       "half",    "dozen",     "root",    "sqrt",   "pi",    "sin",     "cos",    "hundred", "thousand",  "million",
+       "billion", "trillion",  "tan",     "log",    "ln",    "squared", "cubed",  "below",   "above",     "beyond",
+       "except",  "third",     "quarter", "fourth", "fifth", "sixth",   "eighth", "tenth",   "hundredth", "thousandth",
+       "halve",   "factorial", "xy",      "xz",     "yz",    "xyz",     "ab",     "bc",      "ac",        "abc"});
   if (word.ends_with("n't")) return false;
   if (word.ends_with("^2") || word.ends_with("^3")) word.remove_suffix(2);
   if (word.ends_with(',')) word.remove_suffix(1);
   const auto in_word = [](char c) { return is_letter(c) || c == '/' || c == '\''; };
   // Most single letters are variables.
   const bool long_enough = word.size() > 1 || word == "m" || word == "g" || word == "s";
-  return long_enough && std::ranges::all_of(word, in_word) && std::ranges::count(telling, lower_case(word)) == 0;
+  const auto is_it = [lower = lower_case(word)](std::string_view one) {
+    return lower == one || lower == std::string(one) + 's';
+  };
+  return long_enough && std::ranges::all_of(word, in_word) && std::ranges::none_of(telling, is_it);
 }
 
 struct Quantity {
@@ -226,8 +231,10 @@ bool same_plain(std::string_view first, std::string_view second, std::array<std:
   }
   const Quantity one = quantity_of(first), other = quantity_of(second);
   if (!one.value && !other.value) return !first.empty() && spelling_with_ratio(first) == spelling_with_ratio(second);
-  return one.value == other.value &&
-         may_be_one_unit(signs[0].empty() ? one.unit : signs[0], signs[1].empty() ? other.unit : signs[1]);
+  const auto with_sign = [](std::string_view sign, std::string_view words) {
+    return std::string(sign).append(" ").append(words);
+  };
+  return one.value == other.value && may_be_one_unit(with_sign(signs[0], one.unit), with_sign(signs[1], other.unit));
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ class NumberScanner {
     const auto follows = [&](std::string_view sign) {
       return text_.substr(0, at_).ends_with(sign) && !joined(at_ - sign.size());
     };
-    const bool negative = follows("-") || follows("\u2212");
+    const bool negative = follows("-") || follows("\u2212") || follows("-$") || follows("-\\$");
     std::string digits = run_of_digits();
     const bool grouped = may_lead_thousands(digits);
     while (grouped && peek(at_) == ',' && digit(at_ + 1) && digit(at_ + 2) && digit(at_ + 3) && !digit(at_ + 4)) {
@@ -85,17 +85,30 @@ bool is_power_of_word(std::string_view before) {
 /// The term of several parts that `text` ends with, if any.
 std::optional<std::string> last_term(std::string_view text) {
   static const Regex term(R"((?x) (?<![\w.]) ( [-\x{2212}]? (?:
-        (?:(?&N)\h?)? \\[dt]?frac (?: \d\d | \{ (?:[^{}]|\{[^{}]*\})* \} (?: \d | \{ (?:\\sqrt\{)? -?(?&N) ) )
-      | (?:\d+\h)? (?&N) (?: \h*/\h* -?(?&N) )+
-      | (?&N) (?: \h*(?:\\times|\\cdot)\h*10 )? (?:\^|\*\*(?=\d)) \{? -?(?&N)
+        (?:(?&N)\h?)? \\[dt]?frac (?: \d\d | \{ (?:[^{}]|\{[^{}]*\})* \} (?: \d | \{ \h* (?:\\sqrt\{)? -?(?&N) ) )
+      | (?: (?:\d+\h)? (?&N) | \([^()]*\) ) (?: \h*(?:/|\x{F7}|\\div)\h* \(? -?(?&N) )+
+      | (?: (?&N) (?: \h*(?:\\times|\\cdot)\h*10 )? | \([^()]*\) ) (?: \h*\^\h* | \*\*(?=\d) | \h\*\*\h ) [{(]? -?(?&N)
+      | (?&N) (?&POWER)
       | (?&N) (?: :\d+ )+
-      | (?:(?&N)\h*)? (?: \\sqrt\{? | \x{221A} | sqrt\( ) (?&N) (?: [})]?\h*/\h*(?&N) )?
+      | (?:(?&N)\h*)? (?: \\sqrt(?:\[\d+\])?\{? | \x{221A} | sqrt\( ) (?&N) (?: [})]?\h*/\h*(?&N) )?
       | (?:(?&N)\h*)? (?:\\pi|\x{03C0}) \h*/\h* (?&N)
       | (?&N) \h* (?:\\pi|\x{03C0}) ) ) \z
-      (?(DEFINE) (?<N> \d++ (?:,\d{3})*+ (?:\.\d++)? ) ))");
+      (?(DEFINE) (?<N> \d++ (?:,\d{3})*+ (?:\.\d++)? ) (?<POWER> [\x{B2}\x{B3}\x{B9}\x{2070}-\x{207F}]+ | \^\{?[a-z] ) ))");
   const std::string valid = to_valid_utf8(text);
   const auto found = term.extract(valid);
   return found ? std::optional(std::string(*found)) : std::nullopt;
+}
+
+/// LaTeX has three more ways to part thousands.
+std::string with_plain_commas(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    const bool follows_digit = !plain.empty() && std::isdigit(static_cast<unsigned char>(plain.back())) != 0;
+    const std::size_t comma = text.starts_with("{,}") || text.starts_with(",\\!") ? 3 : text.starts_with("\\,") ? 2 : 0;
+    plain += follows_digit && comma > 0 ? ',' : text.front();
+    text.remove_prefix(follows_digit && comma > 0 ? comma : 1);
+  }
+  return plain;
 }
 
 Number number_of(std::string term) {
@@ -108,6 +121,7 @@ Number number_of(std::string term) {
   }
   // The term ends with its last digit, before any closing brace.
   const bool is_open = std::ranges::count(term, '{') > std::ranges::count(term, '}');
+  if (term.starts_with("\\frac")) std::erase(term, ' ');
   if (auto value = Fraction::parse(is_open ? term + '}' : term)) return {std::move(value)};
   // Closing braces stay, since they may part two runs of digits.
   std::erase_if(term, [](char c) { return c == ' ' || c == '{'; });
@@ -116,7 +130,9 @@ Number number_of(std::string term) {
 
 }  // namespace
 
-std::optional<Number> last_number(std::string_view text) {
+std::optional<Number> last_number(std::string_view written) {
+  const std::string plain = with_plain_commas(written);
+  const std::string_view text = plain;
   NumberScanner scanner(text);
   std::optional<Fraction::Decimal> last;
   std::size_t end = 0;
@@ -130,6 +146,9 @@ std::optional<Number> last_number(std::string_view text) {
   for (const std::string_view pi : {"\\pi", "\u03C0"}) {
     if (after.starts_with(pi)) end += rest.size() - after.size() + pi.size();
   }
+  static const Regex power(R"(\A(?:[\x{B2}\x{B3}\x{B9}\x{2070}-\x{207F}]+|\^\{?[a-z]))");
+  const std::string next = to_valid_utf8(rest.substr(0, 32));
+  end += power.extract(next).value_or("").size();
   // This bounds the search. No answer is a longer term.
   constexpr std::size_t max_term_bytes = 120;
   const std::size_t first = end - std::min(end, max_term_bytes);

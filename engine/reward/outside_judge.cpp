@@ -141,8 +141,8 @@ std::unique_ptr<Judge> outside_judge(const RewardPart& part, const RunConfig& co
                           .notify = std::move(notify)});
   }
   const bool python = settings.type == "python";
-  ProcessPool::Options options =
-      python ? python_options(settings, config, part.sources) : ProcessPool::Options{settings.command};
+  ProcessPool::Options options = python ? python_options(settings, config, part.sources)
+                                        : ProcessPool::Options{.command = settings.command, .unchanged = part.sources};
   options.processes = processes_of(part);
   // A plain function would only queue them, while their deadlines run.
   if (!python || part.awaited)

@@ -41,6 +41,8 @@ def number(value: Any) -> float | None:
 def figures(result: Any) -> dict[str, float | None]:
     """One completion's score, and the other numbers that came with it."""
     members = result if isinstance(result, Mapping) else {"score": result}
+    if isinstance(members.get("error"), str) and members["error"]:
+        raise RuntimeError(f"it returned the error {members['error']!r:.300}")
     if "score" not in members or (members["score"] is not None and number(members["score"]) is None):
         raise TypeError(f'it returned {result!r:.200}. Return a number or None, or a dict with that as its "score"')
     return {str(name): number(value) for name, value in members.items()}
@@ -66,7 +68,7 @@ def is_factory(function: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
 
 
 def restored(state: dict[str, Any]) -> SimpleNamespace:
-    """An instance's attributes. One that this Python cannot unpickle keeps the form that JSON gave it, if it has one."""
+    """An instance's attributes. One that this Python cannot unpickle keeps any form that JSON gave it."""
     for name, data in state.pop("__pickled__", {}).items():
         with contextlib.suppress(Exception):
             state[name] = pickle.loads(base64.b64decode(data))
@@ -88,8 +90,8 @@ class Reward:
         if self.signature is None:
             raise TypeError(
                 f"it takes {inspect.signature(function)}. Name a parameter solution_str, as in verl, or completions, "
-                "as in TRL. If a decorator hides them, set reward.signature. If it makes a reward, give its arguments in "
-                "reward.kwargs"
+                "as in TRL. If a decorator hides them, set reward.signature. If it makes a reward, give its arguments "
+                "in reward.kwargs"
             )
 
     def __call__(self, request: dict[str, Any]) -> Any:

@@ -65,9 +65,16 @@ std::string RewardPart::text_of(const Sample& sample) const {
     const bool has_tags = written.find("<answer>") != std::string::npos || outside_reasoning(written) != written;
     const bool keeps = settings.keep_special_tokens || has_tags;
     std::string_view text = keeps ? written : sample.text;
-    if (keeps && !sample.stop_text.starts_with("</") && text.ends_with(sample.stop_text))
-      text.remove_suffix(sample.stop_text.size());
-    return std::string(outside_reasoning(text, sample.starts_in_reasoning));
+    const bool stops_at_tag =
+        is_reasoning_tag(sample.stop_text) || (sample.stop_text == "</answer>" && settings.type == "math");
+    if (keeps && !stops_at_tag && text.ends_with(sample.stop_text)) text.remove_suffix(sample.stop_text.size());
+    std::string answer(outside_reasoning(text, sample.starts_in_reasoning));
+    if (settings.keep_special_tokens || settings.type == "math") return answer;
+    for (const std::string_view tag : {"<answer>", "</answer>", "<|begin_of_solution|>", "<|end_of_solution|>"}) {
+      const bool is_special = sample.text.find(tag) == std::string::npos;
+      if (const std::size_t at = answer.find(tag); is_special && at != std::string::npos) answer.erase(at, tag.size());
+    }
+    return answer;
   }
   if (settings.keep_special_tokens) return sample.as_written();
   // verl and TRL decode the sampled tokens, and so keep the stop string.

@@ -72,6 +72,17 @@ void Scorer::record(Delivery delivery, News& news) {
         fmt::format("{} could not be scored{}:{}{}", name_row(open.group->request), by, gap, verdict.problem);
     return;
   }
+  for (const Score& score : verdict.scores) {
+    // Once it has given a number, it is taken to decline the other samples on purpose.
+    std::int64_t& declined = declined_[part];
+    declined = declined < 0 || std::isfinite(score.value) || score.timed_out ? -1 : declined + 1;
+    if (declined != FailureStreak::limit || judges_.size() == 1) continue;
+    news.events.push_back(
+        {.name = "warning",
+         .role = "reward",
+         .detail = fmt::format("the part {} has given no number for any of {} samples, and so adds nothing",
+                               to_text(reward_.parts[part].settings.name), declined)});
+  }
   std::ranges::move(verdict.scores, &open.scores[part][verdict.first]);
   open.missing -= verdict.scores.size();
   if (open.missing > 0) return;

@@ -55,6 +55,8 @@ class Scorer {
   Reward reward_;
   std::map<std::int64_t, Open> open_;
   std::int64_t next_ticket_ = 0;
+  /// By part, the samples that it has had; or -1 once it has given a number.
+  std::map<std::size_t, std::int64_t> declined_;
   FailureStreak streak_;
   Inbox<Delivery> inbox_;
   // Last, so that they have ended before the inbox does.

@@ -2,6 +2,7 @@
 #include <array>
 #include <sstream>
 #include <utility>
+#include <vector>
 
 #include <troupe/engine/reward/latex.hpp>
 #include <troupe/engine/reward/units.hpp>
@@ -19,7 +20,8 @@ std::string short_form(std::string word) {
       {"inche", "in"},      {"foot", "ft"},       {"feet", "ft"},       {"yard", "yd"},      {"mile", "mi"},
       {"gram", "g"},        {"kilogram", "kg"},   {"pound", "lb"},      {"ounce", "oz"},     {"liter", "l"},
       {"milliliter", "ml"}, {"second", "s"},      {"sec", "s"},         {"minute", "min"},   {"hour", "h"},
-      {"hr", "h"},          {"deg", "degree"},    {"usd", "dollar"},    {"mph", "mi/h"},     {"per", "/"},
+      {"hr", "h"},          {"deg", "degree"},    {"usd", "dollar"},    {"per", "/"},        {"every", "/"},
+      {"each", "/"},
   });
   if (word.size() > 2 && word.ends_with('s')) word.pop_back();
   if (word.ends_with("tre")) word.replace(word.size() - 2, 2, "er");
@@ -27,16 +29,24 @@ std::string short_form(std::string word) {
   return name == names.end() ? word : std::string(name->second);
 }
 
-std::string unit_of(std::string_view words) {
-  std::string unit, power;
-  std::istringstream stream(latex::lower_case(words));
+/// A word for each part, and "/" between those that divide.
+std::vector<std::string> unit_of(std::string_view words) {
+  std::string text = latex::lower_case(words), power;
+  for (const auto& [from, to] : {Pair{"per cent", "percent"}, {"mph", "mi/h"}, {"kph", "km/h"}}) {
+    if (const std::size_t at = text.find(from); at != std::string::npos) text.replace(at, from.size(), to);
+  }
+  for (std::size_t at = text.find('/'); at != std::string::npos; at = text.find('/', at)) text.replace(at, 1, " per ");
+  std::vector<std::string> unit;
+  std::istringstream stream(text);
   for (std::string word; stream >> word;) {
     if (word == "square" || word == "sq" || word == "cubic") {
       power = word == "cubic" ? "^3" : "^2";
       continue;
     }
     const std::size_t end = std::min(word.size(), word.find('^'));
-    unit += short_form(word.substr(0, end)) + word.substr(end) + std::exchange(power, "");
+    std::string part = short_form(word.substr(0, end)) + word.substr(end) + std::exchange(power, "");
+    // A sign may stand beside its own name.
+    if (unit.empty() || unit.back() != part) unit.push_back(std::move(part));
   }
   return unit;
 }
@@ -58,8 +68,14 @@ std::string_view unit_sign_in(std::string_view answer) {
 }
 
 bool may_be_one_unit(std::string_view first, std::string_view second) {
-  const std::string one = unit_of(first), other = unit_of(second);
-  return one.empty() || other.empty() || one == other;
+  std::vector<std::string> one = unit_of(first), other = unit_of(second);
+  if (one.empty() || other.empty()) return true;
+  // In "18 every day", nothing says what there are 18 of.
+  for (auto [bare, named] : {std::pair(&one, &other), std::pair(&other, &one)}) {
+    if (!bare->empty() && bare->front() == "/") named->erase(named->begin(), std::ranges::find(*named, "/"));
+  }
+  const auto [rest, other_rest] = std::ranges::mismatch(one, other);
+  return rest == one.end() || other_rest == other.end();
 }
 
 }  // namespace troupe

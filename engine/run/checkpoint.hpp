@@ -43,8 +43,6 @@ struct Checkpoint {
   /// A PEFT folder.
   fs::path adapter_folder() const { return folder / "adapter"; }
   bool has_adapters() const { return fs::exists(adapter_folder()); }
-  /// One that has the model's config and tokenizer.
-  fs::path text_folder() const { return has_adapters() ? base_folder() : model_folder(); }
   fs::path moments_file() const { return folder / "optimizer.safetensors"; }
   fs::path version_file(std::int64_t version) const;
 
@@ -83,7 +81,8 @@ struct Checkpoint {
   /// folder appears whole or not at all. In one that exists, the model's files are replaced one by one and any others
   /// stay.
   void export_to(const fs::path& out, const std::string& dtype = "float32") const;
-  /// Copies adapter_folder() to a new or empty folder.
+  /// Copies adapter_folder() and the tokenizer to a new or empty folder. A base model that exists nowhere else as it
+  /// was trained goes along, as base/.
   void export_adapter_to(const fs::path& out) const;
 };
 

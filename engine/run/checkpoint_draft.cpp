@@ -3,6 +3,7 @@
 #include <troupe/engine/run/checkpoint_draft.hpp>
 #include <troupe/engine/train/optimizer.hpp>
 #include <troupe/models/adapters.hpp>
+#include <troupe/models/peft_folder.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
@@ -46,10 +47,11 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState&
   const Checkpoint partial{folder_.path()};
   const auto& [rank, alpha, targets] = config.lora;
   if (rank > 0) {
-    // Random weights exist nowhere else.
+    const bool is_as_named =
+        !config.model.random_weights && config.model.config_overrides.text.empty() && !has_adapter(config.model.path);
     const fs::path base = checkpoint_of(run_folder_, state.position.step).base_folder();
     write_adapter_settings(partial.adapter_folder(), spec, {rank, alpha, targets},
-                           config.model.random_weights ? base.string() : config.model.path);
+                           is_as_named ? config.model.path : base.string());
   } else {
     write_model_settings(partial.model_folder(), provenance.settings, "float32");
   }

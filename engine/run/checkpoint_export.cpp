@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/run/checkpoint.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/partial_folder.hpp>
@@ -52,10 +53,16 @@ void Checkpoint::export_to(const fs::path& out, const std::string& dtype) const 
 }
 
 void Checkpoint::export_adapter_to(const fs::path& out) const {
-  const TensorSources adapters = open().second.trained;
+  const auto [model, tensors] = open();
+  Json settings = read_json_object(adapter_folder() / adapter_settings_name);
+  const ModelConfig named = read_run_file(settings_file()).model;
+  const bool brings_base = settings["base_model_name_or_path"] != named.path || !named.config_overrides.text.empty();
+  if (brings_base) settings["base_model_name_or_path"] = out / "base";
   write_folder(out, [&](const fs::path& partial) {
-    write_file(partial / adapter_settings_name, read_file(adapter_folder() / adapter_settings_name));
-    write_safetensors(partial / adapter_name, adapters);
+    write_json(partial / adapter_settings_name, settings);
+    write_safetensors(partial / adapter_name, tensors.trained);
+    write_text_files(partial, model);
+    if (brings_base) fs::copy(base_folder(), partial / "base", fs::copy_options::recursive);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
+#include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/data/read_rows.hpp>
 #include <troupe/engine/data/sources.hpp>
@@ -147,6 +148,7 @@ std::int64_t fixed_threads(const RunConfig& config, const Resume& resume) {
 
 Plan make_plan(RunConfig config, const PlanOptions& options) {
   keep_stored_objective(config);
+  const bool has_own_clip = sets_clip(config.algorithm);
   config = completed(std::move(config));
   if (config.cluster.hosts.empty() && !uses_gpu(config) &&
       !(config.trainer.offload.empty() && config.rollout.offload.empty())) {
@@ -172,6 +174,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   Plan plan{{.config = config, .model = std::move(model), .start = start}, std::move(tensors)};
   plan.has_chats = has_chats(task.train) || has_chats(task.held_out);
   if (plan.has_chats) add_end_of_turn(plan.model);
+  plan.sets_clip = has_own_clip;
   plan.code_checksums = code;
   plan.reward = task.reward;
   plan.tools = std::move(tools);

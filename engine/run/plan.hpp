@@ -28,6 +28,8 @@ struct Plan : Setup {
   Checksums code_checksums;
   /// Whether any prompt is a list of messages.
   bool has_chats = false;
+  /// Whether the user has set a clip. The completed config always has one.
+  bool sets_clip = false;
   /// The day that the run began, which is the one that chat templates see.
   std::chrono::year_month_day date{};
 };

@@ -49,8 +49,8 @@ std::string describe_plan(const Plan& plan) {
     return fmt::format("{:.{}f}M", millions, millions < 10 ? 2 : 0);
   };
   std::string text = fmt::format("model   {}: {}, {} parameters{}, {} on {}\n",
-                                 plan.resume.checkpoint ? plan.model.folder.string() : config.model.path, spec.family,
-                                 count(spec.has_adapters() ? Subset::frozen : Subset::all),
+                                 plan.resume.checkpoint ? plan.model.files.folder().string() : config.model.path,
+                                 spec.family, count(spec.has_adapters() ? Subset::frozen : Subset::all),
                                  spec.has_adapters() ? fmt::format(" and {} in adapters", count(Subset::trained)) : "",
                                  config.model.dtype, uses_gpu(config) ? "GPUs" : "the CPU");
   text += fmt::format("data    {}, {}\n", describe(plan.train, "training", plan.prompt_limit),
@@ -74,7 +74,7 @@ std::string describe_plan(const Plan& plan) {
   for (const auto& damage : plan.resume.damaged) text += "\nwarning: " + damage.text;
   if (plan.dialogue && !plan.dialogue->shows_tools() && config.data.system_prompt.empty())
     text += "\nwarning: the chat template does not show the tools. Unless the prompts do, set data.system_prompt";
-  if (const std::string idle = idle_clip_warning(config); !idle.empty()) text += "\nwarning: " + idle;
+  if (const std::string idle = idle_clip_warning(config); plan.sets_clip && !idle.empty()) text += "\nwarning: " + idle;
   if (config.algorithm.group_size == 1 && Algorithm(config, plan.own).compares_within_groups())
     text += "\nwarning: a group of one has no advantage, so nothing will be learned";
   return text;

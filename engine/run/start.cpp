@@ -14,20 +14,17 @@ namespace {
 // An adapter's base may be another adapter.
 constexpr int max_stacked_adapters = 8;
 
-/// `text_folder` is that of the topmost adapter that has a tokenizer.
-Model open_stack(const fs::path& folder, const ModelConfig& settings, fs::path text_folder, int depth) {
-  const auto open = [&] {
-    return open_model(folder, !settings.random_weights, settings.config_overrides.text, text_folder);
-  };
+/// `above` are the folders of the adapters that will be added to it, from the topmost.
+Model open_stack(const fs::path& folder, const ModelConfig& settings, std::vector<fs::path> above) {
+  const auto open = [&] { return open_model(folder, !settings.random_weights, settings.config_overrides.text, above); };
   if (!has_adapter(folder)) return open();
-  if (depth == max_stacked_adapters) {
+  if (std::ssize(above) == max_stacked_adapters) {
     throw InputError("{}: the base models of its adapter never end. Check base_model_name_or_path", folder.string());
   }
-  if (text_folder.empty() && fs::exists(folder / "tokenizer.json")) text_folder = folder;
+  above.push_back(folder);
   // As in transformers, a model in the adapter's own folder is its base.
-  Model model = fs::exists(folder / "config.json")
-                    ? open()
-                    : open_stack(locate_model(base_model_of(folder)), settings, text_folder, depth + 1);
+  Model model =
+      fs::exists(folder / "config.json") ? open() : open_stack(locate_model(base_model_of(folder)), settings, above);
   if (!settings.random_weights) model.weights = merge_adapter(model, folder);
   return model;
 }
@@ -102,7 +99,7 @@ std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::op
 }
 
 Model open_named_model(const std::string& name, const ModelConfig& settings) {
-  Model model = open_stack(locate_model(name), settings, {}, 0);
+  Model model = open_stack(locate_model(name), settings, {});
   model.template_arguments = settings.template_arguments.text;
   return model;
 }

@@ -19,9 +19,10 @@ constexpr std::string_view call_id = "call00000";
 constexpr std::string_view seam = "\xEF\xB7\x90";
 
 ChatTemplate template_of(const Model& model) {
-  auto found = ChatTemplate::from_folder(model.folder, model.template_arguments, model.chat_template);
+  auto found = ChatTemplate::from_files(model.files, model.template_arguments, model.chat_template);
   if (!found)
-    throw InputError("tools need a chat template, and {} has none. Set model.chat_template", model.folder.string());
+    throw InputError("tools need a chat template, and {} has none. Set model.chat_template",
+                     model.files.folder().string());
   return std::move(*found);
 }
 
@@ -34,7 +35,7 @@ CallFormat format_of(std::string_view name, std::string_view turn, const Model& 
   throw InputError(
       "the chat template of {} writes a call in a form that Troupe cannot read: {}. If the model knows another, set "
       "tools.format",
-      model.folder.string(), excerpt(turn));
+      model.files.folder().string(), excerpt(turn));
 }
 
 }  // namespace
@@ -59,14 +60,22 @@ Dialogue::Dialogue(const Model& model, const Json& schemas, const RunConfig& con
     throw InputError(
         "the chat template of {} does not show a call, an end token and then a message of the role \"tool\". Give the "
         "model a chat_template.jinja that does",
-        model.folder.string());
+        model.files.folder().string());
   }
   const auto said = std::string_view(rendered).substr(0, rendered.size() - after_call(rendered).size());
   format_ = format_of(config.tools.format, {std::ranges::mismatch(said, prompt).in1, said.end()}, model);
 }
 
-std::string Dialogue::render(const Json& outputs, const Json& arguments) const {
+std::string Dialogue::render(const Json& outputs, const Json& row) const {
   Json messages = opening_;
+  // A system message can change how each turn begins, as SmolLM3's /no_think does.
+  if (const Json prompt = row.value("prompt", Json()); prompt.is_array() && !prompt.empty() && prompt[0].is_object() &&
+                                                       prompt[0].value("role", Json()) == "system" &&
+                                                       prompt[0].value("content", Json()).is_string()) {
+    if (messages[0]["role"] == "system") messages.erase(0);
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", prompt[0]["content"]}});
+  }
+  const Json arguments = row.value("chat_template_kwargs", Json());
   for (const Json& output : outputs) messages.emplace_back(output)["tool_call_id"] = call_id;
   return template_.render(messages, true, schemas_, arguments);
 }
@@ -106,9 +115,7 @@ std::vector<std::int32_t> Dialogue::reply(const Turn& turn, Json outputs) const 
     for (const char* key : {"name", "content"}) output[key] = defused(output[key]);
   }
   const std::string& row = turn.request.fields;
-  const bool has_arguments = row.find("chat_template_kwargs") != nowhere;
-  const std::string rendered =
-      render(outputs, has_arguments ? parse_json(row, "a row").value("chat_template_kwargs", Json()) : Json());
+  const std::string rendered = render(outputs, row.empty() ? Json::object() : parse_json(row, "a row"));
   std::vector<std::int32_t> tokens;
   for (const auto piece : std::views::split(after_call(rendered), seam)) {
     std::ranges::copy(tokenizer_.encode({piece.begin(), piece.end()}, false), std::back_inserter(tokens));

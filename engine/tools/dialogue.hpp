@@ -29,7 +29,7 @@ class Dialogue {
   std::vector<std::int32_t> reply(const Turn& turn, Json outputs) const;
 
  private:
-  std::string render(const Json& outputs, const Json& arguments = nullptr) const;
+  std::string render(const Json& outputs, const Json& row = Json::object()) const;
   /// From the token that ends the made-up call.
   std::string_view after_call(std::string_view rendered) const;
   std::string defused(std::string text) const;

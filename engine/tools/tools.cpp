@@ -68,7 +68,8 @@ void add_python(Tools& tools, const RunConfig& config) {
 void add_program(Tools& tools, const ToolsConfig& settings) {
   ProcessPool::Options& options = tools.pools[Host::program] = {settings.command};
   const Json answer = describe(options, "tools.command", settings.timeout_seconds);
-  tools.sources.merge(sources_of_command(settings.command));
+  options.unchanged = sources_of_command(settings.command);
+  tools.sources.insert(options.unchanged.begin(), options.unchanged.end());
   if (answer.value("concurrent", Json()) == true) options.calls_per_process = settings.concurrency;
   for (const Json& schema : answer.at("tools"))
     add(tools, schema, {Host::program, answer.value("stateful", Json()) == true});

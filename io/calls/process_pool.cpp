@@ -152,6 +152,11 @@ class ProcessPool::Loop {
   void start(Slot& slot) {
     if (!broken_.empty()) return;
     try {
+      for (const auto& [path, text] : options_.unchanged) {
+        if (read_file(path) == text) continue;
+        broken_ = path + " has changed since the run started. Undo that, or go on with --allow-changes";
+        return;
+      }
       slot.process = std::make_unique<ProcessTree>(options_.command);
     } catch (const std::exception& error) {
       return note_failed_start(error.what());

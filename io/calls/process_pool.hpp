@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <troupe/io/calls/call.hpp>
+#include <troupe/io/calls/sources.hpp>
 
 namespace troupe {
 
@@ -29,6 +30,8 @@ class ProcessPool {
     double start_seconds = 300, frozen_seconds = 30;
     /// Runs on the pool's thread. Output is thinned out where there is a flood of it.
     std::function<void(CallNotice)> notify;
+    /// Files of the program, with the text that they must still have when a process starts.
+    Sources unchanged;
   };
 
   /// Keeps calls to one process, in their order. They are never tried again, and once that process is gone, all are

@@ -7,12 +7,15 @@ loop, so the user's code may set alarms and call asyncio.run. Awaitables run bes
 
 from __future__ import annotations
 
+import ast
 import asyncio
+import contextlib
 import functools
 import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import itertools
 import json
 import os
 import signal
@@ -45,6 +48,27 @@ def pin_sources(sources: dict[str, str], folders: list[str]) -> None:
         return self.source_to_code(sources[path], path) if path in sources else from_disk(self, name)
 
     loader.get_code = get_code  # type: ignore[method-assign,assignment]
+
+
+def add_later_imports(sources: dict[str, str], folders: list[str]) -> dict[str, str]:
+    """Adds the user's modules that `sources` import inside a function, and so have not imported yet."""
+    unread = list(sources)
+    while unread and sum(map(len, sources.values())) < MAX_SOURCE_BYTES:
+        importer = unread.pop()
+        for node in ast.walk(ast.parse(sources[importer])):
+            if not isinstance(node, (ast.Import, ast.ImportFrom)):
+                continue
+            for alias, folder in itertools.product(node.names, [*folders, os.path.dirname(importer)]):
+                parts = f"{getattr(node, 'module', '') or ''}.{alias.name}".strip(".").split(".")
+                for depth, ending in itertools.product(range(len(parts)), (".py", "/__init__.py")):
+                    path = os.path.join(folder, *parts[: depth + 1]) + ending
+                    if path not in sources and os.path.isfile(path):
+                        with contextlib.suppress(OSError, SyntaxError, ValueError):
+                            text = importlib.util.decode_source(Path(path).read_bytes())
+                            ast.parse(text)
+                            sources[path] = text
+                            unread.append(path)
+    return sources
 
 
 @functools.cache
@@ -141,14 +165,16 @@ def main(greeting: dict[str, Any]) -> None:
         exec(compile(greeting["service"], OWN_CODE, "exec"), vars(service))
         settings, sources = greeting["settings"], greeting["sources"]
         folders = [settings["folder"], os.path.dirname(settings["path"]) or os.getcwd()]
-        pin_sources(sources, [os.path.join(os.path.abspath(folder), "") for folder in folders])
+        folders = [os.path.join(os.path.abspath(folder), "") for folder in folders]
+        pin_sources(sources, folders)
         handle = service.start(settings, load)
     except BaseException as error:
         channel.answer(greeting, failure(error))
         return
     channel.answer(greeting, {})
-    serve(
-        loop,
-        channel,
-        lambda request: {**handle(request), "sources": sources} if "describe" in request else handle(request),
-    )
+
+    def answer(request: dict[str, Any]) -> Any:
+        result = handle(request)
+        return {**result, "sources": add_later_imports(sources, folders)} if "describe" in request else result
+
+    serve(loop, channel, answer)

@@ -1,10 +1,8 @@
 #include <ctime>
 #include <utility>
 
-#include <troupe/io/bounded_read.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/text/chat_template.hpp>
-#include <troupe/io/text/jinja/limits.hpp>
 #include <troupe/io/text/special_tokens.hpp>
 #include <troupe/io/text/template_arguments.hpp>
 #include <troupe/io/text/utf8.hpp>
@@ -20,17 +18,9 @@ struct Source {
   std::string name;
 };
 
-/// A dangling link counts, so that a broken download is reported and not taken for a model without the file.
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
-Json read_if_present(const fs::path& path) { return is_present(path) ? read_json_object(path) : Json::object(); }
-
-std::optional<Source> from_file(const fs::path& path) {
-  return is_present(path) ? std::optional(Source{read_bounded(path, jinja::max_template_bytes), path.string()})
-                          : std::nullopt;
+std::optional<Source> from_file(const ModelFiles& files, const std::string& name) {
+  const std::string* text = files.find(name);
+  return text == nullptr ? std::nullopt : std::optional(Source{*text, files.folder() / name});
 }
 
 /// The template of this name in `chat_template`, where a lone string is named "default".
@@ -52,6 +42,8 @@ std::optional<Source> from_config(const Json& config, const fs::path& path, cons
                    path.string());
 }
 
+Json as_parts(std::string_view text) { return Json::array({{{"type", "text"}, {"text", text}}}); }
+
 std::tm clock_time(const std::optional<std::chrono::year_month_day>& date) {
   std::tm parts{};
   if (date) {
@@ -69,14 +61,14 @@ std::tm clock_time(const std::optional<std::chrono::year_month_day>& date) {
 ChatTemplate::ChatTemplate(std::string_view text, std::string source, Json special_tokens)
     : default_(text, std::move(source)), constants_(std::move(special_tokens)) {}
 
-std::optional<ChatTemplate> ChatTemplate::from_folder(const fs::path& model_folder, std::string_view arguments,
-                                                      std::string_view own_text) {
-  const fs::path config_path = model_folder / "tokenizer_config.json";
-  const Json config = read_if_present(config_path);
+std::optional<ChatTemplate> ChatTemplate::from_files(const ModelFiles& files, std::string_view arguments,
+                                                     std::string_view own_text) {
+  const fs::path config_path = files.folder() / "tokenizer_config.json";
+  const Json config = files.object("tokenizer_config.json");
   std::optional<Source> main = Source{std::string(own_text), "model.chat_template"}, tool_use;
   if (own_text.empty()) {
-    main = from_file(model_folder / "chat_template.jinja");
-    tool_use = from_file(model_folder / "additional_chat_templates/tool_use.jinja");
+    main = from_file(files, "chat_template.jinja");
+    tool_use = from_file(files, "additional_chat_templates/tool_use.jinja");
   }
   if (!main) {
     main = from_config(config, config_path, "default");
@@ -84,12 +76,20 @@ std::optional<ChatTemplate> ChatTemplate::from_folder(const fs::path& model_fold
   }
   if (!main) return std::nullopt;
 
-  Json tokens = named_tokens(model_folder);
+  Json tokens = named_tokens(files);
   if (!arguments.empty()) tokens.update(parse_json_object(arguments, "the template's arguments"));
 
   ChatTemplate result(main->text, main->name, std::move(tokens));
   if (tool_use) result.tool_use_.emplace(tool_use->text, tool_use->name);
+  result.takes_parts_ = !result.shows(Json(open_end)) && result.shows(as_parts(open_end));
   return result;
+}
+
+bool ChatTemplate::shows(const Json& content) const try {
+  return render(Json::array({{{"role", "user"}, {"content", content}}}), true).find(trim(open_end)) !=
+         std::string::npos;
+} catch (const InputError&) {
+  return false;
 }
 
 std::string ChatTemplate::render(const Json& messages, bool add_generation_prompt, const Json& tools,
@@ -102,6 +102,11 @@ std::string ChatTemplate::render(const Json& messages, bool add_generation_promp
   if (arguments.is_object()) context.update(arguments);
   context["add_generation_prompt"] = add_generation_prompt;
   context["messages"] = messages;
+  for (Json& message : context["messages"]) {
+    if (takes_parts_ && message.contains("content") && message["content"].is_string()) {
+      message["content"] = as_parts(message["content"].get<std::string>());
+    }
+  }
   const jinja::Template& chosen = tool_use_ && !context["tools"].is_null() ? *tool_use_ : default_;
   return chosen.render(context, clock_time(date_));
 }

@@ -7,6 +7,7 @@
 
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/text/jinja/template.hpp>
+#include <troupe/io/text/model_files.hpp>
 
 namespace troupe {
 
@@ -19,8 +20,8 @@ class ChatTemplate {
   /// Reads `chat_template.jinja`, or else `chat_template` in `tokenizer_config.json`. Nothing if there is neither.
   /// Each rendering gets `arguments`, which are a JSON object as text, or empty. `own_text`, unless it is empty, is
   /// used in place of the folder's templates.
-  static std::optional<ChatTemplate> from_folder(const fs::path& model_folder, std::string_view arguments = {},
-                                                 std::string_view own_text = {});
+  static std::optional<ChatTemplate> from_files(const ModelFiles& files, std::string_view arguments = {},
+                                                std::string_view own_text = {});
 
   /// The prompt holds its special tokens already, so encode it without adding any.
   /// `tools` is a list of schemas in OpenAI's form, or null. It wins over a fixed argument of that name, and
@@ -40,6 +41,11 @@ class ChatTemplate {
   void fix_date(std::chrono::year_month_day date) { date_ = date; }
 
  private:
+  /// Whether the text of a user's message with this content is in the rendering.
+  bool shows(const Json& content) const;
+
+  /// The template shows a content only if that is a list of parts.
+  bool takes_parts_ = false;
   jinja::Template default_;
   std::optional<jinja::Template> tool_use_;  ///< Some models have a second template for conversations with tools.
   Json constants_;                           ///< The special tokens, and the arguments.

@@ -1,6 +1,11 @@
 #pragma once
 
 #include <array>
+#include <map>
+#include <memory>
+#include <string>
+
+#include <troupe/io/formats/json.hpp>
 
 namespace troupe {
 
@@ -11,5 +16,31 @@ inline constexpr std::array text_files = {"generation_config.json", "tokenizer.j
 
 /// What other programs' tokenizers read, and is not downloaded. A model that is written keeps them.
 inline constexpr std::array foreign_text_files = {"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model"};
+
+/// The bytes of all those files of a model. They are read once, so that nothing that happens to the folder later on
+/// reaches a run. A copy shares the bytes.
+class ModelFiles {
+ public:
+  using Bytes = std::shared_ptr<const std::string>;
+
+  ModelFiles() = default;
+  /// Throws InputError.
+  explicit ModelFiles(fs::path folder);
+
+  /// Where they came from, for messages.
+  const fs::path& folder() const { return folder_; }
+  const std::map<std::string, Bytes>& by_name() const { return files_; }
+  /// Null if the model has no such file.
+  const std::string* find(const std::string& name) const;
+  /// The file as JSON, or an empty object if the model has none. Throws InputError.
+  Json object(const std::string& name) const;
+
+  /// Lays an adapter's files over its base model's. A tokenizer replaces all that belongs to the base's.
+  void overlay(const ModelFiles& adapter);
+
+ private:
+  fs::path folder_;
+  std::map<std::string, Bytes> files_;
+};
 
 }  // namespace troupe

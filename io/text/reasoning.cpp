@@ -2,13 +2,16 @@
 #include <array>
 
 #include <troupe/io/text/reasoning.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
 
 constexpr auto nowhere = std::string_view::npos;
-constexpr auto openings = std::to_array<std::string_view>({"<think>", "<thinking>", "<reasoning>", "[THINK]"});
-constexpr auto closings = std::to_array<std::string_view>({"</think>", "</thinking>", "</reasoning>", "[/THINK]"});
+constexpr auto openings = std::to_array<std::string_view>(
+    {"<think>", "<thinking>", "<reasoning>", "<thought>", "[THINK]", "<seed:think>", "<|begin_of_thought|>"});
+constexpr auto closings = std::to_array<std::string_view>(
+    {"</think>", "</thinking>", "</reasoning>", "</thought>", "[/THINK]", "</seed:think>", "<|end_of_thought|>"});
 
 /// 0 if there is none.
 std::size_t after_last_closing(std::string_view text) {
@@ -32,14 +35,25 @@ bool is_reasoning_tag(std::string_view text) {
 }
 
 bool ends_in_reasoning(std::string_view text) {
-  return first_opening(text.substr(after_last_closing(text))) != nowhere;
+  text = trim_end(text.substr(after_last_closing(text)));
+  return std::ranges::any_of(openings, [&](std::string_view tag) {
+    const std::size_t at = text.rfind(tag);
+    if (at == nowhere) return false;
+    const std::size_t before = text.substr(0, at).find_last_not_of(' ');
+    const bool starts_turn =
+        before == nowhere || text[before] == '\n' || text.substr(0, before + 1).ends_with("ssistant:");
+    return starts_turn || text.substr(at + tag.size(), 1).find_first_of(" \n.,;:`'\")") == nowhere;
+  });
 }
 
 std::string_view outside_reasoning(std::string_view text, bool starts_inside) {
-  const std::size_t start = after_last_closing(text);
+  const std::size_t start = after_last_closing(text), opened = first_opening(text);
   if (starts_inside && start == 0) return "";
-  text.remove_prefix(start);
-  return text.substr(0, first_opening(text));
+  const std::string_view after = text.substr(start, first_opening(text.substr(start)));
+  // Some models answer first, and give their reasons afterwards.
+  const bool answers_first =
+      !starts_inside && trim(after).empty() && opened < start && after_last_closing(text.substr(0, opened)) == 0;
+  return answers_first ? text.substr(0, opened) : after;
 }
 
 }  // namespace troupe

@@ -7,10 +7,12 @@ namespace troupe {
 
 bool is_reasoning_tag(std::string_view text);
 
-/// Whether `text` opens reasoning and does not close it.
+/// Whether a prompt opens reasoning and does not close it. A tag that stands as a word within a sentence is only
+/// mentioned.
 bool ends_in_reasoning(std::string_view text);
 
-/// What follows the last closing tag, up to any further opening one. With `starts_inside`, the prompt has opened the
+/// What follows the last closing tag, up to any further opening one; or if that is blank, what precedes the
+/// reasoning. With `starts_inside`, the prompt has opened the
 /// reasoning, so a text that never closes it has nothing else.
 std::string_view outside_reasoning(std::string_view text, bool starts_inside = false);
 

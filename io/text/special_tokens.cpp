@@ -11,19 +11,13 @@ namespace {
 // Each rendering of a chat template copies them, with a search for each.
 constexpr std::size_t max_named_tokens = 1024;
 
-/// A dangling link counts, so that a broken download is reported and not taken for a model without the file.
-Json read_if_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored)) ? read_json_object(path) : Json::object();
-}
-
 /// A token is written as its text, or as an object with that and its flags.
 const Json& content_of(const Json& token) { return token.contains("content") ? token["content"] : token; }
 
 /// tokenizer_config.json. The older special_tokens_map.json wins over it, unless the config is in the newer format.
-Json read_settings(const fs::path& folder) {
-  const Json config = read_if_present(folder / "tokenizer_config.json");
-  const Json older = read_if_present(folder / "special_tokens_map.json");
+Json read_settings(const ModelFiles& files) {
+  const Json config = files.object("tokenizer_config.json");
+  const Json older = files.object("special_tokens_map.json");
   const bool config_wins = config.contains("added_tokens_decoder");
   Json settings = Json::object();
   std::size_t named = 0;
@@ -31,7 +25,7 @@ Json read_settings(const fs::path& folder) {
     for (const auto& [key, value] : file->get_ref<const Json::object_t&>()) {
       const bool is_named = key.ends_with("_token") && content_of(value).is_string();
       if (is_named && ++named > 2 * max_named_tokens) {
-        throw InputError("{} names over {} special tokens. Check its files", folder.string(), max_named_tokens);
+        throw InputError("{} names over {} special tokens. Check its files", files.folder().string(), max_named_tokens);
       }
       if (is_named || key == "added_tokens_decoder" || key.ends_with("_special_tokens")) settings[key] = value;
     }
@@ -41,30 +35,30 @@ Json read_settings(const fs::path& folder) {
 
 }  // namespace
 
-Json named_tokens(const fs::path& model_folder) {
-  const Json settings = read_settings(model_folder);
+Json named_tokens(const ModelFiles& files) {
+  const Json settings = read_settings(files);
   Json tokens = Json::object();
   for (const auto& [key, value] : settings.get_ref<const Json::object_t&>()) {
     if (key.ends_with("_token")) tokens[key] = content_of(value);
   }
   if (tokens.size() > max_named_tokens) {
-    throw InputError("{} names over {} special tokens. Check its files", model_folder.string(), max_named_tokens);
+    throw InputError("{} names over {} special tokens. Check its files", files.folder().string(), max_named_tokens);
   }
   return tokens;
 }
 
-std::string declared_tokens(const fs::path& model_folder) {
-  const Json settings = read_settings(model_folder);
+std::string declared_tokens(const ModelFiles& files) {
+  const Json settings = read_settings(files);
   if (settings.value("split_special_tokens", Json()) == true) {
     throw InputError("{}: tokenizer_config.json sets split_special_tokens, and Troupe always matches them. Remove it",
-                     model_folder.string());
+                     files.folder().string());
   }
   // The ids only give the order. A new token gets the next free one.
   std::multimap<std::int64_t, Json> by_id;
   if (const Json listed = settings.value("added_tokens_decoder", Json()); listed.is_object()) {
     for (const auto& [id, token] : listed.items()) by_id.emplace(std::strtoll(id.c_str(), nullptr, 10), token);
   } else {
-    const Json oldest = read_if_present(model_folder / "added_tokens.json");
+    const Json oldest = files.object("added_tokens.json");
     for (const auto& [content, id] : oldest.items()) {
       if (id.is_number_integer()) by_id.emplace(id, Json{{"content", content}, {"if_new", true}});
     }
@@ -85,8 +79,11 @@ std::string declared_tokens(const fs::path& model_folder) {
     if (key.ends_with("_token")) add_special(token);
   }
   const Json extra = settings.value("extra_special_tokens", Json());
-  for (const Json& token : extra.empty() ? settings.value("additional_special_tokens", Json()) : extra)
-    add_special(token);
+  for (const Json& token : extra) add_special(token);
+  // A list is the newer name of this one, while an object names further tokens.
+  if (extra.empty() || extra.is_object()) {
+    for (const Json& token : settings.value("additional_special_tokens", Json())) add_special(token);
+  }
   return to_text(tokens);
 }
 

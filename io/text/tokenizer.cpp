@@ -172,8 +172,8 @@ class Tokenizer::Pipeline {
 
 Tokenizer::Tokenizer(std::shared_ptr<const Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
 
-Tokenizer Tokenizer::from_file(const fs::path& path, std::string_view declared) {
-  return from_json(read_bounded(path, max_json_bytes), path.string(), declared);
+Tokenizer Tokenizer::from_file(const fs::path& path) {
+  return from_json(read_bounded(path, max_json_bytes), path.string());
 }
 
 Tokenizer Tokenizer::from_json(std::string_view text, std::string_view source, std::string_view declared) {

@@ -17,7 +17,7 @@ namespace troupe {
 class Tokenizer {
  public:
   /// Throws InputError that names any part of the file that is not supported.
-  static Tokenizer from_file(const fs::path& path, std::string_view declared = {});
+  static Tokenizer from_file(const fs::path& path);
   /// `source` names the text in errors. `declared` are further tokens, as declared_tokens() gives them.
   static Tokenizer from_json(std::string_view text, std::string_view source, std::string_view declared = {});
 

@@ -92,7 +92,7 @@ def test_a_run_resumes_with_the_objective_that_it_began_with(tmp_path, tiny):
 
 
 def test_a_clip_that_cannot_act_gets_a_warning(tmp_path, tiny):
-    run = write_run(tmp_path, tiny, algorithm={"clip_high": 0.3})
+    run = write_run(tmp_path, tiny, algorithm={"clip_high": 0.2})
     assert "effect" not in troupe("check", run).stdout
     assert "have no effect" in troupe("check", run, "--set", "algorithm.decoupled=true").stdout
     assert "next to no effect" in troupe("check", run, "--set", "sync.max_staleness=0").stdout

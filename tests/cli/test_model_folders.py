@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 import transformers
-from peft import LoraConfig, PeftModel, get_peft_model
+from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from support import (
     edit_json,
@@ -97,10 +97,12 @@ def test_an_empty_rope_scaling_keeps_the_theta(tmp_path):
         ("config.json", "is_causal", False),
         ("config.json", "transformers_weights", "other.safetensors"),
         ("tokenizer_config.json", "split_special_tokens", True),
+        ("tokenizer_config.json", "add_prefix_space", True),
     ],
 )
 def test_a_setting_that_would_change_the_result_is_refused_by_name(tmp_path, file, key, value):
     model = save_model(tmp_path / "model")
+    edit_json(model / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
     edit_json(model / file, **{key: value})
     assert key in scored(tmp_path, model, status=2)
 
@@ -130,6 +132,20 @@ def test_an_exported_adapter_generates_and_is_evaluated(tmp_path, tiny):
     assert largest_gap(load_model(tmp_path / "run/final"), rows) < 1e-4 < largest_gap(load_model(tiny), rows)
     figures = [json.loads(troupe("eval", run, "--model", tmp_path / name).stdout) for name in ("adapter", "run/final")]
     assert figures[0]["reward_mean"] == figures[1]["reward_mean"]
+
+
+@pytest.mark.parametrize("base", ["overridden", "adapted"])
+def test_an_exported_adapter_is_the_trained_model_whatever_its_base(tmp_path, tiny, base):
+    save_adapter(tmp_path / "adapted", tiny)
+    model = {"chat_template": "{{ messages[0].content }}!"}
+    model |= {"config_overrides": {"rope_theta": 50}} if base == "overridden" else {"path": str(tmp_path / "adapted")}
+    troupe("train", write_run(tmp_path, tiny, lora={"rank": 4}), *sets({f"model.{key}": model[key] for key in model}))
+    troupe("export", tmp_path / "run", "--adapter", "--out", tmp_path / "out")
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    rows = json_lines(troupe("generate", "--model", tmp_path / "out", "--chat", "--prompt", "a", "--json").stdout)
+    assert len(rows[0]["prompt_ids"]) == 2
+    for reference in (load_model(tmp_path / "run/final"), AutoPeftModelForCausalLM.from_pretrained(tmp_path / "out")):
+        assert largest_gap(reference.eval(), rows) < 1e-4
 
 
 @pytest.mark.parametrize(

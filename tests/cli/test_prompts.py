@@ -6,7 +6,7 @@ import math
 import datasets
 import pytest
 import transformers
-from support import read_lines, save_model, sets, troupe, write_run
+from support import read_lines, save_model, sets, troupe, write_lines, write_run
 
 TEMPLATE = (
     "{% macro line(role, content) %}{{ role }}: {{ content | trim }}</s>{% endmacro %}"
@@ -66,6 +66,22 @@ def test_a_sample_ends_where_the_template_ends_a_turn(tmp_path):
     samples = [line["completion_ids"] for line in read_lines(tmp_path / "run/rollouts.jsonl")]
     assert any(ids[-1] == 256 for ids in samples) and not any(256 in ids[:-1] for ids in samples)
     assert 256 in transformers.GenerationConfig.from_pretrained(tmp_path / "run/final").eos_token_id
+
+
+def test_a_template_in_a_json_file_that_shows_only_parts(tmp_path, tiny):
+    template = "{% for m in messages %}{% for part in m.content %}[{{ part.text }}]{% endfor %}{% endfor %}"
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    run = run_on(tmp_path, tiny, [{"prompt": [USER | {"content": [{"type": "text", "text": "hi"}]}]}])
+    assert ': "[hi]"' in troupe("check", run, "--set", f"model.chat_template={tmp_path}/chat_template.json").stdout
+
+
+def test_logprobs_reads_the_arguments_of_a_row(tmp_path):
+    model = save_model(tmp_path / "model")
+    (model / "chat_template.jinja").write_text(TEMPLATE)
+    rows = write_lines(tmp_path / "rows.jsonl", [{"prompt": [USER], "completion": "a", "tools": TOOLS}])
+    ids = json.loads(troupe("logprobs", "--model", model, "--data", rows).stdout)["prompt_ids"]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    assert ids == tokenizer.apply_chat_template([USER], add_generation_prompt=True, tools=TOOLS).input_ids
 
 
 def test_an_image_in_a_message_is_refused(tmp_path, tiny):

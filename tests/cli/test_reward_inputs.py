@@ -53,7 +53,6 @@ def test_a_run_uses_one_version_of_its_reward_and_a_resume_notices_another(tmp_p
     (tmp_path / "neighbour.py").write_text("BONUS = 0")
     source = """
         import os, pathlib
-        from neighbour import BONUS
 
         def compute_score(solution_str):
             here = pathlib.Path(__file__)
@@ -62,6 +61,7 @@ def test_a_run_uses_one_version_of_its_reward_and_a_resume_notices_another(tmp_p
                 here.with_name("neighbour.py").write_text("BONUS = 100")
                 here.write_text(here.read_text().replace("% 2", "% 2 + 10"))
                 os._exit(1)
+            from neighbour import BONUS
             return len(solution_str) % 2 + BONUS
     """
     run = write_run(tmp_path, tiny, reward=write_reward(tmp_path, source, workers=1), trainer=ONE_STEP)
@@ -71,6 +71,12 @@ def test_a_run_uses_one_version_of_its_reward_and_a_resume_notices_another(tmp_p
     assert "reward: reward.py has changed" in said and "reward: neighbour.py has changed" in said
     troupe("train", run, "--set", "trainer.steps=2", "--allow-changes")
     assert samples_of(tmp_path)[-1]["reward"] >= 110
+
+
+def test_a_program_that_is_edited_is_not_started_again(tmp_path, tiny):
+    (tmp_path / "score.py").write_text("import sys\nopen(sys.argv[0], 'a').write('# edited')\n")
+    reward = {"type": "program", "pattern": None, "command": [sys.executable, "score.py"]}
+    assert "score.py has changed" in troupe("train", write_run(tmp_path, tiny, reward=reward), status=1).stderr
 
 
 def test_a_trl_reward_gets_lists_numpy_values_and_properties(tmp_path):

@@ -6,6 +6,7 @@
 #include "support/models.hpp"
 #include <troupe/engine/data/tasks.hpp>
 #include <troupe/engine/reward/streak.hpp>
+#include <troupe/io/text/reasoning.hpp>
 
 using namespace troupe;
 
@@ -88,14 +89,36 @@ TEST_CASE("number takes a whole fraction, power or root, and never a part of one
                                           {"2^{3}", "2^3"},
                                           {R"(2 \times 10^3)", "2000"},
                                           {"48 cm^2", "48"},
+                                          {R"(\boxed{\$70,\!000})", R"(70{,}000)"},
+                                          {R"(\frac{ 3 }{ 4 })", "0.75"},
+                                          {"-$5", "-5"},
                                           {"8 / 2 = 4", "4"},
                                           {"**Total:** **12**", "12"},
                                           {R"(\boxed{2\sqrt{3}})", R"(2\sqrt3)"}}) {
     CAPTURE(text, answer);
     CHECK(score("number", text, answer) == 1);
   }
-  for (const char* answer : {"3/4", R"(\frac{3}{4})", "2^4", "2**4", R"(\sqrt{4})", R"(\frac{\pi}{4})", R"(\pi/4)",
-                             R"(4\pi)", "3:4", "1/2/4", R"(\frac{\sqrt{3}}{4})", R"(\frac{1}{\sqrt{4}})"}) {
+  for (const char* answer : {"3/4",
+                             R"(\frac{3}{4})",
+                             "2^4",
+                             "2**4",
+                             R"(\sqrt{4})",
+                             R"(\frac{\pi}{4})",
+                             R"(\pi/4)",
+                             R"(4\pi)",
+                             "3:4",
+                             "1/2/4",
+                             "2^(4)",
+                             "2 ^ 4",
+                             "2 ** 4",
+                             "(1/2)^4",
+                             "(1+2)/4",
+                             "3÷4",
+                             "4³",
+                             "4^n",
+                             R"(\sqrt[3]{4})",
+                             R"(\frac{\sqrt{3}}{4})",
+                             R"(\frac{1}{\sqrt{4}})"}) {
     CAPTURE(answer);
     CHECK(score("number", "4", answer) == 0);
     CHECK(score("number", answer, "4") == 0);
@@ -113,10 +136,25 @@ TEST_CASE("no built-in reward that compares answers looks into reasoning") {
     CAPTURE(type);
     CHECK(score_of({.text = "<think>8</think>" + right}) == 1);
     CHECK(score_of({.text = "8</think>" + right, .starts_in_reasoning = true}) == 1);
+    CHECK(score_of({.text = right + "\n<reasoning>8</reasoning>"}) == 1);
+    CHECK(score_of({.text = "<think>8</think>" + right, .stop_text = "</out>"}) == 1);
+    CHECK(score_of({.text = right, .tagged_text = "<answer>" + right + "</answer>"}) == 1);
+    CHECK(score_of({.text = right, .tagged_text = "<|begin_of_thought|>" + right}) == 0);
     CHECK(score_of({.text = "<think>" + right}) == 0);
     CHECK(score_of({.text = "<reasoning>" + right + "</reasoning> I give up"}) == 0);
     CHECK(score_of({.text = right, .starts_in_reasoning = true}) == 0);
     CHECK(score_of({.text = right, .tagged_text = "<think>" + right + "</think>"}) == 0);
+  }
+}
+
+TEST_CASE("a prompt that only mentions a tag opens no reasoning") {
+  for (const char* prompt :
+       {"Q: 9*2? A: <think>\n", "Q <think>So", "assistant\n<think>\nFirst,", "Assistant: <think> Let me see"}) {
+    CHECK(ends_in_reasoning(prompt));
+  }
+  for (const char* prompt :
+       {"Reason in <think> tags. Q: 9*2? A:", "Use <think> and </think>.", "<think>\n\n</think>\n"}) {
+    CHECK_FALSE(ends_in_reasoning(prompt));
   }
 }
 

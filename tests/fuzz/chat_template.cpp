@@ -39,8 +39,9 @@ std::vector<std::string> seeds() {
 
 void run(std::string_view input) {
   const auto [text, messages, config] = split<3>(input);
-  auto chat = config.empty() ? ChatTemplate(text, "chat_template.jinja")
-                             : ChatTemplate::from_folder(put_file("tokenizer_config.json", config).parent_path());
+  auto chat = config.empty()
+                  ? ChatTemplate(text, "chat_template.jinja")
+                  : ChatTemplate::from_files(ModelFiles(put_file("tokenizer_config.json", config).parent_path()));
   if (!chat) return;
   chat->fix_date(std::chrono::year(2024) / 2 / 29);
   static const Json usual = parse_json(usual_messages, "messages");

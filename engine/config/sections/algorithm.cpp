@@ -107,12 +107,10 @@ bool leaves_correction_open(const AlgorithmConfig& algorithm) {
   return !algorithm.decoupled && algorithm.importance_weight.empty() && !algorithm.importance_cap;
 }
 
+bool sets_clip(const AlgorithmConfig& given) { return given.clip_low || given.clip_high || given.ratio_cap > 0; }
+
 std::string idle_clip_warning(const RunConfig& config) {
-  const AlgorithmConfig& own = config.algorithm;
-  const Preset& preset = *std::ranges::find(presets, own.name, &Preset::name);
-  if (own.clip_low == preset.clip_low && own.clip_high == preset.clip_high && own.ratio_cap == preset.ratio_cap)
-    return "";
-  if (own.decoupled == true) {
+  if (config.algorithm.decoupled == true) {
     return "algorithm.clip_low, clip_high and ratio_cap have no effect, since with algorithm.decoupled the ratio is 1. "
            "Remove them, or set algorithm.decoupled to false and remove the importance weight";
   }
@@ -140,8 +138,7 @@ AlgorithmConfig with_preset(const RunConfig& config) {
   const bool asks_for_weight = algorithm.importance_weight != "none";
   // A clip acts only on a ratio to the sampler, so a run that sets one gets that ratio.
   const AlgorithmConfig& given = config.algorithm;
-  const bool sets_clip = given.clip_low || given.clip_high || given.ratio_cap;
-  fill(algorithm.decoupled, leaves_correction_open(given) ? !sets_clip : asks_for_weight);
+  fill(algorithm.decoupled, leaves_correction_open(given) ? !sets_clip(given) : asks_for_weight);
   fill(algorithm.importance_weight, algorithm.decoupled == true ? "token" : "none");
   if (algorithm.importance_weight != "none") fill(algorithm.importance_cap, 2);
   return algorithm;

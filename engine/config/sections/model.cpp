@@ -17,7 +17,12 @@ void read_template(Json& value, const std::filesystem::path& base, std::string_v
   const std::string text = value.is_string() ? value.get<std::string>() : "";
   if (text.empty() || text.find("{{") != std::string::npos || text.find("{%") != std::string::npos) return;
   const std::string file = path_setting(text, base, "model.chat_template", where);
-  const std::string content = decode_text(read_bounded(file, jinja::max_template_bytes), file);
+  std::string content = decode_text(read_bounded(file, jinja::max_template_bytes), file);
+  if (Json::accept(content)) {
+    // As in chat_template.json and tokenizer_config.json.
+    const Json inside = parse_json_object(content, file).value("chat_template", Json());
+    content = inside.is_string() ? inside.get<std::string>() : "";
+  }
   if (content.find("{{") == std::string::npos && content.find("{%") == std::string::npos) {
     throw InputError("{}: model.chat_template names {}, which holds no Jinja template", where, file);
   }

@@ -13,7 +13,7 @@ using Catch::Matchers::ContainsSubstring;
 namespace {
 
 std::string render_folder(const test::TempDir& dir, std::string_view arguments = {}) {
-  const auto chat = ChatTemplate::from_folder(dir.path(), arguments);
+  const auto chat = ChatTemplate::from_files(ModelFiles(dir.path()), arguments);
   return chat ? chat->render(Json::array(), true) : "no template";
 }
 
@@ -76,7 +76,7 @@ TEST_CASE("special tokens come from both files, as strings or objects") {
 TEST_CASE("arguments reach each rendering, and what a call gives wins over them") {
   const test::TempDir dir;
   write_file(dir / "chat_template.jinja", "{{ mode }} {{ tools | tojson }}");
-  const ChatTemplate chat = ChatTemplate::from_folder(dir.path(), R"({"mode": false, "tools": [{"a": 1}]})")
+  const ChatTemplate chat = ChatTemplate::from_files(ModelFiles(dir.path()), R"({"mode": false, "tools": [{"a": 1}]})")
                                 .value_or(ChatTemplate("", "none"));
   CHECK(chat.render(Json::array(), true) == R"(False [{"a": 1}])");
   CHECK(chat.render(Json::array(), true, Json::parse(R"([{"b": 2}])")) == R"(False [{"b": 2}])");
