@@ -32,7 +32,9 @@ include(cmake/sanitizers.cmake)
 troupe_layer(io HEADERS plain COLD "io/(calls/|host|net/(http|hub|interfaces|tls))"
   LINKS PUBLIC troupe_common
         PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::pcre2 PkgConfig::ucc PkgConfig::ucx PkgConfig::utf8proc
-                PkgConfig::xxhash)
+                PkgConfig::xxhash Iconv::Iconv)
+# io/net/ucx_gate.cpp stands in for some functions of UCX.
+target_link_options(troupe_io INTERFACE LINKER:--export-dynamic-symbol=ucs_*)
 set_source_files_properties(io/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;${troupe_hot}" SKIP_PRECOMPILE_HEADERS ON)
 set_source_files_properties(io/hash_avx512.cpp
   PROPERTIES COMPILE_OPTIONS "-mavx512f;${troupe_hot}" SKIP_PRECOMPILE_HEADERS ON)
@@ -40,8 +42,9 @@ set_source_files_properties(io/hash_avx512.cpp
 # The only program that links Arrow. io/formats/parquet.cpp runs it.
 set_property(SOURCE io/formats/parquet.cpp
   PROPERTY COMPILE_DEFINITIONS TROUPE_PARQUET_PROGRAM="${PROJECT_BINARY_DIR}/troupe-parquet")
-troupe_program(troupe-parquet "PkgConfig::parquet;nlohmann_json::nlohmann_json;fmt::fmt"
-  io/parquet/main.cpp io/parquet/values.cpp)
+troupe_program(troupe-parquet "PkgConfig::parquet;PkgConfig::utf8proc;Iconv::Iconv;nlohmann_json::nlohmann_json;fmt::fmt"
+  io/parquet/main.cpp io/parquet/csv.cpp io/parquet/values.cpp
+  io/bounded_read.cpp io/files.cpp io/formats/text_reader.cpp io/text/utf8.cpp)
 target_include_directories(troupe-parquet PRIVATE ${PROJECT_BINARY_DIR}/include/io)
 add_dependencies(troupe_io troupe-parquet)
 

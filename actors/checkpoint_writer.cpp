@@ -25,7 +25,7 @@ class WriterRole : public Role<WriterActor> {
       if (provenance_.model_checksums.empty()) provenance_.model_checksums = checksums_of_model(config().model.path);
       const auto draft = std::make_shared<CheckpointDraft>(config(), save.state, setup().model.spec, provenance_);
       pull(Channel::disk, step, {std::bind_front(&CheckpointDraft::store, draft)},
-           [this, save, draft] { pull_older(save, draft, 0); });
+           [this, save, draft] { pull_base(save, draft); });
     }};
   }
 
@@ -41,10 +41,18 @@ class WriterRole : public Role<WriterActor> {
             ignore_error());
   }
 
+  void pull_base(const Save& save, const std::shared_ptr<CheckpointDraft>& draft) {
+    if (!draft->needs_base()) return pull_older(save, draft, 0);
+    pull(Channel::base, save.state.position.step, {std::bind_front(&CheckpointDraft::store_base, draft)},
+         [this, save, draft] { pull_older(save, draft, 0); });
+  }
+
   void pull_older(const Save& save, const std::shared_ptr<CheckpointDraft>& draft, std::size_t index) {
-    if (index == save.state.older_versions.size()) return commit(save, draft);
-    pull(Channel::sampler, save.state.older_versions[index],
-         {std::bind_front(&CheckpointDraft::store_older, draft, index)},
+    const std::vector<std::int64_t> versions = save.state.stored_versions();
+    if (index == versions.size()) return commit(save, draft);
+    pull(Channel::sampler, versions[index],
+         {.store = std::bind_front(&CheckpointDraft::store_older, draft),
+          .prepare = std::bind_front(&CheckpointDraft::begin_older, draft, versions[index])},
          [this, save, draft, index] { pull_older(save, draft, index + 1); });
   }
 
@@ -60,7 +68,8 @@ class WriterRole : public Role<WriterActor> {
 
   void finish(const Save& save) {
     const Checkpoint checkpoint = checkpoint_of(config().run.dir, save.state.position.step);
-    self_->send(cast_.tracker, Retain{Channel::disk, checkpoint.step + 1});
+    for (const Channel channel : {Channel::disk, Channel::base})
+      self_->send(cast_.tracker, Retain{channel, checkpoint.step + 1});
     event("checkpoint", checkpoint.step);
     pulse();
     if (save.write_final) checkpoint.export_to(fs::path(config().run.dir) / "final", config().checkpoint.final_dtype);

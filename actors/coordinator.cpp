@@ -23,6 +23,7 @@ Coordinator::Run run_of(const Plan& plan, bool supervised) {
                        plan.evaluates,
                        plan.own};
   run.start.data_checksum = plan.data_checksum;
+  run.earlier_bests = best_steps(plan.config.run.dir, plan.held_out_checksum);
   const std::vector<Json> validations = read_validations(plan.config.run.dir);
   if (!validations.empty() && validations.back().at("checksum") == plan.held_out_checksum) {
     run.validated_step = validations.back().at("step");
@@ -49,8 +50,13 @@ class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
     const Engine writers = spawn_checkpoint_engine(system, cast_, "checkpoint_writer", 0);
     own(writers.actor);
     writer_ = own(spawn_checkpoint_writer(system, cast_, writers,
-                                          {plan_->model, head.tensors.original, plan_->model_checksums, plan_->train,
-                                           plan_->date, plan_->code_checksums}));
+                                          {plan_->model,
+                                           {head.tensors.original.begin(), head.tensors.original.end()},
+                                           plan_->model_checksums,
+                                           plan_->train,
+                                           plan_->date,
+                                           plan_->code_checksums,
+                                           plan_->model_commit}));
     self_->anon_send(owner_, cast_.handles());
   }
 

@@ -28,8 +28,8 @@ constexpr double ending_seconds = 120;
 class Job {
  public:
   /// At `ends_at` it saves and stops.
-  Job(const JobOptions& options, const Network& network, std::shared_ptr<ucx::Context> context,
-      std::shared_ptr<Plan> plan, double ends_at)
+  Job(const JobOptions& options, const Network& network, const std::string& secret,
+      std::shared_ptr<ucx::Context> context, std::shared_ptr<Plan> plan, double ends_at)
       : options_(options),
         plan_(std::move(plan)),
         context_(std::move(context)),
@@ -39,7 +39,7 @@ class Job {
         self_(stage_.system()) {
     if (!options.placement) return;
     lobby_ =
-        std::make_unique<Lobby>(stage_, self_, plan_->config, *options.placement, network.address, core_table_->id());
+        std::make_unique<Lobby>(stage_, self_, plan_->config, *options.placement, network, secret, core_table_->id());
   }
 
   Job(const Job&) = delete;
@@ -247,9 +247,11 @@ RunResult run_job(RunConfig config, const JobOptions& options) {
   if (!options.placement || (whole.cluster.hosts.empty() && !options.placement->task)) require_devices(whole);
   const Network network =
       options.placement ? choose_network(whole, options.placement->several_hosts) : loopback_network();
-  auto context = std::make_shared<ucx::Context>(network.devices);
+  const std::string secret = tls::make_secret();
+  auto context = std::make_shared<ucx::Context>(network.devices, secret);
   std::optional<PreparingSign> sign;
   if (options.placement && options.placement->task) sign.emplace(whole.run.dir, options.placement->task->job);
+  restore_base(whole);
   const auto plan = std::make_shared<Plan>(make_plan(config, {options.reward, options.allow_changes, options.tools}));
   plan->evaluates = options.evaluates;
   plan->own = options.own;
@@ -259,7 +261,7 @@ RunResult run_job(RunConfig config, const JobOptions& options) {
   std::optional<StopSignals> signals;
   if (options.stop_on_signals) signals.emplace();
 
-  std::optional<Job> job(std::in_place, options, network, std::move(context), plan, ends_at);
+  std::optional<Job> job(std::in_place, options, network, secret, std::move(context), plan, ends_at);
   sign.reset();
   const Outcome outcome = job->run();
   const int signal = job->signal();
@@ -274,8 +276,7 @@ RunResult run_job(RunConfig config, const JobOptions& options) {
   if (options.evaluates) return {};
   // The last passes ended after the last checkpoint was written.
   if (whole.validation.keep_best) {
-    prune_checkpoints(config.run.dir, whole.checkpoint.keep,
-                      {best_checkpoint(config.run.dir, plan->held_out_checksum).step});
+    prune_checkpoints(config.run.dir, whole.checkpoint.keep, best_steps(config.run.dir));
   }
   return {.step = outcome.step, .final_model = fs::path(config.run.dir) / "final"};
 }

@@ -11,13 +11,18 @@ constexpr double dismissal_seconds = 3, hang_up_seconds = 2;
 }  // namespace
 
 Lobby::Lobby(Stage& stage, const caf::scoped_actor& self, const RunConfig& config, const Placement& placement,
-             const std::string& address, int core_table)
-    : self_(self), config_(config), placement_(placement), supervisor_(config, placement, *this) {
+             const Network& network, const std::string& secret, int core_table)
+    : self_(self),
+      config_(config),
+      placement_(placement),
+      uses_interface_(network.uses_interface),
+      supervisor_(config, placement, *this) {
+  const std::string& address = network.address;
   raise_descriptor_limit();
   enrol(Hello::from_here("coordinator", 0, 0, core_table));
   Invitation invitation{.job = placement.task ? placement.task->job : "",
                         .address = address,
-                        .secret = tls::make_secret(),
+                        .secret = secret,
                         .timeout_seconds = config.cluster.timeout_seconds};
   listener_.emplace(address, invitation.secret, [&stage, greeter = caf::actor(self)](tls::Connection connection) {
     stage.accept(std::move(connection), greeter);
@@ -127,7 +132,8 @@ void Lobby::tick() {
 
 void Lobby::welcome(std::size_t seat) {
   const Member& member = members_.at(seat);
-  self_->send(member.agent, Welcome{member.hello.rank, member.core_table, placement_.several_hosts, setup_},
+  self_->send(member.agent,
+              Welcome{member.hello.rank, member.core_table, placement_.several_hosts, setup_, uses_interface_},
               cast_.handles());
 }
 

@@ -9,6 +9,7 @@
 #include <troupe/actors/roles.hpp>
 #include <troupe/actors/stage.hpp>
 #include <troupe/engine/cluster/launcher.hpp>
+#include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/cluster/supervisor.hpp>
 #include <troupe/io/terminal.hpp>
 
@@ -18,9 +19,9 @@ namespace troupe {
 /// Supervisor decides, and at the end sees them out. It outlives any coordinator, and runs on the thread of `self`.
 class Lobby : Supervisor::Post {
  public:
-  /// Listens at `address`. All references must outlive it.
+  /// Listens at the address of `network`. All references must outlive it.
   Lobby(Stage& stage, const caf::scoped_actor& self, const RunConfig& config, const Placement& placement,
-        const std::string& address, int core_table);
+        const Network& network, const std::string& secret, int core_table);
   Lobby(const Lobby&) = delete;
   Lobby& operator=(const Lobby&) = delete;
   ~Lobby() override;
@@ -65,6 +66,7 @@ class Lobby : Supervisor::Post {
   const caf::scoped_actor& self_;
   const RunConfig& config_;
   const Placement& placement_;
+  bool uses_interface_;
   AwakeClock clock_;
   Supervisor supervisor_;
   Roster roster_;

@@ -72,8 +72,10 @@ struct Welcome {
   std::int32_t core_table = -1;
   bool several_hosts = false;
   SetupText setup;
+  /// As in the Network of process 0.
+  bool uses_interface = false;
 
-  TROUPE_WIRE(rank, core_table, several_hosts, setup)
+  TROUPE_WIRE(rank, core_table, several_hosts, setup, uses_interface)
 };
 
 /// To a worker's process: end.

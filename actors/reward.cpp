@@ -5,17 +5,28 @@
 #include <optional>
 
 #include <caf/send.hpp>
+#include <fmt/ranges.h>
 
 #include <troupe/actors/role.hpp>
+#include <troupe/engine/reward/outage_watch.hpp>
 #include <troupe/engine/reward/scorer.hpp>
 #include <troupe/engine/tools/toolbox.hpp>
 
 namespace troupe {
 namespace {
 
+OutageWatch::Options outage_options(const Plan& plan) {
+  std::vector<std::string> names;
+  for (const RewardPart& part : plan.reward.parts) names.push_back(to_text(part.settings.name));
+  // Well within the stall limit, whose message could not name the cause.
+  return {fmt::format("the reward{}{}", names.empty() ? "" : " ", fmt::join(names, " + ")), plan.config.reward.retries,
+          plan.config.run.stall_seconds / 3};
+}
+
 class RewardRole : public Role<RewardActor> {
  public:
-  RewardRole(Role role, std::shared_ptr<const Plan> plan) : Role(std::move(role)), plan_(std::move(plan)) {
+  RewardRole(Role role, std::shared_ptr<const Plan> plan)
+      : Role(std::move(role)), plan_(std::move(plan)), watch_(outage_options(*plan_)) {
     const auto wake = [self = RewardActor(self_)] { caf::anon_send(self, Work{}); };
     scorer_.emplace(
         plan_->reward, reward_config(*plan_),
@@ -32,27 +43,33 @@ class RewardRole : public Role<RewardActor> {
         [this](Group& group) {
           end_if_stopping();
           if (!scorer_) return;
-          count_open(1);
+          watch_.remember(group);
+          ++open_groups_;
           scorer_->submit(std::move(group));
+          show_activity();
         },
         [this](Turn& turn) {
           end_if_stopping();
-          const auto answer = [this, worker = sender<RolloutActor>()](Reply reply) {
-            count_open(-1);
-            self_->send(worker, std::move(reply));
-          };
           if (!toolbox_) return;
-          count_open(1);
-          toolbox_->submit(std::move(turn), answer);
+          toolbox_->submit(std::move(turn), [this, worker = sender<RolloutActor>()](Reply reply) {
+            self_->send(worker, std::move(reply));
+          });
+          show_activity();
         },
         [this](Work) {
           end_if_stopping();
           if (toolbox_) report(toolbox_->take());
           if (!scorer_) return;
           Scorer::News news = scorer_->take();
-          count_open(-std::ssize(news.scored));
-          for (Group& group : news.scored) self_->send(cast_.coordinator, std::move(group));
+          open_groups_ -= std::ssize(news.scored);
+          std::vector<Group> scored = std::move(news.scored);
           report(std::move(news));
+          for (Group& group : scored) follow(watch_.scored(std::move(group), steady_seconds()));
+          if (steady_seconds() >= probe_at_) {
+            probe_at_ = HUGE_VAL;
+            follow(watch_.probe());
+          }
+          show_activity();
         },
     };
   }
@@ -65,10 +82,21 @@ class RewardRole : public Role<RewardActor> {
     toolbox_.reset();
   }
 
-  void count_open(std::int64_t change) {
-    open_ += change;
-    doing(open_ > 0 ? "score" : "");
+  void follow(OutageWatch::Orders orders) {
+    if (!orders.failure.empty()) throw Error("{}", orders.failure);
+    for (Group& group : orders.to_pass_on) self_->send(cast_.coordinator, std::move(group));
+    open_groups_ += std::ssize(orders.to_score);
+    for (Group& group : orders.to_score) {
+      if (scorer_) scorer_->submit(std::move(group));
+    }
+    if (orders.pause_seconds) {
+      probe_at_ = steady_seconds() + *orders.pause_seconds;
+      self_->delayed_send(self_, timespan_of(*orders.pause_seconds + 0.001), Work{});
+    }
+    show_activity();
   }
+
+  void show_activity() { doing(open_groups_ > 0 || (toolbox_ && toolbox_->is_busy()) ? "score" : ""); }
 
   void report(auto news) {
     for (Event& event : news.events) {
@@ -81,8 +109,9 @@ class RewardRole : public Role<RewardActor> {
   std::shared_ptr<const Plan> plan_;
   std::optional<Scorer> scorer_;
   std::optional<Toolbox> toolbox_;
-  /// Groups and turns.
-  std::int64_t open_ = 0;
+  OutageWatch watch_;
+  std::int64_t open_groups_ = 0;
+  double probe_at_ = HUGE_VAL;
 };
 
 }  // namespace

@@ -65,10 +65,11 @@ struct Receipts {
 };
 
 /// Gives each receiver a rank, the settings and the tracker, and takes its receipts.
-caf::behavior greeting(const std::string& settings, const caf::actor& tracker,
+caf::behavior greeting(const std::string& settings, bool uses_interface, const caf::actor& tracker,
                        const std::shared_ptr<Receipts>& receipts) {
   return {[=, ranks = std::make_shared<std::int64_t>()](Work) {
-            return caf::make_message(Welcome{.rank = (*ranks)++, .setup = {settings}}, tracker);
+            return caf::make_message(Welcome{.rank = (*ranks)++, .setup = {settings}, .uses_interface = uses_interface},
+                                     tracker);
           },
           [=](const Pulled& pulled) {
             const std::scoped_lock lock(receipts->mutex);
@@ -98,8 +99,9 @@ struct End {
     for (const caf::actor& actor : actors) caf::anon_send_exit(actor, caf::exit_reason::user_shutdown);
   }
 
-  void start(const RunConfig& config, const Network& network, const char* role, std::int64_t rank) {
-    cast.process = std::make_shared<Process>(config, std::make_shared<ucx::Context>(network.devices));
+  void start(const RunConfig& config, const Network& network, const std::string& secret, const char* role,
+             std::int64_t rank) {
+    cast.process = std::make_shared<Process>(config, std::make_shared<ucx::Context>(network.devices, secret));
     engine = spawn_checkpoint_engine(stage.system(), cast, role, rank);
     actors.push_back(caf::actor_cast<caf::actor>(engine.actor));
   }
@@ -136,13 +138,14 @@ TensorSender::TensorSender(const fs::path& folder, const Options& options) {
   state_ = std::make_unique<State>(config.cluster.timeout_seconds);
   State& state = *state_;
   caf::actor_system& system = state.stage.system();
-  state.start(config, network, "sender", 0);
+  const std::string secret = tls::make_secret();
+  state.start(config, network, secret, "sender", 0);
   state.cast.tracker = spawn_tracker(system, state.cast);
   const auto tracker = state.actors.emplace_back(caf::actor_cast<caf::actor>(state.cast.tracker));
-  const auto greeter =
-      state.actors.emplace_back(system.spawn(greeting, to_text(to_run_file(config)), tracker, state.receipts));
+  const auto greeter = state.actors.emplace_back(
+      system.spawn(greeting, to_text(to_run_file(config)), network.uses_interface, tracker, state.receipts));
   Invitation invitation{
-      .address = network.address, .secret = tls::make_secret(), .timeout_seconds = config.cluster.timeout_seconds};
+      .address = network.address, .secret = secret, .timeout_seconds = config.cluster.timeout_seconds};
   invitation.port =
       state.listener
           .emplace(network.address, invitation.secret,
@@ -214,8 +217,9 @@ TensorReceiver::TensorReceiver(const fs::path& folder, double seconds) {
   // The sender's may have another name here.
   config.cluster.interface = RunConfig().cluster.interface;
   state.cast.tracker = caf::actor_cast<TrackerActor>(tracker);
-  state.start(config, network_towards(config, invitation.address, !is_loopback(invitation.address)), "receiver",
-              welcome.rank);
+  state.start(config,
+              network_towards(config, invitation.address, !is_loopback(invitation.address), welcome.uses_interface),
+              invitation.secret, "receiver", welcome.rank);
   state.self->monitor(tracker);
   state.self->monitor(state.engine.actor);
 }

@@ -8,6 +8,7 @@
 #include <caf/send.hpp>
 
 #include <troupe/actors/computing_role.hpp>
+#include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/kernels/gpu/group.hpp>
@@ -95,9 +96,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     } catch (const Halted&) {
       rest();
     } catch (const PeerError&) {
-      rest();
-      process().halting.request_stop();
-      self_->send(cast_.coordinator, failure_of(std::current_exception(), "trainer", rank(), process().incarnation));
+      give_up();
     }
   }
 
@@ -109,6 +108,12 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     RankGroups groups{rank()};
     if (config().trainer.ranks > 1 && !process().server().empty() && device_.is_cpu()) report_link();
     if (!device_.is_cpu()) {
+      const auto hosts =
+          gather_at_rendezvous(self_->system(), cast_, {"hosts", rank(), config().trainer.ranks, host_name()});
+      // One rank of each process is enough, and threads must not change the environment together.
+      if (hosts.size() > 1 && (rank() == 0 || !process().server().empty())) {
+        confine_nccl(config(), std::ranges::count(hosts, hosts.front()) < std::ssize(hosts));
+      }
       const Gather own{"buckets", rank(), config().trainer.ranks, engine_.staging->pool().has_gpu() ? "gpu" : "host"};
       all_have_gpu_buckets_ = !lists(gather_at_rendezvous(self_->system(), cast_, own), "host");
     }
@@ -163,12 +168,34 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     between_layers();
     if (trainer_->has_work()) {
       doing("train", trainer_->version());
-      trainer_->run_micro_batch([this] { between_layers(); });
+      if (!run_micro_batch()) return;
       request_turn();
       return;
     }
     if (trainer_->has_all_batches()) finish_step();
     rest();
+  }
+
+  /// A pass leaves the weights alone. So where it fails, as for want of memory, this role stays to hand them over.
+  bool run_micro_batch() {
+    try {
+      trainer_->run_micro_batch([this] { between_layers(); });
+      return true;
+    } catch (const Halted&) {
+      throw;
+    } catch (const std::exception&) {
+      give_up();
+      return false;
+    }
+  }
+
+  /// Reports the exception that is being handled.
+  void give_up() {
+    rest();
+    process().halting.request_stop();
+    Failed failed = failure_of(std::current_exception(), "trainer", rank(), process().incarnation);
+    failed.keeps_weights = true;
+    self_->send(cast_.coordinator, failed);
   }
 
   void finish_step() {
@@ -239,6 +266,8 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     for (const Weights* weights : trainer_->targets())
       std::ranges::move(weights->sources(), std::back_inserter(tensors));
     publish(Channel::disk, save.in_place, std::move(tensors), mesh_.shares());
+    // These never change, so they need no copy, and are read only if the writer asks.
+    if (keeps_original(config())) publish(Channel::base, true, trainer_->original(setup().base_dtype), mesh_.shares());
     rest();
     save.state.updates = trainer_->updates();
     self_->send(cast_.coordinator, save);

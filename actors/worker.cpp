@@ -92,8 +92,9 @@ class Agent {
       }
       if (is_first) {
         ensure(!setup->config.run.deterministic || make_mkl_repeatable(), "nothing has computed yet");
-        const Network network = network_towards(setup->config, invitation_.address, welcome.several_hosts);
-        context_ = std::make_shared<ucx::Context>(network.devices);
+        const Network network =
+            network_towards(setup->config, invitation_.address, welcome.several_hosts, welcome.uses_interface);
+        context_ = std::make_shared<ucx::Context>(network.devices, invitation_.secret);
         if (auto shared = SharedSegment::attach(welcome.core_table)) core_table_ = std::move(shared);
       }
       process_ = cast.process = held_ =

@@ -12,6 +12,7 @@
 
 #include <troupe/engine/train/gradients.hpp>
 #include <troupe/io/clock.hpp>
+#include <troupe/io/net/tls.hpp>
 #include <troupe/io/net/ucx.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
@@ -31,7 +32,7 @@ std::vector<double> run_rank(std::size_t rank, int peer, const fs::path& folder,
   };
   use_caching_allocator();
   use_threads(1);
-  const ucx::Context context;
+  const ucx::Context context("lo", std::ranges::min(exchange(tls::make_secret())));
   const auto ranks = join_ucc_group({rank, 2, exchange});
   const Model model = open_model(folder, /*with_weights=*/false);
   const auto gradients = bucketed_gradients(model.spec, RunConfig().trainer, ranks.get());

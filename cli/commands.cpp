@@ -96,9 +96,9 @@ int fetch(const RunArguments& arguments) {
   // A host that only downloads need not have a GPU that works.
   config.model.device = "cpu";
   config = completed(config);
-  const fs::path model = locate_model(config.model.path);
+  const fs::path model = locate_model(config.model.path, config.model.revision);
   print(model.string());
-  if (has_adapter(model) && !fs::exists(model / "config.json")) print(locate_model(base_model_of(model)).string());
+  if (has_adapter(model) && !fs::exists(model / "config.json")) print(locate_base_model(model).string());
   for (const fs::path& file : fetch_data(config.data)) print(file.string());
   return 0;
 }

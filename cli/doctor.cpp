@@ -44,7 +44,7 @@ bool show_gpu(c10::Device device, bool recheck) try {
     constexpr std::array words{"passed", "FAILED, and slower code takes its place: ", "not used: "};
     print(fmt::format("  {}", gpu::op_names[op]), words.at(static_cast<std::size_t>(kind)) + why);
   }
-  const std::string why = gpu::why_not_shared(device, network_devices());
+  const std::string why = gpu::why_not_shared(device, "");
   print("  shared_buckets", why.empty() ? "passed" : "not used, so weights go through the host's memory: " + why);
   return std::ranges::count(verdicts, gpu::Verdict::Kind::failed, &gpu::Verdict::kind) == 0;
 } catch (const InputError& error) {

@@ -34,7 +34,8 @@ class ScratchFolder {
 int eval(const EvalArguments& arguments) {
   std::vector<std::string> overrides = arguments.overrides;
   if (!arguments.model.empty()) {
-    overrides.insert(overrides.end(), {"model.path=" + to_text(arguments.model), "model.random_weights=false"});
+    overrides.insert(overrides.end(),
+                     {"model.path=" + to_text(arguments.model), "model.random_weights=false", "model.revision=null"});
   }
   RunConfig config = read_run_file(arguments.file, overrides);
   if (config.data.validation.empty() && config.data.task.empty()) {

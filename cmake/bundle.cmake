@@ -35,6 +35,9 @@ file(GLOB compiler ${torch_folder}/libcaffe2_nvrtc.so ${torch_folder}/../../nvid
 file(GLOB of_ucx ${ucx_modules}/libuc[mt]_*.so.0)
 file(GLOB of_ucc ${ucc_modules}/libucc_*.so)
 list(FILTER of_ucc EXCLUDE REGEX "(cuda|nccl)[.]so$")
+# libibverbs finds its providers beside itself, once Troupe has named them.
+file(GLOB providers ${ucx_modules}/../libibverbs/lib*-rdmav*.so)
+list(APPEND opened ${providers})
 carry(${bundle} ${opened} ${compiler})
 carry(${bundle}/ucx ${of_ucx})
 carry(${bundle}/ucc ${of_ucc})

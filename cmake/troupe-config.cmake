@@ -20,7 +20,8 @@ function(troupe_import)
   target_link_directories(troupe::troupe INTERFACE ${own}/lib)
   # Nothing names a symbol of the libraries that register LibTorch's kernels. RPATH also serves what those load.
   target_link_libraries(troupe::troupe INTERFACE ${libraries} -Wl,--push-state,--no-as-needed ${linked} -Wl,--pop-state)
-  target_link_options(troupe::troupe INTERFACE LINKER:--disable-new-dtags LINKER:-rpath,${own}/lib)
+  target_link_options(troupe::troupe INTERFACE LINKER:--disable-new-dtags LINKER:-rpath,${own}/lib
+    LINKER:--export-dynamic-symbol=ucs_*)
   if(linked MATCHES libcudart)
     # A job starts the program again to check the GPU's kernels, and that must not reach its main().
     target_link_options(troupe::troupe INTERFACE LINKER:--wrap=main)

@@ -21,4 +21,7 @@ inline constexpr std::size_t budget_divisor = 256;
 inline constexpr std::size_t budget_divisor = 1;
 #endif
 
+/// Comparisons and copies, for objects that keep the order of their keys. These take a few seconds.
+inline constexpr std::size_t max_json_key_steps = 850'000'000 / budget_divisor;
+
 }  // namespace troupe

@@ -14,6 +14,7 @@ class PartialFolder {
   ~PartialFolder();
 
   const fs::path& path() const { return path_; }
+  const fs::path& target() const { return target_; }
   void commit() { rename_durably(path_, target_); }
 
  private:

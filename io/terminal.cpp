@@ -8,6 +8,7 @@
 
 #include <troupe/io/clock.hpp>
 #include <troupe/io/host.hpp>
+#include <troupe/io/stderr.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -57,8 +58,7 @@ Terminal::~Terminal() {
 
 void Terminal::replace_status(std::string_view with) {
   // Whoever drew it: the launcher writes between the monitor's lines.
-  const std::string all = fmt::format("{}{}", live_ ? "\r\x1b[J" : "", with);
-  std::fwrite(all.data(), 1, all.size(), stderr);
+  write_stderr(fmt::format("{}{}", live_ ? "\r\x1b[J" : "", with));
   has_status_ = false;
 }
 

@@ -112,12 +112,13 @@ TensorSources merged(const ModelSpec& spec, const TensorSources& base, const Ten
 }
 
 void write_adapter_settings(const fs::path& folder, const ModelSpec& spec, const AdapterSettings& settings,
-                            const std::string& base_model) {
+                            const std::string& base_model, const std::string& revision) {
   fs::create_directories(folder);
   write_json(folder / adapter_settings_name,
              {{"peft_type", "LORA"},
               {"task_type", "CAUSAL_LM"},
               {"base_model_name_or_path", base_model},
+              {"revision", revision.empty() ? Json() : Json(revision)},
               {"r", settings.rank},
               {"lora_alpha", settings.alpha},
               {"lora_dropout", 0.0},

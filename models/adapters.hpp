@@ -30,6 +30,6 @@ TensorSources merged(const ModelSpec& spec, const TensorSources& base, const Ten
 
 /// Makes a folder that PEFT loads once it has an adapter_model.safetensors too.
 void write_adapter_settings(const fs::path& folder, const ModelSpec& spec, const AdapterSettings& settings,
-                            const std::string& base_model);
+                            const std::string& base_model, const std::string& revision);
 
 }  // namespace troupe

@@ -28,12 +28,12 @@ void refuse_variants(const Json& config, const ConfigReader& reader) {
 
 bool has_adapter(const fs::path& folder) { return is_there(folder / adapter_settings_name); }
 
-std::string base_model_of(const fs::path& folder) {
+std::pair<std::string, std::string> base_model_of(const fs::path& folder) {
   const Json config = read_json_object(folder / adapter_settings_name);
   const ConfigReader reader(config, folder / adapter_settings_name);
   std::string name = reader.text("base_model_name_or_path", "");
   if (name.empty()) reader.refuse("base_model_name_or_path", "the base model's folder, or its name on the hub");
-  return name;
+  return {name, reader.text("revision", "")};
 }
 
 TensorSources merge_adapter(const Model& base, const fs::path& folder) {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <troupe/io/bounded_read.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/limits.hpp>
@@ -23,7 +24,7 @@ NamedTensors open_weights_file(const fs::path& path) {
 }
 
 NamedTensors open_shards(const fs::path& index_path) {
-  const Json index = read_json_object(index_path);
+  const nlohmann::json index = parse_sorted_json(read_bounded(index_path, max_json_bytes), index_path.string());
   if (!index.contains("weight_map") || !index["weight_map"].is_object()) {
     throw InputError("{} has no \"weight_map\" object. Copy or download it again", index_path.string());
   }

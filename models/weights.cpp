@@ -179,11 +179,12 @@ void Weights::load(std::span<const TensorSource> sources) {
   }
 }
 
-TensorSources Weights::sources(const std::string& dtype, std::optional<Cut> rows) const {
+TensorSources Weights::sources(const std::string& dtype, std::optional<Cut> rows, Subset subset) const {
   TensorSources sources;
   for (const WeightSpec& weight : model_->weights) {
     const ParameterSpec& parameter = model_->parameters[weight.parameter];
-    if (!holds(weight.parameter) || parameter.frozen || (!parameter.is_split() && spec().part.index > 0)) continue;
+    if (!holds(weight.parameter) || !parameter.is_in(subset) || (!parameter.is_split() && spec().part.index > 0))
+      continue;
     for (const Piece& piece : pieces_of(*model_, weight, spec().part, rows.value_or(options_.share.trained_rows))) {
       const TensorInfo tensor{options_.prefix + weight.name, dtype, weight.shape,
                               piece.window.elements() * element_bytes(dtype), piece.window};

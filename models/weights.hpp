@@ -51,9 +51,10 @@ class Weights : public Parameters {
   void read(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out) const;
   /// Stores the tensors that it has.
   void load(std::span<const TensorSource> sources);
-  /// These `rows` of the trained parameters, which it must hold. What every part has is left to the first. They show
-  /// later changes, and need this object.
-  TensorSources sources(const std::string& dtype = "F32", std::optional<Cut> rows = {}) const;
+  /// These `rows` of the parameters in `subset`, which it must hold. What every part has is left to the first. They
+  /// show later changes, and need this object.
+  TensorSources sources(const std::string& dtype = "F32", std::optional<Cut> rows = {},
+                        Subset subset = Subset::trained) const;
 
   /// Takes the page faults of the packed projections, from the last, while another thread stores from the first.
   void populate() const;

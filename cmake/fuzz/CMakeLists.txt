@@ -22,7 +22,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 find_package(fmt CONFIG REQUIRED)
-find_package(nlohmann_json 3.11 CONFIG REQUIRED)
+find_package(nlohmann_json 3.12 CONFIG REQUIRED)
+include(${root}/cmake/iconv.cmake)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash)
 find_path(torch_headers ATen/ATen.h REQUIRED)
@@ -45,7 +46,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${parsers} ${root}/tests/fuzz/suppor
 add_library(parsers STATIC ${sources})
 target_include_directories(parsers PUBLIC ${PROJECT_BINARY_DIR}/include)
 target_include_directories(parsers SYSTEM PUBLIC ${torch_headers})
-target_link_libraries(parsers PUBLIC fmt::fmt nlohmann_json::nlohmann_json PkgConfig::libraries)
+target_link_libraries(parsers PUBLIC fmt::fmt nlohmann_json::nlohmann_json PkgConfig::libraries Iconv::Iconv)
 
 file(GLOB targets CONFIGURE_DEPENDS ${root}/tests/fuzz/*.cpp)
 foreach(source ${targets})

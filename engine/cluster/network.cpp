@@ -7,14 +7,39 @@
 #include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/error.hpp>
+#include <troupe/io/files.hpp>
+#include <troupe/io/formats/spelling.hpp>
 #include <troupe/io/net/interfaces.hpp>
+#include <troupe/io/net/ucx.hpp>
 
 namespace troupe {
 namespace {
 
+/// Those for which UCX has a transport, which it lacks without the adapter's provider.
+std::vector<std::string> usable_rdma_ports() {
+  std::vector<std::string> ports = list_rdma_ports(true);
+  if (ports.empty()) return ports;
+  const std::vector<std::string> transports = ucx::Context(fmt::format("{}", fmt::join(ports, ","))).transports();
+  std::erase_if(ports, [&](const std::string& port) {
+    return std::ranges::none_of(transports, [&](const std::string& name) { return name.ends_with('/' + port); });
+  });
+  return ports;
+}
+
+/// Whether the user's UCX_TLS asks for TCP, or leaves UCX nothing else between two processes.
+bool asks_for_tcp() {
+  const std::string listed = environment("UCX_TLS");
+  const auto names = [&](const char* word) {
+    return (',' + listed + ',').find(fmt::format(",{},", word)) != std::string::npos;
+  };
+  if (listed.starts_with('^')) return listed.find("sm") != std::string::npos || listed.find("mm") != std::string::npos;
+  return names("tcp");
+}
+
 class Chooser {
  public:
-  explicit Chooser(bool several_hosts) : several_hosts_(several_hosts) {}
+  Chooser(bool several_hosts, bool needs_interface)
+      : several_hosts_(several_hosts), needs_interface_(needs_interface) {}
 
   /// `wanted` is cluster.interface. `guesses` are addresses and names of interfaces, the best first.
   Network choose(const std::string& wanted, const std::vector<std::string>& guesses) const {
@@ -28,7 +53,13 @@ class Chooser {
                               : fmt::format("cluster.interface is {}, {}", wanted, flaw_of(wanted)),
              "cluster.interface", {});
     }
-    return {chosen->address, devices(*chosen)};
+    const std::string listed = listed_devices();
+    if (!several_hosts_ && is_loopback(chosen->address) && !needs_interface_) return {chosen->address, ""};
+    if (!listed.empty()) return {chosen->address, listed, needs_interface_ || listed.find(':') == std::string::npos};
+    std::vector<std::string> names = is_loopback(chosen->address) ? std::vector<std::string>() : usable_rdma_ports();
+    const bool uses_interface = names.empty() || needs_interface_;
+    if (uses_interface) names.push_back(chosen->name);
+    return {chosen->address, fmt::format("{}", fmt::join(names, ",")), uses_interface};
   }
 
  private:
@@ -53,14 +84,9 @@ class Chooser {
                   : "which this host does not have, or is down";
   }
 
-  std::string devices(const Interface& interface) const {
+  /// UCX_NET_DEVICES, checked.
+  std::string listed_devices() const {
     std::string listed = environment("UCX_NET_DEVICES");
-    if (listed.empty()) {
-      std::vector<std::string> names =
-          is_loopback(interface.address) ? std::vector<std::string>() : list_rdma_ports(true);
-      names.push_back(interface.name);
-      return fmt::format("{}", fmt::join(names, ","));
-    }
     if (listed == "all" || listed.starts_with('^')) return listed;
     const std::vector<std::string> ports = list_rdma_ports(false);
     std::istringstream list(listed);
@@ -82,16 +108,19 @@ class Chooser {
     throw InputError("on {}, {}. Set {} to one of: {}", host_name(), why, setting, fmt::join(choices, ", "));
   }
 
-  bool several_hosts_;
+  bool several_hosts_, needs_interface_;
   std::vector<Interface> interfaces_ = list_interfaces();
 };
 
 }  // namespace
 
-Network loopback_network() { return Chooser(false).choose("auto", {"127.0.0.1"}); }
+Network loopback_network() { return Chooser(false, asks_for_tcp()).choose("auto", {"127.0.0.1"}); }
 
 Network choose_network(const RunConfig& config, bool several_hosts) {
-  if (!several_hosts) return Chooser(false).choose(config.cluster.interface, {"127.0.0.1"});
+  if (!several_hosts) {
+    return Chooser(false, asks_for_tcp() || config.cluster.interface == "lo")
+        .choose(config.cluster.interface, {"127.0.0.1"});
+  }
   std::vector<std::string> guesses;
   for (const std::string& host : config.cluster.hosts) {
     const std::string address = address_of(host).value_or("127.0.0.1");
@@ -101,11 +130,30 @@ Network choose_network(const RunConfig& config, bool several_hosts) {
   }
   guesses.push_back(resolve_host(host_name()).value_or(""));
   guesses.push_back(default_interface());
-  return Chooser(true).choose(config.cluster.interface, guesses);
+  return Chooser(true, asks_for_tcp()).choose(config.cluster.interface, guesses);
 }
 
-Network network_towards(const RunConfig& config, const std::string& address, bool several_hosts) {
-  return Chooser(several_hosts).choose(config.cluster.interface, {address_towards(address).value_or("")});
+Network network_towards(const RunConfig& config, const std::string& address, bool several_hosts, bool needs_interface) {
+  return Chooser(several_hosts, needs_interface)
+      .choose(config.cluster.interface, {address_towards(address).value_or("")});
+}
+
+void confine_nccl(const RunConfig& config, bool several_hosts) {
+  // This service would listen on a fixed port, for a tool that Troupe does not use.
+  ::setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
+  if (!several_hosts) ::setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/0);
+  if (!several_hosts || config.cluster.trusted_network) return;
+  const std::vector<std::string> ports = list_rdma_ports(true);
+  if (ports.empty() || environment("NCCL_IB_DISABLE") == "1" || same_name(environment("NCCL_NET"), "socket")) {
+    throw InputError(
+        "without RDMA on {}, NCCL would carry gradients between hosts over TCP ports that ask for no secret. If only "
+        "those "
+        "you trust can reach this network, set cluster.trusted_network to true",
+        host_name());
+  }
+  // NCCL would fall back on its sockets. EFA, whose driver has this folder, needs NCCL's plug-in instead.
+  std::error_code absent;
+  ::setenv("NCCL_NET", fs::exists("/sys/module/efa", absent) ? "Libfabric" : "IB", /*replace=*/0);
 }
 
 }  // namespace troupe

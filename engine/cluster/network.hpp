@@ -10,8 +10,11 @@ struct RunConfig;
 struct Network {
   /// Where process 0 listens.
   std::string address;
-  /// For UCX: those in UCX_NET_DEVICES, or else the interface; between hosts, with every active RDMA port.
+  /// For UCX, as in UCX_NET_DEVICES. There are none on one host, which has shared memory. Between hosts they are those
+  /// of that variable; or else the RDMA ports that UCX can use; or else the interface, for TCP.
   std::string devices;
+  /// Whether the interface is among them. Other processes then need theirs too, whatever else they have.
+  bool uses_interface = false;
 };
 
 /// For a job in one process.
@@ -21,6 +24,10 @@ Network loopback_network();
 Network choose_network(const RunConfig& config, bool several_hosts);
 
 /// For a process that has reached process 0 at `address`.
-Network network_towards(const RunConfig& config, const std::string& address, bool several_hosts);
+Network network_towards(const RunConfig& config, const std::string& address, bool several_hosts, bool needs_interface);
+
+/// Sets NCCL up for trainers on one host or on several. Its sockets do not ask for the job's secret, so it may carry
+/// gradients over TCP only with cluster.trusted_network.
+void confine_nccl(const RunConfig& config, bool several_hosts);
 
 }  // namespace troupe

@@ -27,9 +27,26 @@ std::vector<Place> places_of(const RunConfig& config) {
 std::string Place::name() const { return rank < 0 ? "a rollout worker" : fmt::format("{} {}", role, rank); }
 
 Place Placement::place_of(const Task& other) const {
-  Place place = places.at(launched + other.index - 1);
-  place.slot = other.local_index;
-  return place;
+  // Without task 0, unless that has a worker beside it.
+  const std::int64_t skipped = launched == 0 ? 1 : 0, index = other.index - skipped;
+  const std::int64_t first = std::max<std::int64_t>(0, index - other.local_index), local = index - first;
+  const std::int64_t trainers = std::ranges::count(places, "trainer", &Place::role), all = std::ssize(places);
+  if (!colocates) return {places.at(index).role, places.at(index).rank, "", static_cast<std::size_t>(local)};
+
+  // Each host has its share of the pairs, whose two tasks have one device, and then of the more numerous role.
+  const std::int64_t end = index - other.local_index + other.local_count, pairs = std::min(trainers, all - trainers);
+  const std::int64_t first_pair = pairs * first / all, own_pairs = pairs * end / all - first_pair;
+  const auto singles_before = [&](std::int64_t tasks) { return tasks - 2 * (pairs * tasks / all); };
+  if (2 * own_pairs > end - first || std::max(singles_before(first), singles_before(end)) > all - 2 * pairs) {
+    throw InputError(
+        "with cluster.colocate, a trainer and its sampler must be tasks of one host. Give each host an even number of "
+        "them, beside any task that is only the coordinator");
+  }
+  if (local < 2 * own_pairs) {
+    return {local % 2 == 0 ? "trainer" : "rollout", first_pair + local / 2, "", static_cast<std::size_t>(local / 2)};
+  }
+  return {trainers > pairs ? "trainer" : "rollout", pairs + singles_before(first) + local - 2 * own_pairs, "",
+          static_cast<std::size_t>(local - own_pairs)};
 }
 
 bool is_this_host(const std::string& host) { return host.empty() || host == "localhost" || host == host_name(); }
@@ -67,7 +84,7 @@ Placement place_on_hosts(const RunConfig& config) {
 }
 
 Placement place_on_tasks(const RunConfig& config, const Task& task) {
-  Placement placement{places_of(config), 0, task.several_hosts, task};
+  Placement placement{places_of(config), 0, task.several_hosts, task, config.cluster.colocate};
   const std::int64_t count = std::ssize(placement.places);
   if ((task.count != count && task.count != count + 1) || task.index >= task.count) {
     throw InputError(
@@ -76,6 +93,12 @@ Placement place_on_tasks(const RunConfig& config, const Task& task) {
         config.source, task.index, task.count, config.trainer.ranks, config.rollout.workers, count, count + 1);
   }
   placement.launched = count + 1 - task.count;
+  // On a host with too few tasks for a pair, task 0 has another place than trainer 0.
+  if (task.index == 0 && placement.launched > 0) {
+    const auto own = std::ranges::find(placement.places, placement.place_of(task).name(), &Place::name);
+    std::rotate(placement.places.begin(), own, own + 1);
+    placement.places.front().slot = 0;
+  }
   return placement;
 }
 

@@ -35,8 +35,10 @@ struct Placement {
   std::size_t launched = 0;
   bool several_hosts = false;
   std::optional<Task> task;
+  bool colocates = false;
 
-  /// That of a task other than 0.
+  /// The worker of a task. Roles fill the hosts in turn, and with cluster.colocate each host has both. Throws
+  /// InputError if the tasks of a host cannot be paired.
   Place place_of(const Task& other) const;
 };
 

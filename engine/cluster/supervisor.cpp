@@ -203,6 +203,7 @@ Failed Supervisor::describe_missing(Seat& overdue) {
     if (has_joined(i)) continue;
     const Place& place = seats_[i].place;
     names.push_back(i < placement_.launched ? fmt::format("{} on {}", place.name(), host_of(place))
+                    : placement_.colocates  ? place.name()
                                             : fmt::format("{} (task {})", place.name(), i + 1 - placement_.launched));
   }
   if (const std::size_t all = names.size(); all > max_named) {

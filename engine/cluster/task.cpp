@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <charconv>
+#include <sstream>
 
 #include <troupe/engine/cluster/task.hpp>
-#include <troupe/io/arithmetic.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/host.hpp>
 
@@ -28,6 +28,21 @@ std::int64_t number(std::initializer_list<const char*> names, std::int64_t other
   return otherwise;
 }
 
+/// The tasks of the hosts before this one, and its own. `counts` is as in "16(x2),15".
+std::pair<std::int64_t, std::int64_t> tasks_up_to(const std::string& counts, std::int64_t host) {
+  std::istringstream list(counts);
+  std::int64_t before = 0;
+  for (std::string entry; std::getline(list, entry, ',');) {
+    const std::size_t times = entry.find("(x");
+    const std::int64_t tasks = std::strtoll(entry.c_str(), nullptr, 10);
+    const std::int64_t hosts = times == std::string::npos ? 1 : std::strtoll(&entry[times + 2], nullptr, 10);
+    if (host < hosts) return {before + host * tasks, tasks};
+    before += hosts * tasks;
+    host -= hosts;
+  }
+  throw InputError("SLURM_STEP_TASKS_PER_NODE is \"{}\", which has no count for this host", counts);
+}
+
 }  // namespace
 
 std::optional<Task> this_task() {
@@ -49,15 +64,18 @@ std::optional<Task> this_task() {
     return std::nullopt;
   }
   const std::int64_t count = number({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, 1);
-  const std::int64_t hosts = std::max<std::int64_t>(1, number({"SLURM_STEP_NUM_NODES", "SLURM_NNODES"}, 1));
-  return Task{fmt::format("srun {}.{} {}", environment("SLURM_JOB_ID"), environment("SLURM_STEP_ID"),
-                          number({"SLURM_RESTART_COUNT"}, 0)),
-              number("SLURM_PROCID"),
-              count,
-              hosts > 1,
-              environment("SLURM_STEP_NODELIST"),
-              number({"SLURM_LOCALID"}, 0),
-              divide_up(count, hosts)};
+  Task task{fmt::format("srun {}.{} {}", environment("SLURM_JOB_ID"), environment("SLURM_STEP_ID"),
+                        number({"SLURM_RESTART_COUNT"}, 0)),
+            number("SLURM_PROCID"), count, number({"SLURM_STEP_NUM_NODES", "SLURM_NNODES"}, 1) > 1,
+            environment("SLURM_STEP_NODELIST")};
+  task.local_index = number({"SLURM_LOCALID"}, task.index);
+  task.local_count = count;
+  if (const std::string counts = environment("SLURM_STEP_TASKS_PER_NODE"); !counts.empty()) {
+    const auto [before, own] = tasks_up_to(counts, number({"SLURM_NODEID"}, 0));
+    task.index = before + task.local_index;
+    task.local_count = own;
+  }
+  return task;
 }
 
 }  // namespace troupe

@@ -10,13 +10,14 @@ namespace troupe {
 struct Task {
   /// The same in all of them, and in no other job.
   std::string job;
+  /// Under srun, the index counts host by host, however the tasks were distributed.
   std::int64_t index = 0, count = 0;
   bool several_hosts = false;
   /// As Slurm abbreviates them; empty under mpirun.
   std::string hosts;
   /// Its number among the tasks of its host.
   std::int64_t local_index = 0;
-  /// The tasks of its host. Under srun, an even share.
+  /// The tasks of its host.
   std::int64_t local_count = 1;
 };
 

@@ -191,8 +191,16 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "auto",
        {},
        may_change,
-       "The network interface between the hosts. `auto` is loopback on one host, and else the one that leads to the "
+       "The network interface between the hosts. `auto` is shared memory alone on one host, and else the one that "
+       "leads to the "
        "others."},
+      {"cluster.trusted_network",
+       &cluster.trusted_network,
+       false,
+       {},
+       may_change,
+       "Lets NCCL carry gradients between hosts over TCP, where its ports [ask for no "
+       "secret](clusters.md#what-is-protected)."},
       {"cluster.ssh",
        &cluster.ssh,
        Json::array({"ssh", "-T", "-o", "BatchMode=yes"}),
@@ -229,7 +237,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
       {"run.log_groups_per_step", &run.log_groups_per_step, 4, from(0), may_change,
        "Groups of each step written to `rollouts.jsonl`."},
       {"run.stall_seconds", &run.stall_seconds, 1800.0, positive(), may_change,
-       "Ends the run, naming what it waits for, if no role makes progress for this long."},
+       "If no role makes progress for this long, the groups that the run waits for are issued again. If there are "
+       "none, or at their third try, it ends and names what it waited for."},
   };
 }
 

@@ -92,6 +92,7 @@ struct RunConfig {
     bool colocate{};
     double join_seconds{}, timeout_seconds{};
     std::int64_t max_restarts{};
+    bool trusted_network{};
   } cluster;
 
   struct Run {

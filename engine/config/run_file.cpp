@@ -4,9 +4,7 @@
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/io/bounded_read.hpp>
 #include <troupe/io/error.hpp>
-#include <troupe/io/formats/comments.hpp>
 #include <troupe/io/formats/text_reader.hpp>
 #include <troupe/io/limits.hpp>
 #include <troupe/io/net/hub.hpp>
@@ -129,10 +127,7 @@ RunConfig::RunConfig() {
 }
 
 RunConfig read_run_file(const fs::path& path, const std::vector<std::string>& overrides) {
-  const std::string text =
-      without_comments(decode_text(read_bounded(path, max_json_bytes), path.string()), path.string());
-  Json file = parse_json_object(text, path.string());
-  refuse_repeated_keys(text, path.string());
+  Json file = parse_typed_object(read_text(path, max_json_bytes), path.string());
   if (const Json version = file.value("format_version", Json(config_format_version));
       version != config_format_version) {
     throw InputError("{}", unknown_version(path, version, config_format_version));
@@ -200,6 +195,18 @@ Json to_run_file(RunConfig config) {
   Json file{{"format_version", config_format_version}};
   for (const Key& key : keys_of(config)) file[key.section()][key.leaf()] = key.get();
   return file;
+}
+
+bool runs_own_code(const RunConfig& config) {
+  const auto& reward = config.reward;
+  const auto& tools = config.tools;
+  return !reward.url.empty() || !reward.command.empty() || !tools.command.empty() ||
+         !(reward.path + reward.module + reward.parts.text + tools.path + tools.module).empty();
+}
+
+void write_run_file(const fs::path& path, const RunConfig& config) {
+  write_file(path, to_text(to_run_file(config), 2) + '\n',
+             runs_own_code(config) ? File::Mode::secret : File::Mode::replace);
 }
 
 RunConfig from_run_file(const Json& file) {

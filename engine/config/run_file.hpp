@@ -27,4 +27,9 @@ RunConfig from_run_file(const Json& file);
 /// "key: old -> new" for each difference that a resume must not have.
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now);
 
+/// Whether the run calls the user's own reward or tools, whose settings and errors may hold a key.
+bool runs_own_code(const RunConfig& config);
+/// Writes to_run_file(). If the run has own code, only this user may read it.
+void write_run_file(const fs::path& path, const RunConfig& config);
+
 }  // namespace troupe

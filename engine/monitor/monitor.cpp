@@ -45,7 +45,8 @@ void Monitor::trace(const Event& event) {
   } else if (event.name == "served" || event.name == "rerouted") {
     trace_.mark(track + " engine", event.name, event.time, event.detail);
   } else if (lists({"start", "lost", "left", "restart", "failed", "stopping", "reissued", "warning"}, event.name)) {
-    trace_.mark(track, event.name, event.time, event.detail);
+    // What a reward or a tool says may hold a key, and traces are passed on.
+    trace_.mark(track, event.name, event.time, lists({"reward", "tool"}, event.role) ? "" : event.detail);
   }
 }
 

@@ -43,7 +43,8 @@ void read_events(const fs::path& folder, History& run) {
   read_log(folder / "events.jsonl", [&](const Json& line) {
     const std::string name = text_in(line, "event"), role = text_in(line, "role"), host = text_in(line, "host");
     if (name == "start" && role == "monitor") own_host = host;
-    if (const std::string detail = text_in(line, "detail");
+    if (const std::string detail =
+            role == "tool" ? "the tools keep failing: see events.jsonl" : text_in(line, "detail");
         name == "warning" && run.warnings.size() < shown_incidents && !lists(run.warnings, detail)) {
       run.warnings.push_back(detail);
     }

@@ -89,6 +89,19 @@ Html curves(Runs runs) {
   return all += staleness_chart(runs);
 }
 
+/// A tool's error may quote a key, and the model may repeat it in any later turn.
+Json up_to_first_error(const Json& messages) {
+  Json shown = Json::array();
+  for (const Json& message : messages) {
+    if (text_in(message, "role") == "tool" && text_in(message, "content").starts_with("Error: ")) {
+      shown.push_back({{"role", "tool"}, {"content", "Error: see rollouts.jsonl for this and the turns after it"}});
+      break;
+    }
+    shown.push_back(message);
+  }
+  return shown;
+}
+
 /// The prompt, with its best and its worst sample.
 Html group_of(const LoggedGroup& group) {
   const auto reward = [](const Json& line) { return std::fmax(number_in(line, "reward"), -HUGE_VAL); };
@@ -97,7 +110,8 @@ Html group_of(const LoggedGroup& group) {
   if (worst == best) worst = &group.back();
   Html samples;
   for (const Json* line : {best, worst}) {
-    const std::string text = line->contains("messages") ? to_text(line->at("messages"), 1) : text_in(*line, "text");
+    const std::string text =
+        line->contains("messages") ? to_text(up_to_first_error(line->at("messages")), 1) : text_in(*line, "text");
     samples += html(R"(<div class="sample"><b>{}</b><pre>{}</pre></div>)", figure_text(number_in(*line, "reward")),
                     shortened(text));
     if (worst == best) break;

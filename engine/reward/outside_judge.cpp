@@ -148,6 +148,7 @@ std::unique_ptr<Judge> outside_judge(const RewardPart& part, const RunConfig& co
   if (!python || part.awaited)
     options.calls_per_process = settings.concurrency.value_or(python ? default_concurrency : 1);
   options.retries = settings.retries;
+  options.retries_errors = true;
   options.frozen_seconds = config.cluster.timeout_seconds;
   options.notify = std::move(notify);
   return std::make_unique<OutsideJudge<ProcessPool>>(part, std::move(prompt_text), std::move(options));

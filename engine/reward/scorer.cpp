@@ -5,6 +5,7 @@
 
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/reward/scorer.hpp>
+#include <troupe/engine/reward/streak.hpp>
 #include <troupe/io/calls/call.hpp>
 
 namespace troupe {
@@ -87,24 +88,8 @@ void Scorer::record(Delivery delivery, News& news) {
   open.missing -= verdict.scores.size();
   if (open.missing > 0) return;
   for (std::size_t index = 0; index < open.group->samples.size(); ++index) sum(open, index);
-  if (!open.group->request.held_out) watch(ticket, *open.group, news);
   news.scored.push_back(std::move(*open.group));
   open_.erase(ticket);
-}
-
-void Scorer::watch(std::int64_t ticket, const Group& group, News& news) {
-  for (const Sample& sample : group.samples) {
-    if (std::ranges::count(sample.details, timed_out_detail, &Figure::name) > 0) {
-      streak_.failed(ticket, name_row(group.request) + " timed out. Mend the reward, or raise reward.timeout_seconds");
-    } else if (std::isnan(sample.reward)) {
-      streak_.failed(ticket, name_row(group.request) + " got no number");
-    } else {
-      streak_.succeeded(ticket);
-    }
-  }
-  if (streak_.length() < FailureStreak::limit || !news.failure.empty()) return;
-  news.failure =
-      fmt::format("the last {} samples have no score. The first: {}", streak_.length(), streak_.first_cause());
 }
 
 // In the order of the parts, whichever was first, so that a run repeats.

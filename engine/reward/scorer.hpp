@@ -8,7 +8,6 @@
 
 #include <troupe/engine/reward/inbox.hpp>
 #include <troupe/engine/reward/judge.hpp>
-#include <troupe/engine/reward/streak.hpp>
 
 namespace troupe {
 
@@ -48,8 +47,6 @@ class Scorer {
   };
 
   void record(Delivery delivery, News& news);
-  /// Fails the run if no sample has had a score for too long.
-  void watch(std::int64_t ticket, const Group& group, News& news);
   void sum(const Open& open, std::size_t index) const;
 
   Reward reward_;
@@ -57,7 +54,6 @@ class Scorer {
   std::int64_t next_ticket_ = 0;
   /// By part, the samples that it has had; or -1 once it has given a number.
   std::map<std::size_t, std::int64_t> declined_;
-  FailureStreak streak_;
   Inbox<Delivery> inbox_;
   // Last, so that they have ended before the inbox does.
   std::vector<std::unique_ptr<Judge>> judges_;

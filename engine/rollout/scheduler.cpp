@@ -13,14 +13,40 @@ Scheduler::Scheduler(const Options& options) : options_(options), free_(options.
 
 void Scheduler::submit(Request request) {
   ensure(!request.prompt.empty() && request.samples > 0, "a request has a prompt and asks for samples");
-  const auto samples = static_cast<std::size_t>(request.samples);
   if (!request.exact) published(request.min_version);
-  const auto turn = [&](const Request& one) {
-    return std::pair(one.step + (one.held_out ? options_.steps_before_held_out : 0), one.held_out);
-  };
+  const Queue queue = queue_of(request);
+  if (const auto [others, is_first] = waiting_.try_emplace(queue); !is_first)
+    return others->second.push_back(std::move(request));
   auto behind = entries_.end();
-  while (behind != entries_.begin() && turn(std::prev(behind)->group.request) > turn(request)) --behind;
-  entries_.insert(behind, {{std::move(request), std::vector<Sample>(samples)}, std::vector<Cached>(1 + samples)});
+  while (behind != entries_.begin() && queue_of(std::prev(behind)->group.request) > queue) --behind;
+  insert(behind, std::move(request));
+}
+
+Scheduler::Queue Scheduler::queue_of(const Request& request) const {
+  return {request.step + (request.held_out ? options_.steps_before_held_out : 0), request.held_out, request.min_version,
+          request.exact};
+}
+
+void Scheduler::insert(Entries::iterator before, Request request) {
+  const auto samples = static_cast<std::size_t>(request.samples);
+  entries_.insert(before, {{std::move(request), std::vector<Sample>(samples)}, std::vector<Cached>(1 + samples)});
+}
+
+void Scheduler::hand_on_lead(Entries::iterator entry) {
+  if (!std::exchange(entry->leads_queue, false)) return;
+  const auto queue = waiting_.find(queue_of(entry->group.request));
+  if (queue->second.empty()) {
+    waiting_.erase(queue);
+    return;
+  }
+  insert(std::next(entry), std::move(queue->second.front()));
+  queue->second.pop_front();
+}
+
+std::size_t Scheduler::groups() const {
+  std::size_t count = entries_.size();
+  for (const auto& [queue, requests] : waiting_) count += requests.size();
+  return count;
 }
 
 void Scheduler::cancel(std::int64_t id) {
@@ -43,11 +69,16 @@ void Scheduler::rewind(std::int64_t id, std::size_t index, std::size_t tokens) {
 }
 
 void Scheduler::drop(const std::function<bool(const Request&)>& unwanted) {
-  entries_.remove_if([&](Entry& entry) {
-    if (!unwanted(entry.group.request)) return false;
-    for (Cached& cached : entry.cached) release(cached);
-    return true;
-  });
+  for (auto& [queue, requests] : waiting_) std::erase_if(requests, unwanted);
+  for (auto entry = entries_.begin(); entry != entries_.end();) {
+    if (!unwanted(entry->group.request)) {
+      ++entry;
+      continue;
+    }
+    hand_on_lead(entry);
+    for (Cached& cached : entry->cached) release(cached);
+    entry = entries_.erase(entry);
+  }
 }
 
 void Scheduler::release(Cached& cached) {
@@ -151,9 +182,10 @@ Scheduler::Step Scheduler::next_step() {
   for (Entry& entry : entries_) {
     if (!may_run(entry)) release(entry.cached.front());
   }
-  for (Entry& entry : entries_) {
-    if (!may_run(entry) || entry.only_waits()) continue;
-    if (sequences <= 0 || !schedule(entry, step, prefill, sequences)) break;
+  for (auto entry = entries_.begin(); entry != entries_.end() && sequences > 0; ++entry) {
+    if (!may_run(*entry) || entry->only_waits()) continue;
+    hand_on_lead(entry);
+    if (!schedule(*entry, step, prefill, sequences)) break;
   }
   return step;
 }

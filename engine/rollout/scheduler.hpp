@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <list>
+#include <map>
 #include <optional>
+#include <tuple>
 #include <vector>
 
 #include <troupe/engine/rollout/samples.hpp>
@@ -77,7 +80,7 @@ class Scheduler {
   void swapped(std::int64_t version);
   /// -1 before the first weights.
   std::int64_t version() const { return version_; }
-  std::size_t groups() const { return entries_.size(); }
+  std::size_t groups() const;
   std::int64_t free_pages() const { return std::ssize(free_); }
   /// How often a prompt or a completion has lost its pages to other work.
   std::int64_t evictions() const { return evictions_; }
@@ -93,11 +96,22 @@ class Scheduler {
     Group group;
     /// The prompt, then each completion.
     std::vector<Cached> cached;
+    /// It is the first of its Queue, and has not been scheduled yet.
+    bool leads_queue = true;
 
     bool started() const { return !group.samples.front().tokens.empty(); }
     bool only_waits() const { return std::ranges::count(group.samples, Stop::none, &Sample::stop) == 0; }
   };
 
+  /// Requests that are served at the same turn, and need the same version. Until one is scheduled, only the first of
+  /// them is among the entries, where it stands for all. So a step's cost does not grow with the requests that wait.
+  using Queue = std::tuple<std::int64_t, bool, std::int64_t, bool>;
+  using Entries = std::list<Entry>;
+
+  Queue queue_of(const Request& request) const;
+  void insert(Entries::iterator before, Request request);
+  /// If the entry leads its queue, puts the next of that queue behind it.
+  void hand_on_lead(Entries::iterator entry);
   void drop(const std::function<bool(const Request&)>& unwanted);
   bool goes_back() const { return shadow_.value_or(version_) < version_; }
   bool may_run(const Entry& entry) const;
@@ -112,7 +126,9 @@ class Scheduler {
   void evict_waiting(Entry& entry);
 
   Options options_;
-  std::list<Entry> entries_;
+  Entries entries_;
+  /// The requests behind the leader of each queue that has one.
+  std::map<Queue, std::deque<Request>> waiting_;
   std::vector<std::int32_t> free_;
   std::int64_t version_ = -1, newest_ = -1, evictions_ = 0;
   std::optional<Want> pulling_;

@@ -15,14 +15,16 @@ namespace troupe {
 /// What all checkpoints of a run get from outside the trainers.
 struct Provenance {
   ModelSettings settings;
-  /// If the run keeps them, the first checkpoint writes them and later ones link to that file.
-  TensorSources original;
+  /// The tensors of the model that the run began with, if it keeps that.
+  std::vector<TensorInfo> original;
   Checksums model_checksums;
   /// For its counts of rows.
   Dataset train;
   std::chrono::year_month_day date{};
   /// The checksums of the rewards' and the tools' files.
   Checksums code_checksums;
+  /// For a model from the hub.
+  std::string model_commit;
 };
 
 /// The file of tensors in a Hugging Face folder, and in a PEFT folder.
@@ -69,6 +71,8 @@ struct Checkpoint {
   Checksums read_model_checksums() const;
   /// The checksums of the rewards' and the tools' files. Empty where the checkpoint has not recorded them.
   Checksums read_code_checksums() const;
+  /// Empty unless the model came from the hub, and the checkpoint has recorded that.
+  std::string read_model_commit() const;
   /// The day that the run began. Throws InputError.
   std::chrono::year_month_day read_date() const;
   /// The samplers' weights of one of the state's older versions. Throws InputError.
@@ -77,7 +81,7 @@ struct Checkpoint {
   TensorSources open_moments(const ModelSpec& spec, const std::vector<std::string>& prefixes) const;
   /// The run file that it was trained with.
   fs::path settings_file() const { return folder / "config.json"; }
-  /// Copies the model, with any adapters merged, to `out`, unless that holds this step in this type already. A new
+  /// Copies the model, with any adapters merged, to `out`. A new
   /// folder appears whole or not at all. In one that exists, the model's files are replaced one by one and any others
   /// stay.
   void export_to(const fs::path& out, const std::string& dtype = "float32") const;

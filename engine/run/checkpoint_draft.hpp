@@ -14,20 +14,22 @@ class CheckpointDraft {
 
   /// Threads may store different pieces at once.
   void store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
-  /// `index` is among the state's older versions.
-  void store_older(std::size_t index, const TensorInfo& tensor, std::size_t offset,
-                   std::span<const std::byte> bytes) const;
-  /// Syncs and seals it, gives it its name, and only then prunes the others. Throws Error after that if its base folder
-  /// is damaged beyond mending.
+  /// Whether it needs the model that the run began with, since the checkpoint before has none that is sound.
+  bool needs_base() const { return base_.has_value(); }
+  void store_base(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
+  /// Starts the file of an older version, in the types in which its tensors arrive. store_older() then fills it.
+  void begin_older(std::int64_t version, std::span<const TensorInfo> arriving);
+  void store_older(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
+  /// Syncs and seals it, gives it its name, and only then prunes the others.
   void commit(const std::vector<std::int64_t>& spared = {});
 
  private:
   fs::path run_folder_;
   std::int64_t keep_;
   PartialFolder folder_;
-  std::string older_dtype_;
+  std::vector<TensorInfo> trained_;
   Checksums known_;
-  bool base_is_damaged_ = false;
+  std::optional<SafetensorsWriter> base_;
   /// The weights', the moments', then those of the older versions.
   std::vector<SafetensorsWriter> files_;
 };

@@ -14,11 +14,15 @@ namespace {
 // An exported model's copy of state.json, which is written last.
 constexpr std::string_view origin_name = "troupe_state.json";
 
-bool holds_model(const fs::path& out, const std::string& origin, const std::string& dtype) {
-  if (!fs::exists(out / origin_name) || !fs::exists(out / weights_name) || !fs::exists(out / "config.json"))
-    return false;
-  const Json config = Json::parse(read_file(out / "config.json"), nullptr, /*allow_exceptions=*/false);
-  return read_file(out / origin_name) == origin && config.is_object() && config.value("dtype", Json()) == Json(dtype);
+/// Where `out` holds the same step as `fresh`, a file of text that differs may be the user's own edit, and is kept.
+void keep_edits(const fs::path& out, const fs::path& fresh) {
+  const auto differs = [&](const fs::path& name) { return read_file(out / name) != read_file(fresh / name); };
+  if (!fs::is_regular_file(out / origin_name) || differs(origin_name)) return;
+  for (const fs::path& file : fs::directory_iterator(fresh)) {
+    const fs::path name = file.filename();
+    if (name == weights_name || !fs::is_regular_file(out / name) || !differs(name)) continue;
+    fs::copy_file(out / name, (out / name) += ".changed", fs::copy_options::overwrite_existing);
+  }
 }
 
 /// Has `write` fill a folder, which then becomes `out` or, if that exists, is emptied into it.
@@ -41,7 +45,6 @@ void write_folder(const fs::path& out, const std::function<void(const fs::path&)
 
 void Checkpoint::export_to(const fs::path& out, const std::string& dtype) const {
   const std::string origin = read_file(folder / "state.json");
-  if (holds_model(out, origin, dtype)) return;
   auto [model, tensors] = open();
   if (model.spec.has_adapters()) tensors.trained = merged(model.spec, tensors.original, tensors.trained);
   const TensorSources weights = cast(std::move(tensors.trained), safetensors_dtype(dtype));
@@ -49,6 +52,7 @@ void Checkpoint::export_to(const fs::path& out, const std::string& dtype) const 
     write_model_settings(partial, model, dtype);
     write_safetensors(partial / weights_name, weights);
     write_file(partial / origin_name, origin);
+    keep_edits(out, partial);
   });
 }
 

@@ -55,10 +55,12 @@ void Checkpoint::write_state(const CheckpointState& state, const Provenance& pro
                                      {"elapsed_seconds", state.elapsed_seconds},
                                      {"data_checksum", state.data_checksum},
                                      {"older_versions", state.older_versions},
+                                     {"unscored_versions", state.unscored_versions},
                                      {"date", {int{date.year()}, unsigned{date.month()}, unsigned{date.day()}}},
                                      {"ledger", describe_ledger(state.position, provenance)},
                                      {"model_checksums", provenance.model_checksums},
-                                     {"code_checksums", provenance.code_checksums}});
+                                     {"code_checksums", provenance.code_checksums},
+                                     {"model_commit", provenance.model_commit}});
 }
 
 CheckpointState Checkpoint::read_state() const {
@@ -83,6 +85,7 @@ CheckpointState Checkpoint::read_state() const {
     return *read;
   };
   state.older_versions = counts("older_versions", file.value("older_versions", Json()), step);
+  state.unscored_versions = counts("unscored_versions", file.value("unscored_versions", Json::array()), step);
   const Json overtaken = file.value("overtaken", Json());
   state.position.owed = counts("overtaken", overtaken, state.position.prompts + overtaken.size());
   state.position.filtered = counts("filtered", Json::array({file.value("filtered", Json())}), max_count).front();
@@ -101,6 +104,11 @@ std::chrono::year_month_day Checkpoint::read_date() const {
 
 Checksums Checkpoint::read_model_checksums() const {
   return checksums_in(folder / "state.json", "model_checksums", Json());
+}
+
+std::string Checkpoint::read_model_commit() const {
+  const Json commit = read_json_object(folder / "state.json").value("model_commit", Json());
+  return commit.is_string() ? commit.get<std::string>() : "";
 }
 
 Checksums Checkpoint::read_code_checksums() const {

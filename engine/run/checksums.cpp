@@ -73,19 +73,20 @@ std::string find_damage(const fs::path& folder) {
   return "";
 }
 
-Checksums checksums_of_model(const fs::path& folder) {
+Checksums checksums_of_model(const fs::path& folder) try {
   Checksums files;
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(folder, absent)) {
+  for (const auto& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename();
     const bool is_read = name.ends_with(".safetensors") || name == "model.safetensors.index.json" ||
                          name == "config.json" || name == "adapter_config.json";
     if (is_read && entry.is_regular_file()) files[name] = hex_checksum(entry);
   }
   for (const char* name : text_files) {
-    if (fs::is_regular_file(folder / name, absent)) files[name] = hex_checksum(folder / name);
+    if (fs::is_regular_file(folder / name)) files[name] = hex_checksum(folder / name);
   }
   return files;
+} catch (const std::exception&) {
+  return {};
 }
 
 }  // namespace troupe

@@ -26,7 +26,7 @@ Checksums read_seal(const fs::path& folder);
 /// InputError if a later Troupe has sealed it, or a file is there but may not be opened.
 std::string find_damage(const fs::path& folder);
 
-/// Of the files that a model is read from. Empty unless `folder` is one.
+/// The checksums of the files that a model is read from. Empty unless `folder` is one, and stays readable meanwhile.
 Checksums checksums_of_model(const fs::path& folder);
 
 }  // namespace troupe

@@ -1,4 +1,5 @@
 #include <map>
+#include <set>
 
 #include <troupe/engine/run/checkpoint.hpp>
 #include <troupe/engine/run/held_out.hpp>
@@ -51,6 +52,16 @@ BestVersion best_checkpoint(const fs::path& run_folder, std::optional<std::uint6
     }
   }
   return best;
+}
+
+std::vector<std::int64_t> best_steps(const fs::path& run_folder, std::optional<std::uint64_t> except) {
+  std::set<std::uint64_t> checksums;
+  for (const Json& line : read_validations(run_folder)) checksums.insert(line.at("checksum").get<std::uint64_t>());
+  std::vector<std::int64_t> steps;
+  for (const std::uint64_t checksum : checksums) {
+    if (checksum != except) steps.push_back(best_checkpoint(run_folder, checksum).step);
+  }
+  return steps;
 }
 
 }  // namespace troupe

@@ -18,4 +18,8 @@ std::vector<Json> read_validations(const fs::path& run_folder);
 /// Among the checkpoints that were scored on the prompts of `checksum`: by default those of the last pass.
 BestVersion best_checkpoint(const fs::path& run_folder, std::optional<std::uint64_t> checksum = {});
 
+/// The best checkpoint under each way of scoring that the run has used, other than `except`. Their scores cannot be
+/// compared, so none replaces another.
+std::vector<std::int64_t> best_steps(const fs::path& run_folder, std::optional<std::uint64_t> except = {});
+
 }  // namespace troupe

@@ -115,9 +115,7 @@ std::int64_t prompt_limit(const RunConfig& config, const ModelSpec& spec) {
 }
 
 CheckpointState start_of(const Resume& resume, const RunConfig& config) {
-  CheckpointState start = resume.checkpoint ? resume.checkpoint->read_state() : CheckpointState{};
-  if (!config.run.deterministic) start.older_versions.clear();
-  return start;
+  return resume.checkpoint ? state_for(*resume.checkpoint, config) : CheckpointState{};
 }
 
 std::int64_t most_trainers_on_a_host(const RunConfig& config) {
@@ -172,8 +170,9 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
                config.rollout.dtype,      task.reward.identity};
   if (!tools.empty()) scoring.push_back({tools.schemas, config.tools.max_turns, config.tools.reward_weight});
   Plan plan{{.config = config, .model = std::move(model), .start = start}, std::move(tensors)};
-  plan.has_chats = has_chats(task.train) || has_chats(task.held_out);
-  if (plan.has_chats) add_end_of_turn(plan.model);
+  if (has_chats(task.train) || has_chats(task.held_out)) add_end_of_turn(plan.model);
+  plan.base_dtype = plan.initial_tensors.base_dtype(config);
+  plan.model_commit = resume.checkpoint ? resume.checkpoint->read_model_commit() : commit_of(config.model);
   plan.sets_clip = has_own_clip;
   plan.code_checksums = code;
   plan.reward = task.reward;
@@ -211,8 +210,11 @@ void rewind(Plan& plan) {
   if (checkpoint && checkpoint->step > plan.start.position.step)
     plan.model_checksums = checkpoint->read_model_checksums();
   plan.start = start_of(plan.resume, plan.config);
-  std::tie(plan.model, plan.initial_tensors) = open_start(plan.config, checkpoint);
-  if (plan.has_chats) add_end_of_turn(plan.model);
+  RunConfig pinned = plan.config;
+  // Another program may have updated the cache meanwhile.
+  if (!plan.model_commit.empty()) pinned.model.revision = plan.model_commit;
+  // The tokenizer and the template stay those in memory.
+  plan.initial_tensors = open_start(pinned, checkpoint).second;
   plan.end = end_of_run(plan.config, plan.train.size(), plan.start.position);
   rewind_run_folder(plan.config.run.dir, plan.resume);
 }

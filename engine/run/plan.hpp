@@ -26,8 +26,8 @@ struct Plan : Setup {
   Checksums model_checksums;
   /// The checksums of the rewards' and the tools' files.
   Checksums code_checksums;
-  /// Whether any prompt is a list of messages.
-  bool has_chats = false;
+  /// The commit of a model from the hub that the run began with.
+  std::string model_commit;
   /// Whether the user has set a clip. The completed config always has one.
   bool sets_clip = false;
   /// The day that the run began, which is the one that chat templates see.

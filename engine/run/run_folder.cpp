@@ -8,6 +8,7 @@
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/run/logs.hpp>
 #include <troupe/engine/run/run_folder.hpp>
+#include <troupe/engine/run/start.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/io/partial_folder.hpp>
 
@@ -16,17 +17,6 @@ namespace {
 
 constexpr const char* lock_name = ".lock";
 constexpr std::size_t events_tail_bytes = 1 << 16;
-
-File take_lock(const fs::path& folder) {
-  File lock(folder / lock_name, File::Mode::append);
-  // A job that was killed just now has it until the system has freed its memory.
-  for (const double deadline = steady_seconds() + 3; !lock.try_lock();) {
-    if (steady_seconds() > deadline)
-      throw InputError("another run is using {}. Wait for it, or set run.dir", folder.string());
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
-  return lock;
-}
 
 /// Keeps the whole lines up to `last_step`. Steps only rise within a log, so the rest is its tail.
 void cut_log(const fs::path& path, std::int64_t last_step) {
@@ -40,6 +30,31 @@ void cut_log(const fs::path& path, std::int64_t last_step) {
   fs::resize_file(path, kept);
 }
 
+/// The settings of the user's code, and the errors that it raises, may hold a key.
+void hide_from_others(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const char* name : {"events.jsonl", "rollouts.jsonl", "validation.jsonl"}) {
+    files.push_back(File(folder / name, File::Mode::append).path());
+  }
+  for (const Checkpoint& checkpoint : list_checkpoints(folder)) files.push_back(checkpoint.settings_file());
+  // Some file systems have no modes.
+  std::error_code ignored;
+  for (const fs::path& file : files) {
+    fs::permissions(file, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove, ignored);
+  }
+}
+
+/// It asks only the cache, so a model that is gone from there is no change unless model.revision is another.
+void add_commit_change(const Checkpoint& checkpoint, const RunConfig& config, std::vector<std::string>& changes) {
+  const std::string was = checkpoint.read_model_commit(), is = commit_of(config.model);
+  if (!was.empty() && !is.empty()) {
+    if (is != was)
+      changes.push_back(fmt::format("model.path: commit {} -> {}. Set model.revision to the first", was, is));
+  } else if (read_run_file(checkpoint.settings_file()).model.revision != config.model.revision) {
+    changes.emplace_back("model.revision has changed");
+  }
+}
+
 /// A resume does not read the model, so files that are gone are no change.
 void add_model_changes(const Checksums& before, const RunConfig& config, std::vector<std::string>& changes) {
   if (before.empty()) return;
@@ -50,6 +65,17 @@ void add_model_changes(const Checksums& before, const RunConfig& config, std::ve
 }
 
 }  // namespace
+
+File lock_run_folder(const fs::path& folder) {
+  File lock(folder / lock_name, File::Mode::append);
+  // A job that was killed just now has it until the system has freed its memory.
+  for (const double deadline = steady_seconds() + 3; !lock.try_lock();) {
+    if (steady_seconds() > deadline)
+      throw InputError("another run is using {}. Wait for it, or set run.dir", folder.string());
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+  return lock;
+}
 
 void keep_stored_objective(RunConfig& config) {
   std::error_code absent;
@@ -74,7 +100,7 @@ Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, const C
                       folder.string());
   };
 
-  if (fs::exists(folder / lock_name)) take_lock(folder);
+  if (fs::exists(folder / lock_name)) lock_run_folder(folder);
   if (!fs::exists(stored)) {
     // Other files may stay, such as a scheduler's log, but none that a run would write over.
     for (const char* name : {"final", "checkpoints", "metrics.jsonl", "rollouts.jsonl", "dropped.jsonl",
@@ -104,6 +130,7 @@ Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, const C
     for (const auto& [name, checksum] : checkpoint->read_code_checksums()) {
       if (code.contains(name) && code.at(name) != checksum) changes.push_back(name + " has changed");
     }
+    add_commit_change(*checkpoint, config, changes);
     if (changes.empty() && !allow_changes) add_model_changes(checkpoint->read_model_checksums(), config, changes);
   } else if (const fs::path metrics = folder / "metrics.jsonl"; fs::exists(metrics) && !fs::is_empty(metrics)) {
     changes = breaking_changes(read_run_file(stored), config);
@@ -119,14 +146,15 @@ Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, const C
 File claim_run_folder(const RunConfig& config, const Resume& resume) {
   const fs::path folder = config.run.dir;
   fs::create_directories(folder);
-  File lock = take_lock(folder);
+  File lock = lock_run_folder(folder);
   std::int64_t newest = resume.checkpoint ? resume.checkpoint->step : -1;
   if (!resume.damaged.empty()) newest = resume.damaged.front().checkpoint.step;
   const std::vector<Checkpoint> checkpoints = list_checkpoints(folder);
   if (!checkpoints.empty() && checkpoints.back().step != newest) {
     throw InputError("another run has just written to {}. Start again to go on from there", folder.string());
   }
-  write_json(folder / "config.json", to_run_file(config));
+  write_run_file(folder / "config.json", config);
+  if (runs_own_code(config)) hide_from_others(folder);
   cut_log(folder / "events.jsonl", std::numeric_limits<std::int64_t>::max());
   rewind_run_folder(folder, resume);
   return lock;

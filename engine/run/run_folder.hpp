@@ -10,6 +10,9 @@ struct RunConfig;
 /// on, or, unless `allow_changes`, a run with other settings, rows or model files.
 Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, const Checksums& code, bool allow_changes);
 
+/// The lock that keeps other runs out of the folder. Throws InputError if another has it.
+File lock_run_folder(const fs::path& folder);
+
 /// Where the config leaves algorithm.decoupled open, gives it the value that the run in run.dir has trained with.
 void keep_stored_objective(RunConfig& config);
 

@@ -28,6 +28,8 @@ struct Setup {
   Position end;
   PromptSizes prompts;
   bool has_tools = false;
+  /// The type in which checkpoints keep the model that the run began with, as safetensors spells it.
+  std::string base_dtype = "F32";
   /// These do not travel: a worker has the loss from its own program.
   OwnParts own;
   /// The job only scores the held-out prompts, in one process.
@@ -45,8 +47,9 @@ struct SetupText {
   Position end;
   PromptSizes prompts;
   bool has_tools = false, has_own_loss = false;
+  std::string base_dtype;
 
-  TROUPE_WIRE(config, model, start, end, prompts, has_tools, has_own_loss)
+  TROUPE_WIRE(config, model, start, end, prompts, has_tools, has_own_loss, base_dtype)
 };
 
 SetupText text_of(const Setup& setup);

@@ -1,10 +1,14 @@
 #include <algorithm>
 
 #include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/run/run_folder.hpp>
 #include <troupe/engine/run/setup.hpp>
+#include <troupe/engine/run/shared_base.hpp>
 #include <troupe/engine/run/start.hpp>
+#include <troupe/engine/schedule/validation.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/net/hub.hpp>
+#include <troupe/io/partial_folder.hpp>
 #include <troupe/models/peft_folder.hpp>
 #include <troupe/models/random_weights.hpp>
 
@@ -23,8 +27,7 @@ Model open_stack(const fs::path& folder, const ModelConfig& settings, std::vecto
   }
   above.push_back(folder);
   // As in transformers, a model in the adapter's own folder is its base.
-  Model model =
-      fs::exists(folder / "config.json") ? open() : open_stack(locate_model(base_model_of(folder)), settings, above);
+  Model model = fs::exists(folder / "config.json") ? open() : open_stack(locate_base_model(folder), settings, above);
   if (!settings.random_weights) model.weights = merge_adapter(model, folder);
   return model;
 }
@@ -60,8 +63,8 @@ std::pair<Model, StartTensors> start_from(const Checkpoint& checkpoint, const Ru
     auto [model, tensors] = checkpoint.open();
     StartTensors all{keeps_original(config) ? std::move(tensors.original) : TensorSources(), std::move(tensors.trained),
                      checkpoint.open_moments(model.spec, moment_prefixes(config.trainer))};
-    for (const std::int64_t version : checkpoint.read_state().older_versions) {
-      if (config.run.deterministic) all.older[version] = checkpoint.open_version(model.spec, version);
+    for (const std::int64_t version : state_for(checkpoint, config).stored_versions()) {
+      all.older[version] = checkpoint.open_version(model.spec, version);
     }
     return std::pair(std::move(model), std::move(all));
   });
@@ -79,11 +82,16 @@ std::pair<Model, StartTensors> start_from(const Checkpoint& checkpoint, const Ru
 
 }  // namespace
 
+CheckpointState state_for(const Checkpoint& checkpoint, const RunConfig& config) {
+  CheckpointState state = checkpoint.read_state();
+  if (!config.run.deterministic) state.older_versions.clear();
+  std::erase_if(state.unscored_versions, [&](std::int64_t version) { return !is_validated(config, version); });
+  return state;
+}
+
 TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank) const {
   const Share share = Mesh(config.trainer, rank).share();
-  // Frozen weights are held in the type that they compute in, and a relay has to give back the bytes that it got.
-  const TensorSources frozen = config.model.dtype == "bfloat16" ? cast(original, "BF16") : original;
-  TensorSources all = pieces_of(spec, frozen, share.part, share.frozen_rows);
+  TensorSources all = pieces_of(spec, original, share.part, share.frozen_rows);
   for (TensorSource& tensor : all) tensor.name.insert(0, copies_reference(config) ? reference_prefix : "");
   for (const TensorSources* tensors : {&trained, &moments}) {
     std::ranges::move(pieces_of(spec, *tensors, share.part, share.trained_rows), std::back_inserter(all));
@@ -91,25 +99,63 @@ TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec
   return all;
 }
 
+std::string StartTensors::base_dtype(const RunConfig& config) const {
+  if (config.model.dtype == "bfloat16") return "BF16";
+  const bool is_mixed = std::ranges::adjacent_find(original, std::not_equal_to(), &TensorInfo::dtype) != original.end();
+  return original.empty() || is_mixed ? "F32" : original.front().dtype;
+}
+
 std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::optional<Checkpoint>& resume) {
   auto start = resume ? start_from(*resume, config) : start_anew(config);
-  start.first.chat_template = config.model.chat_template;
-  start.first.template_arguments = config.model.template_arguments.text;
+  auto& [model, tensors] = start;
+  model.chat_template = config.model.chat_template;
+  model.template_arguments = config.model.template_arguments.text;
+  // Frozen weights are held in the type that they compute in, and a relay has to give back the bytes that it got.
+  tensors.original = cast(tensors.original, tensors.base_dtype(config));
   return start;
 }
 
+void restore_base(const RunConfig& config) try {
+  if (!keeps_original(config) || !has_damaged_base(config.run.dir)) return;
+  const File lock = lock_run_folder(config.run.dir);
+  // An older checkpoint may have the small files, which a run can change.
+  for (const Checkpoint& other : list_checkpoints(config.run.dir)) mend_bases(config.run.dir, other.base_folder());
+  if (!has_damaged_base(config.run.dir)) return;
+  const auto [model, tensors] = open_start(config, std::nullopt);
+  const PartialFolder fresh(checkpoints_folder(config.run.dir) / "base");
+  write_base_settings(fresh.path(), model, tensors.base_dtype(config));
+  write_safetensors(fresh.path() / weights_name, tensors.original);
+  mend_bases(config.run.dir, fresh.path());
+} catch (const InputError&) {
+  // Making the plan then names the damage.
+  return;
+}
+
 Model open_named_model(const std::string& name, const ModelConfig& settings) {
-  Model model = open_stack(locate_model(name), settings, {});
+  Model model = open_stack(locate_model(name, settings.revision), settings, {});
   model.template_arguments = settings.template_arguments.text;
   return model;
 }
 
-fs::path locate_model(const std::string& name) {
+fs::path locate_base_model(const fs::path& adapter) {
+  const auto [name, revision] = base_model_of(adapter);
+  return locate_model(name, fs::is_directory(name) ? "" : revision);
+}
+
+std::string commit_of(const ModelConfig& settings) {
+  if (fs::exists(settings.path) || !is_hub_name(settings.path)) return "";
+  return cached_commit(settings.path, HubOptions::from_environment(), settings.revision);
+}
+
+fs::path locate_model(const std::string& name, const std::string& revision) {
+  if (fs::is_directory(name) && !revision.empty()) {
+    throw InputError("model.revision is for a model on the hub, and {} is a folder. Remove it", name);
+  }
   if (fs::is_directory(name)) return name;
   if (fs::exists(name)) throw InputError("the model {} is a file. Give the folder that holds config.json", name);
   if (!is_hub_name(name)) throw InputError("the model folder {} does not exist. Check the path", name);
   try {
-    return fetch_model(name, HubOptions::from_environment(), show_downloads());
+    return fetch_model(name, HubOptions::from_environment(), show_downloads(), revision);
   } catch (const InputError& error) {
     throw InputError("there is no folder {}, so it is taken for a name on the hub: {}", name, error.what());
   }

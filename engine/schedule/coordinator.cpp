@@ -75,15 +75,24 @@ void Coordinator::on(StepReport report) {
   save_due_ = (every > 0 && report.step % every == 0) || (validates && config_.validation.keep_best);
   auto filtered = ledger_.filtered();
   auto groups = ledger_.finish_step(report.published, now_);
-  if (validates && phase_ == Phase::running) validate();
+  if (validates && phase_ == Phase::running) validate(report.step);
   // With run.deterministic a sampler gets only the versions that its requests name.
   if (report.published && !config_.run.deterministic && phase_ == Phase::running) {
     for (const std::int64_t rank : crew_.samplers()) post_.to_sampler(rank, Published{report.step});
   }
+  skipped_in_a_row_ = report.skipped.empty() ? 0 : skipped_in_a_row_ + 1;
+  const std::string skipped = report.skipped;
   post_.to_monitor(
       StepRecord{std::move(report), std::move(groups), now_ - step_started_, elapsed(), std::move(filtered)});
   step_started_ = now_;
   retain_versions();
+  if (skipped_in_a_row_ == max_skipped_in_a_row && phase_ == Phase::running) {
+    note({"coordinator", 0,
+          fmt::format("{} steps in a row made no update; in the last, {}. Check the reward, and whether "
+                      "algorithm.mask_cut_off leaves any sample",
+                      max_skipped_in_a_row, skipped)});
+    return stop(/*with_checkpoint=*/true);
+  }
   advance();
 }
 
@@ -107,9 +116,10 @@ void Coordinator::advance() {
     if (!crew_.can_begin()) return;
     phase_ = Phase::running;
     started_ = step_started_ = now_;
-    if (is_due_for_validation(ledger_.position().step)) validate();
+    for (const std::int64_t version : run_.start.unscored_versions) validate(version);
+    if (is_due_for_validation(ledger_.position().step)) validate(ledger_.position().step);
   }
-  if (ledger_.finished()) validate();
+  if (ledger_.finished()) validate(ledger_.position().step);
   try {
     for (auto& [worker, request] : ledger_.admit(now_)) {
       post_.to_sampler(static_cast<std::int64_t>(worker), std::move(request));
@@ -162,9 +172,10 @@ void Coordinator::conclude() {
   finish();
 }
 
-void Coordinator::validate() {
-  const std::int64_t step = ledger_.position().step;
-  if (std::exchange(run_.validated_step, step) != step) ledger_.admit_held_out(run_.held_out);
+void Coordinator::validate(std::int64_t version) {
+  if (version <= run_.validated_step) return;
+  run_.validated_step = version;
+  ledger_.admit_held_out(run_.held_out, version);
 }
 
 bool Coordinator::is_due_for_validation(std::int64_t version) const {
@@ -183,8 +194,11 @@ void Coordinator::save(Save order) {
                  .elapsed_seconds = elapsed(),
                  .data_checksum = run_.start.data_checksum,
                  .older_versions = ledger_.versions().older_than(position.step)};
+  order.state.unscored_versions = ledger_.held_out_versions();
+  std::erase(order.state.unscored_versions, position.step);
   if (config_.validation.keep_best) {
     order.spared = ledger_.held_out_versions();
+    std::ranges::copy(run_.earlier_bests, std::back_inserter(order.spared));
     order.spared.push_back(run_.best.step);
   }
   save_due_ = false;
@@ -200,7 +214,7 @@ void Coordinator::retain_versions() {
   if (config_.run.deterministic) {
     retain.from = std::min(retain.from, ledger_.versions().for_step(ledger_.position().step + 1));
   }
-  if (saving_) std::ranges::copy(saving_->order.state.older_versions, std::back_inserter(retain.also));
+  if (saving_) std::ranges::copy(saving_->order.state.stored_versions(), std::back_inserter(retain.also));
   post_.to_tracker(std::move(retain));
 }
 

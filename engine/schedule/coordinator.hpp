@@ -50,6 +50,8 @@ class Coordinator {
     /// It only scores the held-out prompts: no trainer loads, and nothing is saved.
     bool evaluates = false;
     OwnParts own;
+    /// The steps that were best while the held-out prompts, or how they are scored, were others.
+    std::vector<std::int64_t> earlier_bests;
   };
 
   static constexpr double tick_seconds = 0.25;
@@ -84,7 +86,8 @@ class Coordinator {
   void advance();
   void train();
   void conclude();
-  void validate();
+  /// Starts the pass of this version, unless it has had one.
+  void validate(std::int64_t version);
   bool is_due_for_validation(std::int64_t version) const;
   void load_trainers();
   void save(Save order);
@@ -98,8 +101,8 @@ class Coordinator {
   void on(const Failed& failed);
   void on(Halt halt);
   void act_on(const Failed& failed);
-  /// Both throw if the run cannot go on.
-  void reissue_overdue();
+  void reissue(std::vector<Ledger::Reissue> reissues, std::string_view why);
+  /// Throws if the run cannot go on.
   void watch_for_stall();
   /// The first cause is the one that the run ends with.
   void note(const Failed& failed);
@@ -119,7 +122,7 @@ class Coordinator {
   Phase phase_ = Phase::loading;
   bool trainers_loading_ = false, save_due_ = false, final_ordered_ = false, saves_at_stop_ = false;
   std::optional<Saving> saving_;
-  std::int64_t next_save_ = 0, tokens_sampled_ = 0;
+  std::int64_t next_save_ = 0, tokens_sampled_ = 0, skipped_in_a_row_ = 0;
   /// Savers that have not answered the order to halt.
   std::set<std::int64_t> halting_;
   /// By when they are acted on.
@@ -127,6 +130,8 @@ class Coordinator {
   std::map<std::int64_t, double> blocked_at_;
   double now_, ticked_at_, progress_at_, step_started_ = 0, halted_at_ = 0;
   std::optional<double> started_;
+  /// When a stall last had the awaited groups issued again.
+  std::optional<double> stalled_at_;
   Outcome outcome_;
 };
 

@@ -22,7 +22,10 @@ void Coordinator::tick(double now) {
   if (phase_ == Phase::ended) return;
   now_ = now;
   // A gap between ticks means that the whole process was suspended, which is nobody's stall.
-  if (now - std::exchange(ticked_at_, now) > 8 * tick_seconds) progress_at_ = halted_at_ = now;
+  if (now - std::exchange(ticked_at_, now) > 8 * tick_seconds) {
+    progress_at_ = halted_at_ = now;
+    ledger_.restart_deadlines(now);
+  }
   const char* activity = ledger_.awaits_held_out() ? "held-out prompts" : "";
   if (phase_ != Phase::running) activity = phase_ == Phase::loading ? "loading" : "saving";
   post_.to_monitor(Status{activity, tokens_sampled_, elapsed()});
@@ -35,7 +38,7 @@ void Coordinator::tick(double now) {
   }
   try {
     if (phase_ != Phase::ended) watch_for_stall();
-    if (phase_ == Phase::running) reissue_overdue();
+    if (phase_ == Phase::running) reissue(ledger_.reissue_overdue(now), "missed its deadline");
     if (phase_ == Phase::running) ledger_.check_filtered();
   } catch (const Error& error) {
     note({"coordinator", 0, error.what()});
@@ -48,7 +51,12 @@ void Coordinator::watch_for_stall() {
   const double quiet = now_ - progress_at_ - config_.run.stall_seconds;
   // The supervisor has the deadline for joining, and can name who is missing.
   if (quiet < 0 || (run_.supervised && !crew_.has_all() && quiet < config_.cluster.join_seconds)) return;
-  progress_at_ = now_;
+  // Groups that hang get further tries, as at their deadline, unless the last try has moved nothing at all.
+  const bool has_moved = std::exchange(progress_at_, now_) != std::exchange(stalled_at_, now_);
+  if (phase_ == Phase::running && has_moved) {
+    if (auto reissues = ledger_.reissue_awaited(now_); !reissues.empty())
+      return reissue(std::move(reissues), "has stalled");
+  }
   std::string awaited = ledger_.waiting_for();
   if (saving_) awaited = "a checkpoint to be written";
   if (!started_) awaited = "the weights to load";
@@ -56,11 +64,11 @@ void Coordinator::watch_for_stall() {
               config_.run.stall_seconds, awaited);
 }
 
-void Coordinator::reissue_overdue() {
-  for (auto& [old_worker, old_id, replacement] : ledger_.reissue_overdue(now_)) {
+void Coordinator::reissue(std::vector<Ledger::Reissue> reissues, std::string_view why) {
+  for (auto& [old_worker, old_id, replacement] : reissues) {
     log("reissued", -1,
-        fmt::format("row {} of step {} missed its deadline on rollout worker {}, and is issued again",
-                    replacement.request.row, replacement.request.step, old_worker));
+        fmt::format("row {} of step {} {} on rollout worker {}, and is issued again", replacement.request.row,
+                    replacement.request.step, why, old_worker));
     post_.to_sampler(static_cast<std::int64_t>(old_worker), Cancel{old_id});
     post_.to_sampler(static_cast<std::int64_t>(replacement.worker), std::move(replacement.request));
   }
@@ -94,7 +102,8 @@ void Coordinator::act_on(const Failed& failed) {
   }
   if (phase_ != Phase::stopping) {
     // Weights that a role has failed with may be the cause, and must not push out a good checkpoint.
-    saves_at_stop_ = failed.kind >= Kind::lost || failed.role == "reward" || failed.role == "listener";
+    saves_at_stop_ =
+        failed.kind != Kind::error || failed.keeps_weights || (failed.role != "rollout" && failed.role != "trainer");
   }
   note(failed);
   if (phase_ == Phase::stopping) return wind_down();
@@ -106,7 +115,8 @@ void Coordinator::note(const Failed& failed) {
   if (outcome_.failure.reason.empty()) outcome_.failure = failed;
   // Each rank has some rows of the older versions.
   const bool is_needed = failed.rank < savers_ || config_.run.deterministic;
-  const bool trainer_ended = failed.role == "trainer" && is_needed && failed.kind != Kind::consequence;
+  const bool trainer_ended =
+      failed.role == "trainer" && is_needed && failed.kind != Kind::consequence && !failed.keeps_weights;
   const bool writer_ended = failed.role == "checkpoint_writer" || failed.role == "tracker";
   if (!trainer_ended && !writer_ended) return;
   saves_at_stop_ = false;

@@ -30,6 +30,8 @@ struct Failed {
   /// Of its process.
   std::int64_t incarnation = 0, pid = 0;
   std::string host;
+  /// A trainer that is still there, with the weights of its last whole step.
+  bool keeps_weights = false;
 
   bool may_pass() const { return kind == Kind::crash || kind == Kind::lost || kind == Kind::consequence; }
   /// Whether new trainers could go on from the last checkpoint.
@@ -37,7 +39,7 @@ struct Failed {
     return role == "trainer" ? may_pass() : role == "checkpoint_writer" && kind == Kind::consequence;
   }
 
-  TROUPE_WIRE(role, rank, reason, kind, incarnation, pid, host)
+  TROUPE_WIRE(role, rank, reason, kind, incarnation, pid, host, keeps_weights)
 };
 
 }  // namespace troupe

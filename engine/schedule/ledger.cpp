@@ -167,14 +167,14 @@ std::vector<Ledger::Assignment> Ledger::admit(double now) {
   return assignments;
 }
 
-void Ledger::admit_held_out(const Dataset& held_out) {
+void Ledger::admit_held_out(const Dataset& held_out, std::int64_t version) {
   for (const Prompt& prompt : held_out.prompts()) {
     // Epoch -1 gives them random numbers of their own, the same at every version.
     add(next_held_out_--, {.held_out = true,
-                           .step = position_.step,
+                           .step = version,
                            .epoch = -1,
                            .row = prompt.row,
-                           .min_version = position_.step,
+                           .min_version = version,
                            .exact = true,
                            .samples = config_.validation.samples,
                            .temperature = config_.validation.temperature,
@@ -297,12 +297,30 @@ std::vector<Ledger::Reissue> Ledger::reissue_overdue(double now) {
           "rollout.deadline_seconds",
           describe(request), entry.worker, max_tries);
     }
-    const std::size_t old_worker = entry.worker;
-    const std::int64_t old_id = request.id;
-    recall(entry);
-    reissues.push_back({old_worker, old_id, issue(place, now, old_worker)});
+    reissues.push_back(reissue(place, now));
   }
   return reissues;
+}
+
+std::vector<Ledger::Reissue> Ledger::reissue_awaited(double now) {
+  std::vector<std::int64_t> places;
+  for (auto& [place, entry] : entries_) {
+    if (entry.state != State::sampling || !is_awaited(entry.group.request)) continue;
+    if (++entry.misses == max_tries) return {};
+    places.push_back(place);
+  }
+  std::vector<Reissue> reissues;
+  reissues.reserve(places.size());
+  for (const std::int64_t place : places) reissues.push_back(reissue(place, now));
+  return reissues;
+}
+
+Ledger::Reissue Ledger::reissue(std::int64_t place, double now) {
+  const Entry& entry = entries_.at(place);
+  const std::size_t old_worker = entry.worker;
+  const std::int64_t old_id = entry.group.request.id;
+  recall(entry);
+  return {old_worker, old_id, issue(place, now, old_worker)};
 }
 
 void Ledger::check_filtered() const {

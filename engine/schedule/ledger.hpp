@@ -50,8 +50,8 @@ class Ledger {
   /// that has no worker to the one with the least to do, if there is any. Throws InputError for a row that cannot be
   /// tokenized.
   std::vector<Assignment> admit(double now);
-  /// Held-out prompts, for the version that the run stands at.
-  void admit_held_out(const Dataset& held_out);
+  /// Held-out prompts, for a version that is on offer.
+  void admit_held_out(const Dataset& held_out, std::int64_t version);
   /// Records a scored group. The answer to a request that was issued again is ignored.
   void scored(Group group);
 
@@ -76,6 +76,10 @@ class Ledger {
 
   /// Issues again each group that the current step has waited for past its deadline. Throws after three tries.
   std::vector<Reissue> reissue_overdue(double now);
+  /// Issues again all groups that the current step or a pass waits for. Issues none if one has had three tries.
+  std::vector<Reissue> reissue_awaited(double now);
+  /// For a process that was suspended, which is no group's fault.
+  void restart_deadlines(double now) { step_started_ = now; }
   /// Throws if the current step has to drop more groups than it may.
   void check_filtered() const;
   /// In words, for a message about a stall.
@@ -117,6 +121,7 @@ class Ledger {
   std::size_t choose_worker(const Request& request, std::optional<std::size_t> avoid) const;
   /// Gives the entry a new id and a worker.
   Assignment issue(std::int64_t place, double now, std::optional<std::size_t> avoid = {});
+  Reissue reissue(std::int64_t place, double now);
   /// Whether the current step cannot end without it.
   bool is_awaited(const Request& request) const;
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <iterator>
 #include <vector>
 
 #include <troupe/engine/rollout/samples.hpp>
@@ -38,8 +40,17 @@ struct CheckpointState {
   std::uint64_t data_checksum = 0;
   /// With run.deterministic: the versions before this one that are yet to sample a step. The checkpoint has them too.
   std::vector<std::int64_t> older_versions;
+  /// The versions before this one whose pass over the held-out prompts is not finished. The checkpoint has them too.
+  std::vector<std::int64_t> unscored_versions;
 
-  TROUPE_WIRE(position, updates, elapsed_seconds, data_checksum, older_versions)
+  /// Both lists as one, ascending.
+  std::vector<std::int64_t> stored_versions() const {
+    std::vector<std::int64_t> all;
+    std::ranges::set_union(older_versions, unscored_versions, std::back_inserter(all));
+    return all;
+  }
+
+  TROUPE_WIRE(position, updates, elapsed_seconds, data_checksum, older_versions, unscored_versions)
 };
 
 /// Some groups of a step. The ledger makes these for all trainers, and the dealer from that one for each.

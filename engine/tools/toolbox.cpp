@@ -46,6 +46,7 @@ void Toolbox::submit(Turn turn, Done done) {
   Episode& episode = episodes_[key];
   if (episode.messages.empty()) episode.first_turn = turn;
   episode.done = std::move(done);
+  open_turns_.insert(key);
   take_turn(episode, std::move(turn));
   advance(key);
 }
@@ -88,6 +89,7 @@ void Toolbox::forget_earlier_issues(const Key& key) {
   const auto last = episodes_.lower_bound({prompt, id, 0});
   for (auto old = episodes_.lower_bound({prompt, 0, 0}); old != last; old = episodes_.erase(old)) {
     for (auto& [host, instance] : old->second.instances) discard(host, instance);
+    open_turns_.erase(old->first);
   }
 }
 
@@ -115,12 +117,14 @@ void Toolbox::advance(const Key& key) {
       ++episode.turns;
       for (Json& kept : std::exchange(episode.kept_outputs, Json::array())) episode.messages.push_back(std::move(kept));
       reply.rewind_to = std::exchange(episode.rewind_to, 0);
+      open_turns_.erase(key);
       return episode.done(std::move(reply));
     }
     end(episode, Stop::length);
   }
   if (!episode.jobs.empty()) return start(key, episode);
   episode.done(last_reply(episode));
+  open_turns_.erase(key);
   episodes_.erase(key);
 }
 

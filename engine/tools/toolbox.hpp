@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <tuple>
 
 #include <troupe/engine/config/sections/tools.hpp>
@@ -41,6 +42,8 @@ class Toolbox {
   /// `done` is called from this or from take(), unless the prompt is issued again before.
   void submit(Turn turn, Done done);
   News take();
+  /// Whether any turn waits for its reply. One whose prompt was issued again does not.
+  bool is_busy() const { return !open_turns_.empty(); }
 
   std::size_t episodes() const { return episodes_.size(); }
 
@@ -112,6 +115,7 @@ class Toolbox {
   const Dialogue& dialogue_;
   const ToolsConfig& settings_;
   std::map<Key, Episode> episodes_;
+  std::set<Key> open_turns_;
   std::int64_t next_instance_ = 0, next_call_ = 0;
   FailureStreak streak_;
   bool has_warned_ = false;

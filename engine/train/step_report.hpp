@@ -7,6 +7,9 @@
 
 namespace troupe {
 
+/// So many steps in a row without an update stop a run.
+inline constexpr std::int64_t max_skipped_in_a_row = 10;
+
 /// What the trainer measured in one step. A mean or maximum over no tokens is NaN.
 struct StepReport {
   std::int64_t step = 0, trained_tokens = 0, micro_batches = 0;

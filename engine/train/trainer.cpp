@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include <ATen/ops/tensor.h>
 
@@ -15,8 +16,6 @@
 
 namespace troupe {
 namespace {
-
-constexpr std::int64_t max_skipped_in_a_row = 10;
 
 double total(const at::Tensor& values) { return values.sum(at::kDouble).item<double>(); }
 
@@ -56,6 +55,13 @@ std::vector<Weights*> Trainer::targets() {
   for (Weights& moment : optimizer_.moments()) targets.push_back(&moment);
   if (reference_) targets.push_back(&reference_->stored());
   return targets;
+}
+
+TensorSources Trainer::original(const std::string& dtype) {
+  const Weights& holder = reference_ ? reference_->stored() : weights();
+  TensorSources tensors = holder.sources(dtype, mesh_.share().trained_rows, Subset::frozen);
+  for (TensorSource& tensor : tensors) tensor.name.erase(0, reference_ ? std::strlen(reference_prefix) : 0);
+  return tensors;
 }
 
 void Trainer::onload() {
@@ -261,16 +267,18 @@ StepReport Trainer::finish_step() {
   if (!std::isfinite(report.grad_norm) || !std::isfinite(report.loss)) {
     report.skipped = "the gradient was not finite";
     report.loss = report.grad_norm = 0;
+    // The weights may be the cause, so this ends the run without a checkpoint.
+    if (++not_finite_in_a_row_ == max_skipped_in_a_row) {
+      throw Error("{} steps in a row made no update; in the last, {}. Check the reward and the learning rate",
+                  max_skipped_in_a_row, report.skipped);
+    }
   }
   if (report.skipped.empty()) {
     const double limit = config_.trainer.max_grad_norm;
     const double clip = limit > 0 ? std::min(1.0, limit / (report.grad_norm + 1e-6)) : 1;
     optimizer_.update(policy_.own(), gradients_->own(), report.learning_rate, clip / divisor_);
     policy_.changed();
-    skipped_in_a_row_ = 0;
-  } else if (++skipped_in_a_row_ == max_skipped_in_a_row) {
-    throw Error("{} steps in a row made no update; in the last, {}. Check the reward and the learning rate",
-                max_skipped_in_a_row, report.skipped);
+    not_finite_in_a_row_ = 0;
   }
   for (const at::Tensor& gradient : gradients_->own()) {
     if (gradient.defined() && sums.computed > 0) gradient.zero_();

@@ -47,6 +47,9 @@ class Trainer {
   /// Those, the optimizer's moments, and any reference model.
   std::vector<Weights*> targets();
 
+  /// Its share of the model that the run began with, under the names of that model's files. The shares do not overlap.
+  TensorSources original(const std::string& dtype);
+
   /// Only with trainer.offload's parameters, and between steps. A step needs it resident.
   bool is_offloaded() const { return policy_.is_offloaded(); }
   void onload();
@@ -61,7 +64,8 @@ class Trainer {
   /// Waits for the other ranks, until this one has its share of the step's gradient. If that throws, the weights are
   /// intact, and no other rank gets to change its own.
   void reduce();
-  /// Then updates the weights, unless no token was trainable or the gradient is not finite. Throws if that goes on.
+  /// Then updates the weights, unless no token was trainable or the gradient is not finite. Throws if the
+  /// latter goes on.
   StepReport finish_step();
 
   /// Throws if the weights have overflowed, so that they never replace a checkpoint.
@@ -104,7 +108,7 @@ class Trainer {
   std::unique_ptr<ShardedModel> reference_;
   std::unique_ptr<Gradients> gradients_;
   Optimizer optimizer_;
-  std::int64_t version_, last_step_, skipped_in_a_row_ = 0;
+  std::int64_t version_, last_step_, not_finite_in_a_row_ = 0;
   double divisor_ = 0;
   bool has_all_batches_ = false;
   /// A rank by itself packs as late as it can. Ranks in lockstep pack each batch as it comes.

@@ -19,8 +19,10 @@ enum class Channel : std::uint16_t {
   frozen = 1,
   /// The trained weights and the optimizer's moments, for a checkpoint.
   disk = 2,
+  /// The trainers' frozen weights, for a checkpoint that has none to share with an earlier one.
+  base = 3,
   /// All that the first trainer starts from. The channels of the other shares follow.
-  trainer = 3,
+  trainer = 4,
   last_trainer = UINT16_MAX,
 };
 

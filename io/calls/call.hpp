@@ -53,6 +53,9 @@ struct CallNotice {
 /// Reads JSON as Python writes it: NaN and Infinity become null. Nothing if it is not JSON.
 std::optional<Json> parse_answer(std::string_view text);
 
+/// Half a second after the first failure, and twice as long after each further one, up to a minute.
+double pause_before_retry(std::int64_t failures);
+
 /// The start of `text`, on one line that is safe on a terminal.
 std::string excerpt(std::string_view text);
 

@@ -46,7 +46,7 @@ struct Task {
   double since = 0;
   /// It has shared a process that was lost. Only on its own can it be blamed.
   bool alone = false;
-  std::int64_t losses = 0;
+  std::int64_t losses = 0, errors = 0;
   std::string first_loss;
 };
 
@@ -203,11 +203,18 @@ class ProcessPool::Loop {
       }
       return true;
     }
-    const auto sent = slot.sent.extract(id);
+    auto sent = slot.sent.extract(id);
     if (sent.empty()) return false;
     const Call& call = sent.mapped().call;
     CallResult result = result_of(std::move(*answer), call.seconds);
     if (result.kind == Kind::timed_out) notify(slot, "timeout", result.problem);
+    if (Task& task = sent.mapped();
+        result.kind == Kind::failed && options_.retries_errors && task.errors < options_.retries) {
+      notify(slot, "retry", excerpt(result.problem.substr(result.problem.rfind('\n') + 1)));
+      const double again_at = now_ + pause_before_retry(++task.errors);
+      paused_.emplace(again_at, std::move(task));
+      return true;
+    }
     call.done(std::move(result));
     return true;
   }
@@ -300,6 +307,9 @@ class ProcessPool::Loop {
   }
 
   void dispatch() {
+    while (!paused_.empty() && paused_.begin()->first <= now_) {
+      waiting_.push_front(std::move(paused_.extract(paused_.begin()).mapped()));
+    }
     for (Slot& slot : slots_) {
       if (!slot.waiting.empty() && !slot.process) start(slot);
       while (!slot.waiting.empty() && has_room(slot, slot.waiting.front())) send_first(slot.waiting, slot);
@@ -351,6 +361,8 @@ class ProcessPool::Loop {
   const Options options_;
   std::vector<Slot> slots_;
   std::deque<Task> waiting_;
+  /// Calls that have failed, by when they are tried again.
+  std::multimap<double, Task> paused_;
   AwakeClock clock_;
   double now_ = 0, next_tick_ = 0, grown_at_ = 0;
   double output_credit_ = output_burst_lines, output_at_ = 0;

@@ -26,6 +26,8 @@ class ProcessPool {
     std::int64_t processes = 1, calls_per_process = 1;
     /// Further tries of a call whose process is lost, and of a start.
     std::int64_t retries = 0;
+    /// Whether an answer with an error gets as many further tries, each after a pause.
+    bool retries_errors = false;
     /// For the answer to the greeting; and for a process that is stopped to go on.
     double start_seconds = 300, frozen_seconds = 30;
     /// Runs on the pool's thread. Output is thinned out where there is a flood of it.

@@ -20,6 +20,7 @@ import json
 import os
 import signal
 import sys
+import time
 import traceback
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -132,7 +133,12 @@ class Channel:
                 return failure(error)
 
         task = asyncio.ensure_future(outcome())
-        await asyncio.wait([task], timeout=request["timeout_seconds"])
+        # In slices, so that a suspension of the job costs the call one of them and not its deadline.
+        left = request["timeout_seconds"]
+        while left > 0 and not task.done():
+            started = time.monotonic()
+            await asyncio.wait([task], timeout=min(left, 0.25))
+            left -= min(time.monotonic() - started, 0.5)
         self.answer(request, task.result() if task.done() else {"timed_out": True})
         task.cancel()
 

@@ -1,13 +1,15 @@
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include <troupe/io/bounded_read.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/as_written.hpp>
+#include <troupe/io/formats/bounded_json.hpp>
 #include <troupe/io/formats/json.hpp>
-#include <troupe/io/formats/json_builder.hpp>
 #include <troupe/io/limits.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
@@ -19,68 +21,83 @@ std::string_view reason_of(const Json::exception& error) {
   return message.substr(dash == std::string_view::npos ? message.find("] ") + 2 : dash + 3, 200);
 }
 
-/// Hands the parser's events to a builder.
-class Reader final : public Json::json_sax_t {
+/// Names the line and the column of an error. With `as_written`, a float keeps its spelling.
+template <class Value>
+class Reader : public BoundedJson<Value> {
  public:
-  Reader(JsonBuilder& builder, std::string_view text, std::string_view source, std::size_t first_line, bool as_written)
-      : builder_(builder), text_(text), source_(source), first_line_(first_line), as_written_(as_written) {}
+  Reader(Value& result, std::string_view text, std::string_view source, std::size_t first_line, bool as_written)
+      : BoundedJson<Value>(result, fmt::format("{}, line {}", source, first_line)),
+        text_(text),
+        source_(source),
+        first_line_(first_line),
+        as_written_(as_written) {}
 
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(number_integer_t value) override { return add(value); }
-  bool number_unsigned(number_unsigned_t value) override { return add(value); }
-  bool number_float(double value, const std::string& spelling) override {
-    return add(as_written_ ? Json::binary(binary_t::container_type(spelling.begin(), spelling.end())) : Json(value));
-  }
-  bool string(std::string& value) override { return add(value); }
-  bool binary(binary_t& /*value*/) override { return false; }
-  bool start_object(std::size_t /*size*/) override { return open(Json::value_t::object); }
-  bool start_array(std::size_t /*size*/) override { return open(Json::value_t::array); }
-  bool end_object() override { return end_array(); }
-
-  bool end_array() override {
-    builder_.close();
-    return true;
+  bool number_float(double value, const std::string& spelling) {
+    if (!as_written_) return BoundedJson<Value>::number_float(value, spelling);
+    typename Value::binary_t bytes(std::vector<std::uint8_t>(spelling.begin(), spelling.end()));
+    return this->binary(bytes);
   }
 
-  bool key(std::string& name) override {
-    builder_.key(name);
-    return true;
-  }
-
-  bool parse_error(std::size_t byte, const std::string& /*token*/, const Json::exception& error) override {
-    const std::string_view before = text_.substr(0, std::max<std::size_t>(byte, 1) - 1);
+  bool parse_error(std::size_t byte, const std::string& /*token*/, const Json::exception& error) {
+    const std::string_view before = text_.substr(0, std::max<std::size_t>(byte, 1) - 1),
+                           at = text_.substr(before.size(), 1);
+    std::string_view reason = reason_of(error);
+    if ((at == "}" || at == "]") && trim_end(before).ends_with(',')) reason = "remove the comma before this bracket";
+    if (at == "#") reason = "only a run file may have comments, and they start with //";
     throw InputError("{}, line {}, column {}: not valid JSON: {}", source_,
-                     first_line_ + std::ranges::count(before, '\n'), before.size() - before.rfind('\n'),
-                     reason_of(error));
+                     first_line_ + std::ranges::count(before, '\n'), before.size() - before.rfind('\n'), reason);
   }
 
  private:
-  bool add(Json value) {
-    builder_.add(std::move(value));
-    return true;
-  }
-
-  bool open(Json::value_t type) {
-    builder_.open(type);
-    return true;
-  }
-
-  JsonBuilder& builder_;
   std::string_view text_, source_;
   std::size_t first_line_;
   bool as_written_;
 };
 
-Json build(JsonBuilder builder, std::string_view text, std::string_view source, std::size_t first_line,
-           bool as_written = false) {
-  Reader reader(builder, text, source, first_line, as_written);
-  Json::sax_parse(text, &reader);
-  return builder.take();
+/// Throws for a key that an object has twice, of which the library would keep the last.
+struct RepeatedKeys : nlohmann::detail::json_sax_acceptor<Json> {
+  bool start_object(std::size_t /*size*/) {
+    open.emplace_back();
+    return true;
+  }
+  bool end_object() {
+    open.pop_back();
+    return true;
+  }
+  bool key(const std::string& name) {
+    if (open.back().insert(name).second) return true;
+    throw InputError("{}: the key {} is there twice. Merge the two", source, to_text(name));
+  }
+
+  std::string_view source;
+  std::vector<std::set<std::string>> open;
+};
+
+struct Reading {
+  std::size_t first_line = 1;
+  bool as_written = false, has_comments = false;
+};
+
+template <class Value>
+Value read(std::string_view text, std::string_view source, Reading how = {}) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    throw InputError("{} is UTF-16. Save it as UTF-8", source);
+  }
+  Value value;
+  Reader reader(value, text, source, how.first_line, how.as_written);
+  Value::sax_parse(text, &reader, nlohmann::detail::input_format_t::json, /*strict=*/true, how.has_comments);
+  return value;
 }
 
-/// Python writes NaN, Infinity and -Infinity, which JSON does not have. They become null.
-std::string without_non_numbers(std::string_view text) {
+Json as_object(std::string_view text, std::string_view source, Reading how) {
+  Json value = trim(text).empty() ? Json() : read<Json>(text, source, how);
+  if (!value.is_object()) throw InputError("{} must hold one JSON object, in {{ }}", source);
+  return value;
+}
+
+}  // namespace
+
+std::string with_plain_nulls(std::string_view text) {
   std::string out;
   for (bool quoted = false; !text.empty();) {
     constexpr auto words = std::to_array<std::string_view>({"NaN", "Infinity", "-Infinity"});
@@ -94,35 +111,31 @@ std::string without_non_numbers(std::string_view text) {
   return out;
 }
 
-}  // namespace
-
 Json parse_json(std::string_view text, std::string_view source, std::size_t first_line) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    throw InputError("{} is UTF-16. Save it as UTF-8", source);
-  }
-  return build(JsonBuilder(fmt::format("{}, line {}", source, first_line)), text, source, first_line);
+  return read<Json>(text, source, {first_line});
+}
+
+nlohmann::json parse_sorted_json(std::string_view text, std::string_view source) {
+  return read<nlohmann::json>(text, source);
 }
 
 Json parse_as_written(std::string_view text, std::string_view source, std::size_t first_line) {
   const bool is_plain = text.find("NaN") == std::string_view::npos && text.find("Infinity") == std::string_view::npos;
-  const std::string mended = is_plain ? "" : without_non_numbers(text);
-  return build(JsonBuilder(fmt::format("{}, line {}", source, first_line)), is_plain ? text : mended, source,
-               first_line, true);
+  const std::string mended = is_plain ? "" : with_plain_nulls(text);
+  return read<Json>(is_plain ? text : mended, source, {first_line, /*as_written=*/true});
 }
 
-Json parse_json_object(std::string_view text, std::string_view source) {
-  const bool blank = text.find_first_not_of(" \t\r\n") == std::string_view::npos;
-  Json value = blank ? Json() : parse_json(text, source);
-  if (!value.is_object()) throw InputError("{} must hold one JSON object, in {{ }}", source);
-  return value;
-}
+Json parse_json_object(std::string_view text, std::string_view source) { return as_object(text, source, {}); }
 
 Json read_json_object(const fs::path& path) {
   return parse_json_object(read_bounded(path, max_json_bytes), path.string());
 }
 
-void refuse_repeated_keys(std::string_view text, std::string_view source) {
-  build(JsonBuilder(std::string(source), JsonBuilder::RepeatedKeys::refused), text, source, 1);
+Json parse_typed_object(std::string_view text, std::string_view source) {
+  Json object = as_object(text, source, {.has_comments = true});
+  RepeatedKeys check{{}, source};
+  Json::sax_parse(text, &check, Json::input_format_t::json, /*strict=*/true, /*ignore_comments=*/true);
+  return object;
 }
 
 std::string to_text(const Json& value, int indent) {

@@ -20,8 +20,14 @@ Json parse_json(std::string_view text, std::string_view source, std::size_t firs
 Json parse_json_object(std::string_view text, std::string_view source);
 Json read_json_object(const fs::path& path);
 
-/// Throws InputError if an object in `text`, which is valid JSON, has a key twice. Parsing keeps only the last.
-void refuse_repeated_keys(std::string_view text, std::string_view source);
+/// The same for a file that a person has typed. It may have comments, and a key that is there twice is refused.
+Json parse_typed_object(std::string_view text, std::string_view source);
+
+/// For a table with any number of keys, whose order means nothing.
+nlohmann::json parse_sorted_json(std::string_view text, std::string_view source);
+
+/// Python writes NaN, Infinity and -Infinity, which JSON does not have. They become null.
+std::string with_plain_nulls(std::string_view text);
 
 /// Valid JSON even where a string holds broken UTF-8. One line unless `indent` is given.
 std::string to_text(const Json& value, int indent = -1);

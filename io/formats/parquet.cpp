@@ -1,5 +1,5 @@
-// Parquet is read by a program of its own, troupe-parquet. Arrow brings over a hundred libraries, which every process
-// would otherwise load at its start and keep; and a file that crashes Arrow then ends only that program.
+// Parquet and CSV are read by a program of its own, troupe-parquet. Arrow brings over a hundred libraries, which every
+// process would otherwise load at its start and keep; and a file that crashes Arrow then ends only that program.
 
 #include <array>
 #include <cerrno>
@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include <troupe/io/error.hpp>
+#include <troupe/io/formats/json.hpp>
 #include <troupe/io/formats/table.hpp>
 #include <troupe/io/subprocess.hpp>
 
@@ -46,8 +47,9 @@ class Reader {
     const int error = ::posix_spawnp(&pid_, words[0], &actions, nullptr, words.data(), environ);
     ::posix_spawn_file_actions_destroy(&actions);
     if (error == 0) return;
-    throw Error("cannot run {}, which reads Parquet: {}. Keep it in the same folder as this program, or in PATH",
-                command[0], std::generic_category().message(error));
+    throw Error(
+        "cannot run {}, which reads Parquet and CSV: {}. Keep it in the same folder as this program, or in PATH",
+        command[0], std::generic_category().message(error));
   }
   Reader(const Reader&) = delete;
   Reader& operator=(const Reader&) = delete;
@@ -87,10 +89,10 @@ class Reader {
 
 }  // namespace
 
-void read_parquet(const fs::path& path, const Columns& columns, const RowVisitor& visit) {
+void read_through_arrow(const fs::path& path, const Columns& columns, const RowVisitor& visit) {
   const std::string name = path.string();
   std::vector<std::string> command{reader_program(), name};
-  if (!columns.others) command.insert(command.end(), columns.names.begin(), columns.names.end());
+  if (!columns.others || is_csv(path)) command.insert(command.end(), columns.names.begin(), columns.names.end());
   Reader reader(std::move(command));
   RowPlace place{.row = 1};
   std::string text;
@@ -99,6 +101,12 @@ void read_parquet(const fs::path& path, const Columns& columns, const RowVisitor
     for (std::size_t end = text.find('\n', searched); end != std::string::npos; end = text.find('\n', start)) {
       const std::string_view line = std::string_view(text).substr(start, end - start);
       if (line.empty()) return;
+      if (is_csv(path)) {
+        if (line.starts_with('"')) throw InputError("{}", parse_json(line, name).get<std::string>());
+        visit(line.substr(line.find(' ') + 1), {.line = std::strtoull(&text[start], nullptr, 10)});
+        start = end + 1;
+        continue;
+      }
       if (!line.starts_with('{')) {
         throw InputError("{}: cannot be read as Parquet: {}. Save or download the file again",
                          place.row > 1 ? place.in(name) : name, line);

@@ -16,8 +16,8 @@ constexpr std::uint64_t max_header_bytes = 100'000'000;
 constexpr std::size_t max_rank = 32;
 
 /// Nothing unless `entry` has a list of whole numbers under `key`. The library would convert any number.
-std::optional<std::vector<std::int64_t>> sizes_in(const Json& entry, const char* key, std::size_t max_count) {
-  const auto is_size = [](const Json& size) {
+std::optional<std::vector<std::int64_t>> sizes_in(const nlohmann::json& entry, const char* key, std::size_t max_count) {
+  const auto is_size = [](const nlohmann::json& size) {
     return size.is_number_unsigned() && std::in_range<std::int64_t>(size.get<std::uint64_t>());
   };
   const auto list = entry.find(key);
@@ -81,7 +81,7 @@ std::map<std::string, TensorSource> open_safetensors(const fs::path& path) {
   }
   std::string text(header_bytes, ' ');
   file->read_at(sizeof header_bytes, std::as_writable_bytes(std::span(text)));
-  const Json header = parse_json(text, path.string());
+  const nlohmann::json header = parse_sorted_json(text, path.string());
   if (!header.is_object()) throw damaged("its header is not an object");
   if (header.size() - header.count("__metadata__") > max_tensors) {
     throw InputError("{} has over {} tensors. Check that it is the right file", path.string(), max_tensors);

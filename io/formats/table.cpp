@@ -1,4 +1,3 @@
-#include <array>
 #include <utility>
 
 #include <troupe/io/error.hpp>
@@ -9,15 +8,6 @@ namespace troupe {
 namespace {
 
 constexpr std::string_view json_space = " \t\r\n";
-
-/// What people give in place of a table, by its first bytes.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 5> mistakes{{
-    {"\x1F\x8B", "is compressed with gzip. Unpack it"},
-    {"\x28\xB5\x2F\xFD", "is compressed with zstd. Unpack it"},
-    {"PK\x03\x04", "is a spreadsheet or a zip archive. Save it as CSV, or unpack it"},
-    {"version https://git-lfs", "is only a pointer of Git LFS. Run git lfs pull"},
-    {"```", "starts with a Markdown code fence. Remove the lines with ```"},
-}};
 
 /// Moves to the next byte that is no white space, and returns it.
 int skip_space(TextReader& text) {
@@ -51,7 +41,7 @@ std::string RowPlace::in(std::string_view file) const {
 void read_json_lines(TextReader& text, const RowVisitor& visit) {
   for (RowPlace place{text.line()}; const auto line = text.take_line(); place.line = text.line()) {
     // Files that were joined bring their marks along.
-    const std::string_view object = line->substr(line->starts_with("\xEF\xBB\xBF") ? 3 : 0);
+    const std::string_view object = line->substr(line->starts_with(utf8_mark) ? utf8_mark.size() : 0);
     const std::size_t first = object.find_first_not_of(json_space), last = object.find_last_not_of(json_space);
     if (first == std::string_view::npos) continue;
     std::string_view fault;
@@ -86,15 +76,12 @@ void read_json_array(TextReader& text, const RowVisitor& visit) {
 }
 
 void read_table(const fs::path& path, const Columns& columns, const RowVisitor& visit) {
-  TextReader text(path);
   const std::string extension = path.extension();
-  const bool csv = same_name(extension, ".csv") || same_name(extension, ".tsv");
-  const bool arrow = text.peek(6) == "ARROW1" || text.peek(4) == "\xFF\xFF\xFF\xFF";
-  if ((text.peek(4) == "PAR1" || arrow) && !csv) return read_parquet(path, columns, visit);
-  for (const auto& [start, mistake] : mistakes) {
-    if (text.peek(start.size()) == start) throw InputError("{} {}", text.name(), mistake);
+  if (is_csv(path)) return read_through_arrow(path, columns, visit);
+  TextReader text(path);
+  if (text.peek(4) == "PAR1" || text.peek(6) == "ARROW1" || text.peek(4) == "\xFF\xFF\xFF\xFF") {
+    return read_through_arrow(path, columns, visit);
   }
-  if (csv) return read_csv(text, columns, visit);
   const int first = skip_space(text);
   if (first == '[') return read_json_array(text, visit);
   if (first == '{' || extension.starts_with(".json") || first == TextReader::end) return read_json_lines(text, visit);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <troupe/io/formats/spelling.hpp>
 #include <troupe/io/formats/text_reader.hpp>
 
 /// Files of rows: Parquet, JSON Lines, a JSON array, and CSV. Each reader gives a row as the text of a JSON object and
@@ -35,9 +36,11 @@ void read_table(const fs::path& path, const Columns& columns, const RowVisitor& 
 
 void read_json_lines(TextReader& text, const RowVisitor& visit);
 void read_json_array(TextReader& text, const RowVisitor& visit);
-/// A cell is a string, or null if it is empty.
-void read_csv(TextReader& text, const Columns& columns, const RowVisitor& visit);
-/// It reads Arrow's own two formats too.
-void read_parquet(const fs::path& path, const Columns& columns, const RowVisitor& visit);
+/// For Parquet, Arrow's own two formats and CSV. A cell of CSV is a string, or null if it is empty.
+void read_through_arrow(const fs::path& path, const Columns& columns, const RowVisitor& visit);
+
+inline bool is_csv(const fs::path& path) {
+  return same_name(path.extension().string(), ".csv") || same_name(path.extension().string(), ".tsv");
+}
 
 }  // namespace troupe

@@ -1,68 +1,54 @@
 #include <algorithm>
+#include <array>
 #include <utility>
+
+#include <iconv.h>
 
 #include <troupe/io/bounded_read.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/text_reader.hpp>
-#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
 
-constexpr std::string_view utf8_mark = "\xEF\xBB\xBF", little_endian_mark = "\xFF\xFE", big_endian_mark = "\xFE\xFF";
-
-/// Removes the mark, and returns it if it is one of UTF-16's.
-std::string take_mark(std::string& bytes, std::string_view source) {
-  for (const std::string_view mark : {utf8_mark, little_endian_mark, big_endian_mark}) {
-    if (!bytes.starts_with(mark)) continue;
-    bytes.erase(0, mark.size());
-    if (mark == utf8_mark) return "";
-    if (!bytes.starts_with(std::string(2, '\0'))) return std::string(mark);
-    throw InputError("{} is UTF-32. Save it as UTF-8", source);
-  }
-  if (bytes.size() >= 2 && (bytes[0] == '\0') != (bytes[1] == '\0')) {
-    throw InputError("{} is no text, or is UTF-16 without a byte-order mark. Save it as UTF-8", source);
-  }
-  return "";
-}
-
-/// Moves the whole characters of `bytes` to `text`. With `last`, none may be left.
-void decode_utf16(std::string& bytes, std::string_view mark, bool last, std::string& text, std::string_view source) {
-  const std::size_t high = mark == big_endian_mark ? 0 : 1;
-  const auto unit = [&](std::size_t at) -> char32_t {
-    return static_cast<unsigned char>(bytes[at + high]) << 8 | static_cast<unsigned char>(bytes[at + 1 - high]);
-  };
-  const auto broken = [&] { return InputError("{} is broken UTF-16. Save it again, as UTF-8", source); };
-  std::size_t at = 0;
-  for (; at + 2 <= bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if (code >= 0xD800 && code < 0xE000) {
-      if (at + 4 > bytes.size()) break;
-      at += 2;
-      if (code >= 0xDC00 || unit(at) >> 10 != 0xDC00 >> 10) throw broken();
-      code = 0x10000 + ((code - 0xD800) << 10) + (unit(at) - 0xDC00);
-    }
-    append_utf8(text, code);
-  }
-  bytes.erase(0, at);
-  if (last && !bytes.empty()) throw broken();
-}
+/// What people give in place of text, by its first bytes.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 5> mistakes{{
+    {"\x1F\x8B", "is compressed with gzip. Unpack it"},
+    {"\x28\xB5\x2F\xFD", "is compressed with zstd. Unpack it"},
+    {"PK\x03\x04", "is a spreadsheet or a zip archive. Save it as CSV, or unpack it"},
+    {"version https://git-lfs", "is only a pointer of Git LFS. Run git lfs pull"},
+    {"```", "starts with a Markdown code fence. Remove the lines with ```"},
+}};
 
 }  // namespace
 
 TextReader::TextReader(const fs::path& path) : file_(path, File::Mode::read), name_(path.string()) {
-  peek(4);
-  mark_ = take_mark(text_, name_);
-  if (mark_.empty()) return;
-  undecoded_ = std::exchange(text_, {});
-  decode_utf16(undecoded_, mark_, false, text_, name_);
+  if (peek(2) == "\xFF\xFE" || peek(2) == "\xFE\xFF") {
+    utf16_ = {::iconv_open("UTF-8", "UTF-16"), ::iconv_close};
+    undecoded_ = std::exchange(text_, {});
+  }
+  if (peek(utf8_mark.size()) == utf8_mark) take(utf8_mark.size());
+  for (const auto& [start, mistake] : mistakes) {
+    if (peek(start.size()) == start) throw InputError("{} {}", name_, mistake);
+  }
+  if (peek(2).find('\0') != std::string_view::npos) {
+    throw InputError("{} is no text, or is UTF-32, or UTF-16 without a byte-order mark. Save it as UTF-8", name_);
+  }
 }
 
 bool TextReader::fill() {
   text_.erase(0, std::exchange(start_, 0));
-  if (mark_.empty()) return read_more(file_, text_);
+  if (!utf16_) return read_more(file_, text_);
   const bool more = read_more(file_, undecoded_);
-  decode_utf16(undecoded_, mark_, !more, text_, name_);
+  std::size_t left = undecoded_.size(), room = 2 * left;
+  std::string decoded(room, '\0');
+  char *in = undecoded_.data(), *out = decoded.data();
+  // What is left with EINVAL is the start of a character that the next piece completes.
+  if (::iconv(utf16_.get(), &in, &left, &out, &room) == SIZE_MAX && (errno != EINVAL || !more)) {
+    throw InputError("{} is broken UTF-16. Save it again, as UTF-8", name_);
+  }
+  text_.append(decoded.data(), out);
+  undecoded_.erase(0, undecoded_.size() - left);
   return more;
 }
 
@@ -110,12 +96,11 @@ std::optional<std::string_view> TextReader::take_line() {
   return line;
 }
 
-std::string decode_text(std::string bytes, std::string_view source) {
-  const std::string mark = take_mark(bytes, source);
-  if (mark.empty()) return bytes;
-  std::string text;
-  decode_utf16(bytes, mark, true, text, source);
-  return text;
+std::string read_text(const fs::path& path, std::size_t max_bytes) {
+  TextReader text(path);
+  const std::string_view all = text.peek(max_bytes + 1);
+  if (all.size() <= max_bytes) return std::string(all);
+  throw InputError("{} is larger than {} MiB. Check that it is the right file", path.string(), max_bytes >> 20);
 }
 
 }  // namespace troupe

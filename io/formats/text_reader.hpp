@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 namespace troupe {
 
 inline constexpr std::size_t max_row_bytes = std::size_t{64} << 20;
+inline constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
 
 /// The text of a file or pipe as UTF-8, a piece at a time, so that a file of the wrong kind is refused before it fills
 /// the memory. A byte-order mark is dropped, and UTF-16 is known by it. A view lasts until the next call.
@@ -46,11 +48,12 @@ class TextReader {
   std::string name_, text_;
   std::size_t start_ = 0, line_ = 1;
   char line_end_ = '\0';
-  /// For UTF-16: its mark, and the bytes of a character that is not whole yet.
-  std::string mark_, undecoded_;
+  /// For UTF-16: the converter, and the bytes that it has not had yet.
+  std::unique_ptr<void, int (*)(void*)> utf16_{nullptr, nullptr};
+  std::string undecoded_;
 };
 
-/// A whole file's bytes, as a TextReader gives them.
-std::string decode_text(std::string bytes, std::string_view source);
+/// A whole file, as a TextReader gives it. Throws InputError.
+std::string read_text(const fs::path& path, std::size_t max_bytes);
 
 }  // namespace troupe

@@ -27,7 +27,8 @@ struct Transfer {
   std::string request, answer;
   std::array<char, CURL_ERROR_SIZE> detail{};
   std::int64_t tries = 0;
-  double next_try = 0;
+  /// On a clock that stands still while the process is suspended.
+  double next_try = 0, deadline = 0;
 };
 
 std::size_t on_bytes(char* data, std::size_t /*always_one*/, std::size_t count, void* context) {
@@ -100,7 +101,12 @@ class HttpPool::Loop {
       }
       admit();
       for (Transfer& transfer : transfers_) {
-        if (!transfer.handle && transfer.next_try <= steady_seconds()) send(transfer);
+        if (!transfer.handle && transfer.next_try <= clock_.seconds()) send(transfer);
+      }
+      const double now = clock_.seconds();
+      for (auto next = transfers_.begin(); next != transfers_.end();) {
+        const Transfer& transfer = *next++;
+        if (transfer.handle && now > transfer.deadline) conclude(transfer.handle.get(), CURLE_OPERATION_TIMEDOUT);
       }
       curl_multi_poll(multi_.get(), nullptr, 0, tick_milliseconds, nullptr);
     }
@@ -123,11 +129,12 @@ class HttpPool::Loop {
     if (handle == nullptr) return;
     transfer.request = transfer.call.request();
     transfer.answer.clear();
+    transfer.detail = {};
+    transfer.deadline = clock_.seconds() + transfer.call.seconds;
     ++transfer.tries;
     set_common_options(handle, options_.url, ca_bundle_, options_.token);
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers_.get());
     curl_easy_setopt(handle, CURLOPT_POSTFIELDS, transfer.request.c_str());
-    curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, std::lround(std::ceil(1e3 * transfer.call.seconds)));
     curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, transfer.detail.data());
     curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &on_bytes);
     curl_easy_setopt(handle, CURLOPT_WRITEDATA, &transfer.answer);
@@ -146,7 +153,7 @@ class HttpPool::Loop {
     if (is_passing && transfer->tries <= options_.retries) {
       const double pause = options_.first_pause_seconds * std::exp2(transfer->tries - 1);
       transfer->next_try =
-          steady_seconds() + std::min(longest_pause_seconds, std::max(pause, static_cast<double>(asked_pause)));
+          clock_.seconds() + std::min(longest_pause_seconds, std::max(pause, static_cast<double>(asked_pause)));
       return notify("retry", result.problem);
     }
     if (result.kind == Kind::timed_out) notify("timeout", result.problem);
@@ -166,6 +173,7 @@ class HttpPool::Loop {
   std::unique_ptr<CURLM, decltype(&curl_multi_cleanup)> multi_;
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_;
   std::list<Transfer> transfers_;
+  AwakeClock clock_;
   std::mutex mutex_;
   std::deque<Call> waiting_;
   // Last, so that it has ended before any other member does.

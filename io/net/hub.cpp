@@ -9,9 +9,11 @@
 
 #include <unistd.h>
 
+#include <troupe/io/bounded_read.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/host.hpp>
+#include <troupe/io/limits.hpp>
 #include <troupe/io/net/http.hpp>
 #include <troupe/io/net/hub.hpp>
 #include <troupe/io/net/hub_cache.hpp>
@@ -56,17 +58,25 @@ bool stays_in_folder(const std::string& name) {
          std::ranges::none_of(path, [](const fs::path& part) { return part == "." || part == ".."; });
 }
 
+/// It becomes a path in the cache.
+std::string checked_revision(const std::string& revision) {
+  if (revision.empty()) return "main";
+  if (stays_in_folder(revision) && revision.size() <= 200) return revision;
+  throw InputError("{} is no revision. Give a branch, a tag or a commit", to_text(revision.substr(0, 200)));
+}
+
 /// The files that a safetensors index points at.
 std::set<std::string> shards_of(const fs::path& index) {
-  const Json map = read_json_object(index).value("weight_map", Json());
+  const nlohmann::json file = parse_sorted_json(read_bounded(index, max_json_bytes), index.string());
+  const nlohmann::json map = file.contains("weight_map") ? file["weight_map"] : nlohmann::json();
   if (!map.is_object() || map.empty()) {
     throw InputError("{} has no weight_map. Delete it to download it again, or choose another model", index.string());
   }
   std::set<std::string> shards;
-  for (const Json& shard : map) {
+  for (const nlohmann::json& shard : map) {
     if (!shard.is_string() || !stays_in_folder(shard.get<std::string>())) {
       throw InputError("{} names the shard {}, which is not a file in its folder. Choose another model", index.string(),
-                       to_text(shard));
+                       shard.dump());
     }
     shards.insert(shard.get<std::string>());
   }
@@ -89,7 +99,7 @@ bool knows_optional_files(const HubCache& cache, const std::string& commit) {
 /// Fills in the snapshot of one commit.
 struct Download {
   std::string_view model;
-  std::string commit;
+  std::string revision, commit;
   HubClient& client;
   const HubCache& cache;
   const DownloadProgress& progress;
@@ -107,7 +117,7 @@ struct Download {
       for (const std::string& shard : shards_of(cache.snapshot(commit) / index_file)) require(shard);
     }
     // Last, so that a download that breaks off leaves the earlier snapshot in use.
-    cache.set_main_commit(commit);
+    cache.set_commit(revision, commit);
     return cache.snapshot(commit);
   }
 
@@ -135,21 +145,21 @@ struct Download {
 };
 
 /// Completes a cached snapshot that could serve as it is, and returns it unchanged if the hub does not help.
-fs::path complete_or_keep(std::string_view name, const HubOptions& options, const HubCache& cache,
-                          const fs::path& cached, const DownloadProgress& progress) {
+fs::path complete_or_keep(std::string_view name, const std::string& revision, const HubOptions& options,
+                          const HubCache& cache, const fs::path& cached, const DownloadProgress& progress) {
   std::string commit;
   try {
     // One short try: a host without a network should not sit through the retries at every start.
     HubOptions impatient = options;
     impatient.attempts = 1;
     impatient.stall_timeout = std::min<std::chrono::milliseconds>(options.stall_timeout, std::chrono::seconds(5));
-    commit = HubClient(name, impatient).latest_commit();
+    commit = HubClient(name, impatient).commit_of(revision);
   } catch (const Error&) {
     return cached;
   }
   try {
     HubClient client(name, options);
-    return Download{name, commit, client, cache, progress}.run();
+    return Download{name, revision, commit, client, cache, progress}.run();
   } catch (const NetworkError&) {
     return cached;
   }
@@ -188,7 +198,15 @@ bool is_hub_name(std::string_view name) {
   return is_name_part(name.substr(0, slash)) && is_name_part(name.substr(slash + 1));
 }
 
-fs::path fetch_model(std::string_view name, const HubOptions& options, const DownloadProgress& progress) {
+std::string cached_commit(std::string_view name, const HubOptions& options, const std::string& revision) {
+  return HubCache(fs::absolute(options.cache), name, options.lock_timeout)
+      .commit_of(checked_revision(revision))
+      .value_or("");
+}
+
+fs::path fetch_model(std::string_view name, const HubOptions& options, const DownloadProgress& progress,
+                     const std::string& revision) {
+  const std::string ref = checked_revision(revision);
   if (!is_hub_name(name)) {
     throw InputError("\"{}\" is not a hub model's name. Write it as org/name, or give the path of a model folder",
                      name);
@@ -196,11 +214,11 @@ fs::path fetch_model(std::string_view name, const HubOptions& options, const Dow
   ensure(!options.cache.empty(), "the hub options name a cache folder");
   const HubCache cache(fs::absolute(options.cache), name, options.lock_timeout);
 
-  if (const auto commit = cache.main_commit(); commit && has_config_and_weights(cache, *commit)) {
+  if (const auto commit = cache.commit_of(ref); commit && has_config_and_weights(cache, *commit)) {
     if (knows_optional_files(cache, *commit)) return cache.snapshot(*commit);
     if (cache.has(*commit, tokenizer_file)) {
       if (options.offline || !cache.is_writable()) return cache.snapshot(*commit);
-      return complete_or_keep(name, options, cache, cache.snapshot(*commit), progress);
+      return complete_or_keep(name, ref, options, cache, cache.snapshot(*commit), progress);
     }
   }
   if (options.offline) {
@@ -210,7 +228,7 @@ fs::path fetch_model(std::string_view name, const HubOptions& options, const Dow
         options.cache.string(), name);
   }
   HubClient client(name, options);
-  return Download{name, client.latest_commit(), client, cache, progress}.run();
+  return Download{name, ref, client.commit_of(ref), client, cache, progress}.run();
 }
 
 }  // namespace troupe

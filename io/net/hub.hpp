@@ -42,9 +42,14 @@ using DownloadProgress = std::function<void(std::string_view file, std::size_t d
 
 /// Returns the cache folder with one commit's config, tokenizer and safetensors, after downloading what it lacks.
 ///
+/// `revision` is a branch, a tag or a commit, and `main` if it is empty.
 /// A model that is complete in the cache costs no request, so it is never updated. Throws InputError for a model that
 /// is unknown, gated, without safetensors, or not cached while offline, and Error for a hub that cannot be reached.
-fs::path fetch_model(std::string_view name, const HubOptions& options, const DownloadProgress& progress = {});
+fs::path fetch_model(std::string_view name, const HubOptions& options, const DownloadProgress& progress = {},
+                     const std::string& revision = "");
+
+/// The commit that fetch_model() would take from the cache; empty if it would have to ask the hub.
+std::string cached_commit(std::string_view name, const HubOptions& options, const std::string& revision);
 
 /// A split of a data set on the hub.
 struct HubSplit {

@@ -43,8 +43,9 @@ bool is_plain_name(std::string_view name) {
 HubCache::HubCache(const fs::path& root, std::string_view model, std::chrono::milliseconds lock_timeout)
     : folder_(root / folder_of(model)), locks_(root / ".locks" / folder_of(model)), lock_timeout_(lock_timeout) {}
 
-std::optional<std::string> HubCache::main_commit() const {
-  const fs::path ref = folder_ / "refs/main";
+std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
+  if (revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == std::string::npos) return revision;
+  const fs::path ref = folder_ / "refs" / revision;
   if (!is_file(ref)) return std::nullopt;
   std::string commit(trim_end(read_file(ref)));
   if (!is_plain_name(commit)) return std::nullopt;
@@ -59,13 +60,14 @@ bool HubCache::is_marked_absent(const std::string& commit, std::string_view file
 
 bool HubCache::is_writable() const { return ::access(folder_.c_str(), W_OK) == 0; }
 
-void HubCache::set_main_commit(const std::string& commit) const {
-  if (main_commit() == commit) return;
+void HubCache::set_commit(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) == commit) return;
   // Two writers would share write_file's temporary name.
   const File held = lock("main", [](std::size_t) {});
-  make_folder(folder_ / "refs");
+  const fs::path ref = folder_ / "refs" / revision;
+  make_folder(ref.parent_path());
   // No newline: huggingface_hub takes the whole file for the commit.
-  write_file(folder_ / "refs/main", commit);
+  write_file(ref, commit);
 }
 
 void HubCache::mark_absent(const std::string& commit, std::string_view file) const {

@@ -23,7 +23,7 @@ inline bool is_dataset(std::string_view repository) { return std::ranges::count(
 ///     models--org--name/blobs/ETAG              content
 ///     models--org--name/snapshots/COMMIT/FILE   a relative link to its blob
 ///     models--org--name/.no_exist/COMMIT/FILE   an empty mark: the commit has no such file
-///     models--org--name/refs/main               COMMIT
+///     models--org--name/refs/REVISION           COMMIT
 ///     .locks/models--org--name/ETAG.lock        held with flock by whoever writes the blob
 class HubCache {
  public:
@@ -36,12 +36,13 @@ class HubCache {
   /// A file of Troupe's own.
   fs::path note(const std::string& name) const { return folder_ / name; }
 
-  std::optional<std::string> main_commit() const;
+  /// A revision is a branch, a tag, or a commit itself.
+  std::optional<std::string> commit_of(const std::string& revision) const;
   bool has(const std::string& commit, std::string_view file) const;
   bool is_marked_absent(const std::string& commit, std::string_view file) const;
   bool is_writable() const;
 
-  void set_main_commit(const std::string& commit) const;
+  void set_commit(const std::string& revision, const std::string& commit) const;
   void mark_absent(const std::string& commit, std::string_view file) const;
   /// Takes the right to write a blob, and until then tells `waiting` how many bytes its holder has written.
   File lock(const std::string& etag, const std::function<void(std::size_t)>& waiting) const;

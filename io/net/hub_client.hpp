@@ -26,8 +26,8 @@ class HubClient {
   /// Throws InputError for an endpoint or token that cannot be right.
   HubClient(std::string_view model, HubOptions options);
 
-  /// The commit that the main branch is at.
-  std::string latest_commit();
+  /// The commit that a branch or a tag is at.
+  std::string commit_of(const std::string& revision);
   /// What the hub's API says of a data set's branch, as JSON. Nothing where it has no such branch.
   std::optional<std::string> describe_branch(const std::string& branch);
   /// Nothing where the commit has no such file.
@@ -38,7 +38,8 @@ class HubClient {
  private:
   std::string url_of(const std::string& revision, const std::string& name) const;
   HttpResponse describe(const std::string& revision, const std::string& name);
-  HttpResponse follow(std::string url, std::size_t offset, const BodySink* sink);
+  HttpResponse ask(const std::string& url, std::size_t offset, const BodySink* sink);
+  HttpResponse follow(std::string url, std::size_t offset, const BodySink* sink, const std::string& token);
   void retry(const std::string& name, const std::function<void()>& attempt, const std::size_t& done = 0);
   std::string folder_name(std::string_view value, std::string_view header) const;
   [[noreturn]] void refuse(const HttpResponse& response, const std::string& name) const;

@@ -139,7 +139,9 @@ class UccGroup final : public Collectives {
   void open_context() {
     ucc_context_config_h config = nullptr;
     check(ucc_context_config_read(library(), nullptr, &config), "read its UCC_ variables");
-    ucc_status_t status = ucc_context_config_modify(config, nullptr, "NET_DEVICES", options_.devices.c_str());
+    // UCC garbles an empty list.
+    const std::string devices = options_.devices.empty() ? "none" : options_.devices;
+    ucc_status_t status = ucc_context_config_modify(config, nullptr, "NET_DEVICES", devices.c_str());
     // Each sum is made on one rank and then copied. The default for small sizes adds in another order on each rank.
     if (status == UCC_OK) status = ucc_context_config_modify(config, "tl/ucp", "TUNE", "allreduce:@sra_knomial");
     const ucc_context_params_t params{};

@@ -3,65 +3,22 @@
 #include <atomic>
 #include <bit>
 #include <csignal>
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <mutex>
-#include <sstream>
 #include <utility>
 #include <vector>
 
 #include <fmt/ranges.h>
 #include <poll.h>
 #include <ucp/api/ucp.h>
-extern "C" {
-#include <ucs/debug/debug.h>
-#include <ucs/debug/log_def.h>
-}
 
 #include <troupe/io/clock.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/net/ucx.hpp>
+#include <troupe/io/net/ucx_calls.hpp>
 
 namespace troupe::ucx {
 namespace {
-
-template <class Failure = Error>
-void check(ucs_status_t status, std::string_view action, std::string_view peer = "") {
-  if (status != UCS_OK) throw Failure("UCX could not {}{}: {}", action, peer, ucs_status_string(status));
-}
-
-/// UCX logs to stdout, which is for results.
-ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
-                                ucs_log_level_t level, const ucs_log_component_config_t* /*component*/,
-                                const char* format, va_list arguments) {
-  if (level == UCS_LOG_LEVEL_FATAL || level > UCS_LOG_LEVEL_WARN) return UCS_LOG_FUNC_RC_CONTINUE;
-  std::array<char, 1024> buffer{};
-  std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
-  const std::string_view text = buffer.data();
-  if (!text.starts_with("unused environment variable") && !text.starts_with("(set UCX_WARN_UNUSED")) {
-    std::fprintf(stderr, "UCX: %s\n", buffer.data());
-  }
-  return UCS_LOG_FUNC_RC_STOP;
-}
-
-/// Through the environment, since nothing else reaches the context that UCC makes. Each is unused on some transport,
-/// which is why the warning about such variables is not shown.
-void set_defaults() {
-  ucs_log_push_handler(log_to_stderr);
-  // Without this, a link that watches for its peer's failure silently takes TCP in place of shared memory.
-  ::setenv("UCX_MM_ERROR_HANDLING", "y", /*replace=*/0);
-  // Between GPUs without NVLink, UCX would otherwise stand in for a read with messages of 8 KiB.
-  ::setenv("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on", /*replace=*/0);
-  // TCP is twice as fast as with the default of 8 KiB. Both ends must have the same.
-  if (std::getenv("UCX_TCP_TX_SEG_SIZE") == nullptr && std::getenv("UCX_TCP_RX_SEG_SIZE") == nullptr) {
-    for (const char* name : {"UCX_TCP_TX_SEG_SIZE", "UCX_TCP_RX_SEG_SIZE"}) ::setenv(name, "256k", /*replace=*/0);
-  }
-}
-
-ucs_memory_type_t native(MemoryType type) {
-  return type == MemoryType::cuda ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
-}
 
 void release(void* request) {
   if (UCS_PTR_IS_PTR(request)) ucp_request_free(request);
@@ -130,45 +87,6 @@ struct SendRequest {
   }
 };
 
-Context::Context(std::string devices) : devices_(std::move(devices)) {
-  static std::once_flag once;
-  std::call_once(once, set_defaults);
-  ucp_config_t* raw = nullptr;
-  check(ucp_config_read(nullptr, nullptr, &raw), "read its UCX_ variables");
-  const std::unique_ptr<ucp_config_t, decltype(&ucp_config_release)> config(raw, &ucp_config_release);
-  check(ucp_config_modify(raw, "NET_DEVICES", devices_.c_str()), "select its devices");
-  ucp_params_t params{};
-  params.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
-  params.features = UCP_FEATURE_RMA | UCP_FEATURE_AM | UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
-  params.mt_workers_shared = 1;
-  if (const ucs_status_t status = ucp_init(&params, raw, &handle_); status != UCS_OK) {
-    throw InputError("UCX could not start: {}. Check UCX_TLS and UCX_NET_DEVICES", ucs_status_string(status));
-  }
-}
-
-Context::~Context() { ucp_cleanup(handle_); }
-
-std::vector<std::string> Context::transports() const {
-  // UCX tells them only in its report, each as the last word of a line about a resource.
-  std::string report(1 << 18, '\0');
-  if (std::FILE* stream = ::fmemopen(report.data(), report.size(), "w")) {
-    ucp_context_print_info(handle_, stream);
-    std::fclose(stream);
-  }
-  std::vector<std::string> names;
-  std::istringstream lines(report.substr(0, report.find('\0')));
-  for (std::string line; std::getline(lines, line);) {
-    if (line.find(" resource ") != std::string::npos) names.push_back(line.substr(line.rfind(' ') + 1));
-  }
-  return names;
-}
-
-bool Context::moves(MemoryType type) const {
-  ucp_context_attr_t attributes{.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES};
-  check(ucp_context_query(handle_, &attributes), "list its kinds of memory");
-  return (attributes.memory_types >> native(type) & 1) != 0;
-}
-
 Region::Region(std::shared_ptr<Context> context, std::size_t size, Kind kind) {
   const auto pages = kind == Kind::shared ? nullptr : std::make_shared<Pages>(size);
   map(std::move(context), {pages, pages ? pages->bytes().data() : nullptr}, size);
@@ -217,7 +135,12 @@ Worker::Worker(std::shared_ptr<Context> context) : context_(std::move(context)) 
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+  const std::int64_t ports = guarded_ports();
   check(ucp_worker_create(context_->handle(), &params, &handle_), "create a worker");
+  if (context_->has_tcp_ && guarded_ports() == ports) {
+    ucp_worker_destroy(handle_);
+    throw Error("Troupe cannot guard the TCP ports of UCX {}. Use the UCX that it was built with", version());
+  }
   ucp_worker_attr_t attributes{};
   attributes.field_mask = UCP_WORKER_ATTR_FIELD_ADDRESS;
   ucs_status_t status = ucp_worker_get_efd(handle_, &events_);
@@ -247,7 +170,11 @@ void Worker::progress(double seconds) {
   });
   if (ucp_worker_progress(handle_) != 0 || ucp_worker_arm(handle_) != UCS_OK) return;
   pollfd events{events_, POLLIN, 0};
-  ::poll(&events, 1, static_cast<int>(seconds * 1000));
+  constexpr double polling_seconds = 100e-6;
+  const auto nanoseconds =
+      static_cast<long>(1e9 * (context_->can_wake_ ? seconds : std::min(seconds, polling_seconds)));
+  const timespec pause{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+  ::ppoll(&events, 1, &pause, nullptr);
 }
 
 void Worker::wake() { ucp_worker_signal(handle_); }
@@ -271,7 +198,7 @@ Endpoint::Endpoint(Worker& worker, const std::string& address, std::string peer)
     throw PeerError("UCX could not reach {}: {}. Check UCX_TLS, UCX_NET_DEVICES and any firewall", peer_,
                     ucs_status_string(status));
   }
-  over_tcp_ = transports().starts_with("tcp/");
+  over_tcp_ = worker.context_->has_tags_ && transports().starts_with("tcp/");
 }
 
 Endpoint::~Endpoint() {
@@ -370,13 +297,6 @@ bool Endpoint::finish_read(double seconds) {
   release(reads_.front());
   reads_.pop_front();
   return true;
-}
-
-std::string version() { return ucp_get_version_string(); }
-
-void release_hangup_signal() {
-  static std::once_flag once;
-  std::call_once(once, ucs_debug_disable_signal, SIGHUP);
 }
 
 }  // namespace troupe::ucx

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <troupe/io/memory.hpp>
+#include <troupe/io/net/ucx_gate.hpp>
 
 struct ucp_context;
 struct ucp_worker;
@@ -24,7 +25,8 @@ namespace troupe::ucx {
 /// The transports of a process: shared memory, and the network `devices`, listed as in UCX_NET_DEVICES.
 class Context {
  public:
-  explicit Context(std::string devices = "lo");
+  /// Over TCP it talks only to processes with the same `secret`. Without one, that is only this process.
+  explicit Context(std::string devices = "lo", const std::string& secret = "");
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
   ~Context();
@@ -37,7 +39,14 @@ class Context {
   bool moves(MemoryType type) const;
 
  private:
+  friend class Worker;
+  friend class Endpoint;
+
+  Admission admission_;
   std::string devices_;
+  /// Only the reads over TCP need tags. With those, UCX takes no transport that cannot wake a sleeping thread.
+  bool has_tags_ = false;
+  bool has_tcp_ = false, can_wake_ = true;
   ucp_context* handle_ = nullptr;
 };
 

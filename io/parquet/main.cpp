@@ -1,6 +1,7 @@
-// troupe-parquet FILE [COLUMN...] prints a Parquet or Arrow file as JSON Lines, for io/formats/parquet.cpp.
+// troupe-parquet FILE [COLUMN...] prints a Parquet, Arrow or CSV file as JSON Lines, for io/formats/parquet.cpp.
 //
-// If columns are named, the others are not read, and are null. The last line is empty, or else says what went wrong.
+// If columns are named, the others are not read, and are null. CSV finds its header by them instead, and has the number
+// of its line before each row. The last line is empty, or else says what went wrong.
 
 #include <cstdio>
 #include <span>
@@ -12,9 +13,11 @@
 #include <arrow/util/utf8.h>
 #include <parquet/arrow/reader.h>
 
+#include "csv.hpp"
 #include "values.hpp"
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/spelling.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
@@ -114,6 +117,10 @@ void print_columns(const arrow::RecordBatch& batch, std::span<char*> names) {
 }
 
 void print_rows(const std::string& path, std::span<char*> names) {
+  if (is_csv(path)) {
+    return read_csv(path, {{names.begin(), names.end()}},
+                    [](std::string_view object, RowPlace place) { print(fmt::format("{} {}\n", place.line, object)); });
+  }
   const auto file = checked(arrow::io::ReadableFile::Open(path));
   const auto bytes_at = [&](std::int64_t offset, std::int64_t count) {
     return checked(file->ReadAt(std::max<std::int64_t>(0, offset), count))->ToString();
@@ -147,7 +154,9 @@ int main(int argc, char** argv) {
     print("\n");
     return 0;
   } catch (const std::exception& error) {
-    print(fmt::format("{:?}\n", std::string_view(error.what())));
+    std::string line;
+    append_quoted(line, to_valid_utf8(error.what()));
+    print(line + '\n');
     return 2;
   }
 }

@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <array>
 
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
+#include <utf8proc.h>
 
 #include <troupe/io/text/utf8.hpp>
 
@@ -18,22 +21,10 @@ bool moves_text(char32_t code) {
 }  // namespace
 
 Utf8Char first_char(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return {lead, 1, true};
-  if (lead < 0xC2 || lead > 0xF4) return {replacement, 1, false};
-  const std::size_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-  // The range of the second byte rules out overlong forms, surrogates and codes above U+10FFFF.
-  unsigned low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  unsigned high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  char32_t code = lead & (0x7FU >> size);
-  for (std::size_t i = 1; i < size; ++i) {
-    const unsigned byte = i < text.size() ? static_cast<unsigned char>(text[i]) : 0;
-    if (byte < low || byte > high) return {replacement, i, false};
-    code = code << 6 | (byte & 0x3F);
-    low = 0x80;
-    high = 0xBF;
-  }
-  return {code, size, true};
+  utf8proc_int32_t code = 0;
+  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &code);
+  return size > 0 ? Utf8Char{static_cast<char32_t>(code), static_cast<std::size_t>(size), true}
+                  : Utf8Char{replacement, 1, false};
 }
 
 Utf8Char last_char(std::string_view text) {
@@ -45,19 +36,14 @@ Utf8Char last_char(std::string_view text) {
 }
 
 void append_utf8(std::string& out, char32_t code) {
-  if (code < 0x80) {
-    out += static_cast<char>(code);
-    return;
-  }
-  const int trailing = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  out += static_cast<char>(0xFF80U >> trailing | code >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) out += static_cast<char>(0x80 | (code >> (6 * i) & 0x3F));
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  out.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data()));
 }
 
 bool is_white_space(char32_t code) {
-  return (code >= '\t' && code <= '\r') || code == ' ' || code == 0x85 || code == 0xA0 || code == 0x1680 ||
-         (code >= 0x2000 && code <= 0x200A) || code == 0x2028 || code == 0x2029 || code == 0x202F || code == 0x205F ||
-         code == 0x3000;
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  return (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP) || (code >= '\t' && code <= '\r') ||
+         code == 0x85;
 }
 
 bool is_valid_utf8(std::string_view text) {
@@ -71,13 +57,8 @@ bool is_valid_utf8(std::string_view text) {
 
 std::string to_valid_utf8(std::string_view text) {
   if (is_valid_utf8(text)) return std::string(text);
-  std::string out;
-  while (!text.empty()) {
-    const Utf8Char next = first_char(text);
-    append_utf8(out, next.code);
-    text.remove_prefix(next.size);
-  }
-  return out;
+  // utf8proc cannot say where a broken sequence ends, and this library can.
+  return nlohmann::json::parse(nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 std::string printable(std::string_view text) {

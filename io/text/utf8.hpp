@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// One character, or one broken sequence, which reads as U+FFFD.
+/// One character, or one byte of a broken one, which reads as U+FFFD.
 struct Utf8Char {
   char32_t code;
   std::size_t size;  ///< In bytes, at least 1.

@@ -6,6 +6,7 @@
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/wire.hpp>
+#include <troupe/io/net/tls.hpp>
 #include <troupe/io/net/ucx.hpp>
 #include <troupe/kernels/gpu/check_process.hpp>
 #include <troupe/kernels/gpu/device.hpp>
@@ -19,10 +20,10 @@ constexpr std::int64_t bucket_bytes = 4 << 20;
 constexpr double read_seconds = 20;
 
 struct Offer {
-  std::string network_devices, server, key;
+  std::string network_devices, secret, server, key;
   std::uint64_t address = 0, checksum = 0;
 
-  TROUPE_WIRE(network_devices, server, key, address, checksum)
+  TROUPE_WIRE(network_devices, secret, server, key, address, checksum)
 };
 
 /// Why the check has failed; empty if it has passed.
@@ -39,13 +40,17 @@ std::string why_not_shared(c10::Device device, const std::string& network_device
 }
 
 void lend_to_another_process(c10::Device device, const std::string& network_devices) {
-  const auto context = std::make_shared<ucx::Context>(network_devices);
+  const std::string secret = tls::make_secret();
+  const auto context = std::make_shared<ucx::Context>(network_devices, secret);
   if (!context->moves(driver()->memory_type())) throw Error("UCX has no transport for it. Check UCX_TLS");
   const ucx::Region bucket(context, allocate(device, bucket_bytes), bucket_bytes, driver()->memory_type());
   const auto values = at::randint(256, {bucket_bytes}, at::kByte);
   gpu::copy(borrow(bucket.bytes(), at::kByte), values);
   const ucx::Server server(context);
-  const Offer offer{network_devices, server.address(), bucket.key(),
+  const Offer offer{network_devices,
+                    secret,
+                    server.address(),
+                    bucket.key(),
                     std::bit_cast<std::uint64_t>(bucket.bytes().data()),
                     checksum({static_cast<const std::byte*>(values.const_data_ptr()), bucket_bytes})};
   const std::size_t next_gpu = (device.index() + 1) % inventory().devices.size();
@@ -55,7 +60,7 @@ void lend_to_another_process(c10::Device device, const std::string& network_devi
 
 void read_from_another_process(c10::Device device, const std::string& offer_bytes) {
   const auto offer = wire::decode<Offer>(offer_bytes);
-  const auto context = std::make_shared<ucx::Context>(offer.network_devices);
+  const auto context = std::make_shared<ucx::Context>(offer.network_devices, offer.secret);
   const ucx::Region landing(context, allocate(device, bucket_bytes), bucket_bytes, driver()->memory_type());
   ucx::Worker worker(context);
   ucx::Endpoint link(worker, offer.server, "another process");

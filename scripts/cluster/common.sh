@@ -30,6 +30,20 @@ become_host() {
   ip link set lo up
 }
 
+declare -A first_process
+export -f become_host
+
+# on HOST COMMAND...
+on() { nsenter --target "${first_process[$1]}" --net --uts --ipc --mount --pid "${@:2}"; }
+
+# connect_host HOST ADDRESS joins the namespaces of first_process[HOST] to the bridge `switch`.
+connect_host() {
+  ip link add name "$1" type veth peer name eth0 netns "${first_process[$1]}"
+  ip link set dev "$1" master switch up
+  on "$1" ip address add "$2/24" dev eth0
+  on "$1" ip link set dev eth0 up
+}
+
 # Shows these lines as /etc/hosts, in this mount namespace only.
 name_hosts() {
   printf '%s\n' "127.0.0.1 localhost" "$@" >"$work/hosts"

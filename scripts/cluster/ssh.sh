@@ -3,11 +3,8 @@
 # shellcheck source=scripts/cluster/common.sh
 source "$(dirname "$0")/common.sh"
 
-declare -A addresses=([alpha]=192.0.2.1 [beta]=192.0.2.2 [gamma]=192.0.2.3) first_process
+declare -A addresses=([alpha]=192.0.2.1 [beta]=192.0.2.2 [gamma]=192.0.2.3)
 run_file=$troupe_root/examples/offline.json
-
-# on HOST COMMAND...
-on() { nsenter --target "${first_process[$1]}" --net --uts --ipc --mount --pid "${@:2}"; }
 
 write_ssh_files() {
   ssh-keygen -q -t ed25519 -N '' -f host_key
@@ -39,17 +36,14 @@ boot() {
   mkdir /run/sshd
   exec "$(command -v sshd)" -D -e -f "$PWD/sshd_config"
 }
-export -f boot become_host
+export -f boot
 
 # start_host HOST HIDDEN_FOLDER...
 start_host() {
   unshare --net --uts --ipc --mount --pid --fork --mount-proc bash -ec 'boot "$@"' boot "$@" &>"$logs/sshd-$1" &
   within 20 "sshd on $1" grep -qs "Server listening" "$logs/sshd-$1"
   first_process[$1]=$(pgrep --parent $!)
-  ip link add name "$1" type veth peer name eth0 netns "${first_process[$1]}"
-  ip link set dev "$1" master switch up
-  on "$1" ip address add "${addresses[$1]}/24" dev eth0
-  on "$1" ip link set dev eth0 up
+  connect_host "$1" "${addresses[$1]}"
 }
 
 # launch NAME STEPS ARGUMENT... starts a job from alpha in the background, as $job.

@@ -95,11 +95,10 @@ TEST_CASE("a reward that gives no numbers stops the run with that reason") {
   const test::TempDir dir;
   RunConfig config = test::tiny_run(dir.path());
   config.trainer.steps = 50;
+  config.reward.retries = 1;
   CHECK_THROWS_WITH(Topology(config).reward([](const Completion&) { return NAN; }).run(),
-                    ContainsSubstring("samples have no score"));
-  const Json last = lines_of(dir / "metrics.jsonl").back();
-  CHECK(last["skipped_steps"] == last["step"]);
-  CHECK(last["reward_mean"].is_null());
+                    ContainsSubstring("the reward gives no score"));
+  CHECK(lines_of(dir / "metrics.jsonl").empty());
 }
 
 TEST_CASE("a run that stalls ends, and says what it waited for") {

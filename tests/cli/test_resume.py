@@ -129,3 +129,20 @@ def test_a_changed_model_or_data_file_is_noticed(tmp_path):
     troupe("train", run, "--set", "trainer.steps=6")
     (tmp_path / "train.jsonl").write_text(rows.replace("row 7", "row seven"))
     assert "the rows differ" in troupe("train", run, "--set", "trainer.steps=7", status=2).stderr
+
+
+def test_a_model_whose_commit_has_changed_in_the_cache_is_noticed(tmp_path, tiny):
+    cache, first, second = tmp_path / "hub/models--org--tiny", "a" * 40, "b" * 40
+    for commit in (first, second):
+        shutil.copytree(tiny, cache / "snapshots" / commit)
+    (cache / "refs").mkdir()
+    (cache / "refs/main").write_text(first)
+    run, offline = (
+        write_run(tmp_path, "org/tiny"),
+        os.environ | {"HF_HUB_CACHE": str(cache.parent), "HF_HUB_OFFLINE": "1"},
+    )
+    troupe("train", run, env=offline)
+    assert json.loads((tmp_path / "run/final/troupe_state.json").read_text())["model_commit"] == first
+    (cache / "refs/main").write_text(second)
+    assert f"commit {first} -> {second}" in troupe("train", run, env=offline, status=2).stderr
+    troupe("train", run, *sets({"model.revision": first, "trainer.steps": 4}), env=offline)

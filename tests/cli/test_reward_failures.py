@@ -52,8 +52,9 @@ def test_five_of_twenty_calls_loop_for_ever(tmp_path, tiny):
     for sample in read_lines(tmp_path / "run/rollouts.jsonl"):
         assert sample["reward"] == (None if sample["row"] == 2 else len(sample["text"]))
     killed = {event["pid"] for event in events_of(tmp_path / "run", "timeout", role="reward")}
-    assert len(killed) == 5 and not any(map(is_running, killed))
-    assert len(events_of(tmp_path / "run", "restart", role="reward")) == 5
+    # A group without any score is tried once more, in case the reward was down.
+    assert len(killed) == 10 and not any(map(is_running, killed))
+    assert len(events_of(tmp_path / "run", "restart", role="reward")) == 10
 
 
 @pytest.mark.parametrize(

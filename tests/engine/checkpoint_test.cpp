@@ -14,7 +14,7 @@ struct Fixture {
   Fixture() { config.checkpoint.keep = 1; }
   /// Stores the first `count` tensors, and commits if those are all.
   Checkpoint save(std::int64_t step, std::size_t count = SIZE_MAX) const {
-    CheckpointDraft draft(config, {{step, 4 * step}, step, 1.5}, model.spec, {model, good});
+    CheckpointDraft draft(config, {{step, 4 * step}, step, 1.5}, model.spec, {model, {good.begin(), good.end()}});
     std::vector<std::string> prefixes = moment_prefixes(config.trainer);
     prefixes.emplace_back();
     for (const std::string& prefix : prefixes) {
@@ -26,6 +26,7 @@ struct Fixture {
         }
         std::vector<std::byte> bytes(tensor.bytes);
         tensor.read(0, bytes);
+        if (prefix.empty() && draft.needs_base()) draft.store_base(tensor, 0, bytes);
         tensor.name = prefix + tensor.name;
         draft.store(tensor, 0, bytes);
       }
@@ -110,17 +111,13 @@ TEST_CASE_METHOD(Fixture, "a checkpoint shares the original model with the one b
   }
 }
 
-TEST_CASE_METHOD(Fixture, "damage to the only copy of the original model is named once the training is saved") {
+TEST_CASE_METHOD(Fixture, "a base that is written anew also mends the checkpoints before") {
   config.algorithm.kl_coef = 0.1;
-  const fs::path base = save(1).base_folder() / weights_name;
-  const std::string sound = read_file(base);
-  write_file(base, sound.substr(0, sound.size() - 4) + "flip");
-  // As after a resume.
-  good = open_model(base.parent_path()).weights;
-  CHECK_THROWS_WITH(save(2), ContainsSubstring("base/model.safetensors is damaged"));
-  const Checkpoint saved = checkpoint_of(dir.path(), 2);
-  write_file(saved.base_folder() / weights_name, sound);
-  CHECK(find_damage(saved.folder).empty());
+  config.checkpoint.keep = 3;
+  File(save(1).base_folder() / weights_name, File::Mode::append).write("flip");
+  fs::remove_all(save(2).base_folder());
+  save(3);
+  for (const Checkpoint& checkpoint : list_checkpoints(dir.path())) CHECK(find_damage(checkpoint.folder).empty());
 }
 
 TEST_CASE_METHOD(Fixture, "a folder of something else, or a checkpoint of a later format, is refused") {

@@ -4,6 +4,7 @@
 
 #include "support/models.hpp"
 #include <troupe/engine/cluster/invitation.hpp>
+#include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/cluster/roster.hpp>
 
@@ -29,8 +30,8 @@ std::string layout_of(const RunConfig& config) {
   return text;
 }
 
-std::optional<Task> task_with(const std::vector<std::pair<const char*, const char*>>& variables) {
-  for (const auto& [name, value] : variables) ::setenv(name, value, 1);
+std::optional<Task> task_with(const std::vector<std::pair<const char*, std::string>>& variables) {
+  for (const auto& [name, value] : variables) ::setenv(name, value.c_str(), 1);
   const auto unset = std::shared_ptr<void>(nullptr, [&](void*) {
     for (const auto& [name, value] : variables) ::unsetenv(name);
   });
@@ -88,6 +89,57 @@ TEST_CASE("tasks take their places with or without one for the coordinator") {
     CHECK(place_on_tasks(config, task).place_of(task).name() == name);
   }
   CHECK_THROWS_WITH(place_on_tasks(config, {.count = 3}), ContainsSubstring("need 4 tasks, or 5"));
+}
+
+TEST_CASE("under srun, roles go by host and local rank, and colocated pairs share a device") {
+  for (const bool colocate : {false, true}) {
+    for (const auto& [trainers, samplers, counts] :
+         {std::tuple(16, 16, std::vector{16, 16}), {16, 16, {17, 16}}, {8, 16, {12, 12}}, {6, 2, {4, 4}}}) {
+      RunConfig config = config_of(trainers, samplers);
+      config.cluster.colocate = colocate;
+      const int tasks = counts[0] + counts[1];
+      std::map<std::string, std::pair<int, std::size_t>> devices;
+      for (int host = 0; host < 2; ++host) {
+        for (int local = 0; local < counts[host]; ++local) {
+          // Slurm's own number for the task is that of a cyclic distribution, and does not matter.
+          const Task task = task_with({{"SLURM_PROCID", std::to_string(2 * local + host)},
+                                       {"SLURM_STEP_ID", "0"},
+                                       {"SLURM_NTASKS", std::to_string(tasks)},
+                                       {"SLURM_NODEID", std::to_string(host)},
+                                       {"SLURM_LOCALID", std::to_string(local)},
+                                       {"SLURM_STEP_TASKS_PER_NODE", counts[0] == counts[1]
+                                                                         ? fmt::format("{}(x2)", counts[0])
+                                                                         : fmt::format("{},{}", counts[0], counts[1])}})
+                                .value_or(Task());
+          const Placement placement = place_on_tasks(config, task);
+          if (task.index == 0 && placement.launched == 0) continue;
+          const Place place = task.index == 0 ? placement.places.front() : placement.place_of(task);
+          devices[place.name()] = {host, place.slot};
+        }
+      }
+      CAPTURE(colocate, trainers, samplers, tasks);
+      std::set<std::pair<int, std::size_t>> distinct;
+      for (const Place& place : places_of(config)) distinct.insert(devices.at(place.name()));
+      CHECK(std::ssize(distinct) == (colocate ? std::max(trainers, samplers) : trainers + samplers));
+      CHECK(std::ranges::count(distinct, 0, &std::pair<int, std::size_t>::first) == std::ssize(distinct) / 2);
+      for (int rank = 0; colocate && rank < std::min(trainers, samplers); ++rank) {
+        CHECK(devices.at(fmt::format("trainer {}", rank)) == devices.at(fmt::format("rollout {}", rank)));
+      }
+    }
+  }
+  RunConfig config = config_of(3, 3);
+  config.cluster.colocate = true;
+  CHECK_THROWS_WITH(place_on_tasks(config, {.count = 6, .local_count = 3}), ContainsSubstring("an even number"));
+}
+
+TEST_CASE("NCCL carries gradients between hosts over TCP only on a network that is trusted") {
+  RunConfig config;
+  ::setenv("NCCL_IB_DISABLE", "1", /*replace=*/1);
+  CHECK_THROWS_WITH(confine_nccl(config, /*several_hosts=*/true), ContainsSubstring("cluster.trusted_network"));
+  CHECK_NOTHROW(confine_nccl(config, /*several_hosts=*/false));
+  config.cluster.trusted_network = true;
+  CHECK_NOTHROW(confine_nccl(config, /*several_hosts=*/true));
+  ::unsetenv("NCCL_IB_DISABLE");
 }
 
 TEST_CASE("processes with the same cores share a table, for as long as one of them has it") {

@@ -110,7 +110,7 @@ TEST_CASE("data: a request carries its row's source and fields") {
   const Dataset data(std::vector<Prompt>{{0, {1}, "answer", "source", "{}"}});
   Ledger ledger(config, data, {});
   ledger.add_worker(0);
-  ledger.admit_held_out(data);
+  ledger.admit_held_out(data, 0);
   const auto assignments = ledger.admit(0);
   REQUIRE(assignments.size() == 2);
   for (const auto& [worker, request] : assignments)

@@ -27,7 +27,7 @@ Ledger staffed(const RunConfig& config, const Dataset& data, const Position& sta
 
 /// In the order of the data.
 std::vector<Ledger::Assignment> held_out(Ledger& ledger, const Dataset& data) {
-  ledger.admit_held_out(data);
+  ledger.admit_held_out(data, ledger.position().step);
   auto assignments = ledger.admit(0);
   std::ranges::sort(assignments, {}, [](const auto& assignment) { return assignment.request.row; });
   return assignments;
@@ -157,7 +157,7 @@ TEST_CASE("a pass in mid-run leaves half of the workers to training, and the las
   config.rollout.workers = 4;
   const Dataset data = prompts(40);
   Ledger ledger = staffed(config, data, {});
-  ledger.admit_held_out(data);
+  ledger.admit_held_out(data, ledger.position().step);
   std::map<bool, std::set<std::size_t>> workers;
   for (const auto& [worker, request] : ledger.admit(0)) {
     workers[request.held_out].insert(worker);
@@ -175,7 +175,7 @@ TEST_CASE("a held-out pass that overtakes an earlier one comes back after it") {
   const RunConfig config = completed(test::tiny_run());
   const Dataset data = prompts(1);
   Ledger ledger = staffed(config, data, {});
-  ledger.admit_held_out(data);
+  ledger.admit_held_out(data, ledger.position().step);
   const auto first = ledger.admit(0);
   for (const auto& [worker, request] : std::span(first).subspan(1)) ledger.scored(answer(request));
   std::mt19937 random(0);

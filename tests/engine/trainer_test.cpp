@@ -126,8 +126,9 @@ TEST_CASE_METHOD(Fixture,
     CHECK(relative_error(flat(running->weights()).sub(before), change(groups)) < 1e-5);
     CHECK_NOTHROW(step(*running, bad));
   }
-  SECTION("the tenth is an error") {
-    CHECK_THROWS_WITH(step(*running, bad), Catch::Matchers::ContainsSubstring("10 steps in a row"));
+  SECTION("the tenth is an error if the weights may be its cause, and otherwise left to the coordinator") {
+    if (masked) CHECK(step(*running, bad).skipped_steps == 10);
+    if (!masked) CHECK_THROWS_WITH(step(*running, bad), Catch::Matchers::ContainsSubstring("10 steps in a row"));
   }
 }
 

@@ -58,11 +58,13 @@ TEST_CASE("JSON has a limit on its depth and on its values") {
 }
 
 // In quadratic time this would outlast the test's time limit.
-TEST_CASE("a wide object is read in linear time and in order, and a repeated key keeps its place") {
-  const Json wide = parse_json('{' + listed(R"("key #": {})", 1'000'000) + R"(, "key 0": 7})", "a");
-  CHECK(wide.size() == 1'000'000);
+TEST_CASE("a wide object is read as a table, or else in order and up to a limit") {
+  const auto object = [](std::size_t keys) { return '{' + listed(R"("key #": {})", keys) + R"(, "key 0": 7})"; };
+  CHECK(parse_sorted_json(object(1'000'000), "a").size() == 1'000'000);
+  CHECK_THAT(refusal([&] { parse_json(object(1'000'000), "a"); }), ContainsSubstring("too many keys"));
+  const Json wide = parse_json(object(10'000), "a");
   CHECK(wide.front() == 7);
-  CHECK(std::prev(wide.end()).key() == "key 999999");
+  CHECK(std::prev(wide.end()).key() == "key 9999");
 }
 
 TEST_CASE("rows of any length and line end are read, up to a limit on the line") {

@@ -6,7 +6,6 @@
 #include "support/files.hpp"
 #include "support/refusals.hpp"
 #include <troupe/io/formats/as_written.hpp>
-#include <troupe/io/formats/comments.hpp>
 #include <troupe/io/formats/table.hpp>
 #include <troupe/io/glob.hpp>
 #include <troupe/io/text/utf8.hpp>
@@ -99,6 +98,7 @@ TEST_CASE("table: a file that cannot be read for sure is refused with the cause"
       {"t.csv", "prompt,answer\ra,1\rb\r", "line 3: the header has 2 cells and this row has 1"},
       {"t.csv", "prompt,answer\n\"a,1\nb,2\n", "line 2: a quote is never closed"},
       {"t.csv", "prompt,answer\n\"a\" b,1\n", "line 2: text follows a closing quote"},
+      {"t.csv", "prompt,answer\n\"a,1\nb,2\n\"c\",3\n", "line 2: text follows a closing quote"},
       {"t.csv", "prompt,answer\nJos\xE9,1\n", "line 2: not UTF-8"},
       {"t.csv", "prompt,prompt\na,b\n", "two columns are named"},
       {"t.csv", "PK\x03\x04", "spreadsheet"},
@@ -122,13 +122,15 @@ TEST_CASE("table: numbers keep their spelling") {
   CHECK(json_as_written(parse_as_written(text, "text")) == text);
 }
 
-TEST_CASE("comments and trailing commas become spaces, and nothing else does") {
-  const std::string text = "// a \"\n{\"a\": \"//,]\\\"#\", /* b,\n*/ \"c\": [1, 2, # d\n], }";
-  const std::string plain = without_comments(text, "run.json");
-  CHECK(to_text(parse_json(plain, "")) == R"({"a":"//,]\"#","c":[1,2]})");
-  CHECK((plain.size() == text.size() && plain.rfind('\n') == text.rfind('\n')));
-  for (const char* bad : {"[,]", "[1,,]", "{,}", "[1/2]", "\"\\"}) CHECK(without_comments(bad, "") == bad);
-  CHECK_THAT(refusal([] { without_comments("{\n/* a", "run.json"); }), ContainsSubstring("run.json, line 2"));
+TEST_CASE("a typed file may have comments, and its usual slips are named") {
+  const std::string text = "// a \"\n{\"a\": \"//,]\\\"#\", /* b,\n*/ \"c\": [1, 2] // d\n}";
+  CHECK(to_text(parse_typed_object(text, "run.json")) == R"({"a":"//,]\"#","c":[1,2]})");
+  for (const auto& slip : {std::pair("{\n\"a\": 1,\n}", "line 3, column 1: not valid JSON: remove the comma"),
+                           {"# mine\n{}", "start with //"},
+                           {"{\n/* a", "run.json, line 2"},
+                           {R"({"a": {"b": 1, "b": 2}})", "there twice"}}) {
+    CHECK_THAT(refusal([&] { parse_typed_object(slip.first, "run.json"); }), ContainsSubstring(slip.second));
+  }
 }
 
 TEST_CASE("glob: files in order, under a folder whose name looks like a pattern") {

@@ -16,14 +16,15 @@ void WriterRole::write(const Save& save) {
 void WriterRole::pull_next(const Save& save, StoredCheckpoint draft) {
   const std::size_t done = draft.weights.size();
   const std::int64_t step = save.state.position.step;
-  if (done > save.state.older_versions.size()) {
+  const std::vector<std::int64_t> older = save.state.stored_versions();
+  if (done > older.size()) {
     return world_.timer(*this, run_.scenario.write_seconds, [this, save, draft, step] {
       run_.checkpoint = draft;
       world_.send(*this, head_, [this, step] { head_.tracker.handle(Retain{Channel::disk, step + 1}); });
       write(save);
     });
   }
-  const std::int64_t wanted = done == 0 ? step : save.state.older_versions[done - 1];
+  const std::int64_t wanted = done == 0 ? step : older[done - 1];
   pull({done == 0 ? Channel::disk : Channel::sampler, wanted - 1, /*oldest=*/true}, model_,
        [this, save, wanted, draft = std::move(draft)](std::int64_t version) mutable {
          require(version == wanted, "a version stays on offer until it is saved");
@@ -119,6 +120,10 @@ void Head::to_tracker(Retain retain) {
 void Head::to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) {
   if (const auto* step = std::get_if<StepRecord>(&message)) run.log(*step);
   if (const auto* pass = std::get_if<HeldOutRecord>(&message)) run.log(*pass);
+  if (const auto* event = std::get_if<Event>(&message);
+      event != nullptr && event->detail.find("stalled") != std::string::npos) {
+    require(has_lost_group, "a job stalls only for a group that hangs");
+  }
 }
 
 void Head::to_owner(std::variant<Failed, Stopping, Outcome> message) {

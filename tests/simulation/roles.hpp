@@ -139,6 +139,8 @@ class Head : public Actor, Coordinator::Post {
 
   Run& run;
   const StoredCheckpoint start;
+  /// Whether a group has gone to a reward that never returns.
+  bool has_lost_group = false;
   Tracker tracker;
   std::map<std::string, EngineRole*> engines;
   std::map<std::int64_t, TrainerRole*> trainers;

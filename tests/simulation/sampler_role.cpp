@@ -76,10 +76,11 @@ void SamplerRole::draw(const Scheduler::Step& step) {
   }
   world_.send(*this, head_, [this] { head_.handle(Pulse{1}); });
   for (Group& group : scheduler_.collect()) {
-    // A reward that never returns, where the deadline is short enough to cover for it.
-    const bool is_covered =
-        !group.request.held_out && run_.config.rollout.deadline_seconds < run_.config.run.stall_seconds;
-    if (is_covered && world_.unreliable && world_.chance(0.02)) continue;
+    // A reward that never returns.
+    if (run_.scenario.loses_groups && world_.unreliable && world_.chance(0.02)) {
+      head_.has_lost_group = true;
+      continue;
+    }
     for (Sample& sample : group.samples) sample.reward = sample.tokens.back() % 2;
     world_.post(*this, head_, [this, scored = std::move(group)] { head_.handle(scored); });
   }

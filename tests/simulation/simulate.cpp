@@ -44,6 +44,7 @@ Scenario scenario_of(std::uint64_t seed) {
   scenario.scheduled = dice.chance(0.3);
   scenario.faults = dice.pick(1, 12);
   scenario.faulty_seconds = dice.uniform(5, 40);
+  scenario.loses_groups = dice.chance(0.4);
   return scenario;
 }
 

@@ -21,6 +21,8 @@ struct Scenario {
   /// They strike within the first `faulty_seconds`, when messages are unreliable too.
   std::int64_t faults = 0;
   double faulty_seconds = 0;
+  /// Meanwhile the reward never returns for some groups.
+  bool loses_groups = false;
 };
 
 struct Result {

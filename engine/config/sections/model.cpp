@@ -1,6 +1,5 @@
 #include <troupe/engine/config/declare.hpp>
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/io/bounded_read.hpp>
 #include <troupe/io/formats/text_reader.hpp>
 #include <troupe/io/text/jinja/limits.hpp>
 #include <troupe/io/text/template_arguments.hpp>
@@ -17,7 +16,7 @@ void read_template(Json& value, const std::filesystem::path& base, std::string_v
   const std::string text = value.is_string() ? value.get<std::string>() : "";
   if (text.empty() || text.find("{{") != std::string::npos || text.find("{%") != std::string::npos) return;
   const std::string file = path_setting(text, base, "model.chat_template", where);
-  std::string content = decode_text(read_bounded(file, jinja::max_template_bytes), file);
+  std::string content = read_text(file, jinja::max_template_bytes);
   if (Json::accept(content)) {
     // As in chat_template.json and tokenizer_config.json.
     const Json inside = parse_json_object(content, file).value("chat_template", Json());
@@ -40,6 +39,8 @@ std::vector<Key> keys_of(ModelConfig& model) {
        {.text = Rule::Text::folder_or_name},
        same,
        "A Hugging Face folder, or the name of a model on the hub. Required."},
+      {"model.revision", &model.revision, nullptr, Rule{}, may_change,
+       "The branch, tag or commit of a model on the hub: by default `main`. A resume needs the same commit."},
       {"model.device", &model.device, "auto", one_of({"auto", "cpu", "cuda"}), may_change,
        "Where trainers and samplers compute. `auto` is `cuda` if the host that starts the run has a GPU and the build "
        "has CUDA."},

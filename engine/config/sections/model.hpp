@@ -13,6 +13,7 @@ struct ModelConfig {
   JsonSetting config_overrides, template_arguments;
   /// The template's text.
   std::string chat_template;
+  std::string revision;
 };
 
 }  // namespace troupe

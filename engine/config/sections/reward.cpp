@@ -127,7 +127,8 @@ std::vector<Key> keys_of(RewardConfig& reward) {
       {"reward.timeout_score", &reward.timeout_score, nullptr, any_number, same,
        "The score of a call that passes its deadline. Unset, its samples are left out of their group."},
       {"reward.retries", &reward.retries, 5, from(0, 1000), may_change,
-       "Further tries of a call whose process is lost or whose server fails."},
+       "Further tries of a call that raises, whose process is lost or whose server fails; and of a reward that gives "
+       "no scores."},
 
       {"reward.parts", &reward.parts, nullptr, Rule{.list = true, .prepare = locate_parts}, same,
        "Rewards to sum, each an object of these keys. Keys beside `parts` are their defaults."},

@@ -2,7 +2,7 @@
 #include <utility>
 
 #include <troupe/io/error.hpp>
-#include <troupe/io/formats/json_builder.hpp>
+#include <troupe/io/formats/bounded_json.hpp>
 #include <troupe/io/text/bpe/document.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -18,16 +18,18 @@ constexpr std::string_view mend = "Fetch or save the tokenizer again";
 class Reader final : public nlohmann::json_sax<Json> {
  public:
   Reader(Document& document, std::string_view text, std::string_view source)
-      : document_(document), text_(text), source_(source), settings_(std::string(source)) {}
+      : document_(document), text_(text), source_(source), settings_(document.settings, std::string(source)) {}
 
-  bool null() override { return scalar(nullptr); }
-  bool boolean(bool value) override { return scalar(value); }
-  bool number_integer(std::int64_t value) override { return scalar(value); }
-  bool number_float(double value, const std::string& /*text*/) override { return scalar(value); }
+  bool null() override { return start_value() && settings_.null(); }
+  bool boolean(bool value) override { return start_value() && settings_.boolean(value); }
+  bool number_integer(std::int64_t value) override { return start_value() && settings_.number_integer(value); }
+  bool number_float(double value, const std::string& text) override {
+    return start_value() && settings_.number_float(value, text);
+  }
   bool binary(Json::binary_t& /*value*/) override { return false; }
 
   bool number_unsigned(std::uint64_t value) override {
-    if (place_ != Place::vocabulary || value > max_id) return scalar(value);
+    if (place_ != Place::vocabulary || value > max_id) return start_value() && settings_.number_unsigned(value);
     check_room(document_.vocabulary.size());
     document_.vocabulary.insert_or_assign(key_, static_cast<std::int32_t>(value));
     return true;
@@ -40,25 +42,26 @@ class Reader final : public nlohmann::json_sax<Json> {
     } else if (place_ == Place::pair) {
       document_.merges.back().append(halves_++ == 0 ? "" : " ").append(value);
     } else {
-      scalar(value);
+      return start_value() && settings_.string(value);
     }
     return true;
   }
 
   bool key(std::string& name) override {
     key_ = name;
+    key_is_due_ = place_ == Place::settings;
     if (settings_.depth() == 1) in_model_ = name == "model";
     return true;
   }
 
-  bool start_object(std::size_t /*size*/) override {
-    if (!starts_model_member("vocab")) return open(Json::value_t::object);
+  bool start_object(std::size_t size) override {
+    if (!starts_model_member("vocab")) return start_value(/*is_object=*/true) && settings_.start_object(size);
     place_ = Place::vocabulary;
     if (document_.vocabulary.empty()) document_.vocabulary.reserve(std::min(text_.size() / 40, max_entries));
     return true;
   }
 
-  bool start_array(std::size_t /*size*/) override {
+  bool start_array(std::size_t size) override {
     if (place_ == Place::merges) {
       place_ = Place::pair;
       halves_ = 0;
@@ -68,15 +71,16 @@ class Reader final : public nlohmann::json_sax<Json> {
       place_ = Place::merges;
       document_.merges.reserve(document_.vocabulary.size());
     } else {
-      open(Json::value_t::array);
+      return start_value() && settings_.start_array(size);
     }
     return true;
   }
 
-  bool end_object() override { return end_array(); }
+  bool end_object() override { return place_ == Place::settings ? settings_.end_object() : end_array(); }
 
   bool end_array() override {
-    if (place_ == Place::settings) close();
+    if (place_ == Place::settings) return settings_.end_array();
+    key_is_due_ = false;
     if (place_ == Place::pair && halves_ != 2) bad_entry();
     place_ = place_ == Place::pair ? Place::merges : Place::settings;
     return true;
@@ -108,40 +112,20 @@ class Reader final : public nlohmann::json_sax<Json> {
                      max_entries, mend);
   }
 
-  /// Makes a place in the settings for a value of this type.
-  void start_value(Json::value_t type) {
+  /// Makes a place in the settings for a value.
+  bool start_value(bool is_object = false) {
     if (place_ != Place::settings) bad_entry();
-    if (settings_.depth() == 0) {
-      if (type != Json::value_t::object) throw InputError("{} must hold one JSON object. {}", source_, mend);
-    } else if (settings_.in_object()) {
-      settings_.key(key_);
-    }
-  }
-
-  bool scalar(Json value) {
-    start_value(value.type());
-    settings_.add(std::move(value));
-    return true;
-  }
-
-  bool open(Json::value_t type) {
-    start_value(type);
-    settings_.open(type);
-    return true;
-  }
-
-  void close() {
-    settings_.close();
-    if (settings_.depth() == 0) document_.settings = settings_.take();
+    if (settings_.depth() == 0 && !is_object) throw InputError("{} must hold one JSON object. {}", source_, mend);
+    return !std::exchange(key_is_due_, false) || settings_.key(key_);
   }
 
   Document& document_;
   std::string_view text_;
   std::string_view source_;
-  JsonBuilder settings_;
+  BoundedJson<Json> settings_;
   std::string key_;
   Place place_ = Place::settings;
-  bool in_model_ = false;
+  bool in_model_ = false, key_is_due_ = false;
   int halves_ = 0;
 };
 

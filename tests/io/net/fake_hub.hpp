@@ -102,7 +102,8 @@ struct FakeHub {
     if (!request.path.starts_with(prefix)) return {401, {{"X-Error-Code", "RepoNotFound"}}};
     const auto slash = request.path.find('/', prefix.size());
     const std::string revision = request.path.substr(prefix.size(), slash - prefix.size());
-    if (revision != "main" && revision != commit) return {404, {{"X-Error-Code", "RevisionNotFound"}}};
+    if (revision != "main" && revision != "refs%2Fpr%2F1" && revision != commit)
+      return {404, {{"X-Error-Code", "RevisionNotFound"}}};
 
     const std::string path = request.path.substr(slash + 1);
     const std::string file = unescaped(path);

@@ -102,6 +102,35 @@ TEST_CASE_METHOD(FakeHub, "pauses double, and are as long as the server asks") {
   CHECK(std::chrono::steady_clock::now() - start >= (asked == "0" ? 40ms : 1000ms) + 80ms);
 }
 
+TEST_CASE_METHOD(FakeHub, "a rate limit is waited out until its window ends") {
+  hub_fault = [ends = std::chrono::steady_clock::now() + 1s](const Request&, Reply& reply) {
+    if (std::chrono::steady_clock::now() < ends) reply = {429, {{"RateLimit", R"("resolvers";r=0;t=1)"}}};
+  };
+  CHECK(holds(fetch(), weights));
+}
+
+TEST_CASE_METHOD(FakeHub, "an expired token keeps no public model away, and is named for a private one") {
+  options.token = "expired";
+  hub_fault = [](const Request& request, Reply& reply) {
+    if (!request.authorization.empty()) reply = {401, {{"X-Error-Message", "User Access Token is expired"}}};
+  };
+  CHECK(holds(fetch(), weights));
+  CHECK_THROWS_WITH(fetch_model("org/private", options), ContainsSubstring("it says: User Access Token is expired"));
+}
+
+TEST_CASE_METHOD(FakeHub, "a revision is fetched and cached beside main") {
+  const std::string first = commit;
+  CHECK(fetch_model("org/tiny", options, {}, first).filename() == first);
+  CHECK(cached_commit("org/tiny", options, "").empty());
+  commit = std::string(40, 'b');
+  CHECK(fetch_model("org/tiny", options, {}, "refs/pr/1").filename() == commit);
+  CHECK(read_file(folder() / "refs/refs/pr/1") == commit);
+  CHECK_THROWS_WITH(fetch_model("org/tiny", options, {}, "v9"), ContainsSubstring("no branch, tag or commit"));
+  CHECK_THROWS_WITH(fetch_model("org/tiny", options, {}, "../x"), ContainsSubstring("is no revision"));
+  options.offline = true;
+  CHECK(fetch_model("org/tiny", options, {}, first).filename() == first);
+}
+
 TEST_CASE_METHOD(FakeHub, "a hub that keeps failing cannot be reached") {
   const int status = GENERATE(0, 500);
   hub_fault = [status](const Request&, Reply& reply) { reply = {status}; };

@@ -1,6 +1,11 @@
-// CSV as RFC 4180 has it, and as spreadsheets save it: with another separator, and with rows above the header.
+// Arrow parses the records. This finds the header and the separator, as spreadsheets save them, and makes rows.
 
+#include "csv.hpp"
+
+#include <ranges>
 #include <set>
+
+#include <arrow/csv/parser.h>
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/spelling.hpp>
@@ -55,6 +60,37 @@ Header find_header(std::string_view top, const Columns& columns) {
   return best;
 }
 
+struct Cell {
+  std::string text;
+  bool quoted;
+};
+
+/// The cells of the first record of `text`, and its length; 0 if it does not end there.
+std::pair<std::vector<Cell>, std::size_t> first_record(std::string_view text, char separator) {
+  auto options = arrow::csv::ParseOptions::Defaults();
+  options.delimiter = separator;
+  options.ignore_empty_lines = false;
+  // A record at a time, since each may have its own number of cells.
+  arrow::csv::BlockParser parser(options, /*num_cols=*/-1, /*first_row=*/-1, /*max_num_rows=*/1);
+  std::uint32_t length = 0;
+  std::vector<Cell> cells;
+  const auto add = [&](const std::uint8_t* data, std::uint32_t size, bool quoted) {
+    cells.push_back({{data, data + size}, quoted});
+    return arrow::Status::OK();
+  };
+  const arrow::Status status = parser.Parse(text, &length);
+  // That is how it says that there is no whole record.
+  if (status.IsInvalid()) return {};
+  if (!status.ok() || !parser.VisitLastRow(add).ok()) throw Error("{}", status.message());
+  return {std::move(cells), length};
+}
+
+std::string replaced(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (const auto part : std::views::split(text, from)) result.append(part.begin(), part.end()).append(to);
+  return text.empty() ? "" : result.erase(result.size() - to.size());
+}
+
 class Records {
  public:
   Records(TextReader& text, const Header& header) : text_(text), header_(header) { text.take(header.offset); }
@@ -63,70 +99,70 @@ class Records {
   bool next(std::vector<std::string>& cells) {
     while (text_.at(0) != TextReader::end) {
       line_ = text_.line();
-      at_ = 0;
-      cells.clear();
-      do {
-        cells.push_back(cell());
-      } while (accept(header_.separator));
-      accept_line_end();
-      if (!is_valid_utf8(text_.take(at_))) throw refusal("not UTF-8. Save the file as \"CSV UTF-8\"");
+      for (std::size_t ahead = 1024; !take_record(ahead, cells);) ahead *= 2;
       if (std::ranges::any_of(cells, [](const std::string& text) { return !trim(text).empty(); })) return true;
     }
     return false;
   }
 
-  RowPlace place() const { return {line_}; }
+  std::size_t line() const { return line_; }
   // NOLINTNEXTLINE(modernize-return-braced-init-list): the constructor is explicit.
-  InputError refusal(std::string_view reason) const { return InputError("{}: {}", place().in(text_.name()), reason); }
+  InputError refusal(std::string_view reason) const {
+    return InputError("{}, line {}: {}", text_.name(), line_, reason);
+  }
 
  private:
-  bool accept(char byte) {
-    const bool found = text_.at(at_) == byte;
-    at_ += found ? 1 : 0;
-    return found;
-  }
-
-  bool accept_line_end() {
-    const bool returned = accept('\r');
-    return accept('\n') || returned;
-  }
-
-  bool at_end_of_cell() {
-    const int byte = text_.at(at_);
-    return byte == header_.separator || byte == '\r' || byte == '\n' || byte == TextReader::end;
-  }
-
-  std::string cell() {
-    if (header_.spaced && at_ > 0) accept(' ');
-    if (accept('"')) return quoted_cell();
-    const std::size_t start = at_;
-    while (!at_end_of_cell()) ++at_;
-    return std::string(text_.peek(at_).substr(start));
-  }
-
-  std::string quoted_cell() {
-    std::string content;
-    while (!accept('"') || text_.at(at_) == '"') {
-      if (text_.at(at_) == TextReader::end) throw refusal("a quote is never closed. Close it, or write it twice");
-      // So that a prompt does not depend on the system that saved it.
-      content += accept_line_end() ? '\n' : static_cast<char>(text_.at(at_++));
+  /// False if the record is longer than `ahead`.
+  bool take_record(std::size_t ahead, std::vector<std::string>& texts) {
+    texts.clear();
+    const bool is_all = text_.at(ahead) == TextReader::end;
+    std::string raw = std::string(text_.peek(ahead)) + (is_all ? "\n" : "");
+    std::size_t dropped = 0;
+    auto [cells, length] = first_record(raw, header_.separator);
+    for (std::size_t at = 0; length > 0 && texts.size() < cells.size();) {
+      auto [text, quoted] = cells[texts.size()];
+      const bool has_space = header_.spaced && at > 0 && raw[at] == ' ';
+      if (has_space && raw[at + 1] == '"') {
+        // Arrow has taken that quote for text.
+        raw.erase(at, 1);
+        ++dropped;
+        std::tie(cells, length) = first_record(raw, header_.separator);
+        continue;
+      }
+      const std::size_t size = text.size() + (quoted ? 2 + std::ranges::count(text, '"') : 0);
+      if (quoted) text = within_quotes(text, trim_end(std::string_view(raw).substr(at, size)));
+      texts.push_back(text.substr(has_space ? 1 : 0));
+      at += size + 1;
     }
-    while (accept(' ')) continue;
-    if (!at_end_of_cell()) throw refusal("text follows a closing quote. Within quotes, write each quote twice");
-    return content;
+    if (length == 0 && is_all) throw refusal("a quote is never closed. Close it, or write it twice");
+    if (length == 0 || (length == raw.size() && !is_all)) return false;
+    if (!is_valid_utf8(text_.take(length + dropped))) throw refusal("not UTF-8. Save the file as \"CSV UTF-8\"");
+    return true;
+  }
+
+  /// Arrow adds what follows a closing quote to the cell, so two stray quotes would make one cell of all rows between.
+  std::string within_quotes(std::string_view cell, std::string_view written) const {
+    const std::string doubled = '"' + replaced(cell, "\"", "\"\"");
+    const std::size_t closing = written.size() - 1;
+    if (!written.ends_with('"') || !doubled.starts_with(written.substr(0, closing)) ||
+        !trim(doubled.substr(closing)).empty()) {
+      throw refusal("text follows a closing quote. Within quotes, write each quote twice");
+    }
+    // So that a prompt does not depend on the system that saved it.
+    return replaced(replaced(cell.substr(0, cell.size() - (doubled.size() - closing)), "\r\n", "\n"), "\r", "\n");
   }
 
   TextReader& text_;
   Header header_;
-  std::size_t line_ = 0, at_ = 0;
+  std::size_t line_ = 0;
 };
 
 /// Files that were joined bring their headers along, and their byte-order marks.
 bool repeats(const std::vector<std::string>& cells, const std::vector<std::string>& names) {
   for (std::size_t i = 0; i < std::max(cells.size(), names.size()); ++i) {
     std::string_view cell = i < cells.size() ? cells[i] : std::string_view();
-    if (cell.starts_with("\xEF\xBB\xBF")) {
-      cell.remove_prefix(3);
+    if (cell.starts_with(utf8_mark)) {
+      cell.remove_prefix(utf8_mark.size());
       // The mark has hidden the quotes from the reader.
       if (cell.size() >= 2 && cell.starts_with('"') && cell.ends_with('"')) cell = cell.substr(1, cell.size() - 2);
     }
@@ -137,7 +173,8 @@ bool repeats(const std::vector<std::string>& cells, const std::vector<std::strin
 
 }  // namespace
 
-void read_csv(TextReader& text, const Columns& columns, const RowVisitor& visit) {
+void read_csv(const fs::path& path, const Columns& columns, const RowVisitor& visit) {
+  TextReader text(path);
   const Header header = find_header(text.peek(max_title_bytes), columns);
   Records records(text, header);
   std::vector<std::string> names, cells;
@@ -167,7 +204,7 @@ void read_csv(TextReader& text, const Columns& columns, const RowVisitor& visit)
       object += cells[i].empty() ? ":null" : ":";
       if (!cells[i].empty()) append_quoted(object, cells[i]);
     }
-    visit(object += '}', records.place());
+    visit(object += '}', {records.line()});
   }
 }
 

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string_view>
+
+namespace troupe {
+
+/// Writes to stderr, from any thread. If nobody reads that, the first call waits for a second and later ones not at
+/// all: their text is kept for a reader that comes back, up to 1 MiB, and the rest is dropped.
+void write_stderr(std::string_view text);
+
+}  // namespace troupe
