@@ -17,7 +17,8 @@ class WriterRole : public Role<WriterActor> {
   Behavior start() {
     use_threads(1);
     event("start");
-    return {[this](const Save& save) {
+    return {[this](Save& save) {
+      leave_out_lost_versions(save.state);
       const std::int64_t step = save.state.position.step;
       doing("save", step);
       if (fs::exists(checkpoint_of(config().run.dir, step).folder)) return finish(save);
@@ -30,6 +31,26 @@ class WriterRole : public Role<WriterActor> {
   }
 
  private:
+  /// A version whose file was cut short meanwhile loses its score, which must not cost the checkpoint.
+  void leave_out_lost_versions(CheckpointState& state) {
+    std::erase_if(provenance_.versions_on_disk, [&](const auto& offered) {
+      const auto& [version, tensors] = offered;
+      if (version == state.position.step) return false;
+      // Letting go of the others closes their files.
+      if (std::ranges::count(state.unscored_versions, version) == 0) return true;
+      try {
+        std::array<std::byte, 4> end{};
+        for (const TensorSource& tensor : tensors) {
+          const std::size_t size = std::min(end.size(), tensor.bytes);
+          tensor.read(tensor.bytes - size, std::span(end).first(size));
+        }
+      } catch (const InputError&) {
+        std::erase(state.unscored_versions, version);
+      }
+      return false;
+    });
+  }
+
   void pull(Channel channel, std::int64_t version, Sink sink, const std::function<void()>& then) {
     const std::int64_t ticket = process().sinks.put(std::make_shared<Sink>(std::move(sink)));
     self_->request(engine_, caf::infinite, Pull{channel, version - 1, /*oldest=*/true}, ticket)

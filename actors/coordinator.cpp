@@ -49,6 +49,8 @@ class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
     own(spawn_loader(system, cast_, head.tensors));
     const Engine writers = spawn_checkpoint_engine(system, cast_, "checkpoint_writer", 0);
     own(writers.actor);
+    auto on_disk = head.tensors.older;
+    on_disk[plan_->start.position.step] = head.tensors.trained;
     writer_ = own(spawn_checkpoint_writer(system, cast_, writers,
                                           {plan_->model,
                                            {head.tensors.original.begin(), head.tensors.original.end()},
@@ -56,7 +58,8 @@ class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
                                            plan_->train,
                                            plan_->date,
                                            plan_->code_checksums,
-                                           plan_->model_commit}));
+                                           plan_->model_commit,
+                                           std::move(on_disk)}));
     self_->anon_send(owner_, cast_.handles());
   }
 

@@ -251,7 +251,7 @@ RunResult run_job(RunConfig config, const JobOptions& options) {
   auto context = std::make_shared<ucx::Context>(network.devices, secret);
   std::optional<PreparingSign> sign;
   if (options.placement && options.placement->task) sign.emplace(whole.run.dir, options.placement->task->job);
-  restore_base(whole);
+  restore_base(whole, /*has_lock=*/false);
   const auto plan = std::make_shared<Plan>(make_plan(config, {options.reward, options.allow_changes, options.tools}));
   plan->evaluates = options.evaluates;
   plan->own = options.own;

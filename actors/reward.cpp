@@ -25,8 +25,7 @@ OutageWatch::Options outage_options(const Plan& plan) {
 
 class RewardRole : public Role<RewardActor> {
  public:
-  RewardRole(Role role, std::shared_ptr<const Plan> plan)
-      : Role(std::move(role)), plan_(std::move(plan)), watch_(outage_options(*plan_)) {
+  RewardRole(Role role, std::shared_ptr<const Plan> plan) : Role(std::move(role)), plan_(std::move(plan)) {
     const auto wake = [self = RewardActor(self_)] { caf::anon_send(self, Work{}); };
     scorer_.emplace(
         plan_->reward, reward_config(*plan_),
@@ -43,7 +42,7 @@ class RewardRole : public Role<RewardActor> {
         [this](Group& group) {
           end_if_stopping();
           if (!scorer_) return;
-          watch_.remember(group);
+          source_of(group).watch.remember(group);
           ++open_groups_;
           scorer_->submit(std::move(group));
           show_activity();
@@ -64,10 +63,14 @@ class RewardRole : public Role<RewardActor> {
           open_groups_ -= std::ssize(news.scored);
           std::vector<Group> scored = std::move(news.scored);
           report(std::move(news));
-          for (Group& group : scored) follow(watch_.scored(std::move(group), steady_seconds()));
-          if (steady_seconds() >= probe_at_) {
-            probe_at_ = HUGE_VAL;
-            follow(watch_.probe());
+          for (Group& group : scored) {
+            Source& source = source_of(group);
+            follow(source, source.watch.scored(std::move(group), steady_seconds()));
+          }
+          for (auto& [name, source] : sources_) {
+            if (steady_seconds() < source.probe_at) continue;
+            source.probe_at = HUGE_VAL;
+            follow(source, source.watch.probe());
           }
           show_activity();
         },
@@ -75,6 +78,12 @@ class RewardRole : public Role<RewardActor> {
   }
 
  private:
+  /// A data source.
+  struct Source {
+    OutageWatch watch;
+    double probe_at = HUGE_VAL;
+  };
+
   /// Nobody wants the results then, and the checkpoint can use the cores.
   void end_if_stopping() {
     if (!process().halting.stop_requested()) return;
@@ -82,7 +91,16 @@ class RewardRole : public Role<RewardActor> {
     toolbox_.reset();
   }
 
-  void follow(OutageWatch::Orders orders) {
+  Source& source_of(const Group& group) {
+    // Each keeps a group to probe with, so any further ones share.
+    constexpr std::size_t max_sources = 64;
+    const bool has_own = sources_.contains(group.request.source) || sources_.size() < max_sources;
+    const std::string name = has_own ? group.request.source : "";
+    if (!sources_.contains(name)) sources_.emplace(name, Source{OutageWatch(outage_options(*plan_))});
+    return sources_.at(name);
+  }
+
+  void follow(Source& source, OutageWatch::Orders orders) {
     if (!orders.failure.empty()) throw Error("{}", orders.failure);
     for (Group& group : orders.to_pass_on) self_->send(cast_.coordinator, std::move(group));
     open_groups_ += std::ssize(orders.to_score);
@@ -90,7 +108,7 @@ class RewardRole : public Role<RewardActor> {
       if (scorer_) scorer_->submit(std::move(group));
     }
     if (orders.pause_seconds) {
-      probe_at_ = steady_seconds() + *orders.pause_seconds;
+      source.probe_at = steady_seconds() + *orders.pause_seconds;
       self_->delayed_send(self_, timespan_of(*orders.pause_seconds + 0.001), Work{});
     }
     show_activity();
@@ -109,9 +127,8 @@ class RewardRole : public Role<RewardActor> {
   std::shared_ptr<const Plan> plan_;
   std::optional<Scorer> scorer_;
   std::optional<Toolbox> toolbox_;
-  OutageWatch watch_;
+  std::map<std::string, Source> sources_;
   std::int64_t open_groups_ = 0;
-  double probe_at_ = HUGE_VAL;
 };
 
 }  // namespace

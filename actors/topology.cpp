@@ -88,7 +88,7 @@ RunResult Topology::run() const {
   const RunConfig config = completed(config_);
   const Placement& placement = options.placement.emplace(place_on_hosts(config));
   if (show_progress_ && !config.cluster.hosts.empty()) Terminal().line(describe_placement(config, placement));
-  return run_job(config, options);
+  return run_job(config_, options);
 }
 
 }  // namespace troupe

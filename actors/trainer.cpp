@@ -139,8 +139,8 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   void report_link() {
     const std::int64_t ranks = config().trainer.ranks, next = (rank() + 1) % ranks;
     const auto servers = gather_at_rendezvous(self_->system(), cast_, {"all", rank(), ranks, process().server()});
-    ucx::Worker worker(process().ucx);
-    const ucx::Endpoint link(worker, servers.at(next), fmt::format("trainer {}", next));
+    const auto& link =
+        link_.emplace(link_worker_.emplace(process().ucx), servers.at(next), fmt::format("trainer {}", next));
     event("link", -1, fmt::format("gradients with trainer {} over {}", next, link.transports()));
   }
 
@@ -274,6 +274,9 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   }
 
   Mesh mesh_;
+  /// The link that was reported. UCX would complain at the other end if it were closed while it is set up.
+  std::optional<ucx::Worker> link_worker_;
+  std::optional<ucx::Endpoint> link_;
   bool all_have_gpu_buckets_ = false, publishes_ = false;
   std::shared_ptr<Trainer> trainer_;
   /// A version that is read straight from the weights.

@@ -6,7 +6,7 @@
 
 # There is a task for each trainer and each sampler, with a GPU for each task. With cluster.colocate, two tasks share one.
 #SBATCH --nodes=2
-#SBATCH --ntasks=4
+#SBATCH --ntasks-per-node=2
 #SBATCH --gpus-per-node=2
 #SBATCH --cpus-per-task=8
 #SBATCH --time=4:00:00

@@ -3,6 +3,7 @@
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/exit.hpp>
+#include <troupe/io/stderr.hpp>
 #include <troupe/io/terminal.hpp>
 
 namespace troupe {
@@ -14,6 +15,7 @@ void exit_with(const std::function<int()>& main) {
   } catch (const std::exception& error) {
     if (dynamic_cast<const InputError*>(&error) != nullptr) status = 2;
     Terminal().line(fmt::format("troupe: {}", error.what()));
+    drain_stderr();
   }
   std::fflush(nullptr);
   // No static destructors: a role that is stuck may still be using what they would destroy.

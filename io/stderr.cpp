@@ -33,14 +33,18 @@ class Writer {
 
   void write(std::string_view text) {
     std::unique_lock lock(mutex_);
-    if (is_stuck_ && kept_.size() + text.size() > max_kept_bytes) {
-      if (!std::exchange(has_dropped_, true)) kept_ += "(nobody was reading, so some lines are left out here)\n";
-      return;
+    if (kept_.size() > max_kept_bytes) {
+      kept_.replace(0, kept_.find('\n', kept_.size() / 2), "(nobody was reading, so some lines are left out here)");
     }
     kept_ += text;
     const std::uint64_t ticket = ++given_;
     changed_.notify_all();
     if (!is_stuck_ && !changed_.wait_for(lock, patience, [&] { return written_ >= ticket; })) is_stuck_ = true;
+  }
+
+  void drain(std::chrono::seconds limit) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, limit, [&] { return written_ == given_; });
   }
 
  private:
@@ -49,7 +53,6 @@ class Writer {
       changed_.wait(lock, [&] { return written_ < given_; });
       const std::string text = std::exchange(kept_, {});
       const std::uint64_t ticket = given_;
-      has_dropped_ = false;
       lock.unlock();
       write_all(text);
       lock.lock();
@@ -64,15 +67,19 @@ class Writer {
   std::string kept_;
   /// Counts of texts.
   std::uint64_t given_ = 0, written_ = 0;
-  bool is_stuck_ = false, has_dropped_ = false;
+  bool is_stuck_ = false;
 };
+
+/// Never destroyed, since its thread may be stuck.
+Writer& writer() {
+  static auto* const one = new Writer;
+  return *one;
+}
 
 }  // namespace
 
-void write_stderr(std::string_view text) {
-  // Never destroyed, since its thread may be stuck.
-  static auto* const writer = new Writer;
-  writer->write(text);
-}
+void write_stderr(std::string_view text) { writer().write(text); }
+
+void drain_stderr() { writer().drain(std::chrono::seconds(30)); }
 
 }  // namespace troupe

@@ -31,7 +31,10 @@ Place Placement::place_of(const Task& other) const {
   const std::int64_t skipped = launched == 0 ? 1 : 0, index = other.index - skipped;
   const std::int64_t first = std::max<std::int64_t>(0, index - other.local_index), local = index - first;
   const std::int64_t trainers = std::ranges::count(places, "trainer", &Place::role), all = std::ssize(places);
-  if (!colocates) return {places.at(index).role, places.at(index).rank, "", static_cast<std::size_t>(local)};
+  if (!colocates) {
+    const std::int64_t slot = other.local_index - (other.index == other.local_index ? skipped : 0);
+    return {places.at(index).role, places.at(index).rank, "", static_cast<std::size_t>(slot)};
+  }
 
   // Each host has its share of the pairs, whose two tasks have one device, and then of the more numerous role.
   const std::int64_t end = index - other.local_index + other.local_count, pairs = std::min(trainers, all - trainers);

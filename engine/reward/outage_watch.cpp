@@ -11,8 +11,6 @@ namespace troupe {
 namespace {
 
 constexpr std::int64_t probe_id = -1;
-// Until any group has had a score there is nothing to probe with. So many may then be taken for rows that are declined.
-constexpr std::int64_t max_never_scored = 3;
 
 bool timed_out(const Sample& sample) { return std::ranges::count(sample.details, timed_out_detail, &Figure::name) > 0; }
 bool has_score(const Sample& sample) { return !timed_out(sample) && !std::isnan(sample.reward); }
@@ -25,16 +23,13 @@ std::string cause_of(const Request& request, const Sample& sample) {
 
 }  // namespace
 
-void OutageWatch::remember(const Group& group) {
-  if (!group.request.held_out) entries_[group.request.id] = {group, next_number_++};
-}
+void OutageWatch::remember(const Group& group) { entries_[group.request.id] = {group, next_number_++}; }
 
 bool OutageWatch::holds_any() const {
   return std::ranges::any_of(std::views::values(entries_), [](const Entry& entry) { return entry.result.has_value(); });
 }
 
 OutageWatch::Orders OutageWatch::scored(Group group, double now) {
-  if (group.request.held_out) return {.to_pass_on = {std::move(group)}};
   const bool has_any = std::ranges::any_of(group.samples, has_score);
   if (group.request.id == probe_id) return has_any ? probe_passed() : probe_failed(group, now);
   Entry& entry = entries_.at(group.request.id);
@@ -62,6 +57,10 @@ OutageWatch::Orders OutageWatch::probe() {
   group.request.id = probe_id;
   // A reward may go by the step.
   group.request.step = first->group.request.step;
+  // A judge that caches its answers must not know it.
+  const std::size_t spaces = 1 + probes_++ % 64;
+  for (Sample& sample : group.samples) sample.text.append(spaces, ' ');
+  probe_has_scored_ = last_scored_.has_value();
   return {.to_score = {std::move(group)}};
 }
 
@@ -84,16 +83,19 @@ OutageWatch::Orders OutageWatch::probe_passed() {
 }
 
 OutageWatch::Orders OutageWatch::probe_failed(const Group& probe, double now) {
+  if (!probe_has_scored_ && last_scored_) return {.pause_seconds = 0};
   if (failed_probes_ == 0) failing_since_ = now;
   std::int64_t held = 0;
   for (auto& [id, entry] : entries_) {
     entry.is_second_try = false;
-    held += entry.precedes_probe ? 1 : 0;
+    if (entry.precedes_probe && !entry.group.request.held_out) held += std::ssize(entry.group.samples);
   }
   if (failed_probes_ < options_.retries && now - failing_since_ < options_.max_seconds) {
     return {.pause_seconds = pause_before_retry(++failed_probes_)};
   }
-  if (last_scored_ || (never_scored_ += held) > max_never_scored) {
+  // Held-out groups use no prompt up, so they go on without scores. While no group has ever had a score, a few may all
+  // be rows that the reward declines.
+  if (held > 0 && (last_scored_ || streak_.length() + held >= FailureStreak::limit)) {
     return {.failure =
                 fmt::format("{} gives no score, so the prompts that are left stay owed. At the last of {} tries, {}",
                             options_.name, failed_probes_ + 1, cause_of(probe.request, probe.samples.front()))};
@@ -105,6 +107,7 @@ OutageWatch::Orders OutageWatch::probe_failed(const Group& probe, double now) {
 void OutageWatch::pass_on(Group group, Orders& orders) {
   const std::int64_t number = entries_.extract(group.request.id).mapped().number;
   for (const Sample& sample : group.samples) {
+    if (group.request.held_out) break;
     has_score(sample) ? streak_.succeeded(number) : streak_.failed(number, cause_of(group.request, sample));
   }
   if (streak_.length() >= FailureStreak::limit) {

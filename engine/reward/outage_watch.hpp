@@ -10,9 +10,10 @@
 
 namespace troupe {
 
-/// Keeps a reward's outage from using prompts up untrained. It stands between the Scorer and the coordinator.
+/// Keeps a reward's outage from using prompts up untrained. It stands between the Scorer and the coordinator. Each data
+/// source needs its own, since it may have its own judge.
 ///
-/// A training group in which no sample gets a score may have a row that the reward declines, or may have met a judge
+/// A group in which no sample gets a score may have a row that the reward declines, or may have met a judge
 /// that is down. To tell which, it holds the group back and probes the reward with the last group that did get a score.
 /// Once a probe passes, the group is scored again. Only if that fails too, and the next probe passes, is the row at
 /// fault, and the group goes on without scores. While probes fail it waits, and in the end it fails the run.
@@ -62,9 +63,11 @@ class OutageWatch {
   std::map<std::int64_t, Entry> entries_;
   std::optional<Group> last_scored_;
   FailureStreak streak_;
-  std::int64_t next_number_ = 0, failed_probes_ = 0, never_scored_ = 0;
+  std::int64_t next_number_ = 0, probes_ = 0, failed_probes_ = 0;
   double failing_since_ = 0;
   bool is_probing_ = false;
+  /// Whether the last probe was a group that has had a score. Until there is one, it is a group that is held back.
+  bool probe_has_scored_ = false;
 };
 
 }  // namespace troupe

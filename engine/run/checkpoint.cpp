@@ -91,7 +91,10 @@ Resume newest_sound_checkpoint(const fs::path& run_folder) {
     named += resume.damaged.back().text + '\n';
   }
   if (named.empty()) return resume;
-  throw InputError("{}No checkpoint is left. Restore one from a copy, or set run.dir to start anew", named);
+  const bool is_base = named.find("damaged: base/") != std::string::npos;
+  throw InputError("{}No checkpoint is left. {}", named,
+                   is_base ? "troupe train writes base/ anew, if model.path is the model that the run began with"
+                           : "Restore one from a copy, or set run.dir to start anew");
 }
 
 Checkpoint checkpoint_of(const fs::path& run_folder, std::int64_t step) {

@@ -25,6 +25,8 @@ struct Provenance {
   Checksums code_checksums;
   /// For a model from the hub.
   std::string model_commit;
+  /// The versions that are offered straight from files, for as long as a checkpoint may need them.
+  std::map<std::int64_t, TensorSources> versions_on_disk;
 };
 
 /// The file of tensors in a Hugging Face folder, and in a PEFT folder.

@@ -21,7 +21,9 @@ void keep_edits(const fs::path& out, const fs::path& fresh) {
   for (const fs::path& file : fs::directory_iterator(fresh)) {
     const fs::path name = file.filename();
     if (name == weights_name || !fs::is_regular_file(out / name) || !differs(name)) continue;
-    fs::copy_file(out / name, (out / name) += ".changed", fs::copy_options::overwrite_existing);
+    // That one is no part of the model.
+    const bool stays = name == "generation_config.json" && Json::accept(read_file(out / name));
+    fs::copy_file(out / name, stays ? file : (out / name) += ".changed", fs::copy_options::overwrite_existing);
   }
 }
 

@@ -205,14 +205,15 @@ RunConfig reward_config(const Plan& plan) {
 }
 
 void rewind(Plan& plan) {
+  RunConfig pinned = plan.config;
+  // Another program may have updated the cache meanwhile.
+  if (!plan.model_commit.empty()) pinned.model.revision = plan.model_commit;
+  restore_base(pinned, /*has_lock=*/true);
   plan.resume = newest_sound_checkpoint(plan.config.run.dir);
   const std::optional<Checkpoint>& checkpoint = plan.resume.checkpoint;
   if (checkpoint && checkpoint->step > plan.start.position.step)
     plan.model_checksums = checkpoint->read_model_checksums();
   plan.start = start_of(plan.resume, plan.config);
-  RunConfig pinned = plan.config;
-  // Another program may have updated the cache meanwhile.
-  if (!plan.model_commit.empty()) pinned.model.revision = plan.model_commit;
   // The tokenizer and the template stay those in memory.
   plan.initial_tensors = open_start(pinned, checkpoint).second;
   plan.end = end_of_run(plan.config, plan.train.size(), plan.start.position);

@@ -115,9 +115,9 @@ std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::op
   return start;
 }
 
-void restore_base(const RunConfig& config) try {
+void restore_base(const RunConfig& config, bool has_lock) try {
   if (!keeps_original(config) || !has_damaged_base(config.run.dir)) return;
-  const File lock = lock_run_folder(config.run.dir);
+  const std::optional<File> lock = has_lock ? std::nullopt : std::optional(lock_run_folder(config.run.dir));
   // An older checkpoint may have the small files, which a run can change.
   for (const Checkpoint& other : list_checkpoints(config.run.dir)) mend_bases(config.run.dir, other.base_folder());
   if (!has_damaged_base(config.run.dir)) return;

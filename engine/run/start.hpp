@@ -31,8 +31,8 @@ struct StartTensors {
 CheckpointState state_for(const Checkpoint& checkpoint, const RunConfig& config);
 
 /// If the newest checkpoint's base/ is damaged or missing, writes it anew from model.path, as far as that is still the
-/// same model.
-void restore_base(const RunConfig& config);
+/// same model. It takes the run folder's lock meanwhile, unless the caller has that.
+void restore_base(const RunConfig& config, bool has_lock);
 
 /// Downloads the model if need be. Its spec has the config's adapters. Throws InputError.
 std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::optional<Checkpoint>& resume);

@@ -194,7 +194,8 @@ void Coordinator::save(Save order) {
                  .elapsed_seconds = elapsed(),
                  .data_checksum = run_.start.data_checksum,
                  .older_versions = ledger_.versions().older_than(position.step)};
-  order.state.unscored_versions = ledger_.held_out_versions();
+  // Each trainer has some rows of those, so with one gone they would cost the whole checkpoint.
+  if (!has_lost_trainer_) order.state.unscored_versions = ledger_.held_out_versions();
   std::erase(order.state.unscored_versions, position.step);
   if (config_.validation.keep_best) {
     order.spared = ledger_.held_out_versions();

@@ -121,6 +121,7 @@ class Coordinator {
 
   Phase phase_ = Phase::loading;
   bool trainers_loading_ = false, save_due_ = false, final_ordered_ = false, saves_at_stop_ = false;
+  bool has_lost_trainer_ = false;
   std::optional<Saving> saving_;
   std::int64_t next_save_ = 0, tokens_sampled_ = 0, skipped_in_a_row_ = 0;
   /// Savers that have not answered the order to halt.

@@ -113,6 +113,8 @@ void Coordinator::act_on(const Failed& failed) {
 void Coordinator::note(const Failed& failed) {
   post_.to_monitor(Event{"failed", failed.role, failed.rank, failed.host, failed.pid, 0, -1, failed.reason});
   if (outcome_.failure.reason.empty()) outcome_.failure = failed;
+  has_lost_trainer_ =
+      has_lost_trainer_ || (failed.role == "trainer" && !failed.keeps_weights) || failed.kind == Kind::consequence;
   // Each rank has some rows of the older versions.
   const bool is_needed = failed.rank < savers_ || config_.run.deterministic;
   const bool trainer_ended =

@@ -33,8 +33,10 @@ ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const c
   std::array<char, 1024> buffer{};
   std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
   const std::string_view text = buffer.data();
-  constexpr std::array expected{"unused environment variable", "(set UCX_WARN_UNUSED", "network device 'none'"};
-  if (std::ranges::none_of(expected, [&](const char* start) { return text.starts_with(start); })) {
+  // The last is about a caller that has hung up, as one of two does when they call each other at once.
+  constexpr std::array expected{"unused environment variable", "(set UCX_WARN_UNUSED", "network device 'none'",
+                                "connection establishment for socket fd"};
+  if (std::ranges::none_of(expected, [&](const char* words) { return text.find(words) != text.npos; })) {
     Terminal().line(fmt::format("UCX: {}", text));
   }
   return UCS_LOG_FUNC_RC_STOP;

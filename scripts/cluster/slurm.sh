@@ -82,9 +82,23 @@ check_pairs() {
     == [["rollout 0", "trainer 0"], ["rollout 1", "trainer 1"]]' || fail "$1 has not paired the roles by node"
 }
 
+# expect_strangers_turned_away HOST ADDRESS calls each port of the job on that host from this one, and says nothing.
+expect_strangers_turned_away() {
+  local port callers=()
+  for port in $(on "$1" ss -Hltnp | grep '"troupe"' | grep -oP "$2:\K\d+"); do
+    # shellcheck disable=SC2016  # The new shell expands it.
+    timeout 30 bash -c 'exec 3<>"/dev/tcp/$0/$1" && [[ -z $(head -c 1 <&3 2>/dev/null) ]]' "$2" "$port" &
+    callers+=($!)
+  done
+  ((${#callers[@]} > 2)) || fail "$1 has no ports of UCX"
+  for port in "${callers[@]}"; do wait "$port" || fail "a port of $1 kept a caller without the secret"; done
+  say "all ${#callers[@]} ports of $1 turned a caller from another host away"
+}
+
 check_killed_worker() {
   submit killed-worker 1000000
   wait_for_step killed-worker 5
+  expect_strangers_turned_away node1 192.0.2.1
   on node2 kill -KILL "$(query killed-worker events 'map(select(.event == "joined" and .role == "rollout")) | last.pid')"
   within 60 "the sampler to be replaced" holds killed-worker events 'map(select(.event == "joined")) | length > 4'
   wait_for_step killed-worker $(($(query killed-worker metrics length) + 5))
@@ -125,7 +139,7 @@ start_slurm
 say "$(sinfo --version)"
 
 check_learning four-tasks
-check_learning five-tasks --ntasks=5
+check_learning five-tasks --ntasks=5 --ntasks-per-node=3
 check_pairs block --distribution=block
 check_pairs cyclic --distribution=cyclic
 check_killed_worker

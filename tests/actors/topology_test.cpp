@@ -97,8 +97,8 @@ TEST_CASE("a reward that gives no numbers stops the run with that reason") {
   config.trainer.steps = 50;
   config.reward.retries = 1;
   CHECK_THROWS_WITH(Topology(config).reward([](const Completion&) { return NAN; }).run(),
-                    ContainsSubstring("the reward gives no score"));
-  CHECK(lines_of(dir / "metrics.jsonl").empty());
+                    ContainsSubstring("no score") && ContainsSubstring("got no number"));
+  for (const Json& line : lines_of(dir / "metrics.jsonl")) CHECK(line["skipped_steps"] == line["step"]);
 }
 
 TEST_CASE("a run that stalls ends, and says what it waited for") {

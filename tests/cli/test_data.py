@@ -177,5 +177,5 @@ def test_the_example_reads_raw_gsm8k(tmp_path, tiny):
 def test_a_run_file_may_have_comments_and_be_utf_16(tmp_path, tiny):
     run = write_run(tmp_path, tiny)
     clean = troupe("check", run).stdout.splitlines()[:4]
-    run.write_text("// mine\r\n" + run.read_text().replace("}, ", ",}, /* next */ # too\r\n"), encoding="utf-16")
+    run.write_text("// mine\r\n" + run.read_text().replace("}, ", "}, /* next */ // too\r\n"), encoding="utf-16")
     assert troupe("check", run).stdout.splitlines()[:4] == clean

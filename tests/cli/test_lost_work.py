@@ -83,11 +83,12 @@ def test_a_resume_writes_a_lost_base_anew_and_mends_the_final_model(tmp_path, ti
 
 # While the file "down" is there, the judge fails in the way that the file names.
 JUDGE = """
-    import pathlib, time
+    import asyncio, pathlib
     down = pathlib.Path(__file__).with_name("down")
 
-    async def judge(solution_str):
-        import asyncio
+    async def judge(solution_str, data_source):
+        if data_source == "own":
+            return 1
         try:
             way = down.read_text()
         except FileNotFoundError:
@@ -101,7 +102,8 @@ JUDGE = """
 @pytest.mark.parametrize("way", ["none", "silent", "raises"])
 def test_an_outage_of_the_reward_costs_neither_steps_nor_prompts(tmp_path, tiny, way):
     reward = write_reward(tmp_path, JUDGE, function="judge", timeout_seconds=0.5, retries=3, concurrency=256)
-    run = write_run(tmp_path, tiny, reward=reward, trainer=ENDLESS, checkpoint={"every_steps": 0})
+    rows = [{"prompt": f"row {i}", "data_source": "judged" if i % 2 else "own"} for i in range(10)]
+    run = write_run(tmp_path, tiny, rows, reward=reward, trainer=ENDLESS, checkpoint={"every_steps": 0})
     with Job("train", run) as job:
         job.train(3)
         (tmp_path / "down").write_text(way)
@@ -118,6 +120,14 @@ def test_an_outage_of_the_reward_costs_neither_steps_nor_prompts(tmp_path, tiny,
     for line in whole_lines(job.folder / "rollouts.jsonl"):
         scored[line["epoch"], line["row"]] |= line["reward"] is not None
     assert all(scored.values())
+
+
+@pytest.mark.parametrize("declined", [1, 12])
+def test_rows_that_the_reward_declines_at_the_start_are_no_outage(tmp_path, tiny, declined):
+    reward = write_reward(tmp_path, "def compute_score(solution_str, known): return 1 if known else None", retries=0)
+    rows = [{"prompt": f"row {i}", "known": i >= declined} for i in range(20)]
+    troupe("train", write_run(tmp_path, tiny, rows, reward=reward, trainer={"steps": 5}, data={"shuffle": False}))
+    assert sum(line["unscored_samples"] for line in read_lines(tmp_path / "run/metrics.jsonl")) == 8 * declined
 
 
 def test_ten_steps_with_nothing_to_train_on_are_saved(tmp_path, tiny):
@@ -139,7 +149,8 @@ def test_the_best_checkpoint_outlasts_a_change_in_the_held_out_prompts(tmp_path,
     assert sorted(os.listdir(tmp_path / "run/checkpoints")) == ["step_1", "step_3", "step_6"]
 
 
-def test_a_pass_that_a_stop_interrupts_is_scored_after_the_resume(tmp_path, tiny):
+def run_whose_passes_wait(tmp_path, model, **sections):
+    """For as long as the file "hold" is there."""
     source = """
         import asyncio, pathlib
 
@@ -150,8 +161,26 @@ def test_a_pass_that_a_stop_interrupts_is_scored_after_the_resume(tmp_path, tiny
     """
     write_lines(tmp_path / "held.jsonl", [{"prompt": "held", "held": True}])
     (tmp_path / "hold").touch()
-    sections = {"data": {"validation": "held.jsonl"}, "validation": {"every_steps": 2}, "trainer": ENDLESS}
-    run = write_run(tmp_path, tiny, reward=write_reward(tmp_path, source), **sections)
+    sections = {"data": {"validation": "held.jsonl"}, "validation": {"every_steps": 2}, "trainer": ENDLESS} | sections
+    return write_run(tmp_path, model, reward=write_reward(tmp_path, source), **sections)
+
+
+def test_an_open_pass_costs_no_checkpoint_when_its_weights_are_gone(tmp_path, tiny):
+    model = shutil.copytree(tiny, tmp_path / "model")
+    run = run_whose_passes_wait(tmp_path, model, trainer=ENDLESS | {"ranks": 2}, validation={"every_steps": 3})
+    with Job("launch", run) as job:
+        job.wait_for(lambda: job.steps() == 3)
+        os.truncate(model / "model.safetensors", 100)
+        stop(job)
+    with Job("launch", run) as job:
+        job.wait_for(lambda: job.steps() == 6)
+        os.kill(job.pid("trainer", 1), signal.SIGKILL)
+        job.wait_for(lambda: job.events("restart"))
+        assert job.saved_step() == 6
+
+
+def test_a_pass_that_a_stop_interrupts_is_scored_after_the_resume(tmp_path, tiny):
+    run = run_whose_passes_wait(tmp_path, tiny)
     with Job("train", run) as job:
         job.wait_for(lambda: job.steps() == 2)
         assert json.loads((stop(job) / "state.json").read_text())["unscored_versions"] == [0]

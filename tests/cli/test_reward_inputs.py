@@ -215,9 +215,9 @@ def test_tools_that_always_fail_stop_the_run_with_the_first_cause(tmp_path):
 
 
 def test_a_reward_that_never_scores_stops_the_run(tmp_path, tiny):
-    reward = write_reward(tmp_path, "def compute_score(solution_str): return None")
+    reward = write_reward(tmp_path, "def compute_score(solution_str): return None", retries=1)
     run = write_run(tmp_path, tiny, reward=reward, trainer={"steps": 100, "prompts_per_step": 10})
-    assert "samples have no score. The first: row" in troupe("train", run, status=1).stderr
+    assert re.search(r"no score.* row \d+ got no number", troupe("train", run, status=1).stderr)
 
 
 def test_a_score_beside_an_error_is_not_trained(tmp_path, tiny):
@@ -252,7 +252,7 @@ def test_a_pass_says_what_was_scored_and_a_thin_one_is_never_the_best(tmp_path, 
     sections = {
         "validation": validation,
         "data": {"validation": "held.jsonl"},
-        "reward": write_reward(tmp_path, source),
+        "reward": write_reward(tmp_path, source, retries=1),
     }
     run = write_run(tmp_path, tiny, [{"prompt": "y", "held": 0, "data_source": "a"}], **sections)
     result = troupe("train", run, *sets({"checkpoint.keep": 1}))

@@ -17,7 +17,7 @@ struct Trial {
   void run(std::int64_t groups) {
     for (std::int64_t id = 0; failure.empty() && (id < groups || !queue.empty() || probe_is_due);) {
       if (id < groups && (queue.empty() || random() % 2 == 0)) {
-        queue.push_back({{.id = id, .row = id}, {Sample()}});
+        queue.push_back({{.id = id, .row = id}, std::vector<Sample>(16)});
         watch.remember(queue.back());
         ++id;
       } else if (probe_is_due && (queue.empty() || random() % 2 == 0)) {
@@ -29,7 +29,7 @@ struct Trial {
         queue.pop_front();
         const bool is_down = calls >= down.first && calls < down.second;
         ++calls;
-        group.samples[0].reward = is_down || group.request.row % 5 == 4 ? NAN : 1;
+        for (Sample& sample : group.samples) sample.reward = is_down || group.request.row % 5 == 4 ? NAN : 1;
         follow(watch.scored(std::move(group), 0));
       }
     }

@@ -238,3 +238,19 @@ TEST_CASE_METHOD(Fixture, "episodes keep their cache between turns, and give it 
     CHECK(wire::encode(group) == wire::encode(tight.at(row)));
   }
 }
+
+// In quadratic time this would outlast the test's time limit.
+TEST_CASE("a scheduler serves any number of waiting requests in their order") {
+  constexpr std::int64_t count = 400'000;
+  Scheduler scheduler({.pages = 4, .max_sequences = 1});
+  scheduler.swapped(0);
+  for (std::int64_t id = 0; id < count; ++id) scheduler.submit({.id = id, .prompt = {1}});
+  scheduler.cancel(0);
+  std::int64_t next = 1;
+  while (scheduler.has_work()) {
+    Sample& sample = scheduler.next_step().draws.at(0).group->samples[0];
+    sample = {.tokens = {1}, .stop = Stop::end_token};
+    for (const Group& group : scheduler.collect()) next += group.request.id == next ? 1 : 0;
+  }
+  CHECK(next == count);
+}

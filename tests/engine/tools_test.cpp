@@ -1,6 +1,7 @@
 #include <atomic>
 #include <future>
 #include <semaphore>
+#include <thread>
 
 #include <catch2/matchers/catch_matchers_string.hpp>
 
@@ -161,6 +162,17 @@ TEST_CASE_METHOD(Fixture, "the episodes of a prompt that is issued again are for
   submit(1, {call_token}, 1);
   CHECK(next_reply().request == 1);
   CHECK(toolbox.episodes() == 1);
+}
+
+TEST_CASE_METHOD(Fixture, "a call whose prompt is issued again keeps the tools busy no longer") {
+  gate->armed_for = 5;
+  submit(0, {call_token});
+  while (gate->armed_for != 0) std::this_thread::yield();
+  CHECK(toolbox.is_busy());
+  submit(1, {call_token});
+  CHECK(next_reply().request == 1);
+  CHECK_FALSE(toolbox.is_busy());
+  gate->opening.set_value();
 }
 
 TEST_CASE("tools without a name, or with the same, are refused") {

@@ -120,8 +120,9 @@ void Head::to_tracker(Retain retain) {
 void Head::to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) {
   if (const auto* step = std::get_if<StepRecord>(&message)) run.log(*step);
   if (const auto* pass = std::get_if<HeldOutRecord>(&message)) run.log(*pass);
-  if (const auto* event = std::get_if<Event>(&message);
-      event != nullptr && event->detail.find("stalled") != std::string::npos) {
+  const auto* event = std::get_if<Event>(&message);
+  if (event != nullptr && event->name == "failed") run.has_failed = true;
+  if (event != nullptr && event->detail.find("stalled") != std::string::npos) {
     require(has_lost_group, "a job stalls only for a group that hangs");
   }
 }

@@ -121,7 +121,7 @@ void Run::check_logs() {
   require(last == last_step_ || config.algorithm.dynamic_sampling == true, "steps are full");
   require(checkpoint && checkpoint->state.position.step == last, "the last step is saved");
   require(scenario.held_out_rows == 0 || validated_step() == last, "the last version is validated");
-  for (std::int64_t version = 0; version < last && scenario.held_out_rows > 0; ++version) {
+  for (std::int64_t version = 0; version < last && scenario.held_out_rows > 0 && !has_failed; ++version) {
     require(!is_validated(config, version) || validated_.contains(version), "no stop costs a version its score");
   }
   result.weights = history_.at(last);

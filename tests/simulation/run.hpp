@@ -54,6 +54,8 @@ class Run {
   Dataset train, held_out;
   std::optional<StoredCheckpoint> checkpoint;
   Result result;
+  /// Whether a failure has ended a coordinator. Only that may cost a version its score.
+  bool has_failed = false;
   World world;
 
  private:

@@ -23,7 +23,7 @@ std::vector<std::string_view> users_of(std::string_view key) {
   }
   if (key == "command") return {"program"};
   if (key == "url" || key == "token_variable") return {"http"};
-  if (key == "kwargs" || key == "concurrency" || key == "retries" || key.starts_with("timeout_")) {
+  if (key == "kwargs" || key == "concurrency" || key.starts_with("timeout_")) {
     return {"python", "program", "http"};
   }
   return {};

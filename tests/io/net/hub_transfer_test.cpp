@@ -110,7 +110,7 @@ TEST_CASE_METHOD(FakeHub, "a rate limit is waited out until its window ends") {
 }
 
 TEST_CASE_METHOD(FakeHub, "an expired token keeps no public model away, and is named for a private one") {
-  options.token = "expired";
+  options.token = "hf_old";
   hub_fault = [](const Request& request, Reply& reply) {
     if (!request.authorization.empty()) reply = {401, {{"X-Error-Message", "User Access Token is expired"}}};
   };
