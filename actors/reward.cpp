@@ -17,6 +17,7 @@ namespace {
 
 OutageWatch::Options outage_options(const Plan& plan) {
   std::vector<std::string> names;
+  names.reserve(plan.reward.parts.size());
   for (const RewardPart& part : plan.reward.parts) names.push_back(to_text(part.settings.name));
   // Well within the stall limit, whose message could not name the cause.
   return {fmt::format("the reward{}{}", names.empty() ? "" : " ", fmt::join(names, " + ")), plan.config.reward.retries,

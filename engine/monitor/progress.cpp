@@ -23,7 +23,7 @@ std::string reward_of(const Json& figures) {
 
 /// The mean reward, and with several samples pass@k for all of them.
 std::string summary(const Json& figures) {
-  const std::string reward = reward_of(figures);
+  std::string reward = reward_of(figures);
   const std::int64_t k = figures["samples"].get<std::int64_t>() / figures["prompts"].get<std::int64_t>();
   if (k == 1) return reward;
   const Json& judged = figures["judged_prompts"];

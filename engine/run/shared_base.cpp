@@ -5,12 +5,12 @@
 namespace troupe {
 namespace {
 
-const fs::path base_name = Checkpoint().base_folder();
+fs::path base_name() { return Checkpoint().base_folder(); }
 
 /// The checksums of the files in base/. A list that is damaged has none, which must not keep a run from saving.
 Checksums sealed_base(const Checkpoint& checkpoint) try {
   Checksums files = read_seal(checkpoint.folder);
-  std::erase_if(files, [](const auto& file) { return *fs::path(file.first).begin() != base_name; });
+  std::erase_if(files, [](const auto& file) { return *fs::path(file.first).begin() != base_name(); });
   return files;
 } catch (const InputError&) {
   return {};
@@ -24,7 +24,7 @@ std::string checksum_if_there(const fs::path& file) try { return hex_checksum(fi
 }  // namespace
 
 std::optional<Checksums::value_type> share_base(const fs::path& run_folder, const Checkpoint& draft) {
-  const std::string name = base_name / weights_name;
+  const std::string name = base_name() / weights_name;
   const std::vector<Checkpoint> earlier = list_checkpoints(run_folder);
   if (earlier.empty()) return std::nullopt;
   // Linked before it is checked, since the folder may be moved at any moment.
@@ -46,7 +46,7 @@ void mend_bases(const fs::path& run_folder, const fs::path& sound) {
   Checksums offered;
   for (const Checkpoint& checkpoint : list_checkpoints(run_folder)) {
     for (const auto& [name, wanted] : sealed_base(checkpoint)) {
-      const fs::path from = sound / fs::path(name).lexically_relative(base_name), to = checkpoint.folder / name;
+      const fs::path from = sound / fs::path(name).lexically_relative(base_name()), to = checkpoint.folder / name;
       if (std::error_code absent; fs::equivalent(from, to, absent) || checksum_if_there(to) == wanted) continue;
       if (!offered.contains(name)) offered[name] = checksum_if_there(from);
       if (offered[name] != wanted) continue;

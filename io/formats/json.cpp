@@ -55,6 +55,7 @@ class Reader : public BoundedJson<Value> {
 };
 
 /// Throws for a key that an object has twice, of which the library would keep the last.
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the parser is a template, and calls these.
 struct RepeatedKeys : nlohmann::detail::json_sax_acceptor<Json> {
   bool start_object(std::size_t /*size*/) {
     open.emplace_back();
@@ -72,6 +73,7 @@ struct RepeatedKeys : nlohmann::detail::json_sax_acceptor<Json> {
   std::string_view source;
   std::vector<std::set<std::string>> open;
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 struct Reading {
   std::size_t first_line = 1;

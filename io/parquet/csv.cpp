@@ -106,8 +106,8 @@ class Records {
   }
 
   std::size_t line() const { return line_; }
-  // NOLINTNEXTLINE(modernize-return-braced-init-list): the constructor is explicit.
   InputError refusal(std::string_view reason) const {
+    // NOLINTNEXTLINE(modernize-return-braced-init-list): the constructor is explicit.
     return InputError("{}, line {}: {}", text_.name(), line_, reason);
   }
 

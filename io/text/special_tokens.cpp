@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t max_named_tokens = 1024;
 
 /// A token is written as its text, or as an object with that and its flags.
-const Json& content_of(const Json& token) { return token.contains("content") ? token["content"] : token; }
+Json content_of(const Json& token) { return token.contains("content") ? token["content"] : token; }
 
 /// tokenizer_config.json. The older special_tokens_map.json wins over it, unless the config is in the newer format.
 Json read_settings(const ModelFiles& files) {

@@ -46,6 +46,7 @@ c10::Device device_at(std::size_t) { unreachable(); }
 const DeviceInfo& info(c10::Device) { unreachable(); }
 Verdicts check_kernels(c10::Device, const CheckOptions&) { unreachable(); }
 std::string why_not_shared(c10::Device, const std::string&) { unreachable(); }
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps the options.
 std::unique_ptr<Collectives> join_group(GroupOptions, c10::Device) { unreachable(); }
 std::shared_ptr<std::byte> allocate(at::Device, std::size_t) { unreachable(); }
 at::Tensor pinned_bytes(at::Device, std::size_t) { unreachable(); }

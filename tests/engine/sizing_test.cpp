@@ -83,9 +83,9 @@ TEST_CASE("what is sized fits the GPU, unless not even one sequence does") {
   std::mt19937 random(1);
   for (int round = 0; round < 200; ++round) {
     RunConfig config = gpu_run(random() % 2 == 0);
-    config.rollout.workers = 1 + random() % 3;
-    config.rollout.max_new_tokens = 1 + random() % 8000;
-    config.trainer.micro_batch_tokens = 1 + random() % 16000;
+    config.rollout.workers = std::uniform_int_distribution(1, 3)(random);
+    config.rollout.max_new_tokens = std::uniform_int_distribution(1, 8000)(random);
+    config.trainer.micro_batch_tokens = std::uniform_int_distribution(1, 16000)(random);
     const auto mib = static_cast<double>(20000 + random() % 120000);
     const RunConfig sized = sized_for(config, workload(), {mib, mib, 1, config.rollout.workers});
     const double sequence = kv_sequence_mib(workload().spec, config, 128);
