@@ -174,6 +174,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     event("swapped", sampler_->scheduler().version(), "",
           {{"pause_seconds", steady_seconds() - started},
            {"decode_step_seconds", step_seconds_},
+           {"reused_prompt_share", sampler_->scheduler().reused_share()},
            {"peak_memory_mib", std::round(peak_memory_mib())}});
   }
 

@@ -1,14 +1,11 @@
 #include <algorithm>
-#include <numeric>
 
 #include <troupe/engine/rollout/scheduler.hpp>
 
 namespace troupe {
 
-Scheduler::Scheduler(const Options& options) : options_(options), free_(options.pages) {
+Scheduler::Scheduler(const Options& options) : options_(options), pool_(options.pages) {
   ensure(options.max_sequences > 0, "rollout.max_sequences has been worked out");
-  // Low pages first and the last freed next, so that the cache touches no more memory than it needs.
-  std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
 void Scheduler::submit(Request request) {
@@ -29,7 +26,7 @@ Scheduler::Queue Scheduler::queue_of(const Request& request) const {
 
 void Scheduler::insert(Entries::iterator before, Request request) {
   const auto samples = static_cast<std::size_t>(request.samples);
-  entries_.insert(before, {{std::move(request), std::vector<Sample>(samples)}, std::vector<Cached>(1 + samples)});
+  entries_.insert(before, {{std::move(request), std::vector<Sample>(samples)}, std::vector<PageList>(1 + samples)});
 }
 
 void Scheduler::hand_on_lead(Entries::iterator entry) {
@@ -65,7 +62,7 @@ void Scheduler::rewind(std::int64_t id, std::size_t index, std::size_t tokens) {
   sample.logprobs.resize(tokens);
   sample.versions.resize(tokens);
   sample.loss_mask.resize(tokens);
-  release(entry.cached[1 + index]);
+  pool_.release(entry.cached[1 + index]);
 }
 
 void Scheduler::drop(const std::function<bool(const Request&)>& unwanted) {
@@ -76,19 +73,18 @@ void Scheduler::drop(const std::function<bool(const Request&)>& unwanted) {
       continue;
     }
     hand_on_lead(entry);
-    for (Cached& cached : entry->cached) release(cached);
+    for (PageList& cached : entry->cached) pool_.release(cached);
     entry = entries_.erase(entry);
   }
 }
 
-void Scheduler::release(Cached& cached) {
-  free_.insert(free_.end(), cached.pages.rbegin(), cached.pages.rend());
-  cached = {};
+double Scheduler::reused_share() const {
+  return static_cast<double>(reused_tokens_) / static_cast<double>(std::max<std::int64_t>(prompt_tokens_, 1));
 }
 
-void Scheduler::evict(Cached& cached) {
+void Scheduler::evict(PageList& cached) {
   if (cached.tokens > 0) ++evictions_;
-  release(cached);
+  pool_.release(cached);
 }
 
 void Scheduler::evict_waiting(Entry& entry) {
@@ -98,7 +94,7 @@ void Scheduler::evict_waiting(Entry& entry) {
   if (entry.only_waits()) evict(entry.cached.front());
 }
 
-bool Scheduler::reserve(Cached& target, std::int64_t tokens) {
+bool Scheduler::reserve(PageList& target, std::int64_t tokens) {
   const std::int64_t needed = pages_for(tokens) - std::ssize(target.pages);
   for (auto entry = entries_.rbegin(); entry != entries_.rend() && needed > free_pages(); ++entry) {
     evict_waiting(*entry);
@@ -109,17 +105,26 @@ bool Scheduler::reserve(Cached& target, std::int64_t tokens) {
       evict(*victim);
     }
   }
-  for (std::int64_t i = 0; i < needed; ++i) {
-    target.pages.push_back(free_.back());
-    free_.pop_back();
+  pool_.grow(target, needed);
+  return true;
+}
+
+bool Scheduler::start_prompt(Entry& entry) {
+  const auto& prompt = entry.group.request.prompt;
+  PageList& cached = entry.cached.front() = pool_.start_prompt(prompt);
+  if (!reserve(cached, std::ssize(prompt))) {
+    pool_.release(cached);
+    return false;
   }
+  prompt_tokens_ += std::ssize(prompt);
+  reused_tokens_ += cached.tokens;
   return true;
 }
 
 bool Scheduler::feed(Entry& entry, std::size_t index, Step& step, std::int64_t& prefill) {
   const auto& prompt = entry.group.request.prompt;
   const auto& tokens = index == 0 ? prompt : entry.group.samples[index - 1].tokens;
-  Cached& cached = entry.cached[index];
+  PageList& cached = entry.cached[index];
   // A completion's newest token is a decode row, which costs nothing of the prefill budget.
   const std::int64_t decoded = index == 0 ? 0 : 1;
   const std::int64_t end = std::min(std::ssize(tokens), cached.tokens + prefill + decoded);
@@ -128,7 +133,7 @@ bool Scheduler::feed(Entry& entry, std::size_t index, Step& step, std::int64_t& 
   prefill -= end - cached.tokens - decoded;
 
   auto& table = step.batch.page_table;
-  const auto add_pages = [&](const Cached& part) {
+  const auto add_pages = [&](const PageList& part) {
     const PageRun run{static_cast<std::int32_t>(table.size()), static_cast<std::int32_t>(part.tokens)};
     table.insert(table.end(), part.pages.begin(), part.pages.end());
     return run;
@@ -150,7 +155,13 @@ bool Scheduler::schedule(Entry& entry, Step& step, std::int64_t& prefill, std::i
     step.draws.push_back({&entry.group, first, count});
     sequences -= static_cast<std::int64_t>(count);
   };
-  if (!feed(entry, 0, step, prefill)) return false;
+  PageList& prompt = entry.cached.front();
+  if (prompt.pages.empty() && (prefill == 0 || !start_prompt(entry))) return false;
+  const std::int64_t old_tokens = prompt.tokens;
+  const bool is_whole = feed(entry, 0, step, prefill);
+  // A layer stores the keys of all of a step's rows before any row attends, so this step can use these pages too.
+  pool_.offer(prompt, entry.group.request.prompt, old_tokens);
+  if (!is_whole) return false;
   if (!entry.started()) {
     draw(0, samples.size());
     return true;
@@ -180,7 +191,7 @@ Scheduler::Step Scheduler::next_step() {
   std::int64_t prefill = options_.prefill_tokens, sequences = options_.max_sequences;
   // A group that may not run has not started. Any pages of its prompt are better spent on those that may.
   for (Entry& entry : entries_) {
-    if (!may_run(entry)) release(entry.cached.front());
+    if (!may_run(entry)) pool_.release(entry.cached.front());
   }
   for (auto entry = entries_.begin(); entry != entries_.end() && sequences > 0; ++entry) {
     if (!may_run(*entry) || entry->only_waits()) continue;
@@ -198,14 +209,14 @@ std::vector<Group> Scheduler::collect() {
       if (const Stop stop = entry->group.samples[i].stop; stop == Stop::none || stop == Stop::tools) {
         running = true;
       } else {
-        release(entry->cached[1 + i]);
+        pool_.release(entry->cached[1 + i]);
       }
     }
     if (running) {
       ++entry;
       continue;
     }
-    release(entry->cached.front());
+    pool_.release(entry->cached.front());
     complete.push_back(std::move(entry->group));
     entry = entries_.erase(entry);
   }
@@ -247,10 +258,11 @@ void Scheduler::swapped(std::int64_t version) {
   ensure(version == shadow_.value_or(version) && can_swap(), "weights are swapped when nothing holds the old");
   version_ = version;
   shadow_.reset();
+  pool_.start_generation();
   for (Entry& entry : entries_) {
     // Half a prompt under the old weights would taint samples that count as drawn wholly by the new.
     if (entry.started() && !options_.recompute_on_swap) continue;
-    for (Cached& cached : entry.cached) release(cached);
+    for (PageList& cached : entry.cached) pool_.release(cached);
   }
 }
 

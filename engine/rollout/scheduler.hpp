@@ -10,13 +10,10 @@
 #include <tuple>
 #include <vector>
 
+#include <troupe/engine/rollout/page_pool.hpp>
 #include <troupe/engine/rollout/samples.hpp>
-#include <troupe/io/arithmetic.hpp>
-#include <troupe/kernels/layouts.hpp>
 
 namespace troupe {
-
-constexpr std::int64_t pages_for(std::int64_t tokens) { return divide_up(tokens, page_tokens); }
 
 /// Decides which tokens go through the model next, which pages hold them, which weights to get, and when those
 /// may come in.
@@ -81,21 +78,17 @@ class Scheduler {
   /// -1 before the first weights.
   std::int64_t version() const { return version_; }
   std::size_t groups() const;
-  std::int64_t free_pages() const { return std::ssize(free_); }
+  std::int64_t free_pages() const { return pool_.free_pages(); }
   /// How often a prompt or a completion has lost its pages to other work.
   std::int64_t evictions() const { return evictions_; }
+  /// The share of all prompt tokens so far that were found in the pages of another group, and so not computed.
+  double reused_share() const;
 
  private:
-  /// The cached tokens of a prompt or a completion.
-  struct Cached {
-    std::vector<std::int32_t> pages;
-    std::int64_t tokens = 0;
-  };
-
   struct Entry {
     Group group;
     /// The prompt, then each completion.
-    std::vector<Cached> cached;
+    std::vector<PageList> cached;
     /// It is the first of its Queue, and has not been scheduled yet.
     bool leads_queue = true;
 
@@ -119,17 +112,20 @@ class Scheduler {
   bool schedule(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences);
   /// Adds rows for the uncached tokens of part `index`. True if that reaches its last token.
   bool feed(Entry& entry, std::size_t index, Step& step, std::int64_t& prefill);
+  /// Gives a prompt that has no pages all that it needs, the first ones shared if they can be. False if there is no
+  /// room.
+  bool start_prompt(Entry& entry);
   /// Gets pages for `tokens`, from later work if need be.
-  bool reserve(Cached& target, std::int64_t tokens);
-  void release(Cached& cached);
-  void evict(Cached& cached);
+  bool reserve(PageList& target, std::int64_t tokens);
+  void evict(PageList& cached);
   void evict_waiting(Entry& entry);
 
   Options options_;
   Entries entries_;
   /// The requests behind the leader of each queue that has one.
   std::map<Queue, std::deque<Request>> waiting_;
-  std::vector<std::int32_t> free_;
+  PagePool pool_;
+  std::int64_t prompt_tokens_ = 0, reused_tokens_ = 0;
   std::int64_t version_ = -1, newest_ = -1, evictions_ = 0;
   std::optional<Want> pulling_;
   std::optional<std::int64_t> shadow_;

@@ -99,6 +99,73 @@ TEST_CASE_METHOD(Fixture, "samples do not depend on their batch, the threads, or
   }
 }
 
+TEST_CASE_METHOD(Fixture, "prompts that begin alike are computed once, as far as they fill pages") {
+  std::mt19937 random(1);
+  const auto system_prompt = test::random_tokens(random, 200);
+  Sampler running = sampler();
+  for (std::int64_t row = 0; row < 5; ++row) {
+    Request request{.row = row, .samples = 2, .prompt = system_prompt};
+    request.prompt.resize(208, static_cast<std::int32_t>(row));
+    running.scheduler().submit(request);
+  }
+  for (int i = 0; i < 4; ++i) running.step(old_weights);
+  // Twelve pages are shared. Each prompt has one more, and so has each completion.
+  CHECK(running.scheduler().free_pages() == 200 - 12 - 5 - 10);
+  for (const auto& [row, group] : drain(running, old_weights)) CHECK(gap(group, 0) < 1e-5);
+  CHECK(running.scheduler().reused_share() == 4.0 * 192 / (5 * 208));
+}
+
+TEST_CASE_METHOD(Fixture, "under any swaps, evictions and cancellations, shared pages change no sample") {
+  config.rollout.max_new_tokens = 20;
+  double reused = 0;
+  for (unsigned seed = 0; seed < 25; ++seed) {
+    std::mt19937 random(seed);
+    const auto below = [&](int end) { return std::uniform_int_distribution<std::int64_t>(0, end - 1)(random); };
+    config.rollout.max_sequences = 1 + below(24);
+    const std::int64_t pages = 14 + below(40);
+    Sampler running = sampler(pages);
+    Scheduler& scheduler = running.scheduler();
+    const auto weights_of = [&](std::int64_t version) { return version % 2 == 0 ? &old_weights : &new_weights; };
+    std::vector<std::vector<std::int32_t>> prompts{test::random_tokens(random, 180)};
+    for (std::int64_t row = 0; row < 16 || scheduler.has_work();) {
+      if (row < 16 && below(4) == 0) {
+        // It leaves an earlier prompt at a random place, or is all or the start of that.
+        auto prompt = prompts[random() % prompts.size()];
+        prompt.resize(below(2) == 0 ? 16 * (1 + below(11)) : 1 + below(180), static_cast<std::int32_t>(below(8)));
+        if (below(2) == 0) prompt[random() % prompt.size()] = 9;
+        scheduler.submit({.id = row, .step = below(3), .row = row, .samples = 1 + below(3), .prompt = prompt});
+        prompts.push_back(prompt);
+        ++row;
+      }
+      if (below(40) == 0) scheduler.swapped(scheduler.version() + 1);
+      if (below(40) == 0) scheduler.cancel(below(16));
+      for (const Group& group : running.step(*weights_of(scheduler.version())).value_or(std::vector<Group>())) {
+        const Sample& first = group.samples.front();
+        const auto same = std::ranges::count(first.versions, first.versions.front());
+        const Sample alone = sample(group.request, *weights_of(first.versions.front())).samples.front();
+        CHECK(std::equal(first.logprobs.begin(), first.logprobs.begin() + same, alone.logprobs.begin()));
+      }
+    }
+    CHECK(scheduler.free_pages() == pages);
+    reused += scheduler.reused_share() / 25;
+  }
+  CHECK(reused > 0.1);
+}
+
+TEST_CASE("a prompt that began under older weights offers no page, also of those that it fills later") {
+  const std::vector<std::int32_t> prompt(40, 1);
+  const std::int64_t tokens_before_swap = GENERATE(5, 20);
+  PagePool pool(3);
+  PageList list = pool.start_prompt(prompt);
+  pool.grow(list, 3);
+  list.tokens = tokens_before_swap;
+  pool.offer(list, prompt, 0);
+  pool.start_generation();
+  list.tokens = 40;
+  pool.offer(list, prompt, tokens_before_swap);
+  CHECK(pool.start_prompt(prompt).tokens == 0);
+}
+
 TEST_CASE_METHOD(Fixture, "samples differ by index, row, epoch and seed") {
   std::set<std::vector<std::int32_t>> seen;
   for (const Request& base : {Request{}, Request{.row = 1}, Request{.epoch = 1}}) {

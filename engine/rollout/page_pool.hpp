@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <troupe/io/arithmetic.hpp>
+#include <troupe/kernels/layouts.hpp>
+
+namespace troupe {
+
+constexpr std::int64_t pages_for(std::int64_t tokens) { return divide_up(tokens, page_tokens); }
+
+/// The pages that hold the first `tokens` of a prompt or a completion. It may have further pages, for the next tokens.
+struct PageList {
+  std::vector<std::int32_t> pages;
+  std::int64_t tokens = 0;
+  /// For a prompt, the PagePool's generation when it got its first page.
+  std::int64_t generation = -1;
+};
+
+/// Hands out the pages of a KV cache, and lets prompts that begin alike share their whole pages.
+///
+/// A page is free again as soon as no list has it. Keeping it for a later prompt would make the cache touch all of its
+/// memory, and a prefix that many prompts have is nearly always held by one of them.
+class PagePool {
+ public:
+  explicit PagePool(std::int64_t pages);
+
+  std::int64_t free_pages() const { return std::ssize(free_); }
+  /// Adds `count` free pages to the list.
+  void grow(PageList& list, std::int64_t count);
+  void release(PageList& list);
+
+  /// Starts the list of a prompt, with the offered pages that hold its beginning. That never includes its last token,
+  /// which has to go through the model for its logits.
+  PageList start_prompt(std::span<const std::int32_t> prompt);
+  /// Offers other prompts the pages of `list` that have become whole since it had `old_tokens`.
+  void offer(const PageList& list, std::span<const std::int32_t> prompt, std::int64_t old_tokens);
+  /// Call it when the weights change. No prompt that starts later gets a page of one that has started already.
+  void start_generation();
+
+ private:
+  /// The page before, or -1, and a page's own tokens. Every list that has a page has the one before it too, so no key
+  /// outlives the page that it names.
+  using Key = std::pair<std::int32_t, std::array<std::int32_t, page_tokens>>;
+  using Offers = std::map<Key, std::int32_t>;
+
+  struct Page {
+    std::int32_t holders = 0;
+    std::optional<Offers::iterator> offer;
+  };
+
+  static Key key_of(const PageList& list, std::span<const std::int32_t> prompt, std::int64_t index);
+
+  /// Only as far as pages have been used.
+  std::vector<Page> pages_;
+  std::vector<std::int32_t> free_;
+  Offers offers_;
+  std::int64_t generation_ = 0;
+};
+
+}  // namespace troupe
