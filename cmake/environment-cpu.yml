@@ -5,12 +5,13 @@ channels:
 dependencies:
   - libtorch=2.10.0=cpu_mkl*
   - ucx>=1.20,<2
-  - ucc>=1.4,<2
+  - ucc>=1.5,<2
   - openssl>=3,<4
   - libhwy>=1.2,<2
-  - nlohmann_json>=3.11,<4
+  - nlohmann_json>=3.12,<4
   - pcre2>=10.42,<11
   - libutf8proc>=2.9,<3
+  - libiconv
   - cli11>=2.4,<3
   - fmt>=10
   - libcurl>=8,<9
