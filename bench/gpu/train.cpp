@@ -11,7 +11,7 @@
 namespace troupe::bench {
 namespace {
 
-/// Of one large product of random values, in the trainer's type.
+/// Times one large product of random values, in the trainer's type.
 double measure_gflops(const Setting& setting) {
   const std::int64_t side = setting.small ? 64 : 8192;
   const auto matrix = at::randn({side, side}, at::dtype(trainer_type(setting.config)).device(setting.device));

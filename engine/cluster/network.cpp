@@ -15,7 +15,7 @@
 namespace troupe {
 namespace {
 
-/// Those for which UCX has a transport, which it lacks without the adapter's provider.
+/// Lists the active ports for which UCX has a transport. It has none without the adapter's provider.
 std::vector<std::string> usable_rdma_ports() {
   std::vector<std::string> ports = list_rdma_ports(true);
   if (ports.empty()) return ports;

@@ -21,7 +21,7 @@ void keep_edits(const fs::path& out, const fs::path& fresh) {
   for (const fs::path& file : fs::directory_iterator(fresh)) {
     const fs::path name = file.filename();
     if (name == weights_name || !fs::is_regular_file(out / name) || !differs(name)) continue;
-    // That one is no part of the model.
+    // The settings for generation are the user's to edit, since they are no part of the trained model.
     const bool stays = name == "generation_config.json" && Json::accept(read_file(out / name));
     fs::copy_file(out / name, stays ? file : (out / name) += ".changed", fs::copy_options::overwrite_existing);
   }

@@ -39,7 +39,7 @@ std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::op
 
 /// The folder `name`, or else the hub's model of that name, which is downloaded with progress on stderr.
 fs::path locate_model(const std::string& name, const std::string& revision);
-/// The same for the base model that an adapter's folder names.
+/// Finds or downloads the base model that an adapter's folder names.
 fs::path locate_base_model(const fs::path& adapter);
 
 /// The commit that a model on the hub has in the cache. Empty for a folder, and for a model that is not there.

@@ -57,7 +57,7 @@ class Toolbox {
     std::int64_t id = 0;
     /// Null before the first call, and after a loss.
     std::shared_ptr<ProcessPool::Session> session;
-    /// The calls that were answered, with their answers, and how many of them this session has had.
+    /// The calls that were answered, with their answers, and how many of them `session` has had.
     std::vector<std::pair<Json, Json>> history;
     std::size_t replayed = 0;
   };

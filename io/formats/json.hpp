@@ -20,7 +20,7 @@ Json parse_json(std::string_view text, std::string_view source, std::size_t firs
 Json parse_json_object(std::string_view text, std::string_view source);
 Json read_json_object(const fs::path& path);
 
-/// The same for a file that a person has typed. It may have comments, and a key that is there twice is refused.
+/// Parses an object that a person has typed. It may have comments, and a key that is there twice is refused.
 Json parse_typed_object(std::string_view text, std::string_view source);
 
 /// For a table with any number of keys, whose order means nothing.

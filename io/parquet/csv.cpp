@@ -79,7 +79,7 @@ std::pair<std::vector<Cell>, std::size_t> first_record(std::string_view text, ch
     return arrow::Status::OK();
   };
   const arrow::Status status = parser.Parse(text, &length);
-  // That is how it says that there is no whole record.
+  // Arrow gives this status when the text holds no whole record.
   if (status.IsInvalid()) return {};
   if (!status.ok() || !parser.VisitLastRow(add).ok()) throw Error("{}", status.message());
   return {std::move(cells), length};

@@ -14,7 +14,7 @@
 namespace troupe {
 namespace {
 
-// Of the input, before the page table.
+// A graph's input has this many words for each row, and then the page table.
 constexpr std::int64_t words_per_row = 6;
 // A larger step computes for much longer than its launches take.
 constexpr std::int64_t most_rows = 1024;
