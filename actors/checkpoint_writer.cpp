@@ -17,8 +17,8 @@ class WriterRole : public Role<WriterActor> {
   Behavior start() {
     use_threads(1);
     event("start");
-    return {[this](Save& save) {
-      leave_out_lost_versions(save.state);
+    return {[this](const Save& save) {
+      forget_old_versions(save.state);
       const std::int64_t step = save.state.position.step;
       doing("save", step);
       if (fs::exists(checkpoint_of(config().run.dir, step).folder)) return finish(save);
@@ -31,23 +31,11 @@ class WriterRole : public Role<WriterActor> {
   }
 
  private:
-  /// A version whose file was cut short meanwhile loses its score, which must not cost the checkpoint.
-  void leave_out_lost_versions(CheckpointState& state) {
+  /// Closes the files of the versions that no checkpoint needs any more.
+  void forget_old_versions(const CheckpointState& state) {
+    const std::vector<std::int64_t> needed = state.stored_versions();
     std::erase_if(provenance_.versions_on_disk, [&](const auto& offered) {
-      const auto& [version, tensors] = offered;
-      if (version == state.position.step) return false;
-      // Letting go of the others closes their files.
-      if (std::ranges::count(state.unscored_versions, version) == 0) return true;
-      try {
-        std::array<std::byte, 4> end{};
-        for (const TensorSource& tensor : tensors) {
-          const std::size_t size = std::min(end.size(), tensor.bytes);
-          tensor.read(tensor.bytes - size, std::span(end).first(size));
-        }
-      } catch (const InputError&) {
-        std::erase(state.unscored_versions, version);
-      }
-      return false;
+      return offered.first != state.position.step && std::ranges::count(needed, offered.first) == 0;
     });
   }
 
@@ -69,7 +57,7 @@ class WriterRole : public Role<WriterActor> {
   }
 
   void pull_older(const Save& save, const std::shared_ptr<CheckpointDraft>& draft, std::size_t index) {
-    const std::vector<std::int64_t> versions = save.state.stored_versions();
+    const std::vector<std::int64_t>& versions = draft->missing_versions();
     if (index == versions.size()) return commit(save, draft);
     pull(Channel::sampler, versions[index],
          {.store = std::bind_front(&CheckpointDraft::store_older, draft),

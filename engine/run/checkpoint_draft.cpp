@@ -8,8 +8,24 @@
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
+namespace {
 
-CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState& state, const ModelSpec& spec,
+/// A version that only waits for its score loses that if its file cannot be read, which must not cost the checkpoint.
+void copy_version(const Checkpoint& to, std::int64_t version, const TensorSources& tensors, CheckpointState& state) {
+  const fs::path file = to.version_file(version);
+  fs::create_directories(file.parent_path());
+  try {
+    write_safetensors(file, tensors);
+  } catch (const InputError&) {
+    if (std::ranges::count(state.older_versions, version) > 0) throw;
+    fs::remove(file);
+    std::erase(state.unscored_versions, version);
+  }
+}
+
+}  // namespace
+
+CheckpointDraft::CheckpointDraft(const RunConfig& config, CheckpointState state, const ModelSpec& spec,
                                  const Provenance& provenance)
     : run_folder_(config.run.dir),
       keep_(config.checkpoint.keep),
@@ -35,6 +51,14 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, const CheckpointState&
     }
   }
   write_run_file(partial.settings_file(), config);
+  for (const std::int64_t version : state.stored_versions()) {
+    const auto on_disk = provenance.versions_on_disk.find(version);
+    if (on_disk == provenance.versions_on_disk.end()) {
+      missing_versions_.push_back(version);
+    } else {
+      copy_version(partial, version, cast(on_disk->second, sampler_dtype(config)), state);
+    }
+  }
   partial.write_state(state, provenance);
   files_.emplace_back(rank > 0 ? partial.adapter_folder() / adapter_name : partial.model_folder() / weights_name,
                       trained_);
