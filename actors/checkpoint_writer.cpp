@@ -17,6 +17,8 @@ class WriterRole : public Role<WriterActor> {
   Behavior start() {
     use_threads(1);
     event("start");
+    // Nothing that happens to the model's folder later on must keep a checkpoint from being saved.
+    provenance_.settings.carried = in_memory(std::move(provenance_.settings.carried));
     return {[this](const Save& save) {
       forget_old_versions(save.state);
       const std::int64_t step = save.state.position.step;

@@ -58,8 +58,8 @@ class RolloutRole : public ComputingRole<RolloutActor> {
 
   void begin() {
     const Model& model = setup().model;
-    const std::int64_t pages = kv_pages(model.spec, sized_, setup().prompts.longest_of_all(), setup().has_tools);
-    sampler_ = std::make_unique<Sampler>(model, sized_, pages, setup().has_tools);
+    const CacheSize cache = cache_size(model.spec, sized_, setup().prompts.longest_of_all(), setup().has_tools);
+    sampler_ = std::make_unique<Sampler>(model, sized_, cache, setup().has_tools);
     // In one process the trainers wait for the first token, so only a sampler that is added later finds them at work.
     if (!offloads()) record_graphs(/*trainers_wait=*/rank() < config().rollout.workers);
     if (model.spec.has_adapters()) {

@@ -117,8 +117,8 @@ class TrainerRole : public ComputingRole<TrainerActor> {
       const Gather own{"buckets", rank(), config().trainer.ranks, engine_.staging->pool().has_gpu() ? "gpu" : "host"};
       all_have_gpu_buckets_ = !lists(gather_at_rendezvous(self_->system(), cast_, own), "host");
     }
-    groups.replicas = join(fmt::format("replicas of part {}", mesh_.part.index), mesh_.replica);
-    groups.parts = join(fmt::format("parts of replica {}", mesh_.replica.index), mesh_.part);
+    groups.replicas = join(fmt::format("replicas of tensor-parallel rank {}", mesh_.tp_rank.index), mesh_.replica);
+    groups.tp_group = join(fmt::format("tensor-parallel ranks of replica {}", mesh_.replica.index), mesh_.tp_rank);
     seat_.work();
     const Trainer::Start start{setup().start.position.step, setup().start.updates, setup().end.step};
     trainer_ =

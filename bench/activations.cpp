@@ -9,7 +9,6 @@
 #include <troupe/io/hash.hpp>
 #include <troupe/io/memory.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
-#include <troupe/models/decoder.hpp>
 #include <troupe/models/model_folder.hpp>
 
 using namespace troupe;
@@ -47,19 +46,18 @@ int main(int argc, char** argv) try {
   weights.load(model.weights);
   const auto gradients = bucketed_gradients(model.spec, settings, nullptr);
   const MicroBatch batch = make_batch(model.spec.vocabulary);
-  const PassOptions options{.loss = [](std::int64_t, const TokenScores& rows) { return rows.logprob.sum(); },
-                            .gradients = &gradients->whole(),
-                            .recompute = recompute_of(settings)};
+  const VocabularyHead head{.loss = [](std::int64_t, const TokenScores& rows) { return rows.logprob.sum(); }};
+  const PassOptions options{.gradients = &gradients->whole(), .recompute = recompute_of(settings)};
 
   release_cached_memory();
   const double before = resident_memory_mib();
   double best = std::numeric_limits<double>::infinity();
   for (int round = 0; round < 2; ++round) {
     const double started = steady_seconds();
-    score_tokens(weights, batch.input, batch.trees, batch.targets, 1, options);
+    score_tokens(weights, batch.forest, batch.targets, head, options);
     best = std::min(best, steady_seconds() - started);
   }
-  fmt::print("{{\"tokens\": {}, \"seconds\": {}, \"extra_mib\": {}}}\n", batch.input.tokens.size(), best,
+  fmt::print("{{\"tokens\": {}, \"seconds\": {}, \"extra_mib\": {}}}\n", batch.forest.rows(), best,
              peak_memory_mib() - before);
   return 0;
 } catch (const std::exception& error) {

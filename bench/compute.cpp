@@ -17,8 +17,7 @@
 #include <troupe/io/formats/json.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
-#include <troupe/kernels/cpu/simd.hpp>
-#include <troupe/models/decoder.hpp>
+#include <troupe/kernels/cpu/softmax.hpp>
 
 using namespace troupe;
 using namespace troupe::bench;
@@ -68,9 +67,9 @@ void train(const Model& model) {
   const auto gradients = bucketed_gradients(model.spec, RunConfig().trainer, nullptr);
   const Group group = random_group(model.spec, group_size, prompt_tokens, completion_tokens);
   const MicroBatch batch = pack({group}, prompt_tokens + group_size * completion_tokens).front();
-  const PassOptions options{.loss = [](std::int64_t, const TokenScores& rows) { return rows.logprob.mean(); },
-                            .gradients = &gradients->whole()};
-  const auto pass = [&] { score_tokens(weights, batch.input, batch.trees, batch.targets, 1, options); };
+  const VocabularyHead head{.loss = [](std::int64_t, const TokenScores& rows) { return rows.logprob.mean(); }};
+  const PassOptions options{.gradients = &gradients->whole()};
+  const auto pass = [&] { score_tokens(weights, batch.forest, batch.targets, head, options); };
   pass();
   // In turns, since the clock rate drifts.
   std::vector<double> rates, peaks;
@@ -86,7 +85,7 @@ void train(const Model& model) {
 
 /// Of the steps in which each sequence gets a token and no prompt is read.
 double tokens_per_second(const Model& model, const RunConfig& config, const Parameters& weights, std::int64_t batch) {
-  Sampler sampler(model, config, kv_pages(model.spec, config, prompt_tokens));
+  Sampler sampler(model, config, cache_size(model.spec, config, prompt_tokens));
   sampler.scheduler().swapped(0);
   for (std::int64_t row = 0; row * group_size < batch; ++row) {
     sampler.scheduler().submit({.row = row,

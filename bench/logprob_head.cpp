@@ -9,7 +9,7 @@
 #include <troupe/io/clock.hpp>
 #include <troupe/io/memory.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
-#include <troupe/kernels/ops.hpp>
+#include <troupe/kernels/head/head.hpp>
 
 int main() {
   using namespace troupe;

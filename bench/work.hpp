@@ -31,15 +31,20 @@ inline std::vector<std::int32_t> random_tokens(const ModelSpec& spec, std::int64
 /// Only the products that the result needs: none that a mask hides or that is done twice.
 inline double gflop_of(const ModelSpec& spec, const MicroBatch& batch) {
   const auto size = [&](int matrix) { return spec.parameters[matrix].rows() * spec.parameters[matrix].columns(); };
-  const std::int64_t rows = std::ssize(batch.input.tokens), outputs = std::ssize(batch.targets);
+  const std::int64_t rows = batch.forest.rows(), outputs = batch.trained_tokens();
   std::int64_t pairs = 0, products = outputs * size(spec.output);
-  for (const std::int64_t position : batch.input.positions) pairs += position + 1;
-  for (const LayerSpec& layer : spec.layers) {
-    const std::int64_t after_attention =
-        size(layer.attention_out.weight) + size(layer.mlp_in.weight) + size(layer.mlp_out.weight);
-    products += rows * size(layer.qkv.weight) + (&layer == &spec.layers.back() ? outputs : rows) * after_attention +
-                2 * pairs * spec.attention.heads * spec.attention.head_dim;
+  for (const std::int64_t position : batch.forest.positions()) pairs += position + 1;
+  for (const Layer& layer : spec.layers) {
+    const std::int64_t going_on = &layer == &spec.layers.back() ? outputs : rows;
+    for (const Block& block : layer.blocks) {
+      const int input = std::visit([](const auto& module) { return module.input.weight; }, block.module);
+      products +=
+          (&block == &layer.blocks.front() ? rows : going_on) * size(input) + going_on * size(block.output.weight);
+    }
   }
+  const auto& [paged_layers, heads, recurrent_layers, delta] = spec.state;
+  products +=
+      paged_layers * 2 * pairs * heads.heads * heads.head_dim + recurrent_layers * 3 * rows * delta.matrix_values();
   return 6 * static_cast<double>(products) / 1e9;
 }
 

@@ -9,7 +9,7 @@ endif()
 # With this, LibTorch's own headers include the operators that they use and not all of them.
 add_compile_definitions(AT_PER_OPERATOR_HEADERS)
 
-# Only kernels/cpu gains from -O3. The two -m options are part of -O2, and let a -O1 file use the same precompiled header.
+# Only the SIMD loops gain from -O3. The two -m options are part of -O2, and let a -O1 file use the same precompiled header.
 add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O2>)
 set(troupe_hot $<$<CONFIG:Release>:-O3>)
 set(troupe_cold $<$<CONFIG:Release>:-O1>)

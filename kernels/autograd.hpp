@@ -1,27 +1,67 @@
 #pragma once
 
-#include <torch/csrc/autograd/custom_function.h>
+#include <functional>
+#include <memory>
+#include <vector>
 
-/// For the files that define an op's backward pass. This header takes several seconds to compile.
+#include <ATen/core/Tensor.h>
+#include <c10/core/GradMode.h>
+
+/// All that Troupe adds to LibTorch's autograd. Only autograd.cpp includes the engine's headers, which are slow to
+/// compile.
 namespace troupe {
 
-using torch::autograd::AutogradContext;
-using torch::autograd::variable_list;
+using Tensors = std::vector<at::Tensor>;
+using TensorFunction = std::function<at::Tensor(const Tensors& inputs)>;
 
-/// rope() from a kernel, Rotate(x, cos, sin, heads to turn, direction).
-template <auto Rotate>
-struct Rope : torch::autograd::Function<Rope<Rotate>> {
-  static at::Tensor forward(AutogradContext* context, const at::Tensor& qkv, const at::Tensor& cos,
-                            const at::Tensor& sin, std::int64_t heads) {
-    context->save_for_backward({cos, sin});
-    context->saved_data["heads"] = heads;
-    return Rotate(qkv, cos, sin, heads, 1);
-  }
+/// Gives an op a backward pass that is written by hand. Autograd is off while this object lives.
+class ManualGradient {
+ public:
+  /// It takes the gradient of the result, and returns that of each input. What it has captured is freed after the call.
+  using Backward = std::function<Tensors(const at::Tensor& gradient)>;
 
-  static variable_list backward(AutogradContext* context, const variable_list& grads) {
-    const auto saved = context->get_saved_variables();
-    return {Rotate(grads[0].contiguous(), saved[0], saved[1], context->saved_data["heads"].toInt(), -1), {}, {}, {}};
-  }
+  explicit ManualGradient(Tensors inputs);
+  at::Tensor result(const at::Tensor& value, Backward backward) const;
+
+ private:
+  /// It is empty if no input needs a gradient.
+  Tensors inputs_;
+  c10::NoGradGuard off_;
 };
+
+/// Returns `value` as a leaf, whose gradient a backward pass hands to `take`. With autograd off it does nothing.
+at::Tensor on_gradient(const at::Tensor& value, std::function<void(const at::Tensor&)> take);
+
+/// Autograd's graph of one function, cut off from whatever made its inputs.
+class BackwardGraph {
+ public:
+  /// Returns function(inputs), without a history.
+  at::Tensor record(const TensorFunction& function, Tensors inputs);
+  bool is_recorded() const { return root_ != nullptr; }
+  /// Returns the gradient of each input, and frees the graph.
+  Tensors backward(const at::Tensor& gradient);
+
+ private:
+  std::shared_ptr<torch::autograd::Node> root_;
+  std::shared_ptr<Tensors> gradients_;
+};
+
+/// A tensor that a backward pass may compute again, so that nothing has to keep it until then.
+struct Recomputable {
+  using Source = std::function<at::Tensor()>;
+
+  Recomputable(at::Tensor tensor, Source source = {}) : value(std::move(tensor)), again(std::move(source)) {}
+
+  /// What an op captures for its backward pass, in place of `value`.
+  Source saved() const;
+
+  at::Tensor value;
+  /// It is empty if the tensor has to be kept.
+  Source again;
+};
+
+/// Returns function(inputs), and keeps only the inputs. The backward pass runs the function once more, as soon as it
+/// needs either the result or the function's own graph.
+Recomputable checkpointed(TensorFunction function, const std::vector<Recomputable>& inputs);
 
 }  // namespace troupe

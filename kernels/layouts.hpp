@@ -34,23 +34,69 @@ struct PagedRow {
   }
 };
 
+/// Consecutive rows of one sequence, which take the recurrent state in slot `from` on to slot `to`. The two may be the
+/// same slot. No run of a batch writes a slot that another reads.
+struct StateRun {
+  std::int32_t first_row = 0, rows = 0, from = 0, to = 0;
+};
+
+/// In place of a slot, this is the state before a sequence's first token.
+inline constexpr std::int32_t no_state = -1;
+
+/// The pages and the slots of recurrent state that a sampler has for each layer.
+struct CacheSize {
+  std::int64_t pages = 0, states = 0;
+};
+
 struct PagedBatch {
   std::vector<std::int32_t> page_table;
   std::vector<PagedRow> rows;
+  /// They cover all rows, in a model that has recurrent layers.
+  std::vector<StateRun> runs;
+  /// Whether long runs may take the chunked form, whose roundings depend on how a sequence is cut into runs.
+  bool allows_chunks = true;
 };
 
-/// The rows of one prompt in a packed batch, followed at once by the rows of its completions. A completion attends
-/// to the whole prompt and to itself.
-struct PromptTree {
-  std::int64_t prompt_length = 0;
-  std::vector<std::int64_t> completion_lengths;
+inline constexpr int no_parent = -1;
+
+/// Consecutive tokens of a forest, which go on from the end of their parent. Each attends to all of its segment's
+/// ancestors, and to its own segment up to itself.
+///
+/// In a list of segments none is empty, their rows follow each other without gaps, and parents come first.
+struct Segment {
+  int parent = no_parent;
+  /// `position` is that of its first token, and so the number of tokens in its ancestors.
+  std::int64_t first_row = 0, rows = 0, position = 0;
+
+  std::int64_t end_row() const { return first_row + rows; }
 };
+
+enum class Activation : std::uint8_t { sigmoid, silu, softplus, gelu, gelu_tanh };
 
 struct HeadShape {
   std::int64_t heads = 0, kv_heads = 0, head_dim = 0;
 
   /// Width of a row that holds queries, keys and values, in that order.
   std::int64_t qkv_width() const { return (heads + 2 * kv_heads) * head_dim; }
+};
+
+/// The heads of a gated delta layer. Each key head serves the same number of consecutive value heads.
+struct DeltaShape {
+  static constexpr std::int64_t max_taps = 8;
+  /// The number of tokens that the chunked form takes at once.
+  static constexpr std::int64_t chunk_rows = 64;
+
+  std::int64_t key_heads = 0, value_heads = 0, key_dim = 0, value_dim = 0;
+  /// The number of tokens that the convolution sees, the present one included.
+  std::int64_t taps = 0;
+
+  std::int64_t key_width() const { return key_heads * key_dim; }
+  std::int64_t value_width() const { return value_heads * value_dim; }
+  /// Width of a row that holds queries, keys and values, in that order.
+  std::int64_t qkv_width() const { return 2 * key_width() + value_width(); }
+  /// The number of values in one sequence's matrices, and in its whole state.
+  std::int64_t matrix_values() const { return key_dim * value_width(); }
+  std::int64_t state_values() const { return matrix_values() + (taps - 1) * qkv_width(); }
 };
 
 }  // namespace troupe

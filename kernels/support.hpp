@@ -1,13 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 
 #include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
 
 #include <troupe/io/arithmetic.hpp>
+#include <troupe/kernels/choice.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
-#include <troupe/kernels/ops.hpp>
 
 /// What the implementations of the ops share.
 namespace troupe {
@@ -28,17 +28,7 @@ void parallel_rows(std::int64_t rows, std::int64_t width, const Body& body) {
   });
 }
 
-/// Views of the queries, keys and values in `qkv`, each [1, heads, rows, head_dim].
-inline std::array<at::Tensor, 3> split_heads(const at::Tensor& qkv, HeadShape shape) {
-  const auto heads = qkv.view({1, qkv.size(0), shape.heads + 2 * shape.kv_heads, shape.head_dim}).transpose(1, 2);
-  return {heads.narrow(1, 0, shape.heads), heads.narrow(1, shape.heads, shape.kv_heads),
-          heads.narrow(1, shape.heads + shape.kv_heads, shape.kv_heads)};
-}
-
 /// In float32, unless it is wider.
 inline at::Tensor widened(const at::Tensor& x) { return x.to(c10::promoteTypes(x.scalar_type(), at::kFloat)); }
-
-/// The gradient of `loss` at these scores.
-TokenScores gradient_of(const RowLoss& loss, std::int64_t first, const TokenScores& scores);
 
 }  // namespace troupe

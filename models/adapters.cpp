@@ -17,13 +17,11 @@ namespace {
 
 using Kind = ParameterSpec::Kind;
 
-std::string module_of(const WeightSpec& weight) { return weight.name.substr(0, weight.name.rfind('.')); }
 std::string last_word(const std::string& module) { return module.substr(module.rfind('.') + 1); }
 
-/// PEFT names the modules of the whole model, whatever the files leave out.
-std::string adapter_name(const ModelSpec& spec, const WeightSpec& weight, char matrix) {
-  return fmt::format("base_model.model.{}{}.lora_{}.weight",
-                     weight.name.starts_with(spec.base_prefix) ? "" : spec.base_prefix, module_of(weight), matrix);
+/// PEFT names the modules of the whole model, whatever the files call them.
+std::string adapter_name(const WeightSpec& weight, char matrix) {
+  return fmt::format("base_model.model.{}.lora_{}.weight", weight.module, matrix);
 }
 
 bool can_adapt(const ModelSpec& spec, const WeightSpec& weight) {
@@ -33,7 +31,7 @@ bool can_adapt(const ModelSpec& spec, const WeightSpec& weight) {
 std::set<std::string> targets_of(const ModelSpec& spec, const AdapterSettings& settings, std::string_view what) {
   std::set<std::string> all;
   for (const WeightSpec& weight : spec.weights) {
-    if (can_adapt(spec, weight)) all.insert(last_word(module_of(weight)));
+    if (can_adapt(spec, weight)) all.insert(last_word(weight.module));
   }
   for (const std::string& target : settings.targets) {
     if (all.contains(target)) continue;
@@ -52,14 +50,15 @@ void add_adapter(ModelSpec& spec, const WeightSpec& weight, std::int64_t rank) {
   Adapter adapter{static_cast<int>(spec.parameters.size()), static_cast<int>(spec.parameters.size()) + 1};
   if (base.split_axis == output_axis) {
     up.split_axis = 0;
-    up.sections = base.input_major ? base.sections : std::vector{outputs};
     for (std::int64_t row = 0; row * inputs < weight.first;) row += base.sections[adapter.section++];
+    for (std::int64_t row = 0; row < outputs; row += up.sections.back())
+      up.sections.push_back(base.sections[adapter.section + up.sections.size()]);
   } else {
     down.split_axis = 1;
     down.sections = {inputs};
   }
-  spec.weights.push_back({adapter_name(spec, weight, 'A'), down.shape, adapter.down});
-  spec.weights.push_back({adapter_name(spec, weight, 'B'), up.shape, adapter.up});
+  spec.weights.push_back({adapter_name(weight, 'A'), down.shape, adapter.down});
+  spec.weights.push_back({adapter_name(weight, 'B'), up.shape, adapter.up});
   spec.parameters.insert(spec.parameters.end(), {down, up});
   spec.parameters[weight.parameter].adapters.push_back(adapter);
 }
@@ -82,7 +81,7 @@ ModelSpec with_adapters(const ModelSpec& spec, const AdapterSettings& settings, 
   ModelSpec adapted = frozen(spec);
   adapted.adapter_scale = settings.alpha / static_cast<double>(settings.rank);
   for (const WeightSpec& weight : spec.weights) {
-    if (can_adapt(spec, weight) && targets.contains(last_word(module_of(weight))))
+    if (can_adapt(spec, weight) && targets.contains(last_word(weight.module)))
       add_adapter(adapted, weight, settings.rank);
   }
   return adapted;
@@ -94,9 +93,9 @@ TensorSources merged(const ModelSpec& spec, const TensorSources& base, const Ten
   TensorSources tensors = cast(base, "F32");
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     const WeightSpec& weight = spec.weights[i];
-    const auto down = by_name.find(adapter_name(spec, weight, 'A'));
+    const auto down = by_name.find(adapter_name(weight, 'A'));
     if (!can_adapt(spec, weight) || down == by_name.end()) continue;
-    auto left = read_whole(by_name.at(adapter_name(spec, weight, 'B'))), right = read_whole(down->second);
+    auto left = read_whole(by_name.at(adapter_name(weight, 'B'))), right = read_whole(down->second);
     if (spec.parameters[weight.parameter].input_major) left = std::exchange(right, left.t()).t();
     tensors[i].read = [read = tensors[i].read, left, right, scale = spec.adapter_scale](std::size_t offset,
                                                                                         std::span<std::byte> out) {
@@ -124,7 +123,7 @@ void write_adapter_settings(const fs::path& folder, const ModelSpec& spec, const
               {"lora_dropout", 0.0},
               {"bias", "none"},
               {"target_modules", targets_of(spec, settings, "the adapter")},
-              {"fan_in_fan_out", spec.parameters[spec.layers.front().qkv.weight].input_major},
+              {"fan_in_fan_out", spec.parameters[spec.layers.front().blocks.front().output.weight].input_major},
               {"inference_mode", true}});
 }
 

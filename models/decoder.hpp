@@ -1,17 +1,35 @@
 #pragma once
 
+#include <span>
+
 #include <troupe/models/pass.hpp>
 
 namespace troupe {
 
-/// Scores `targets`, one per output row, in a packed batch of prompts with their completions.
-TokenScores score_tokens(const Parameters& parameters, const DecoderInput& input, std::span<const PromptTree> trees,
-                         const std::vector<std::int64_t>& targets, double temperature, const PassOptions& options = {});
+/// Returns the numbers as a tensor of int64.
+at::Tensor indices_on(at::Device device, std::span<const std::int64_t> values);
 
-DeviceInput to_device(const DecoderInput& input, const ModelSpec& spec, at::Device device);
+/// The one walk over the model, of trainer and sampler alike. It goes a stage at a time in both directions, with a
+/// graph for each, so its caller can bring each stage's parameters just in time and take its gradients away.
+class Decoder {
+ public:
+  /// All of these must outlive it.
+  Decoder(const Parameters& parameters, const DeviceInput& input, Sequences& sequences, const PassOptions& options);
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+  ~Decoder() = default;
 
-/// The normed states [outputs, width] that the output layer takes. It keeps nothing for a backward pass.
-at::Tensor hidden_states(const Parameters& parameters, const DeviceInput& input, const Attend& attend,
-                         const LayerHook& between_layers = {});
+  /// Returns the normed hidden states [outputs, width], which a head takes. It stays in the last stage for that head.
+  at::Tensor forward();
+  /// Ends the pass. If that has gradients, it goes backward from `dhidden`, this tensor-parallel rank's term of the
+  /// hidden states' gradient.
+  void finish(at::Tensor dhidden = {});
+
+ private:
+  at::Tensor run_stage(std::size_t stage, const Tensors& inputs) const;
+
+  Pass::Context context_;
+  std::vector<BackwardGraph> graphs_;
+};
 
 }  // namespace troupe

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include <troupe/io/text/special_tokens.hpp>
-#include <troupe/models/config_overrides.hpp>
-#include <troupe/models/family.hpp>
+#include <troupe/models/families/config_overrides.hpp>
+#include <troupe/models/families/family.hpp>
 #include <troupe/models/model_folder.hpp>
 #include <troupe/models/weight_files.hpp>
 
@@ -21,7 +21,7 @@ std::vector<std::int32_t> read_end_tokens(const fs::path& folder, const Json& co
       throw InputError("{}: eos_token_id lists over {} tokens. Check the files", folder.string(), max_end_tokens);
     }
   };
-  for (const Json& file : {config, model.files.object("generation_config.json")}) {
+  for (const Json& file : {config, language_settings(config), model.files.object("generation_config.json")}) {
     // Iterating over one number visits that number.
     for (const Json& id : file.value("eos_token_id", Json())) {
       // A larger id is never sampled, and must not wrap around to one that is.
@@ -38,7 +38,7 @@ std::vector<std::int32_t> read_end_tokens(const fs::path& folder, const Json& co
 void check_prefix_space(const Model& model) {
   const Json config = model.files.object("tokenizer_config.json");
   const std::string name = to_text(config.value("tokenizer_class", Json()));
-  if (config.value("add_prefix_space", Json()) != true || !(name.starts_with("\"GPT2") || name.starts_with("\"Qwen2")))
+  if (config.value("add_prefix_space", Json()) != true || !(name.starts_with("\"GPT2") || name.starts_with("\"Qwen")))
     return;
   if (model.tokenizer.decode(model.tokenizer.encode("a", false), false).starts_with(' ')) return;
   throw InputError(
@@ -72,10 +72,11 @@ Model open_model(const fs::path& folder, bool with_weights, std::string_view con
   if (with_weights) {
     NamedTensors tensors = open_tensors(folder);
     if (has_own_output_layer(tensors, model.spec)) {
-      config["tie_word_embeddings"] = false;
+      set_everywhere(config, "tie_word_embeddings", false);
       model.spec = read_spec(config, config_file);
     }
-    model.weights = select_weights(std::move(tensors), folder, model.spec);
+    model.weights = take_weights(tensors, folder, model.spec);
+    for (auto& [name, tensor] : tensors) model.carried.push_back(std::move(tensor));
   }
   model.config = to_text(config);
   return model;
@@ -118,8 +119,9 @@ void write_text_files(const fs::path& folder, const ModelSettings& settings) {
 void write_model_settings(const fs::path& folder, const ModelSettings& settings, const std::string& dtype) {
   fs::create_directories(folder);
   Json config = parse_json_object(settings.config, "config.json");
-  if (config.contains("torch_dtype")) config["torch_dtype"] = dtype;
-  config["dtype"] = dtype;
+  if (config.contains("torch_dtype") || language_settings(config).contains("torch_dtype"))
+    set_everywhere(config, "torch_dtype", dtype);
+  set_everywhere(config, "dtype", dtype);
   write_json(folder / "config.json", config);
   write_text_files(folder, settings);
 }

@@ -11,7 +11,7 @@
 
 namespace troupe {
 
-/// All of a model's folder but its weights, with the changes that a run makes to it.
+/// All of a model's folder but the weights that Troupe computes with, with the changes that a run makes to it.
 struct ModelSettings {
   ModelFiles files;
   /// The text of config.json, with any overrides.
@@ -20,6 +20,8 @@ struct ModelSettings {
   std::vector<std::int32_t> end_tokens;
   /// A template in place of the folder's, or empty.
   std::string chat_template;
+  /// The tensors that no module uses, such as those of a vision tower. Every export has them unchanged.
+  TensorSources carried;
 };
 
 /// A Hugging Face folder, checked, with everything but its weights in memory.

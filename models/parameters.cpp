@@ -2,7 +2,7 @@
 
 #include <ATen/ops/empty.h>
 
-#include <troupe/kernels/matmul.hpp>
+#include <troupe/kernels/matmul/matmul.hpp>
 #include <troupe/models/parameters.hpp>
 
 namespace troupe {
@@ -31,8 +31,8 @@ at::Tensor Parameters::multiply(int matrix, const at::Tensor& x) const {
   return packed ? packed->multiply(x) : product(x, by_output(matrix, tensors_[matrix]).t());
 }
 
-bool Parameters::adds_bias(Affine projection) const {
-  return projection.bias != no_parameter && (spec_.parameters[projection.bias].is_split() || spec_.part.index == 0);
+bool Parameters::adds_bias(Linear projection) const {
+  return projection.bias != no_parameter && (spec_.parameters[projection.bias].is_split() || spec_.tp_rank.index == 0);
 }
 
 at::Tensor Parameters::outputs_of(int matrix, const Adapter& adapter, const at::Tensor& y) const {
@@ -40,7 +40,7 @@ at::Tensor Parameters::outputs_of(int matrix, const Adapter& adapter, const at::
   return y.narrow(1, std::reduce(sections, sections + adapter.section), spec_.parameters[adapter.up].rows());
 }
 
-at::Tensor Parameters::project(Affine projection, const at::Tensor& x, bool with_adapters) const {
+at::Tensor Parameters::project(Linear projection, const at::Tensor& x, bool with_adapters) const {
   auto y = multiply(projection.weight, x);
   if (adds_bias(projection)) y.add_(tensors_[projection.bias]);
   if (!with_adapters) return y;
@@ -58,7 +58,7 @@ at::Tensor Parameters::logits(const at::Tensor& hidden) const {
   return wide;
 }
 
-at::Tensor Parameters::project_backward(Affine projection, const at::Tensor& x, const at::Tensor& dy,
+at::Tensor Parameters::project_backward(Linear projection, const at::Tensor& x, const at::Tensor& dy,
                                         const GradientSums& gradients) const {
   const auto add_gradient = [&](int matrix, const at::Tensor& input, const at::Tensor& doutput) {
     if (!gradients[matrix].defined()) return;

@@ -5,7 +5,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <troupe/kernels/packed_matrix.hpp>
+#include <troupe/kernels/matmul/packed_matrix.hpp>
 #include <troupe/models/spec.hpp>
 
 namespace troupe {
@@ -16,7 +16,7 @@ using GradientSums = std::vector<at::Tensor>;
 /// The tensors that a pass computes with. Only those of the stage that it is in need to be there.
 class Parameters {
  public:
-  /// `spec` may be that of one tensor-parallel part.
+  /// `spec` may be that of one tensor-parallel rank.
   explicit Parameters(ModelSpec spec, at::Device device = at::kCPU);
 
   const ModelSpec& spec() const { return spec_; }
@@ -30,12 +30,12 @@ class Parameters {
   void adopt(const Parameters& other);
 
   at::Tensor look_up(int table, const at::Tensor& ids) const;
-  /// If the inputs are split among parts, this is one term of their sum.
-  at::Tensor project(Affine projection, const at::Tensor& x, bool with_adapters = true) const;
+  /// If the inputs are split among tensor-parallel ranks, this is one term of their sum.
+  at::Tensor project(Linear projection, const at::Tensor& x, bool with_adapters = true) const;
   /// The output layer, in float32.
   at::Tensor logits(const at::Tensor& hidden) const;
   /// Returns the gradient of `x`.
-  at::Tensor project_backward(Affine projection, const at::Tensor& x, const at::Tensor& dy,
+  at::Tensor project_backward(Linear projection, const at::Tensor& x, const at::Tensor& dy,
                               const GradientSums& gradients) const;
 
  protected:
@@ -45,8 +45,8 @@ class Parameters {
   at::Tensor multiply(int matrix, const at::Tensor& x) const;
   /// [outputs, inputs], however it is stored.
   at::Tensor by_output(int matrix, const at::Tensor& tensor) const;
-  /// A bias that all parts have is added by the first.
-  bool adds_bias(Affine projection) const;
+  /// A bias that all tensor-parallel ranks have is added by the first.
+  bool adds_bias(Linear projection) const;
   /// The columns of a projection's outputs that an adapter adds to.
   at::Tensor outputs_of(int matrix, const Adapter& adapter, const at::Tensor& y) const;
 

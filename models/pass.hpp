@@ -4,62 +4,105 @@
 #include <vector>
 
 #include <troupe/io/net/collectives.hpp>
-#include <troupe/kernels/ops.hpp>
+#include <troupe/kernels/autograd.hpp>
+#include <troupe/kernels/delta_rule/delta_rule.hpp>
 #include <troupe/models/parameters.hpp>
+#include <troupe/models/rope.hpp>
 
-/// What one pass over the model is given.
 namespace troupe {
 
-/// The tokens of any number of sequences, end to end, without padding.
-struct DecoderInput {
-  std::vector<std::int64_t> tokens, positions;
-  /// The rows whose hidden state is wanted. A row may be named more than once.
-  std::vector<std::int64_t> outputs;
-};
-
-/// A DecoderInput on the device. A pass that starts from this never waits for the device.
+/// The rows of a pass, on the device. A pass that starts from this never waits for the device.
 struct DeviceInput {
   at::Tensor tokens, positions;
-  /// Undefined for all rows.
+  /// The rows whose hidden state is wanted, where a row may be named more than once. Undefined stands for all rows.
   at::Tensor outputs;
-  at::Tensor rope_frequencies;
+  /// One for each of the model's RoPEs.
+  Tensors rope_frequencies;
 };
 
-/// Attention for one layer, from rotated queries, keys and values. It alone knows which rows form a sequence.
-using Attend = std::function<at::Tensor(std::size_t layer, const at::Tensor& qkv)>;
+/// It alone knows which rows of a pass form a sequence, and what came before them: a forest in the trainer, and the
+/// cache in a sampler.
+class Sequences {
+ public:
+  virtual ~Sequences() = default;
 
-/// Called between layers, in the backward pass too: where a long pass adjusts its threads, reports, or gives up.
+  virtual at::Tensor attend(const Attention& module, const Recomputable& qkv) = 0;
+  virtual at::Tensor recur(const GatedDelta& module, const DeltaInput& input) = 0;
+};
+
+/// It is called between layers, in the backward pass too. There a long pass adjusts its threads, reports, or gives up.
 using LayerHook = std::function<void()>;
 
-/// `stage` is one of ModelSpec::stages(). A pass with a loss is in the last only once, and that counts as backward.
+/// `stage` is one of ModelSpec::stages(). A pass with gradients is in the last only once, and that counts as backward.
 using StageHook = std::function<void(std::size_t stage, bool backward)>;
-
-/// What the backward pass computes again, so that the forward pass need not keep it.
-struct Recompute {
-  /// All between the norm's output and the block's.
-  bool attention = false, mlp = false;
-  /// The output of each norm.
-  bool norms = false;
-  /// All but a layer's input.
-  bool layer = false;
-};
 
 struct PassOptions {
   LayerHook between_layers;
-  /// Around each use of a stage's parameters and gradients.
+  /// They are called around each use of a stage's parameters and gradients.
   StageHook enter, leave;
-  /// The other tensor-parallel parts, if the parameters are one.
-  Collectives* parts = nullptr;
+  /// The tensor-parallel ranks, if the parameters are the share of one.
+  Collectives* tp_group = nullptr;
   bool with_adapters = true;
-  /// Allows the Hopper kernel for the output layer.
-  bool use_tma = true;
-
-  /// Given a loss, its gradient is added to `gradients`. A parameter that all parts have gets one term of their sum.
-  RowLoss loss;
-  /// The loss is then called once. On a CPU that can cost a second forward pass over the output layer.
-  bool loss_needs_all_rows = false;
+  /// The backward pass adds to these. For a parameter that all tensor-parallel ranks have, each adds one term of a sum.
+  /// It is null for a pass that only goes forward.
   const GradientSums* gradients = nullptr;
   Recompute recompute;
+};
+
+/// All that a module computes with, and all that differs between training, prefill and decoding. It is cheap to copy.
+///
+/// No graph keeps a matrix. The backward pass fetches each again, since a sharded trainer has let go of it meanwhile.
+class Pass {
+ public:
+  /// It must outlive the passes that are made from it, and their graphs.
+  struct Context {
+    const Parameters& parameters;
+    const PassOptions& options;
+    const DeviceInput& input;
+    Sequences& sequences;
+    std::vector<RopeAngles> angles;
+  };
+
+  explicit Pass(const Context& context) : context_(&context), recompute_(context.options.recompute) {}
+
+  const ModelSpec& spec() const { return context_->parameters.spec(); }
+  const DeviceInput& input() const { return context_->input; }
+  const RopeAngles& angles(int rope) const { return context_->angles[rope]; }
+
+  /// Returns a small parameter, such as a norm's weight, for use in any differentiable op.
+  at::Tensor parameter(int index) const;
+  /// Applies a projection, with its bias and adapters. If its inputs are split, this is one rank's term of the sum.
+  at::Tensor linear(Linear projection, const Recomputable& x) const;
+  /// Returns rows of a table. An id that lies outside a tensor-parallel rank's share gives zeros. `frozen_id` gets no
+  /// gradient.
+  at::Tensor look_up(int table, const at::Tensor& ids, std::int64_t frozen_id = -1) const;
+
+  at::Tensor attend(const Attention& module, const Recomputable& qkv) const {
+    return context_->sequences.attend(module, qkv);
+  }
+  at::Tensor recur(const GatedDelta& module, const DeltaInput& input) const {
+    return context_->sequences.recur(module, input);
+  }
+
+  /// Marks where each tensor-parallel rank starts on its own term. The backward pass sums their gradients there.
+  at::Tensor copy_to_ranks(const at::Tensor& x) const;
+  /// Adds up their terms in float32. It may overwrite `term`.
+  at::Tensor sum_over_ranks(const at::Tensor& term) const;
+  /// Returns the pass for what follows such a sum. Every rank computes the whole gradient of a parameter there, so only
+  /// the first adds it.
+  Pass after_sum() const;
+
+  Recompute recompute() const { return recompute_; }
+  /// Returns the pass for the inside of a checkpoint, where nothing is dropped a second time.
+  Pass keeping_all() const;
+  /// Returns function(inputs), for a norm and any cheap ops after it. If norms are recomputed, nothing keeps the
+  /// result.
+  Recomputable normed(TensorFunction function, Tensors inputs) const;
+
+ private:
+  const Context* context_;
+  Recompute recompute_;
+  bool adds_gradients_ = true;
 };
 
 }  // namespace troupe

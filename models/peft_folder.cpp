@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include <troupe/models/adapters.hpp>
-#include <troupe/models/family.hpp>
+#include <troupe/models/families/family.hpp>
 #include <troupe/models/peft_folder.hpp>
 #include <troupe/models/weight_files.hpp>
 
@@ -46,7 +46,17 @@ TensorSources merge_adapter(const Model& base, const fs::path& folder) {
 
   const fs::path file = folder / "adapter_model.safetensors";
   if (!fs::is_regular_file(file)) throw InputError("{} is missing. Save the adapter as safetensors", file.string());
-  NamedTensors stored = open_safetensors(file);
+  NamedTensors stored;
+  // An adapter for the language model alone fits the model that also has a vision tower, and the other way round.
+  for (auto& [name, tensor] : open_safetensors(file)) {
+    tensor.name = name;
+    for (const std::string& prefix : spec.prefixes) {
+      const std::string layers = "base_model.model." + prefix + "layers.";
+      if (name.starts_with(layers))
+        tensor.name = "base_model.model." + spec.prefixes.front() + "layers." + name.substr(layers.size());
+    }
+    stored.emplace(tensor.name, tensor);
+  }
   TensorSources adapters;
   // Each projection has its two matrices in a row, after the weights of the base.
   for (std::size_t i = base.spec.weights.size(); i < spec.weights.size(); i += 2) {

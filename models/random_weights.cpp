@@ -19,6 +19,7 @@ TensorSources random_weights(const ModelSpec& spec, std::int64_t seed) {
       if (kind == Kind::scale) return 1.0;
       if (kind == Kind::bias || kind == Kind::adapter_up) return 0.0;
       const double uniform = random_uniform({seed, tensor, element, 0});
+      if (kind == Kind::log_rate) return std::log(0.01 + 15.99 * uniform);
       if (kind == Kind::adapter_down) return bound * (2 * uniform - 1);
       // Box-Muller.
       const double angle = 2 * std::numbers::pi * random_uniform({seed, tensor, element, 1});

@@ -7,11 +7,11 @@
 namespace troupe {
 
 struct RopeAngles {
-  at::Tensor cos, sin;  // [positions, head_dim / 2]
+  at::Tensor cos, sin;  // [positions, dimensions / 2]
 };
 
-/// [head_dim / 2], on the CPU.
-at::Tensor rope_frequencies(const RopeSpec& rope, std::int64_t head_dim);
+/// Returns [dimensions / 2] for each of the model's RoPEs.
+std::vector<at::Tensor> rope_frequencies(const ModelSpec& spec, at::Device device);
 
 /// Both tensors are on one device.
 RopeAngles rope_angles(const RopeSpec& rope, const at::Tensor& frequencies, const at::Tensor& positions);

@@ -6,18 +6,19 @@
 #include <troupe/io/formats/safetensors.hpp>
 #include <troupe/models/spec.hpp>
 
-/// Which elements of a model a rank has. Tensor parallelism gives it a part of each parameter, and sharding some rows
-/// of that part.
+/// Which elements of a model a rank has. Tensor parallelism gives it a share of each parameter, and sharding some rows
+/// of that share.
 namespace troupe {
 
-/// Throws InputError, which starts with `what`, unless the heads divide into this many parts.
-void check_parts(const ModelSpec& spec, std::int64_t parts, std::string_view what);
+/// Throws InputError, which starts with `what`, unless the heads divide among this many ranks.
+void check_tensor_parallel(const ModelSpec& spec, std::int64_t ranks, std::string_view what);
 
-/// The model as one part computes with it: fewer heads, and smaller parameters. Its `weights` are still the whole's.
-ModelSpec part_of(const ModelSpec& spec, Cut part);
+/// The model as one tensor-parallel rank computes with it: fewer heads, and smaller parameters. Its `weights` are still
+/// the whole's.
+ModelSpec share_of(const ModelSpec& spec, Cut tp_rank);
 
 struct Share {
-  Cut part, trained_rows, frozen_rows;
+  Cut tp_rank, trained_rows, frozen_rows;
 
   Cut rows_of(const ParameterSpec& parameter) const { return parameter.frozen ? frozen_rows : trained_rows; }
 };
@@ -36,9 +37,9 @@ struct Piece {
 };
 
 /// None of them is empty.
-std::vector<Piece> pieces_of(const ModelSpec& spec, const WeightSpec& weight, Cut part, Cut rows);
+std::vector<Piece> pieces_of(const ModelSpec& spec, const WeightSpec& weight, Cut tp_rank, Cut rows);
 
 /// Those pieces of each of `tensors`, which are named as in `spec`, after any prefix that ends in a slash.
-TensorSources pieces_of(const ModelSpec& spec, const TensorSources& tensors, Cut part, Cut rows);
+TensorSources pieces_of(const ModelSpec& spec, const TensorSources& tensors, Cut tp_rank, Cut rows);
 
 }  // namespace troupe

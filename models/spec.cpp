@@ -17,23 +17,23 @@ std::int64_t ModelSpec::parameter_count(Subset subset) const {
   return count;
 }
 
+bool stays_float32(std::string_view name) { return name.ends_with(".A_log") || name.ends_with(".dt_bias"); }
+
 std::vector<std::vector<int>> ModelSpec::stages() const {
-  std::vector<std::vector<int>> all;
-  const auto add = [&](std::initializer_list<Affine> used) {
-    std::vector<int>& stage = all.emplace_back();
-    for (const auto [weight, bias] : used) {
-      if (weight == no_parameter) continue;
-      stage.push_back(weight);
-      if (bias != no_parameter) stage.push_back(bias);
-      for (const Adapter& adapter : parameters[weight].adapters) stage.insert(stage.end(), {adapter.down, adapter.up});
+  std::vector<std::vector<int>> all(layers.size() + 2);
+  const auto add = [&](std::size_t stage, const std::vector<int>& used) {
+    for (const int parameter : used) {
+      if (parameter == no_parameter) continue;
+      all[stage].push_back(parameter);
+      for (const Adapter& adapter : parameters[parameter].adapters)
+        all[stage].insert(all[stage].end(), {adapter.down, adapter.up});
     }
   };
-  add({{embedding}, {learned_positions}});
-  for (const LayerSpec& layer : layers) {
-    add({layer.attention_norm, layer.qkv, layer.query_norm, layer.key_norm, layer.attention_out, layer.mlp_norm,
-         layer.mlp_in, layer.mlp_out});
+  add(0, {embedding.tokens, embedding.positions});
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    for (const Block& block : layers[i].blocks) add(i + 1, block.parameters());
   }
-  add({final_norm, {output}});
+  add(layers.size() + 1, {final_norm.weight, final_norm.bias, output});
   return all;
 }
 

@@ -1,23 +1,14 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include <troupe/io/arithmetic.hpp>
-#include <troupe/kernels/layouts.hpp>
+#include <troupe/models/modules/block.hpp>
+#include <troupe/models/modules/embedding.hpp>
 
 namespace troupe {
-
-/// One of `count` consecutive parts of a length. The last ones are shorter, or empty, where it does not divide.
-struct Cut {
-  std::int64_t index = 0, count = 1;
-
-  std::int64_t largest(std::int64_t whole) const { return divide_up(whole, count); }
-  std::int64_t first(std::int64_t whole) const { return std::min(whole, index * largest(whole)); }
-  std::int64_t length(std::int64_t whole) const { return std::min(largest(whole), whole - first(whole)); }
-};
 
 enum class Subset : std::uint8_t { all, trained, frozen };
 
@@ -31,17 +22,19 @@ struct ParameterSpec {
   enum class Kind : std::uint8_t {
     projection,    // a matrix that multiplies; the output layer may also serve as the embedding
     table,         // a matrix that is only looked up
+    filter,        // the taps of a convolution, with a row per channel
     scale,         // a vector that starts at 1
     bias,          // a vector that starts at 0
+    log_rate,      // a vector of the logarithms of decay rates
     adapter_down,  // [rank, inputs]
     adapter_up,    // [outputs, rank]
   };
 
   Kind kind = Kind::projection;
   std::vector<std::int64_t> shape;
-  bool input_major = false;      // a projection stored as [inputs, outputs]
-  std::int64_t frozen_row = -1;  // of an embedding: looking it up gives it no gradient
-  /// Tensor parallelism gives each part its cut of each of these sections of that axis. With none, each has it whole.
+  bool input_major = false;  // a projection stored as [inputs, outputs]
+  bool stays_float32 = false;
+  /// Tensor parallelism gives each rank its cut of each of these sections of that axis. With none, each has it whole.
   int split_axis = -1;
   std::vector<std::int64_t> sections;
   bool frozen = false;
@@ -49,7 +42,7 @@ struct ParameterSpec {
 
   std::int64_t rows() const { return shape[0]; }
   std::int64_t columns() const { return shape.size() > 1 ? shape[1] : 1; }
-  bool multiplies() const { return shape.size() > 1 && kind != Kind::table; }
+  bool multiplies() const { return shape.size() > 1 && kind != Kind::table && kind != Kind::filter; }
   bool is_split() const { return split_axis >= 0; }
   bool is_in(Subset subset) const { return subset == Subset::all || frozen == (subset == Subset::frozen); }
 };
@@ -61,29 +54,21 @@ struct WeightSpec {
   std::vector<std::int64_t> shape;
   int parameter = 0;
   std::int64_t first = 0;
+  /// The name of its module in transformers, whatever prefix the files use.
+  std::string module;
 
   std::int64_t elements() const;
 };
 
-inline constexpr int no_parameter = -1;
-
-/// The parameters of a projection or a norm.
-struct Affine {
-  int weight = no_parameter, bias = no_parameter;
-};
-
-struct LayerSpec {
-  Affine attention_norm, qkv, query_norm, key_norm, attention_out, mlp_norm, mlp_in, mlp_out;
-  std::int64_t window = no_window;
-  /// Whether RoPE turns its queries and keys, in a model that has RoPE.
-  bool rotates = true;
-
-  bool has_head_norms() const { return query_norm.weight != no_parameter; }
-};
+/// Whether the tensor of this name is held and sent in float32, whatever the type of the others. That is so for the
+/// terms of a decay rate, whose rounding would be multiplied by the length of the sequence.
+bool stays_float32(std::string_view name);
 
 struct RopeSpec {
   enum class Scaling : std::uint8_t { none, linear, llama3, yarn };
 
+  /// It turns this many dimensions of each head.
+  std::int64_t dimensions = 0;
   double theta = 10000;
   Scaling scaling = Scaling::none;
   double factor = 1, original_context = 0;
@@ -93,31 +78,29 @@ struct RopeSpec {
   double magnitude = 1;
 };
 
-/// All that the decoder needs to know of a model. A family's file fills it from config.json.
+/// All that a pass needs to know of a model. A family's file fills it from config.json.
 struct ModelSpec {
-  enum class Norm : std::uint8_t { rms, layer };
-  enum class Activation : std::uint8_t { swiglu, gelu_tanh, gelu };
-
   std::string family;
   std::int64_t vocabulary = 0, width = 0, context = 0;
-  HeadShape attention;
-  Norm norm = Norm::rms;
-  double norm_epsilon = 0;
-  Activation activation = Activation::swiglu;
-  RopeSpec rope;            // used unless positions are learned
-  double initial_std = 0;   // of random weights
-  std::string base_prefix;  // of the names; files saved without the output layer leave it out
+  /// The standard deviation of random weights.
+  double initial_std = 0;
+  /// What precedes the names of all weights but the output layer's. The first is the one that the family's model has in
+  /// transformers, and files may have any other, or none.
+  std::vector<std::string> prefixes;
 
-  int embedding = no_parameter, learned_positions = no_parameter, output = no_parameter;
-  Affine final_norm;
-  std::vector<LayerSpec> layers;
+  Embedding embedding;
+  std::vector<Layer> layers;
+  Norm final_norm;
+  int output = no_parameter;
+  std::vector<RopeSpec> ropes;
+  StateSpec state;
 
   std::vector<ParameterSpec> parameters;
   std::vector<WeightSpec> weights;
 
-  /// Which tensor-parallel part this is.
-  Cut part;
-  /// 0 without adapters.
+  /// The tensor-parallel rank whose share this is.
+  Cut tp_rank;
+  /// It is 0 without adapters.
   double adapter_scale = 0;
 
   bool has_adapters() const { return adapter_scale > 0; }

@@ -67,6 +67,27 @@ bool have_same_bytes(const TensorSource& first, const TensorSource& second) {
   return one == other;
 }
 
+/// The longest of the spec's prefixes that the files use, or none.
+std::string prefix_in(const NamedTensors& tensors, const ModelSpec& spec) {
+  std::string found;
+  for (const std::string& prefix : spec.prefixes) {
+    const auto first = tensors.lower_bound(prefix);
+    if (first != tensors.end() && first->first.starts_with(prefix) && prefix.size() > found.size()) found = prefix;
+  }
+  return found;
+}
+
+std::string name_in_files(const WeightSpec& weight, const ModelSpec& spec, const std::string& prefix) {
+  const std::string& own = spec.prefixes.front();
+  if (weight.name.starts_with(own)) return prefix + weight.name.substr(own.size());
+  // The output layer lies beside the "model." that has the rest.
+  return (prefix.ends_with(".model.") ? prefix.substr(0, prefix.rfind("model.")) : "") + weight.name;
+}
+
+std::string output_name(const ModelSpec& spec, const std::string& prefix) {
+  return name_in_files({"lm_head.weight"}, spec, prefix);
+}
+
 }  // namespace
 
 bool is_there(const fs::path& path) {
@@ -85,19 +106,19 @@ NamedTensors open_tensors(const fs::path& folder) {
 }
 
 bool has_own_output_layer(const NamedTensors& tensors, const ModelSpec& spec) {
-  const auto head = tensors.find("lm_head.weight");
-  if (spec.embedding != spec.output || head == tensors.end()) return false;
-  const std::string& name = std::ranges::find(spec.weights, spec.embedding, &WeightSpec::parameter)->name;
-  const auto embedding = tensors.find(tensors.contains(name) ? name : name.substr(spec.base_prefix.size()));
+  const std::string prefix = prefix_in(tensors, spec);
+  const auto head = tensors.find(output_name(spec, prefix));
+  if (spec.embedding.tokens != spec.output || head == tensors.end()) return false;
+  const auto embedding =
+      tensors.find(name_in_files(*std::ranges::find(spec.weights, spec.output, &WeightSpec::parameter), spec, prefix));
   return embedding != tensors.end() && !have_same_bytes(embedding->second, head->second);
 }
 
-TensorSources select_weights(NamedTensors tensors, const fs::path& folder, ModelSpec& spec) {
-  const bool prefixed =
-      std::ranges::any_of(tensors, [&](const auto& entry) { return entry.first.starts_with(spec.base_prefix); });
+TensorSources take_weights(NamedTensors& tensors, const fs::path& folder, ModelSpec& spec) {
+  const std::string prefix = prefix_in(tensors, spec);
   TensorSources selected;
   for (WeightSpec& weight : spec.weights) {
-    if (!prefixed && weight.name.starts_with(spec.base_prefix)) weight.name.erase(0, spec.base_prefix.size());
+    weight.name = name_in_files(weight, spec, prefix);
     const auto found = tensors.find(weight.name);
     if (found == tensors.end()) {
       throw InputError("{}: the weights lack the tensor {}. Check that config.json belongs to them", folder.string(),
@@ -116,11 +137,14 @@ TensorSources select_weights(NamedTensors tensors, const fs::path& folder, Model
     selected.push_back(tensor);
     tensors.erase(found);
   }
-  // Files may also hold buffers, other heads and a spare copy of a tied one. Any other weight would be silently left
-  // out.
-  for (const auto& [name, tensor] : tensors) {
+  // Buffers follow from the config, and a spare copy of a tied matrix would go stale.
+  std::erase_if(tensors, [&](const auto& entry) {
+    const std::string& name = entry.first;
     const bool buffer = name.ends_with("inv_freq") || name.ends_with(".attn.bias") || name.ends_with(".masked_bias");
-    if (buffer || name == "lm_head.weight" || (prefixed && !name.starts_with(spec.base_prefix))) continue;
+    return (buffer && name.starts_with(prefix)) || name == output_name(spec, prefix);
+  });
+  for (const auto& [name, tensor] : tensors) {
+    if (!name.starts_with(prefix) && name.find("lm_head.") == std::string::npos) continue;
     throw InputError("{}: config.json has no place for the tensor {}. Check that it belongs to these weights",
                      folder.string(), name);
   }

@@ -19,7 +19,8 @@ NamedTensors open_tensors(const fs::path& folder);
 /// Whether `spec` ties the output layer to the embedding, though the files have another. transformers then unties them.
 bool has_own_output_layer(const NamedTensors& tensors, const ModelSpec& spec);
 
-/// Finds each tensor of `spec`, and gives `spec` the names that the files use.
-TensorSources select_weights(NamedTensors tensors, const fs::path& folder, ModelSpec& spec);
+/// Takes each tensor of `spec` out of `tensors`, and gives `spec` the names that the files use. It leaves only those
+/// that lie outside the language model, and refuses any other weight.
+TensorSources take_weights(NamedTensors& tensors, const fs::path& folder, ModelSpec& spec);
 
 }  // namespace troupe

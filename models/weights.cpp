@@ -4,9 +4,9 @@
 
 #include <troupe/io/error.hpp>
 #include <troupe/io/memory.hpp>
-#include <troupe/kernels/cpu/simd.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
+#include <troupe/kernels/matmul/cpu/loops.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
@@ -37,6 +37,7 @@ struct Slot {
         type(parameter.frozen ? options.frozen_type : options.trained_type),
         packed(options.layout == Layout::decoding && parameter.multiplies() && options.device.is_cpu()) {
     shape[0] = options.share.rows_of(parameter).length(shape[0]);
+    if (parameter.stays_float32) type = at::kFloat;
     if (packed && parameter.input_major) std::swap(shape[0], shape[1]);
     if (packed && (parameter.frozen || !spec.has_adapters())) type = options.packed_type;
     values = packed ? PackedMatrix::stored_values(shape[0], shape[1], type) : shape[0] * parameter.columns();
@@ -54,7 +55,7 @@ struct Slot {
 }  // namespace
 
 Weights::Weights(const ModelSpec& model, WeightOptions options)
-    : Parameters(part_of(model, options.share.part), options.device), model_(&model), options_(std::move(options)) {
+    : Parameters(share_of(model, options.share.tp_rank), options.device), model_(&model), options_(std::move(options)) {
   if (options_.given != nullptr) adopt(*std::exchange(options_.given, nullptr));
   std::vector<std::pair<std::size_t, Slot>> slots;
   std::size_t bytes = 0;
@@ -84,7 +85,7 @@ Weights::Weights(const ModelSpec& model, WeightOptions options)
     if (!holds(weight.parameter)) continue;
     const Cut rows = options_.share.rows_of(model.parameters[weight.parameter]);
     by_name_.emplace(options_.prefix + weight.name,
-                     Held{weight.parameter, pieces_of(model, weight, spec().part, rows)});
+                     Held{weight.parameter, pieces_of(model, weight, spec().tp_rank, rows)});
   }
 }
 
@@ -183,11 +184,12 @@ TensorSources Weights::sources(const std::string& dtype, std::optional<Cut> rows
   TensorSources sources;
   for (const WeightSpec& weight : model_->weights) {
     const ParameterSpec& parameter = model_->parameters[weight.parameter];
-    if (!holds(weight.parameter) || !parameter.is_in(subset) || (!parameter.is_split() && spec().part.index > 0))
+    if (!holds(weight.parameter) || !parameter.is_in(subset) || (!parameter.is_split() && spec().tp_rank.index > 0))
       continue;
-    for (const Piece& piece : pieces_of(*model_, weight, spec().part, rows.value_or(options_.share.trained_rows))) {
-      const TensorInfo tensor{options_.prefix + weight.name, dtype, weight.shape,
-                              piece.window.elements() * element_bytes(dtype), piece.window};
+    for (const Piece& piece : pieces_of(*model_, weight, spec().tp_rank, rows.value_or(options_.share.trained_rows))) {
+      const std::string own = parameter.stays_float32 ? "F32" : dtype;
+      const TensorInfo tensor{options_.prefix + weight.name, own, weight.shape,
+                              piece.window.elements() * element_bytes(own), piece.window};
       sources.push_back({tensor, std::bind_front(&Weights::read, this, tensor)});
     }
   }
@@ -250,8 +252,9 @@ std::size_t stored_bytes(const ModelSpec& spec, const ParameterSpec& parameter, 
   return Slot(spec, parameter, options).bytes();
 }
 
-TensorSources cast(TensorSources tensors, const std::string& dtype) {
+TensorSources cast(TensorSources tensors, const std::string& wanted) {
   for (TensorSource& tensor : tensors) {
+    const std::string dtype = stays_float32(tensor.name) ? "F32" : wanted;
     if (tensor.dtype == dtype) continue;
     const std::size_t from = element_bytes(tensor.dtype), to = element_bytes(dtype);
     tensor.read = [original = tensor, dtype, from, to](std::size_t offset, std::span<std::byte> out) {

@@ -51,8 +51,8 @@ class Weights : public Parameters {
   void read(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out) const;
   /// Stores the tensors that it has.
   void load(std::span<const TensorSource> sources);
-  /// These `rows` of the parameters in `subset`, which it must hold. What every part has is left to the first. They
-  /// show later changes, and need this object.
+  /// These `rows` of the parameters in `subset`, which it must hold. What every tensor-parallel rank has is left to the
+  /// first. They show later changes, and need this object.
   TensorSources sources(const std::string& dtype = "F32", std::optional<Cut> rows = {},
                         Subset subset = Subset::trained) const;
 
@@ -94,7 +94,7 @@ class Weights : public Parameters {
 /// What Weights take up for one parameter of `spec`.
 std::size_t stored_bytes(const ModelSpec& spec, const ParameterSpec& parameter, const WeightOptions& options);
 
-/// The tensors, rounded to `dtype` as they are read.
-TensorSources cast(TensorSources tensors, const std::string& dtype);
+/// Returns the tensors, rounded to the `wanted` type as they are read, except for those that stay in float32.
+TensorSources cast(TensorSources tensors, const std::string& wanted);
 
 }  // namespace troupe

@@ -50,6 +50,7 @@ endfunction()
 
 troupe_tests(io)
 troupe_tests(kernels hwy::hwy)
+troupe_tests(models)
 troupe_tests(engine)
 troupe_tests(actors caf::core)
 troupe_program(test_composed troupe::troupe programs/composed.cpp)

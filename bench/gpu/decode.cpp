@@ -36,7 +36,7 @@ Step time_step(const Setting& setting, const Model& model, const Parameters& wei
   const std::int64_t reading_steps = load.batch * load.context / (setting.device.is_cpu() ? 64 : 2048);
   config.rollout.max_new_tokens = reading_steps + steps + 2;
   config.rollout.kv_cache_mib = static_cast<double>(load.batch + 1) * kv_sequence_mib(model.spec, config, load.context);
-  Sampler sampler(model, config, kv_pages(model.spec, config, load.context));
+  Sampler sampler(model, config, cache_size(model.spec, config, load.context));
   ensure(sampler.record_graphs(std::array{&weights}), "the graphs fit");
   sampler.scheduler().swapped(0);
   for (std::int64_t row = 0; row < load.batch; ++row) {
@@ -63,7 +63,7 @@ void time_decoding(const Setting& setting, const Model& model) {
   weights.load(quick_weights(model.spec));
   const auto weight_bytes =
       static_cast<double>(model.spec.parameter_count() * c10::elementSize(sampler_type(setting.config)));
-  const double token_bytes = kv_page_mib(model.spec, setting.config) * (1 << 20) / page_tokens;
+  const double token_bytes = cache_mib(model.spec, setting.config, {.pages = 1}) * (1 << 20) / page_tokens;
 
   std::vector<Load> loads{{1, 1024}, {16, 1024}, {64, 1024}, {256, 1024}, {64, 4096}, {256, 4096}};
   if (setting.small) loads = {{1, 16}, {3, 40}};

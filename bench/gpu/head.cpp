@@ -7,7 +7,7 @@
 #include "bench.hpp"
 #include <troupe/engine/config/device.hpp>
 #include <troupe/kernels/gpu/device.hpp>
-#include <troupe/kernels/ops.hpp>
+#include <troupe/kernels/head/head.hpp>
 
 namespace troupe::bench {
 namespace {

@@ -8,8 +8,7 @@ get_filename_component(root ../.. ABSOLUTE)
 set(parsers
   io/bounded_read.cpp io/files.cpp io/host.cpp io/subprocess.cpp io/hash*.cpp io/formats/*.cpp io/text/*.cpp
   io/net/hub.cpp io/net/hub_cache.cpp
-  models/config_overrides.cpp models/family.cpp models/gpt2.cpp models/llama.cpp models/mistral.cpp
-  models/model_folder.cpp models/qwen.cpp models/rope.cpp models/smollm3.cpp models/spec.cpp models/weight_files.cpp
+  models/families/*.cpp models/model_folder.cpp models/spec.cpp models/weight_files.cpp
   engine/config/derived.cpp engine/config/key*.cpp engine/config/run_file.cpp engine/config/sections/*.cpp
   engine/data/fields.cpp engine/data/layout.cpp engine/data/prompt_template.cpp engine/data/r*.cpp
   engine/reward/fraction.cpp engine/reward/ma*.cpp engine/reward/units.cpp engine/reward/numbers.cpp engine/reward/protocol.cpp

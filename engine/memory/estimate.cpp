@@ -11,7 +11,7 @@
 #include <troupe/engine/rollout/scheduler.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/arithmetic.hpp>
-#include <troupe/kernels/gpu/ops.hpp>
+#include <troupe/kernels/head/head.hpp>
 
 namespace troupe {
 namespace {
@@ -34,7 +34,7 @@ class TrainerSizes {
   TrainerSizes(const RunConfig& config, const Workload& workload)
       : config_(config),
         mesh_(config.trainer, 0),
-        spec_(part_of(workload.spec, mesh_.part)),
+        spec_(share_of(workload.spec, mesh_.tp_rank)),
         bytes_(bytes_of(config.model.dtype)),
         recompute_(recompute_of(config.trainer)) {
     const std::int64_t completion = config.rollout.max_new_tokens, prompt = workload.prompts.mean;
@@ -76,21 +76,29 @@ class TrainerSizes {
 
   /// What the forward pass keeps, and the more of what the output layer and one layer's backward pass add to that.
   double activations() const {
-    const Layer all = layer({}), kept = layer(recompute_);
-    const auto layers = static_cast<double>(spec_.layers.size());
-    const std::int64_t vocabulary = spec_.part.largest(spec_.vocabulary);
+    const std::int64_t vocabulary = spec_.tp_rank.largest(spec_.vocabulary);
     // A GPU has a slice of logits, and at most its gradient beside it.
     const double logits = uses_gpu(config_) ? mib(std::min(outputs_ * vocabulary, gpu::HeadOptions().slice_values), 6)
                                             : mib(logit_block_rows(outputs_, vocabulary) * vocabulary);
     const double head = logits + mib(3 * outputs_ * spec_.width, bytes_);
-    const double again =
-        recompute_.layer ? all.attention + all.mlp : std::max(all.attention - kept.attention, all.mlp - kept.mlp);
-    // The gradients of the core's input and output. In bfloat16 the CPU's kernels widen all three.
-    const double working = mib(
-        tokens_ * (outputs_of(spec_.layers.front().mlp_in) + 2 * spec_.width + inputs_of(spec_.layers.front().mlp_out)),
-        bytes_ == 4 || uses_gpu(config_) ? bytes_ : 10);
-    return layers * (recompute_.layer ? mib(tokens_ * spec_.width, bytes_) : kept.attention + kept.mlp) +
-           std::max(head, again + working);
+    const auto of_rows = [&](std::int64_t values, double bytes) { return mib(tokens_ * values, bytes); };
+    double kept = 0, backward = 0;
+    for (const Layer& layer : spec_.layers) {
+      double whole_layer = 0;
+      for (const Block& block : layer.blocks) {
+        const Footprint all = block.footprint(spec_.width, {});
+        const std::int64_t saved = recompute_.layer ? 0 : block.footprint(spec_.width, recompute_).saved;
+        const double again = of_rows(all.saved - saved, bytes_);
+        // In bfloat16 the CPU's kernels widen their input, their output and both gradients.
+        const double working = uses_gpu(config_) ? of_rows(all.working, bytes_) + of_rows(all.gpu_floats, 4)
+                                                 : of_rows(all.working, bytes_ == 4 ? 4 : 10);
+        kept += of_rows(saved, bytes_);
+        whole_layer += again;
+        backward = std::max(backward, (recompute_.layer ? whole_layer : again) + working);
+      }
+      if (recompute_.layer) kept += of_rows(spec_.width, bytes_);
+    }
+    return kept + std::max(head, backward);
   }
 
   /// The output layer and the last layer, while the replicas exchange their parameters and gradients.
@@ -109,32 +117,9 @@ class TrainerSizes {
   }
 
   double version() const { return mib(values(Subset::trained, mesh_.replica), bytes_of(config_.rollout.dtype)); }
-  double groups() const { return (mesh_.replica.count > 1 ? 1 : 0) + (mesh_.part.count > 1 ? 1 : 0); }
+  double groups() const { return (mesh_.replica.count > 1 ? 1 : 0) + (mesh_.tp_rank.count > 1 ? 1 : 0); }
 
  private:
-  struct Layer {
-    double attention, mlp;
-  };
-
-  std::int64_t side(Affine projection, bool outputs) const {
-    const ParameterSpec& parameter = spec_.parameters[projection.weight];
-    return parameter.shape[parameter.input_major == outputs ? 1 : 0];
-  }
-  std::int64_t outputs_of(Affine projection) const { return side(projection, true); }
-  std::int64_t inputs_of(Affine projection) const { return side(projection, false); }
-
-  /// What each Block keeps.
-  Layer layer(Recompute recompute) const {
-    const LayerSpec& first = spec_.layers.front();
-    const auto [heads, kv_heads, head_dim] = spec_.attention;
-    const std::int64_t around = spec_.width * (recompute.norms ? 1 : 2);
-    const std::int64_t head_norms = first.has_head_norms() && !recompute.norms ? (heads + kv_heads) * head_dim : 0;
-    const std::int64_t attention =
-        recompute.attention ? 0 : outputs_of(first.qkv) + head_norms + inputs_of(first.attention_out);
-    const std::int64_t mlp = recompute.mlp ? 0 : outputs_of(first.mlp_in) + inputs_of(first.mlp_out);
-    return {mib(tokens_ * (around + attention), bytes_), mib(tokens_ * (around + mlp), bytes_)};
-  }
-
   const RunConfig& config_;
   Mesh mesh_;
   ModelSpec spec_;
@@ -148,7 +133,9 @@ RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
   // Two each for the samplers and for up to two trainers, of which the first is often done before the last begins.
   const double buckets = std::min(2 * mib(workload.spec.parameter_count()),
                                   (Mesh(config.trainer, 0).shares() > 1 ? 5 : 3) * config.sync.bucket_mib);
-  return {{{"buckets", buckets, Kind::host}, {"program", program_mib, Kind::program}}};
+  return {{{"buckets", buckets, Kind::host},
+           {"carried tensors", workload.carried_mib, Kind::host},
+           {"program", program_mib, Kind::program}}};
 }
 
 /// What some trainers and samplers take together. A role alone has its `turn` memory only while it computes.
@@ -208,11 +195,12 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
       std::min(rollout.max_sequences, held_out + worker.largest(steps * config.trainer.prompts_per_step) * size);
   const std::int64_t prompts = divide_up(held_out, config.validation.samples) + divide_up(sequences - held_out, size);
   // A GPU's cache takes up all its memory from the start.
-  const std::int64_t pages =
+  const CacheSize used =
       uses_gpu(config)
-          ? kv_pages(spec, limited_to_work(config, workload), workload.prompts.longest_of_all(), workload.has_tools)
-          : sequences * pages_for(rollout.max_new_tokens) + prompts * pages_for(workload.prompts.mean);
-  const double cache = std::min(rollout.kv_cache_mib, static_cast<double>(pages) * kv_page_mib(spec, config));
+          ? cache_size(spec, limited_to_work(config, workload), workload.prompts.longest_of_all(), workload.has_tools)
+          : CacheSize{sequences * pages_for(rollout.max_new_tokens) + prompts * pages_for(workload.prompts.mean),
+                      sequences + prompts};
+  const double cache = std::min(rollout.kv_cache_mib, cache_mib(spec, config, used));
 
   const bool offloads = lists(rollout.offload, "parameters");
   const auto mib_of = [&](Subset subset, const WeightOptions& options) {
@@ -241,7 +229,9 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
 }
 
 Workload workload_of(const Setup& setup) {
-  return {setup.model.spec, setup.prompts, setup.start.position.step, setup.end.step, setup.has_tools};
+  std::size_t carried = 0;
+  for (const TensorSource& tensor : setup.model.carried) carried += tensor.bytes;
+  return {setup.model.spec, setup.prompts, setup.start.position.step, setup.end.step, setup.has_tools, mib(carried, 1)};
 }
 
 RunConfig limited_to_work(RunConfig config, const Workload& workload) {
@@ -284,15 +274,15 @@ MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload
       head(head_memory(config, workload)) {
   const bool colocate = config.cluster.colocate;
   // The loader's buckets are gone before the first step.
-  one_process =
-      program_mib + together(*this, static_cast<double>(config.trainer.ranks),
-                             static_cast<double>(config.rollout.workers), colocate, {Kind::device, Kind::host});
+  one_process = program_mib + workload.carried_mib +
+                together(*this, static_cast<double>(config.trainer.ranks), static_cast<double>(config.rollout.workers),
+                         colocate, {Kind::device, Kind::host});
   std::map<std::string, std::pair<double, double>> hosts;
   for (const Place& place : place_on_hosts(config).places)
     ++(place.role == "trainer" ? hosts[place.host].first : hosts[place.host].second);
   for (const auto& [host, roles] : hosts) {
     const auto [trainers, samplers] = roles;
-    const double first = is_this_host(host) ? program_mib : 0;
+    const double first = is_this_host(host) ? program_mib + workload.carried_mib : 0;
     fullest_host = std::max(
         fullest_host, first + together(*this, trainers, samplers, colocate, {Kind::device, Kind::host, Kind::program}));
     const auto beside = [](const RoleMemory& role) {

@@ -16,6 +16,8 @@ struct Workload {
   /// The steps that the run starts after and ends with.
   std::int64_t first_step = 0, last_step = 0;
   bool has_tools = false;
+  /// The size of the tensors that the first process keeps for the exports.
+  double carried_mib = 0;
 };
 
 Workload workload_of(const Setup& setup);

@@ -10,15 +10,25 @@
 
 namespace troupe {
 
-double kv_page_mib(const ModelSpec& spec, const RunConfig& config) {
-  const std::int64_t values =
-      2 * std::ssize(spec.layers) * spec.attention.kv_heads * spec.attention.head_dim * page_tokens;
-  return static_cast<double>(values * c10::elementSize(sampler_type(config))) / (1 << 20);
+namespace {
+
+CacheSize one_sequence(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt) {
+  return {pages_for(longest_prompt) + pages_for(config.rollout.max_new_tokens),
+          spec.state.recurrent_layers > 0 ? 2 : 0};
+}
+
+}  // namespace
+
+double cache_mib(const ModelSpec& spec, const RunConfig& config, CacheSize size) {
+  const auto& [paged_layers, heads, recurrent_layers, delta] = spec.state;
+  const auto page_bytes = static_cast<double>(2 * paged_layers * heads.kv_heads * heads.head_dim * page_tokens *
+                                              c10::elementSize(sampler_type(config)));
+  const auto state_bytes = static_cast<double>(recurrent_layers * delta.state_values() * sizeof(float));
+  return (static_cast<double>(size.pages) * page_bytes + static_cast<double>(size.states) * state_bytes) / (1 << 20);
 }
 
 double kv_sequence_mib(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt) {
-  const std::int64_t pages = pages_for(longest_prompt) + pages_for(config.rollout.max_new_tokens);
-  return static_cast<double>(pages) * kv_page_mib(spec, config);
+  return cache_mib(spec, config, one_sequence(spec, config, longest_prompt));
 }
 
 void require_one_sequence(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt) {
@@ -29,13 +39,17 @@ void require_one_sequence(const ModelSpec& spec, const RunConfig& config, std::i
                    std::ceil(needed));
 }
 
-std::int64_t kv_pages(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt, bool has_tools) {
+CacheSize cache_size(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt, bool has_tools) {
   require_one_sequence(spec, config, longest_prompt);
-  const std::int64_t one_sequence = pages_for(longest_prompt) + pages_for(config.rollout.max_new_tokens);
-  const auto affordable = static_cast<std::int64_t>(config.rollout.kv_cache_mib / kv_page_mib(spec, config));
+  const CacheSize one = one_sequence(spec, config, longest_prompt);
   // More than every sequence that runs or waits for a tool can fill would only be address space.
-  const std::int64_t waiting = has_tools ? std::min(affordable, samples_in_flight(config)) : 0;
-  return std::min(affordable, one_sequence * (config.rollout.max_sequences + waiting + 1));
+  const std::int64_t most = config.rollout.max_sequences + (has_tools ? samples_in_flight(config) : 0) + 1;
+  const double sequences =
+      std::min(config.rollout.kv_cache_mib / cache_mib(spec, config, one), static_cast<double>(most));
+  const auto times = [&](std::int64_t count) {
+    return static_cast<std::int64_t>(sequences * static_cast<double>(count));
+  };
+  return {times(one.pages), times(one.states)};
 }
 
 }  // namespace troupe

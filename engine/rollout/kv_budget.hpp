@@ -2,22 +2,25 @@
 
 #include <cstdint>
 
+#include <troupe/kernels/layouts.hpp>
+
 namespace troupe {
 
 struct ModelSpec;
 struct RunConfig;
 
-/// The size of one page in all layers.
-double kv_page_mib(const ModelSpec& spec, const RunConfig& config);
+/// The memory that so many pages and states take in all layers.
+double cache_mib(const ModelSpec& spec, const RunConfig& config, CacheSize size);
 
-/// The size of the pages of the longest prompt and of a completion that runs to its limit.
+/// What the longest prompt and a completion that runs to its limit take together.
 double kv_sequence_mib(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt);
 
 /// Throws InputError unless rollout.kv_cache_mib holds such a sequence.
 void require_one_sequence(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt);
 
-/// The pages that rollout.kv_cache_mib buys. Throws InputError unless they hold one whole sequence.
-std::int64_t kv_pages(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt,
-                      bool has_tools = false);
+/// What rollout.kv_cache_mib buys, with pages and states in the ratio of such a sequence. Throws InputError unless it
+/// holds one.
+CacheSize cache_size(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt,
+                     bool has_tools = false);
 
 }  // namespace troupe

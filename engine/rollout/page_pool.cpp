@@ -8,14 +8,24 @@
 
 namespace troupe {
 
-PagePool::PagePool(std::int64_t pages) : free_(pages) {
-  // Low pages go first and the last freed next, so that the cache touches no more memory than it needs.
+PagePool::PagePool(CacheSize size) : free_(size.pages), free_slots_(size.states), slots_(size.states) {
+  // Low ones go first and the last freed next, so that the cache touches no more memory than it needs.
   std::iota(free_.rbegin(), free_.rend(), 0);
+  std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }
 
-void PagePool::grow(PageList& list, std::int64_t count) {
-  ensure(count <= free_pages(), "pages are freed before they are taken");
-  for (std::int64_t i = 0; i < count; ++i) {
+bool PagePool::has_room(const PageList& list, std::int64_t tokens) const {
+  return pages_for(tokens) - std::ssize(list.pages) <= free_pages() &&
+         (!has_states() || list.slot != no_state || free_slots() > 0);
+}
+
+void PagePool::grow(PageList& list, std::int64_t tokens) {
+  ensure(has_room(list, tokens), "pages and slots are freed before they are taken");
+  if (has_states() && list.slot == no_state) {
+    list.slot = free_slots_.back();
+    free_slots_.pop_back();
+  }
+  while (std::ssize(list.pages) < pages_for(tokens)) {
     const std::int32_t page = free_.back();
     free_.pop_back();
     if (page == std::ssize(pages_)) pages_.emplace_back();
@@ -28,8 +38,13 @@ void PagePool::release(PageList& list) {
   for (const std::int32_t page : std::views::reverse(list.pages)) {
     if (--pages_[page].holders > 0) continue;
     if (const auto offer = std::exchange(pages_[page].offer, std::nullopt)) offers_.erase(*offer);
+    if (pages_[page].snapshot != no_state) {
+      free_slots_.push_back(std::exchange(pages_[page].snapshot, no_state));
+      --snapshots_;
+    }
     free_.push_back(page);
   }
+  if (list.slot != no_state) free_slots_.push_back(list.slot);
   list = {};
 }
 
@@ -41,20 +56,33 @@ PagePool::Key PagePool::key_of(const PageList& list, std::span<const std::int32_
 
 PageList PagePool::start_prompt(std::span<const std::int32_t> prompt) {
   PageList list{.generation = generation_};
-  for (; list.tokens + page_tokens < std::ssize(prompt); list.tokens += page_tokens) {
+  for (std::int64_t end = page_tokens; end < std::ssize(prompt); end += page_tokens) {
     const auto offer = offers_.find(key_of(list, prompt, std::ssize(list.pages)));
     if (offer == offers_.end()) break;
-    ++pages_[offer->second].holders;
     list.pages.push_back(offer->second);
+    if (has_states() && pages_[offer->second].snapshot == no_state) continue;
+    list.tokens = end;
+    list.latest_slot = pages_[offer->second].snapshot;
   }
+  list.pages.resize(pages_for(list.tokens));
+  for (const std::int32_t page : list.pages) ++pages_[page].holders;
   return list;
 }
 
-void PagePool::offer(const PageList& list, std::span<const std::int32_t> prompt, std::int64_t old_tokens) {
-  if (list.generation != generation_) return;
+void PagePool::offer(PageList& list, std::span<const std::int32_t> prompt, std::int64_t old_tokens) {
+  if (list.generation != generation_ || list.tokens == old_tokens) return;
+  if (has_states()) {
+    // Snapshots take at most a quarter of the slots, and never the two that the oldest sequence needs to go on.
+    if (list.tokens != list.fork || 4 * snapshots_ >= slots_ - 2) return;
+    pages_[list.pages[list.tokens / page_tokens - 1]].snapshot = std::exchange(list.slot, no_state);
+    ++snapshots_;
+    old_tokens = 0;
+  }
   for (std::int64_t index = old_tokens / page_tokens; index < list.tokens / page_tokens; ++index) {
-    const auto [offer, is_new] = offers_.try_emplace(key_of(list, prompt, index), list.pages[index]);
-    if (is_new) pages_[offer->second].offer = offer;
+    const auto offer = offers_.try_emplace(key_of(list, prompt, index), list.pages[index]).first;
+    // An equal page of another prompt has led to no snapshot that this one could use, so it gives way.
+    if (has_states()) pages_[std::exchange(offer->second, list.pages[index])].offer.reset();
+    pages_[offer->second].offer = offer;
   }
 }
 

@@ -20,26 +20,40 @@ struct PageList {
   std::int64_t tokens = 0;
   /// For a prompt, the PagePool's generation when it got its first page.
   std::int64_t generation = -1;
+  /// In a model with recurrent layers: its own slot, and the slot that holds the state after `tokens`. The second is
+  /// a snapshot's until the list goes on from there.
+  std::int32_t slot = no_state, latest_slot = no_state;
+  /// If it is above 0, the prompt's state after this many tokens is to be kept as a snapshot.
+  std::int64_t fork = 0;
 };
 
-/// Hands out the pages of a KV cache, and lets prompts that begin alike share their whole pages.
+/// Hands out the pages and the slots of recurrent state of a cache, and lets prompts that begin alike share their whole
+/// pages.
 ///
 /// A page is free again as soon as no list has it. Keeping it for a later prompt would make the cache touch all of its
 /// memory, and a prefix that many prompts have is nearly always held by one of them.
+///
+/// A recurrent state cannot be cut back to an earlier token. So with recurrent layers, prompts share pages only up to a
+/// snapshot of the state, which stays with the last of those pages.
 class PagePool {
  public:
-  explicit PagePool(std::int64_t pages);
+  explicit PagePool(CacheSize size);
 
   std::int64_t free_pages() const { return std::ssize(free_); }
-  /// Adds `count` free pages to the list.
-  void grow(PageList& list, std::int64_t count);
+  std::int64_t free_slots() const { return std::ssize(free_slots_); }
+  bool has_states() const { return slots_ > 0; }
+  /// Whether grow() would find what it needs.
+  bool has_room(const PageList& list, std::int64_t tokens) const;
+  /// Gives the list pages for this many tokens, and a slot of its own if the model needs one.
+  void grow(PageList& list, std::int64_t tokens);
   void release(PageList& list);
 
   /// Starts the list of a prompt, with the offered pages that hold its beginning. That never includes its last token,
   /// which has to go through the model for its logits.
   PageList start_prompt(std::span<const std::int32_t> prompt);
-  /// Offers other prompts the pages of `list` that have become whole since it had `old_tokens`.
-  void offer(const PageList& list, std::span<const std::int32_t> prompt, std::int64_t old_tokens);
+  /// Offers other prompts the pages of `list` that have become whole since it had `old_tokens`. With recurrent layers
+  /// it offers them only as the list reaches its fork, and then makes its slot their snapshot.
+  void offer(PageList& list, std::span<const std::int32_t> prompt, std::int64_t old_tokens);
   /// Call it when the weights change. No prompt that starts later gets a page of one that has started already.
   void start_generation();
 
@@ -50,7 +64,7 @@ class PagePool {
   using Offers = std::map<Key, std::int32_t>;
 
   struct Page {
-    std::int32_t holders = 0;
+    std::int32_t holders = 0, snapshot = no_state;
     std::optional<Offers::iterator> offer;
   };
 
@@ -58,9 +72,9 @@ class PagePool {
 
   /// Only as far as pages have been used.
   std::vector<Page> pages_;
-  std::vector<std::int32_t> free_;
+  std::vector<std::int32_t> free_, free_slots_;
   Offers offers_;
-  std::int64_t generation_ = 0;
+  std::int64_t slots_, snapshots_ = 0, generation_ = 0;
 };
 
 }  // namespace troupe

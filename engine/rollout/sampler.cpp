@@ -6,7 +6,7 @@
 #include <troupe/io/hash.hpp>
 #include <troupe/io/text/reasoning.hpp>
 #include <troupe/kernels/gpu/device.hpp>
-#include <troupe/kernels/sampling.hpp>
+#include <troupe/kernels/sampling/sampling.hpp>
 
 namespace troupe {
 namespace {
@@ -56,21 +56,24 @@ void set_texts(Sample& sample, std::span<const std::int32_t> said, const Tokeniz
 
 }  // namespace
 
-Sampler::Sampler(const Model& model, const RunConfig& config, std::int64_t pages, bool has_tools)
+Sampler::Sampler(const Model& model, const RunConfig& config, CacheSize size, bool has_tools)
     : model_(model),
       config_(config),
-      scheduler_({.pages = pages,
+      scheduler_({.cache = size,
                   .max_sequences = config.rollout.max_sequences,
                   .prefill_tokens = uses_gpu(config) ? gpu_prefill_tokens : Scheduler::Options().prefill_tokens,
                   .partial_rollout = config.sync.partial_rollout,
                   .recompute_on_swap = config.sync.recompute_kv_cache,
                   .deterministic = config.run.deterministic,
                   .steps_before_held_out = staleness_in_use(config) + 1}),
-      pages_(pages),
-      has_tools_(has_tools) {}
+      size_(size),
+      has_tools_(has_tools) {
+  ensure((size.states > 0) == (model.spec.state.recurrent_layers > 0),
+         "a cache has slots exactly if the model needs them");
+}
 
 bool Sampler::record_graphs(std::span<const Parameters* const> copies) {
-  if (!cache_) cache_.emplace(model_.spec, pages_, copies.front()->options());
+  if (!cache_) cache_.emplace(model_.spec.state, size_, copies.front()->options());
   try {
     cache_->record_graphs(copies, config_.rollout.max_sequences);
     return true;
@@ -89,8 +92,8 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
   if (step.tokens.empty()) return std::nullopt;
   // A CUDA graph has no layers to call it between.
   if (between_layers) between_layers();
-  const DecoderInput input{std::move(step.tokens), std::move(step.positions), std::move(step.outputs)};
-  if (!cache_) cache_.emplace(model_.spec, pages_, weights.options());
+  const StepInput input{std::move(step.tokens), std::move(step.positions), std::move(step.outputs)};
+  if (!cache_) cache_.emplace(model_.spec.state, size_, weights.options());
   const at::Tensor logits = cache_->extend(weights, input, step.batch, between_layers);
 
   std::vector<DrawOrder> orders;

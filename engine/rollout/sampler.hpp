@@ -5,7 +5,8 @@
 #include <vector>
 
 #include <troupe/engine/rollout/scheduler.hpp>
-#include <troupe/models/kv_cache.hpp>
+#include <troupe/kernels/sampling/sampling.hpp>
+#include <troupe/models/cache/kv_cache.hpp>
 #include <troupe/models/model_folder.hpp>
 
 namespace troupe {
@@ -16,7 +17,7 @@ struct RunConfig;
 class Sampler {
  public:
   /// `model` and `config` must outlive it.
-  Sampler(const Model& model, const RunConfig& config, std::int64_t pages, bool has_tools = false);
+  Sampler(const Model& model, const RunConfig& config, CacheSize size, bool has_tools = false);
 
   /// Takes requests, and says when the weights may change.
   Scheduler& scheduler() { return scheduler_; }
@@ -45,7 +46,7 @@ class Sampler {
   const Model& model_;
   const RunConfig& config_;
   Scheduler scheduler_;
-  std::int64_t pages_;
+  CacheSize size_;
   bool has_tools_;
   std::vector<Turn> turns_;
   std::optional<KvCache> cache_;

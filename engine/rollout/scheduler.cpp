@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-Scheduler::Scheduler(const Options& options) : options_(options), pool_(options.pages) {
+Scheduler::Scheduler(const Options& options) : options_(options), pool_(options.cache) {
   ensure(options.max_sequences > 0, "rollout.max_sequences has been worked out");
 }
 
@@ -95,18 +95,28 @@ void Scheduler::evict_waiting(Entry& entry) {
 }
 
 bool Scheduler::reserve(PageList& target, std::int64_t tokens) {
-  const std::int64_t needed = pages_for(tokens) - std::ssize(target.pages);
-  for (auto entry = entries_.rbegin(); entry != entries_.rend() && needed > free_pages(); ++entry) {
+  const auto lacks = [&] { return !pool_.has_room(target, tokens); };
+  for (auto entry = entries_.rbegin(); entry != entries_.rend() && lacks(); ++entry) {
     evict_waiting(*entry);
   }
-  for (auto entry = entries_.rbegin(); needed > free_pages(); ++entry) {
-    for (auto victim = entry->cached.rbegin(); victim != entry->cached.rend() && needed > free_pages(); ++victim) {
+  for (auto entry = entries_.rbegin(); lacks(); ++entry) {
+    for (auto victim = entry->cached.rbegin(); victim != entry->cached.rend() && lacks(); ++victim) {
       if (&*victim == &target) return false;
       evict(*victim);
     }
   }
-  pool_.grow(target, needed);
+  pool_.grow(target, tokens);
   return true;
+}
+
+std::int64_t Scheduler::fork_of(const Entry& entry) const {
+  const auto prompt = std::span(entry.group.request.prompt).first(entry.group.request.prompt.size() - 1);
+  std::int64_t longest = 0;
+  for (const Entry& other : entries_) {
+    if (&other == &entry) continue;
+    longest = std::max(longest, std::ranges::mismatch(prompt, other.group.request.prompt).in1 - prompt.begin());
+  }
+  return longest / page_tokens * page_tokens;
 }
 
 bool Scheduler::start_prompt(Entry& entry) {
@@ -116,6 +126,10 @@ bool Scheduler::start_prompt(Entry& entry) {
     pool_.release(cached);
     return false;
   }
+  // A snapshot costs a slot and a step, which a few tokens are not worth.
+  constexpr std::int64_t min_saving = 64;
+  if (const std::int64_t fork = pool_.has_states() ? fork_of(entry) : 0; fork >= cached.tokens + min_saving)
+    cached.fork = fork;
   prompt_tokens_ += std::ssize(prompt);
   reused_tokens_ += cached.tokens;
   return true;
@@ -127,11 +141,18 @@ bool Scheduler::feed(Entry& entry, std::size_t index, Step& step, std::int64_t& 
   PageList& cached = entry.cached[index];
   // A completion's newest token is a decode row, which costs nothing of the prefill budget.
   const std::int64_t decoded = index == 0 ? 0 : 1;
-  const std::int64_t end = std::min(std::ssize(tokens), cached.tokens + prefill + decoded);
+  const std::int64_t stop = cached.tokens < cached.fork ? cached.fork : std::ssize(tokens);
+  const std::int64_t end = std::min(stop, cached.tokens + prefill + decoded);
   if (end == cached.tokens) return end == std::ssize(tokens);
   if (!reserve(cached, std::ssize(tokens))) return false;
   prefill -= end - cached.tokens - decoded;
 
+  if (pool_.has_states()) {
+    const PageList& before = cached.tokens > 0 ? cached : entry.cached.front();
+    step.batch.runs.push_back({static_cast<std::int32_t>(step.tokens.size()),
+                               static_cast<std::int32_t>(end - cached.tokens), before.latest_slot, cached.slot});
+    cached.latest_slot = cached.slot;
+  }
   auto& table = step.batch.page_table;
   const auto add_pages = [&](const PageList& part) {
     const PageRun run{static_cast<std::int32_t>(table.size()), static_cast<std::int32_t>(part.tokens)};
@@ -166,6 +187,8 @@ bool Scheduler::schedule(Entry& entry, Step& step, std::int64_t& prefill, std::i
     draw(0, samples.size());
     return true;
   }
+  // The completions fork from the prompt's state, which is there only after this step.
+  if (pool_.has_states() && prompt.tokens > old_tokens) return false;
   for (std::size_t i = 0; i < samples.size() && sequences > 0; ++i) {
     if (samples[i].stop != Stop::none) continue;
     if (!feed(entry, 1 + i, step, prefill)) return false;
@@ -187,7 +210,7 @@ bool Scheduler::has_work() const {
 }
 
 Scheduler::Step Scheduler::next_step() {
-  Step step;
+  Step step{.batch = {.allows_chunks = !options_.deterministic}};
   std::int64_t prefill = options_.prefill_tokens, sequences = options_.max_sequences;
   // A group that may not run has not started. Any pages of its prompt are better spent on those that may.
   for (Entry& entry : entries_) {

@@ -24,7 +24,8 @@ namespace troupe {
 class Scheduler {
  public:
   struct Options {
-    std::int64_t pages = 0, max_sequences = 64;
+    CacheSize cache;
+    std::int64_t max_sequences = 64;
     /// Prompts are cut into chunks of this size, so that a step stays short.
     std::int64_t prefill_tokens = 96;
     bool partial_rollout = true, recompute_on_swap = false, deterministic = false;
@@ -78,7 +79,7 @@ class Scheduler {
   /// -1 before the first weights.
   std::int64_t version() const { return version_; }
   std::size_t groups() const;
-  std::int64_t free_pages() const { return pool_.free_pages(); }
+  const PagePool& pool() const { return pool_; }
   /// How often a prompt or a completion has lost its pages to other work.
   std::int64_t evictions() const { return evictions_; }
   /// The share of all prompt tokens so far that were found in the pages of another group, and so not computed.
@@ -115,6 +116,8 @@ class Scheduler {
   /// Gives a prompt that has no pages all that it needs, the first ones shared if they can be. False if there is no
   /// room.
   bool start_prompt(Entry& entry);
+  /// Returns the number of tokens, in whole pages, that the prompt shares with the entry that is most like it.
+  std::int64_t fork_of(const Entry& entry) const;
   /// Gets pages for `tokens`, from later work if need be.
   bool reserve(PageList& target, std::int64_t tokens);
   void evict(PageList& cached);

@@ -10,6 +10,14 @@
 namespace troupe {
 namespace {
 
+/// Starts a model's file, in which the `carried` tensors are there already and the others are still to come.
+SafetensorsWriter start_file(const fs::path& path, std::vector<TensorInfo> tensors, const TensorSources& carried) {
+  tensors.insert(tensors.end(), carried.begin(), carried.end());
+  SafetensorsWriter file(path, tensors);
+  file.copy(carried);
+  return file;
+}
+
 /// A version that only waits for its score loses that if its file cannot be read, which must not cost the checkpoint.
 void copy_version(const Checkpoint& to, std::int64_t version, const TensorSources& tensors, CheckpointState& state) {
   const fs::path file = to.version_file(version);
@@ -32,6 +40,7 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, CheckpointState state,
       folder_(checkpoint_of(run_folder_, state.position.step).folder),
       trained_(trained_tensors(spec, {""})) {
   const Checkpoint partial{folder_.path()};
+  const TensorSources& carried = provenance.settings.carried;
   const auto& [rank, alpha, targets] = config.lora;
   if (rank > 0) {
     const bool is_as_named =
@@ -47,7 +56,7 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, CheckpointState state,
     if (const auto shared = share_base(run_folder_, partial)) {
       known_.insert(*shared);
     } else {
-      base_.emplace(partial.base_folder() / weights_name, provenance.original);
+      base_.emplace(start_file(partial.base_folder() / weights_name, provenance.original, carried));
     }
   }
   write_run_file(partial.settings_file(), config);
@@ -60,8 +69,8 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, CheckpointState state,
     }
   }
   partial.write_state(state, provenance);
-  files_.emplace_back(rank > 0 ? partial.adapter_folder() / adapter_name : partial.model_folder() / weights_name,
-                      trained_);
+  files_.push_back(rank > 0 ? SafetensorsWriter(partial.adapter_folder() / adapter_name, trained_)
+                            : start_file(partial.model_folder() / weights_name, trained_, carried));
   files_.emplace_back(partial.moments_file(), trained_tensors(spec, moment_prefixes(config.trainer)));
 }
 

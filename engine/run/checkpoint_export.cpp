@@ -49,7 +49,8 @@ void Checkpoint::export_to(const fs::path& out, const std::string& dtype) const 
   const std::string origin = read_file(folder / "state.json");
   auto [model, tensors] = open();
   if (model.spec.has_adapters()) tensors.trained = merged(model.spec, tensors.original, tensors.trained);
-  const TensorSources weights = cast(std::move(tensors.trained), safetensors_dtype(dtype));
+  TensorSources weights = cast(std::move(tensors.trained), safetensors_dtype(dtype));
+  weights.insert(weights.end(), model.carried.begin(), model.carried.end());
   write_folder(out, [&](const fs::path& partial) {
     write_model_settings(partial, model, dtype);
     write_safetensors(partial / weights_name, weights);

@@ -25,7 +25,7 @@ void check_context(const Model& model, const Row& row, std::int64_t prompt, std:
 /// Files in 16 bits stay so, which changes no result.
 c10::ScalarType packed_type(const Model& model, const RunConfig& config) {
   for (const auto& [name, type] : {std::pair("BF16", at::kBFloat16), std::pair("F16", at::kHalf)}) {
-    const auto has_it = [name](const TensorSource& tensor) { return tensor.dtype == name; };
+    const auto has_it = [name](const TensorSource& tensor) { return tensor.dtype == name || tensor.shape.size() != 2; };
     if (config.rollout.dtype == "float32" && std::ranges::all_of(model.weights, has_it)) return type;
   }
   return troupe::packed_type(config);
@@ -61,7 +61,7 @@ void generate(const Model& model, const std::vector<Row>& rows, RunConfig config
     config.rollout.max_sequences =
         std::min(config.rollout.max_sequences, std::ssize(rows) * config.algorithm.group_size);
   }
-  Sampler sampler(model, config, kv_pages(model.spec, config, longest));
+  Sampler sampler(model, config, cache_size(model.spec, config, longest));
   sampler.record_graphs(std::array<const Parameters*, 1>{weights.get()});
   sampler.scheduler().swapped(0);
 
@@ -100,11 +100,11 @@ void score_texts(const Model& model, const std::vector<Row>& rows, const RunConf
 
   for (auto text = texts.begin(); !pending.empty();) {
     const MicroBatch batch = take_micro_batch(pending, scoring_batch_tokens);
-    const auto logprobs = score_tokens(weights, batch.input, batch.trees, batch.targets, temperature).logprob.cpu();
+    const auto logprobs = score_tokens(weights, batch.forest, batch.targets, {temperature}).logprob.cpu();
     if (!logprobs.isfinite().all().item<bool>())
       throw Error("the model's logits are not finite: its weights are damaged");
     const auto* next = logprobs.const_data_ptr<float>();
-    for (std::size_t i = 0; i < batch.trees.size(); ++i, ++text) {
+    for (; text != texts.end() - std::ssize(pending); ++text) {
       text->logprobs.assign(next, next + text->completion_ids.size());
       next += text->completion_ids.size();
       done(*text);

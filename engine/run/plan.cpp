@@ -184,7 +184,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   plan.resume = resume;
   if (resume.checkpoint && !options.allow_changes) plan.model_checksums = resume.checkpoint->read_model_checksums();
   const ModelSpec& spec = plan.model.spec;
-  check_parts(spec, config.trainer.tensor_parallel, config.source + ": trainer.tensor_parallel");
+  check_tensor_parallel(spec, config.trainer.tensor_parallel, config.source + ": trainer.tensor_parallel");
   plan.prompt_limit = prompt_limit(config, spec);
   plan.date = resume.checkpoint ? resume.checkpoint->read_date() : today();
   const Tokenize tokenize = tokenizer_of(plan);

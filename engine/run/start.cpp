@@ -91,10 +91,10 @@ CheckpointState state_for(const Checkpoint& checkpoint, const RunConfig& config)
 
 TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank) const {
   const Share share = Mesh(config.trainer, rank).share();
-  TensorSources all = pieces_of(spec, original, share.part, share.frozen_rows);
+  TensorSources all = pieces_of(spec, original, share.tp_rank, share.frozen_rows);
   for (TensorSource& tensor : all) tensor.name.insert(0, copies_reference(config) ? reference_prefix : "");
   for (const TensorSources* tensors : {&trained, &moments}) {
-    std::ranges::move(pieces_of(spec, *tensors, share.part, share.trained_rows), std::back_inserter(all));
+    std::ranges::move(pieces_of(spec, *tensors, share.tp_rank, share.trained_rows), std::back_inserter(all));
   }
   return all;
 }
@@ -121,9 +121,10 @@ void restore_base(const RunConfig& config, bool has_lock) try {
   // An older checkpoint may have the small files, which a run can change.
   for (const Checkpoint& other : list_checkpoints(config.run.dir)) mend_bases(config.run.dir, other.base_folder());
   if (!has_damaged_base(config.run.dir)) return;
-  const auto [model, tensors] = open_start(config, std::nullopt);
+  auto [model, tensors] = open_start(config, std::nullopt);
   const PartialFolder fresh(checkpoints_folder(config.run.dir) / "base");
   write_base_settings(fresh.path(), model, tensors.base_dtype(config));
+  tensors.original.insert(tensors.original.end(), model.carried.begin(), model.carried.end());
   write_safetensors(fresh.path() / weights_name, tensors.original);
   mend_bases(config.run.dir, fresh.path());
 } catch (const InputError&) {

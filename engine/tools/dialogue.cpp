@@ -29,7 +29,7 @@ ChatTemplate template_of(const Model& model) {
 /// `turn` is the made-up call as the template writes it.
 CallFormat format_of(std::string_view name, std::string_view turn, const Model& model) {
   if (name == "auto" && turn.find(argument_mark) == nowhere) return CallFormat::hermes;
-  for (const CallFormat format : {CallFormat::hermes, CallFormat::llama, CallFormat::mistral}) {
+  for (const CallFormat format : call_formats) {
     if (name == "auto" ? !parse_turn(turn, format).calls.empty() : name == name_of(format)) return format;
   }
   throw InputError(
@@ -92,7 +92,7 @@ std::string_view Dialogue::after_call(std::string_view rendered) const {
 
 ParsedTurn Dialogue::parse(const Turn& turn) const {
   const std::span said = std::span(turn.tokens).first(turn.tokens.size() - (turn.stop == Stop::end_token ? 1 : 0));
-  return parse_turn(tokenizer_.decode(said, false), format_);
+  return parse_turn(tokenizer_.decode(said, false), format_, schemas_);
 }
 
 std::string Dialogue::defused(std::string text) const {

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <optional>
 #include <ranges>
+#include <utility>
 
 #include <troupe/engine/tools/tool_calls.hpp>
 #include <troupe/io/calls/call.hpp>
@@ -11,6 +13,7 @@ namespace {
 constexpr auto nowhere = std::string_view::npos;
 // Arguments go into messages and requests, which must stay within what a JSON parser takes.
 constexpr int max_argument_depth = 32;
+constexpr std::size_t max_xml_arguments = 1024;
 
 Json json_or_null(std::string_view text) { return parse_answer(text).value_or(Json()); }
 
@@ -83,9 +86,81 @@ std::string_view take_mistral(std::string_view text, ParsedTurn& turn) {
   return turn.calls.empty() ? text : text.substr(0, start);
 }
 
+/// Whether a parameter's schema names this type, also among others.
+bool admits(const Json& schema, const Json& type) {
+  if (!schema.is_object()) return false;
+  const auto any = [&](const char* key, const auto& test) {
+    return std::ranges::any_of(schema.value(key, Json()), test);
+  };
+  const auto in_choice = [&](const Json& choice) { return admits(choice, type); };
+  return any("type", [&](const Json& one) { return one == type; }) || any("anyOf", in_choice) ||
+         any("oneOf", in_choice) || (type == "null" && schema.value("nullable", Json()) == true) ||
+         (type == "string" && any("enum", [](const Json& one) { return one.is_string(); }));
+}
+
+Json parameter_schema(const Json& schemas, std::string_view function, const std::string& parameter) {
+  const auto path = Json::json_pointer("/function/parameters/properties") / parameter;
+  for (const Json& tool : schemas) {
+    if (tool.at("function").at("name") == function && tool.contains(path)) return tool.at(path);
+  }
+  return {};
+}
+
+/// The template writes a string as it is, a list or an object as JSON, and any other value as Python prints it.
+Json typed_value(std::string_view text, const Json& schema) {
+  const std::string_view word = trim(text);
+  if ((word == "None" || word == "null") && (admits(schema, "null") || !admits(schema, "string"))) return nullptr;
+  if (admits(schema, "string")) return text;
+  if (word == "True" || word == "False") return word == "True";
+  return parse_answer(text).value_or(Json(text));
+}
+
+/// Takes a tag, and the white space before it, off the start of `text`.
+bool skip(std::string_view& text, std::string_view tag) {
+  const std::size_t start = text.find_first_not_of(" \t\r\n");
+  if (start == nowhere || !text.substr(start).starts_with(tag)) return false;
+  text.remove_prefix(start + tag.size());
+  return true;
+}
+
+/// Takes `text` up to and with `end`, and returns what came before that. If there is no end, it takes all.
+std::optional<std::string_view> take_until(std::string_view& text, std::string_view end) {
+  const std::size_t length = text.find(end);
+  const std::string_view whole =
+      std::exchange(text, length == nowhere ? text.substr(text.size()) : text.substr(length + end.size()));
+  return length == nowhere ? std::nullopt : std::optional(whole.substr(0, length));
+}
+
+/// `text` starts after <tool_call>, and loses all that has been read, so that no text is searched twice.
+bool add_xml_call(std::string_view& text, const Json& schemas, std::vector<ToolCall>& calls) {
+  const auto name = skip(text, "<function=") ? take_until(text, ">") : std::nullopt;
+  if (!name) return false;
+  Json arguments = Json::object();
+  while (skip(text, "<parameter=")) {
+    const auto key = take_until(text, ">");
+    auto value = take_until(text, "</parameter>");
+    if (!key || !value || arguments.size() == max_xml_arguments) return false;
+    if (value->starts_with('\n')) value->remove_prefix(1);
+    if (value->ends_with('\n')) value->remove_suffix(1);
+    const std::string parameter(trim(*key));
+    arguments[parameter] = typed_value(*value, parameter_schema(schemas, trim(*name), parameter));
+  }
+  return skip(text, "</function>") && skip(text, call_close) &&
+         add_call({{"name", trim(*name)}, {"arguments", arguments}}, calls);
+}
+
+std::string_view take_xml(std::string_view text, const Json& schemas, ParsedTurn& turn) {
+  for (std::string_view rest = text; take_until(rest, call_open);) {
+    const std::size_t before = text.size() - rest.size() - call_open.size();
+    if (!add_xml_call(rest, schemas, turn.calls)) continue;
+    turn.content += std::exchange(text, rest).substr(0, before);
+  }
+  return text;
+}
+
 }  // namespace
 
-ParsedTurn parse_turn(std::string_view text, CallFormat format) {
+ParsedTurn parse_turn(std::string_view text, CallFormat format, const Json& schemas) {
   ParsedTurn turn;
   if (const std::size_t end = text.rfind(thought_close); end != nowhere && format != CallFormat::hermes) {
     turn.content = text.substr(0, end + thought_close.size());
@@ -94,7 +169,7 @@ ParsedTurn parse_turn(std::string_view text, CallFormat format) {
   const auto take = format == CallFormat::hermes  ? take_hermes
                     : format == CallFormat::llama ? take_llama
                                                   : take_mistral;
-  const std::string_view rest = take(text, turn);
+  const std::string_view rest = format == CallFormat::qwen_xml ? take_xml(text, schemas, turn) : take(text, turn);
   turn.content += rest;
   if (!turn.calls.empty()) turn.content = std::string(trim(turn.content));
   return turn;

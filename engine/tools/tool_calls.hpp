@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -16,10 +17,16 @@ enum class CallFormat : std::uint8_t {
   llama,
   /// [TOOL_CALLS] [{"name": "f", "arguments": {}}], or [TOOL_CALLS]f[ARGS]{} any number of times.
   mistral,
+  /// <tool_call><function=f><parameter=a>1</parameter></function></tool_call>, any number of times.
+  qwen_xml,
 };
+
+inline constexpr std::array call_formats{CallFormat::hermes, CallFormat::llama, CallFormat::mistral,
+                                         CallFormat::qwen_xml};
 
 constexpr std::string_view name_of(CallFormat format) {
   if (format == CallFormat::hermes) return "hermes";
+  if (format == CallFormat::qwen_xml) return "qwen_xml";
   return format == CallFormat::llama ? "llama" : "mistral";
 }
 
@@ -36,7 +43,8 @@ struct ParsedTurn {
 };
 
 /// `text` has its special tokens, but not the one that ends it. A malformed call is content, as is one that the model
-/// only thinks of before a </think>.
-ParsedTurn parse_turn(std::string_view text, CallFormat format);
+/// only thinks of before a </think>. Where a format writes every argument as bare text, the tools' `schemas` give its
+/// type.
+ParsedTurn parse_turn(std::string_view text, CallFormat format, const Json& schemas = Json::array());
 
 }  // namespace troupe

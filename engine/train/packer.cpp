@@ -11,33 +11,26 @@ std::int64_t rows_of(const Sample& sample) {
   return std::max<std::int64_t>(0, sample.loss_mask.rend() - last - 1);
 }
 
-void add_tree(MicroBatch& batch, const Request& request, std::span<const Sample> samples) {
-  const std::vector<std::int32_t>& prompt = request.prompt;
-  DecoderInput& input = batch.input;
-  const auto add_rows = [&](std::span<const std::int32_t> tokens, std::int64_t position) {
-    for (const std::int32_t token : tokens) {
-      input.tokens.push_back(token);
-      input.positions.push_back(position++);
-    }
-  };
-  add_rows(prompt, 0);
-  const std::int64_t prompt_end = std::ssize(input.tokens) - 1;
-  PromptTree tree{.prompt_length = std::ssize(prompt)};
+void add_group(MicroBatch& batch, const Request& request, std::span<const Sample> samples) {
+  Forest& forest = batch.forest;
+  const std::int64_t rows_before = forest.rows();
+  const int prompt = forest.add_sequence(request.prompt);
+  batch.prompt_tokens += std::ssize(request.prompt);
+  batch.reused_tokens += std::ssize(request.prompt) - (forest.rows() - rows_before);
+  const std::int64_t prompt_end = forest.segments()[prompt].end_row() - 1;
   for (const Sample& sample : samples) {
     if (const Return own = return_of(request, sample); own.tokens > 0) batch.samples.push_back(own);
-    const std::int64_t first_row = std::ssize(input.tokens);
-    tree.completion_lengths.push_back(rows_of(sample));
-    add_rows(std::span(sample.tokens).first(tree.completion_lengths.back()), tree.prompt_length);
+    const std::int64_t first_row = forest.rows();
+    forest.add(prompt, std::span(sample.tokens).first(rows_of(sample)));
     for (std::int64_t i = 0; i < std::ssize(sample.tokens); ++i) {
       if (sample.loss_mask[i] == 0) continue;
-      input.outputs.push_back(i == 0 ? prompt_end : first_row + i - 1);
-      batch.targets.push_back(sample.tokens[i]);
+      batch.targets.rows.push_back(i == 0 ? prompt_end : first_row + i - 1);
+      batch.targets.tokens.push_back(sample.tokens[i]);
       batch.sampled_logprobs.push_back(sample.logprobs[i]);
       batch.advantages.push_back(static_cast<float>(sample.advantage));
       batch.oldest_versions.push_back(sample.versions.front());
     }
   }
-  batch.trees.push_back(std::move(tree));
 }
 
 }  // namespace
@@ -46,12 +39,13 @@ MicroBatch take_micro_batch(std::deque<Group>& groups, std::int64_t max_tokens) 
   MicroBatch batch;
   while (!groups.empty()) {
     auto& [request, samples] = groups.front();
-    std::int64_t room = max_tokens - std::ssize(batch.input.tokens) - std::ssize(request.prompt);
+    std::int64_t room =
+        max_tokens - batch.forest.rows() - std::ssize(request.prompt) + batch.forest.shared_tokens(request.prompt);
     auto end = samples.begin();
     for (; end != samples.end() && rows_of(*end) <= room; ++end) room -= rows_of(*end);
-    if (end != samples.end() && !batch.trees.empty()) break;
+    if (end != samples.end() && batch.forest.rows() > 0) break;
     if (end == samples.begin() && !samples.empty()) ++end;
-    add_tree(batch, request, {samples.begin(), end});
+    add_group(batch, request, {samples.begin(), end});
     samples.erase(samples.begin(), end);
     if (!samples.empty()) break;
     groups.pop_front();
@@ -63,7 +57,7 @@ std::deque<MicroBatch> pack(std::vector<Group> groups, std::int64_t max_tokens) 
   std::deque<Group> pending(std::make_move_iterator(groups.begin()), std::make_move_iterator(groups.end()));
   std::deque<MicroBatch> batches;
   while (!pending.empty()) {
-    if (MicroBatch batch = take_micro_batch(pending, max_tokens); !batch.targets.empty())
+    if (MicroBatch batch = take_micro_batch(pending, max_tokens); batch.trained_tokens() > 0)
       batches.push_back(std::move(batch));
   }
   return batches;
@@ -71,7 +65,7 @@ std::deque<MicroBatch> pack(std::vector<Group> groups, std::int64_t max_tokens) 
 
 MicroBatch idle_micro_batch() {
   MicroBatch batch{.idle = true};
-  add_tree(batch, {.prompt = {0}}, std::vector{Sample{{0}, {0}, {0}, {1}}});
+  add_group(batch, {.prompt = {0}}, std::vector{Sample{{0}, {0}, {0}, {1}}});
   return batch;
 }
 

@@ -24,7 +24,7 @@ ShardedModel::ShardedModel(const ModelSpec& spec, const RunConfig& config, const
 }
 
 ShardedModel::Resident::Resident(const ShardedModel& model)
-    : whole(part_of(model.spec_, model.options_.share.part), model.options_.device),
+    : whole(share_of(model.spec_, model.options_.share.tp_rank), model.options_.device),
       buffers(whole.tensors().size()),
       tickets(buffers.size()),
       own(model.make_share(whole.spec(), buffers)) {}
@@ -44,7 +44,7 @@ Weights ShardedModel::make_share(const ModelSpec& part, std::vector<at::Tensor>&
 
 at::Tensor ShardedModel::make_buffer(const ParameterSpec& parameter) const {
   return at::empty(padded_shape(parameter, options_.share.rows_of(parameter)),
-                   at::dtype(type_).device(options_.device));
+                   at::dtype(type_of(parameter)).device(options_.device));
 }
 
 at::Tensor ShardedModel::own_rows(const ParameterSpec& parameter, const at::Tensor& buffer) const {
@@ -76,7 +76,7 @@ void ShardedModel::start_gather(int parameter) {
   const ParameterSpec& spec = whole.spec().parameters[parameter];
   const at::Tensor& share = own.tensors()[parameter];
   if (options_.share.rows_of(spec).count == 1) {
-    whole.set(parameter, share.to(type_));
+    whole.set(parameter, share.to(type_of(spec)));
     tickets[parameter] = 0;
     return;
   }

@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// One rank's share of a model, and the whole parameters of its tensor-parallel part as a pass needs them: gathered
+/// One rank's share of a model, and the whole parameters of its tensor-parallel rank as a pass needs them: gathered
 /// from the replicas a stage ahead, and rounded to the type that it computes in.
 class ShardedModel {
  public:
@@ -49,6 +49,7 @@ class ShardedModel {
 
   /// Where the gathered parameters stay, the share lies inside them.
   Weights make_share(const ModelSpec& part, std::vector<at::Tensor>& buffers) const;
+  at::ScalarType type_of(const ParameterSpec& parameter) const { return parameter.stays_float32 ? at::kFloat : type_; }
   at::Tensor make_buffer(const ParameterSpec& parameter) const;
   at::Tensor own_rows(const ParameterSpec& parameter, const at::Tensor& buffer) const;
   void start_gather(int parameter);

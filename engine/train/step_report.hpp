@@ -22,11 +22,13 @@ struct StepReport {
   /// Of the slowest rank; the wait of that rank for the summed gradients; and rank 0's stall to publish.
   double train_seconds = 0, reduce_seconds = 0, sync_seconds = 0;
   double peak_memory_mib = 0;
+  /// The share of the prompts' tokens that were in a micro-batch already, and so were not computed again.
+  double reused_prompt_share = 0;
   bool published = false;
 
   TROUPE_WIRE(step, trained_tokens, micro_batches, loss, grad_norm, learning_rate, entropy, kl, clip_fraction,
               left_out_fraction, logprob_gap_mean, logprob_gap_max, skipped, skipped_steps, train_seconds,
-              reduce_seconds, sync_seconds, peak_memory_mib, published)
+              reduce_seconds, sync_seconds, peak_memory_mib, reused_prompt_share, published)
 };
 
 }  // namespace troupe

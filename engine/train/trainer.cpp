@@ -11,8 +11,8 @@
 #include <troupe/io/clock.hpp>
 #include <troupe/io/memory.hpp>
 #include <troupe/kernels/gpu/device.hpp>
+#include <troupe/kernels/pointwise/pointwise.hpp>
 #include <troupe/models/adapters.hpp>
-#include <troupe/models/decoder.hpp>
 
 namespace troupe {
 namespace {
@@ -92,9 +92,9 @@ void Trainer::check_weights() {
 }
 
 void Trainer::make_gradients() {
-  const ModelSpec& part = policy_.whole().spec();
-  gradients_ = mesh_.shards_state() ? sharded_gradients(part, mesh_.replica, *groups_.replicas, device_)
-                                    : bucketed_gradients(part, config_.trainer, groups_.replicas.get(), device_);
+  const ModelSpec& share = policy_.whole().spec();
+  gradients_ = mesh_.shards_state() ? sharded_gradients(share, mesh_.replica, *groups_.replicas, device_)
+                                    : bucketed_gradients(share, config_.trainer, groups_.replicas.get(), device_);
 }
 
 void Trainer::add(Batch batch) {
@@ -128,16 +128,18 @@ PassOptions Trainer::pass_over(ShardedModel& model, const LayerHook& between_lay
                 model.leave(stage);
                 if (backward) gradients_->leave(stage, has_all_batches_ && !has_work());
               },
-          .parts = groups_.parts.get(),
-          .use_tma = config_.kernels.use_tma.value_or(true)};
+          .tp_group = groups_.tp_group.get()};
+}
+
+VocabularyHead Trainer::head() const {
+  return {.temperature = config_.rollout.temperature, .use_tma = config_.kernels.use_tma.value_or(true)};
 }
 
 at::Tensor Trainer::reference_logprobs(const MicroBatch& batch, const LayerHook& between_layers) {
   ShardedModel& model = reference_ ? *reference_ : policy_;
   PassOptions options = pass_over(model, between_layers);
   options.with_adapters = false;
-  return score_tokens(model.whole(), batch.input, batch.trees, batch.targets, config_.rollout.temperature, options)
-      .logprob;
+  return score_tokens(model.whole(), batch.forest, batch.targets, head(), options).logprob;
 }
 
 void Trainer::penalize(const LayerHook& between_layers) {
@@ -148,8 +150,8 @@ void Trainer::penalize(const LayerHook& between_layers) {
   const MicroBatch& batch = packed_[penalties_->measured()];
   const at::Tensor reference = reference_logprobs(batch, between_layers).cpu();
   const at::Tensor estimates = kl_estimate(algorithm_.kl, at::tensor(batch.sampled_logprobs), reference);
-  penalties_->add(batch, {estimates.const_data_ptr<float>(), batch.targets.size()});
-  if (!batch.idle && mesh_.part.index == 0) sums_.kl += total(estimates);
+  penalties_->add(batch, {estimates.const_data_ptr<float>(), batch.targets.tokens.size()});
+  if (!batch.idle && mesh_.tp_rank.index == 0) sums_.kl += total(estimates);
   sums_.seconds += steady_seconds() - started;
 }
 
@@ -159,21 +161,21 @@ void Trainer::run_micro_batch(const LayerHook& between_layers) {
   const MicroBatch batch =
       packed_.empty() ? take_micro_batch(pending_, config_.trainer.micro_batch_tokens) : std::move(packed_.front());
   if (!packed_.empty()) packed_.pop_front();
-  if (batch.targets.empty()) return;
+  if (batch.trained_tokens() == 0) return;
   const Objective objective(
       algorithm_, batch, algorithm_.kl_in_loss > 0 ? reference_logprobs(batch, between_layers) : at::Tensor(), device_);
 
   PassOptions options = pass_over(policy_, between_layers);
   options.gradients = &gradients_->whole();
   options.recompute = recompute_of(config_.trainer);
-  options.loss = [&](std::int64_t first, const TokenScores& rows) { return objective.terms(first, rows).loss.sum(); };
-  options.loss_needs_all_rows = algorithm_.needs_whole_sequences();
-  const TokenScores scores =
-      score_tokens(policy_.whole(), batch.input, batch.trees, batch.targets, config_.rollout.temperature, options);
+  VocabularyHead trained = head();
+  trained.loss = [&](std::int64_t first, const TokenScores& rows) { return objective.terms(first, rows).loss.sum(); };
+  trained.loss_needs_all_rows = algorithm_.needs_whole_sequences();
+  const TokenScores scores = score_tokens(policy_.whole(), batch.forest, batch.targets, trained, options);
   gpu::synchronize(device_);
   sums_.seconds += steady_seconds() - started;
-  // The parts of a replica have the same scores.
-  if (batch.idle || mesh_.part.index > 0) return;
+  // The tensor-parallel ranks of a replica have the same scores.
+  if (batch.idle || mesh_.tp_rank.index > 0) return;
 
   const Objective::Terms terms = objective.terms(0, scores);
   const auto gap = scores.logprob.sub(objective.sampled_logprobs()).abs();
@@ -187,13 +189,17 @@ void Trainer::run_micro_batch(const LayerHook& between_layers) {
   sums_.clipped += total(terms.clipped);
   sums_.left_out += total(terms.left_out);
   sums_.entropy += total(scores.entropy);
-  sums_.computed += std::ssize(batch.targets);
+  sums_.computed += batch.trained_tokens();
+  sums_.prompt_tokens += batch.prompt_tokens;
+  sums_.reused_tokens += batch.reused_tokens;
   ++sums_.micro_batches;
 }
 
 void Trainer::Sums::add(const Sums& other) {
   computed += other.computed;
   micro_batches += other.micro_batches;
+  prompt_tokens += other.prompt_tokens;
+  reused_tokens += other.reused_tokens;
   loss += other.loss;
   entropy += other.entropy;
   clipped += other.clipped;
@@ -213,7 +219,7 @@ double Trainer::own_squares() const {
   double squares = 0;
   for (std::size_t i = 0; i < gradients_->own().size(); ++i) {
     const at::Tensor& gradient = gradients_->own()[i];
-    if (gradient.defined() && (mesh_.part.index == 0 || policy_.whole().spec().parameters[i].is_split())) {
+    if (gradient.defined() && (mesh_.tp_rank.index == 0 || policy_.whole().spec().parameters[i].is_split())) {
       squares += sum_of_squares(gradient);
     }
   }
@@ -224,14 +230,14 @@ void Trainer::reduce() {
   ensure(has_all_batches_ && !has_work(), "a step ends after its last micro-batch");
   const double started = steady_seconds();
   gradients_->finish_sum();
-  if (Collectives* parts = groups_.parts.get()) {
+  if (Collectives* tp_group = groups_.tp_group.get()) {
     Collectives::Ticket last = 0;
     for (std::size_t i = 0; i < gradients_->own().size(); ++i) {
       const at::Tensor& term = gradients_->own()[i];
       if (!term.defined() || policy_.whole().spec().parameters[i].is_split()) continue;
-      last = parts->start_sum(values_of(term), std::make_shared<at::Tensor>(term));
+      last = tp_group->start_sum(values_of(term), std::make_shared<at::Tensor>(term));
     }
-    parts->wait(last);
+    tp_group->wait(last);
   }
   const double summed = steady_seconds();
   sums_.reduce_seconds = config_.trainer.ranks > 1 ? summed - started : 0;
@@ -239,7 +245,7 @@ void Trainer::reduce() {
   sums_.seconds += steady_seconds() - summed;
   sums_.peak_memory_mib = peak_memory_mib();
   // Each rank adds them in one order, so all come to the same decisions.
-  for (Collectives* group : {groups_.parts.get(), groups_.replicas.get()}) {
+  for (Collectives* group : {groups_.tp_group.get(), groups_.replicas.get()}) {
     if (group == nullptr) continue;
     const std::vector<std::string> all = group->gather(wire::encode(sums_));
     sums_ = wire::decode<Sums>(all.front());
@@ -263,6 +269,7 @@ StepReport Trainer::finish_step() {
                     .left_out_fraction = mean(sums.left_out, sums.computed),
                     .logprob_gap_mean = mean(sums.gap, sums.computed),
                     .logprob_gap_max = sums.on_policy_gap};
+  report.reused_prompt_share = mean(static_cast<double>(sums.reused_tokens), sums.prompt_tokens);
   if (divisor_ == 0) report.skipped = "every token was masked";
   if (!std::isfinite(report.grad_norm) || !std::isfinite(report.loss)) {
     report.skipped = "the gradient was not finite";

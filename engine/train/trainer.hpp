@@ -17,7 +17,7 @@ namespace troupe {
 /// A rank, and its groups in the Mesh. A group of one is null.
 struct RankGroups {
   std::int64_t rank = 0;
-  std::unique_ptr<Collectives> replicas, parts;
+  std::unique_ptr<Collectives> replicas, tp_group;
 };
 
 /// What precedes the names of the reference model's tensors.
@@ -79,22 +79,23 @@ class Trainer {
   struct Sums {
     void add(const Sums& other);
 
-    std::int64_t computed = 0, micro_batches = 0;
+    std::int64_t computed = 0, micro_batches = 0, prompt_tokens = 0, reused_tokens = 0;
     double loss = 0, entropy = 0, clipped = 0, left_out = 0, gap = 0, kl = 0, squares = 0;
     double seconds = 0, reduce_seconds = 0, peak_memory_mib = 0;
     double on_policy_gap = std::numeric_limits<double>::quiet_NaN();
 
-    TROUPE_WIRE(computed, micro_batches, loss, entropy, clipped, left_out, gap, kl, squares, seconds, reduce_seconds,
-                peak_memory_mib, on_policy_gap)
+    TROUPE_WIRE(computed, micro_batches, prompt_tokens, reused_tokens, loss, entropy, clipped, left_out, gap, kl,
+                squares, seconds, reduce_seconds, peak_memory_mib, on_policy_gap)
   };
 
   void make_gradients();
-  /// Without a loss.
+  /// These two return the settings of a pass that has no loss.
   PassOptions pass_over(ShardedModel& model, const LayerHook& between_layers);
+  VocabularyHead head() const;
   at::Tensor reference_logprobs(const MicroBatch& batch, const LayerHook& between_layers);
   /// Measures one micro-batch for a KL term in the reward, or after the last sets the advantages.
   void penalize(const LayerHook& between_layers);
-  /// Of the gradients that no lower rank has too.
+  /// Returns the sum of squares of the gradients that no lower rank has too.
   double own_squares() const;
 
   const RunConfig& config_;

@@ -51,7 +51,22 @@ void each_stored_run(const TensorInfo& tensor, std::size_t offset, std::size_t b
 
 }  // namespace
 
-Window TensorInfo::whole() const { return {0, shape.empty() ? 1 : shape[0], 0, shape.size() > 1 ? shape[1] : 1}; }
+Window TensorInfo::whole() const {
+  Window all{0, shape.empty() ? 1 : shape[0], 0, 1};
+  for (std::size_t axis = 1; axis < shape.size(); ++axis) all.columns *= shape[axis];
+  return all;
+}
+
+TensorSources in_memory(TensorSources tensors) {
+  for (TensorSource& tensor : tensors) {
+    const auto bytes = std::make_shared<std::vector<std::byte>>(tensor.bytes);
+    tensor.read(0, *bytes);
+    tensor.read = [bytes](std::size_t offset, std::span<std::byte> out) {
+      std::copy_n(bytes->data() + offset, out.size(), out.data());
+    };
+  }
+  return tensors;
+}
 
 TensorSource window_of(const TensorSource& tensor, const Window& window) {
   if (window == tensor.whole()) return tensor;
@@ -118,7 +133,12 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Tenso
     : file_(path, File::Mode::replace) {
   Json header{{"__metadata__", {{"format", "pt"}}}};
   std::size_t end = 0;
-  for (const TensorInfo& tensor : tensors) {
+  // Wider types come first, so that each tensor starts on a multiple of its element's size.
+  std::vector<TensorInfo> sorted(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(sorted, std::greater(), [](const TensorInfo& tensor) {
+    return tensor.bytes / std::max<std::int64_t>(1, tensor.whole().elements());
+  });
+  for (const TensorInfo& tensor : sorted) {
     starts_.emplace(tensor.name, end);
     header[tensor.name] = {
         {"dtype", tensor.dtype}, {"shape", tensor.shape}, {"data_offsets", {end, end + tensor.bytes}}};
@@ -141,16 +161,20 @@ void SafetensorsWriter::write(const TensorInfo& tensor, std::size_t offset, std:
   });
 }
 
-void write_safetensors(const fs::path& path, std::span<const TensorSource> tensors) {
-  SafetensorsWriter file(path, std::vector<TensorInfo>(tensors.begin(), tensors.end()));
+void SafetensorsWriter::copy(std::span<const TensorSource> tensors) const {
   std::vector<std::byte> buffer(1 << 20);
   for (const TensorSource& tensor : tensors) {
     for (std::size_t offset = 0; offset < tensor.bytes; offset += buffer.size()) {
       const auto piece = std::span(buffer).first(std::min(buffer.size(), tensor.bytes - offset));
       tensor.read(offset, piece);
-      file.write(tensor, offset, piece);
+      write(tensor, offset, piece);
     }
   }
+}
+
+void write_safetensors(const fs::path& path, std::span<const TensorSource> tensors) {
+  SafetensorsWriter file(path, std::vector<TensorInfo>(tensors.begin(), tensors.end()));
+  file.copy(tensors);
   file.sync();
 }
 

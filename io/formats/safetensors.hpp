@@ -38,6 +38,9 @@ using TensorSources = std::vector<TensorSource>;
 /// 0 for a type that Troupe never computes with.
 std::size_t element_bytes(std::string_view dtype);
 
+/// Reads the tensors now, and returns them with their bytes in memory.
+TensorSources in_memory(TensorSources tensors);
+
 /// A window of a whole tensor.
 TensorSource window_of(const TensorSource& tensor, const Window& window);
 
@@ -52,6 +55,8 @@ class SafetensorsWriter {
   bool has(const std::string& name) const { return starts_.contains(name); }
   /// `offset` counts the bytes of the tensor's window.
   void write(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
+  /// Writes all the bytes of these tensors.
+  void copy(std::span<const TensorSource> tensors) const;
   /// Waits until all is on the disk.
   void sync() { file_.sync(); }
 

@@ -7,7 +7,7 @@
 
 namespace troupe {
 
-/// A rectangle of a matrix. A vector counts as one column.
+/// A rectangle of a matrix. A vector counts as one column, and all axes after the first count as columns.
 struct Window {
   std::int64_t row = 0, rows = 0, column = 0, columns = 0;
 

@@ -90,10 +90,16 @@ bool has_config_and_weights(const HubCache& cache, const std::string& commit) {
          (has(index_file) && std::ranges::all_of(shards_of(cache.snapshot(commit) / index_file), has));
 }
 
+bool has_vision(const HubCache& cache, const std::string& commit) {
+  return read_bounded(cache.snapshot(commit) / config_file, max_json_bytes).find("\"vision_config\"") !=
+         std::string::npos;
+}
+
 /// Whether the hub has nothing to add to the optional files of a snapshot.
 bool knows_optional_files(const HubCache& cache, const std::string& commit) {
-  return std::ranges::all_of(
-      text_files, [&](const char* file) { return cache.has(commit, file) || cache.is_marked_absent(commit, file); });
+  const auto knows = [&](const char* file) { return cache.has(commit, file) || cache.is_marked_absent(commit, file); };
+  return std::ranges::all_of(text_files, knows) &&
+         (!has_vision(cache, commit) || std::ranges::all_of(processor_files, knows));
 }
 
 /// Fills in the snapshot of one commit.
@@ -107,6 +113,7 @@ struct Download {
   fs::path run() const {
     require(config_file);
     for (const char* file : text_files) fetch(file);
+    if (has_vision(cache, commit)) std::ranges::for_each(processor_files, [&](const char* file) { fetch(file); });
     if (!fetch(weights_file)) {
       if (!fetch(index_file)) {
         throw InputError(

@@ -15,6 +15,7 @@ ModelFiles::ModelFiles(fs::path folder) : folder_(std::move(folder)) {
     files_[name] = std::make_shared<std::string>(read_bounded(folder_ / name, limit));
   };
   std::ranges::for_each(text_files, read);
+  std::ranges::for_each(processor_files, read);
   std::ranges::for_each(foreign_text_files, read);
 }
 
@@ -30,7 +31,9 @@ Json ModelFiles::object(const std::string& name) const {
 
 void ModelFiles::overlay(const ModelFiles& adapter) {
   if (adapter.find("tokenizer.json") != nullptr) {
-    std::erase_if(files_, [](const auto& file) { return file.first != "generation_config.json"; });
+    std::erase_if(files_, [](const auto& file) {
+      return file.first != "generation_config.json" && std::ranges::count(processor_files, file.first) == 0;
+    });
     folder_ = adapter.folder_;
   }
   for (const auto& [name, bytes] : adapter.files_) files_[name] = bytes;

@@ -90,6 +90,18 @@ HWY_INLINE Vec exp_flushed(Vec x) {
   return hn::IfThenZeroElse(tiny, hn::Mul(series, power));
 }
 
+HWY_INLINE Vec sigmoid(Vec x) {
+  const Vec small = exp_flushed(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(tag)), small, splat(1)), hn::Add(splat(1), small));
+}
+
+HWY_INLINE float dot(const float* a, const float* b, std::size_t size) {
+  Vec sum = hn::Zero(tag);
+  each_vector(size,
+              [&](std::size_t i, std::size_t n) HWY_ATTR { sum = hn::MulAdd(load(a + i, n), load(b + i, n), sum); });
+  return hn::ReduceSum(tag, sum);
+}
+
 }  // namespace troupe::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include <troupe/kernels/cpu/simd.hpp>
+#include <troupe/kernels/cpu/softmax.hpp>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE

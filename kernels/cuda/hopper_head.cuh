@@ -14,7 +14,7 @@
 // clang-format on
 
 #include <troupe/kernels/cuda/thread.cuh>
-#include <troupe/kernels/gpu/simt/head_tiles.hpp>
+#include <troupe/kernels/head/gpu/tiles.hpp>
 
 /// The output layer on Hopper: CUTLASS's persistent, warp-specialised GEMM, with an epilogue that consumes the logits.
 ///

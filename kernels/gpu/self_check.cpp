@@ -10,13 +10,14 @@
 #include <ATen/ops/zeros_like.h>
 
 #include <troupe/io/error.hpp>
-#include <troupe/kernels/gpu/flash.hpp>
+#include <troupe/kernels/attention/gpu/flash.hpp>
+#include <troupe/kernels/delta_rule/delta_rule.hpp>
+#include <troupe/kernels/head/head.hpp>
+#include <troupe/kernels/matmul/matmul.hpp>
+#include <troupe/kernels/pointwise/pointwise.hpp>
 
 namespace troupe::gpu {
 namespace {
-
-using Tensors = std::vector<at::Tensor>;
-using Function = std::function<at::Tensor(const Tensors&)>;
 
 class Checks {
  public:
@@ -39,8 +40,9 @@ class Checks {
         }
         return;
       case Op::rope:
-        for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{4, 2, 10}}) rope(shape);
-        return;
+        rope({7, 1, 128}, 64);
+        rope({4, 2, 10}, 5);
+        return rope({2, 1, 72}, 9);
       case Op::matmul:
         return narrow ? matmul() : void();
       case Op::flash_attention:
@@ -48,6 +50,8 @@ class Checks {
       case Op::paged_attention:
         for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{4, 2, 20}}) paged_attention(shape);
         return;
+      case Op::delta_rule:
+        return delta_rule({2, 4, 20, 40, 4});
       case Op::sliced_head:
         return head(HeadOptions::Method::slices, 37, 1031, 44);
       case Op::hopper_head:
@@ -77,7 +81,7 @@ class Checks {
     throw Error("in {}, {} is off by {:.2g} of its largest value", c10::toString(type_), what, error);
   }
 
-  void compare(const Function& kernel, const Function& twin, const Tensors& inputs) {
+  void compare(const TensorFunction& kernel, const TensorFunction& twin, const Tensors& inputs) {
     Tensors sent;
     for (const at::Tensor& input : inputs) {
       sent.push_back(there(input).requires_grad_());
@@ -90,9 +94,9 @@ class Checks {
     for (std::size_t i = 0; i < inputs.size(); ++i) expect(sent[i].grad(), inputs[i].grad(), "the gradient");
   }
 
-  void rope(HeadShape shape) {
-    const auto angles = random({19, shape.head_dim / 2}).to(at::kFloat), cos = angles.cos(), sin = angles.sin();
-    compare([&](const Tensors& x) { return gpu::rope(x[0], cos.to(device_), sin.to(device_), shape); },
+  void rope(HeadShape shape, std::int64_t pairs) {
+    const auto angles = random({19, pairs}).to(at::kFloat), cos = angles.cos(), sin = angles.sin();
+    compare([&](const Tensors& x) { return rope_by(rotate, x[0], cos.to(device_), sin.to(device_), shape); },
             [&](const Tensors& x) { return plain::rope(x[0], cos, sin, shape); }, {random({19, shape.qkv_width()})});
   }
 
@@ -110,11 +114,12 @@ class Checks {
 
   void flash_attention() {
     const HeadShape shape{6, 2, 64};
-    const std::vector<PromptTree> trees{{131, {1, 0, 70}}, {5, {}}, {1, {1}}};
+    const std::vector<Segment> forest{
+        {no_parent, 0, 131, 0}, {0, 131, 1, 131}, {0, 132, 70, 131}, {no_parent, 202, 5, 0}, {1, 207, 2, 132}};
     // In a window this short, one key more or less shows.
     for (const std::int64_t window : {no_window, std::int64_t{5}}) {
-      compare([&](const Tensors& x) { return gpu::plan_tree_attention(trees, shape, device_, window)(x[0]); },
-              [&](const Tensors& x) { return plain::tree_attention(x[0], trees, shape, window); },
+      compare([&](const Tensors& x) { return gpu::plan_forest_attention(forest, shape, device_, window)(x[0]); },
+              [&](const Tensors& x) { return plain::forest_attention(x[0], forest, shape, window); },
               {random({209, shape.qkv_width()})});
     }
     // That a prefill's queries count from the last key.
@@ -124,7 +129,7 @@ class Checks {
     const auto qkv = random({131, shape.qkv_width()});
     const auto [q, k, v] = split_rows(there(qkv), shape);
     expect(flash.forward(q.slice(0, 128), k, v)[0].flatten(1),
-           plain::tree_attention(qkv, std::vector{PromptTree{131}}, shape).slice(0, 128), "a chunk of a prompt");
+           plain::forest_attention(qkv, std::span(forest).first(1), shape).slice(0, 128), "a chunk of a prompt");
   }
 
   void paged_attention(HeadShape shape) {
@@ -133,7 +138,8 @@ class Checks {
     for (std::int32_t i = 1; i <= prompt; ++i) all.rows.push_back({{}, {0, i}});
     for (std::int32_t i = 1; i <= own; ++i) all.rows.push_back({{0, prompt}, {3, i}});
     const auto qkv = random({prompt + own, shape.qkv_width()}, 2);
-    const auto wanted = plain::tree_attention(qkv, std::vector{PromptTree{prompt, {own}}}, shape);
+    const std::vector<Segment> sequence{{.rows = prompt + own}};
+    const auto wanted = plain::forest_attention(qkv, sequence, shape);
     const KvPages cache = make_kv_pages(1, 6, shape, at::dtype(type_).device(device_)).front();
     for (const at::Tensor& unused : {cache.keys, cache.values}) unused.fill_(NAN);
     expect(gpu::plan_paged_attention(all, shape, device_, /*flash=*/false)(there(qkv), cache), wanted, "a large batch");
@@ -143,7 +149,26 @@ class Checks {
            wanted.slice(0, -1), "one row");
     constexpr std::int64_t window = own + 3;
     expect(gpu::plan_paged_attention(last, shape, device_, /*flash=*/false, window)(there(qkv.slice(0, -1)), cache),
-           plain::tree_attention(qkv, std::vector{PromptTree{prompt, {own}}}, shape, window).slice(0, -1), "a window");
+           plain::forest_attention(qkv, sequence, shape, window).slice(0, -1), "a window");
+  }
+
+  /// A prompt in chunks beside a short one, and then runs that fork from the first and go on in the second.
+  void delta_rule(DeltaShape shape) {
+    const DeltaStates states = make_delta_states(4, shape, device_), exact = make_delta_states(4, shape, at::kCPU);
+    for (const at::Tensor& unused : {states.recent, states.matrices}) unused.fill_(NAN);
+    const auto filter = random({shape.qkv_width(), shape.taps});
+    for (const PagedBatch& batch : {PagedBatch{.runs = {{0, 70, no_state, 2}, {70, 2, no_state, 0}}},
+                                    PagedBatch{.runs = {{0, 1, 2, 1}, {1, 17, 2, 3}, {18, 1, 0, 0}}},
+                                    PagedBatch{.runs = {{0, 1, 1, 1}, {1, 1, 3, 3}}}}) {
+      const std::int64_t rows = batch.runs.back().first_row + batch.runs.back().rows;
+      const DeltaInput input{random({rows, shape.qkv_width()}), filter,
+                             random({rows, shape.value_heads}, 0.1).abs().neg(),
+                             random({rows, shape.value_heads}).sigmoid()};
+      const DeltaInput sent{there(input.qkv), there(filter), input.log_decay.to(device_, at::kFloat),
+                            input.beta.to(device_, at::kFloat)};
+      expect(gpu::plan_cached_delta_rule(batch, shape, device_)(sent, states),
+             plain::cached_delta_rule(input, exact, batch.runs, shape), "the output");
+    }
   }
 
   void head(HeadOptions::Method method, std::int64_t rows, std::int64_t vocabulary, std::int64_t width) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <troupe/kernels/gpu/memory.hpp>
-#include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/gpu/simt/kernels.hpp>
 #include <troupe/kernels/support.hpp>
 

@@ -17,6 +17,7 @@ enum class Op : std::uint8_t {
   matmul,
   flash_attention,
   paged_attention,
+  delta_rule,
   sliced_head,
   hopper_head,
   sampling,
@@ -26,7 +27,7 @@ enum class Op : std::uint8_t {
 
 inline constexpr auto op_names =
     std::to_array<std::string_view>({"rms_norm", "swiglu", "rope", "matmul", "flash_attention", "paged_attention",
-                                     "sliced_head", "hopper_head", "sampling", "checksum", "graphs"});
+                                     "delta_rule", "sliced_head", "hopper_head", "sampling", "checksum", "graphs"});
 inline constexpr std::size_t op_count = op_names.size();
 
 struct Verdict {

@@ -1,12 +1,19 @@
-// What takes the place of kernels/gpu in a build without CUDA. All memory is the host's, and no kernel is ever chosen.
+// This takes the place of the gpu folders in a build without CUDA. All memory is the host's, and no kernel is ever
+// chosen.
 
 #include <ATen/ops/from_blob.h>
 
 #include <troupe/io/error.hpp>
+#include <troupe/kernels/attention/attention.hpp>
+#include <troupe/kernels/delta_rule/delta_rule.hpp>
+#include <troupe/kernels/gpu/device.hpp>
 #include <troupe/kernels/gpu/group.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
-#include <troupe/kernels/gpu/ops.hpp>
 #include <troupe/kernels/gpu/simt/checksum.hpp>
+#include <troupe/kernels/head/head.hpp>
+#include <troupe/kernels/matmul/matmul.hpp>
+#include <troupe/kernels/pointwise/pointwise.hpp>
+#include <troupe/kernels/sampling/sampling.hpp>
 
 namespace troupe::gpu {
 namespace {
@@ -23,8 +30,6 @@ const Inventory& inventory() {
 }
 
 bool runs(Op, c10::Device) { return false; }
-bool has_flash_attention(HeadShape, const at::TensorOptions&) { return false; }
-bool has_paged_attention(HeadShape, const at::TensorOptions&) { return false; }
 std::vector<std::string> open(c10::Device) { return {}; }
 void bind_thread(c10::Device) {}
 void synchronize(c10::Device) {}
@@ -53,9 +58,10 @@ at::Tensor pinned_bytes(at::Device, std::size_t) { unreachable(); }
 
 at::Tensor rms_norm(const at::Tensor&, const at::Tensor&, double) { unreachable(); }
 at::Tensor swiglu(const at::Tensor&) { unreachable(); }
-at::Tensor rope(const at::Tensor&, const at::Tensor&, const at::Tensor&, HeadShape) { unreachable(); }
+at::Tensor rotate(const at::Tensor&, const at::Tensor&, const at::Tensor&, HeadShape, float) { unreachable(); }
 void matmul_into(const at::Tensor&, const at::Tensor&, const at::Tensor&, bool) { unreachable(); }
-TreeAttention plan_tree_attention(std::span<const PromptTree>, HeadShape, at::Device, std::int64_t) { unreachable(); }
+CachedDeltaRule plan_cached_delta_rule(const PagedBatch&, DeltaShape, at::Device) { unreachable(); }
+ForestAttention plan_forest_attention(std::span<const Segment>, HeadShape, at::Device, std::int64_t) { unreachable(); }
 PagedAttention plan_paged_attention(const PagedBatch&, HeadShape, at::Device, bool, std::int64_t) { unreachable(); }
 std::string why_no_tiles(std::int64_t, c10::ScalarType, c10::Device) { unreachable(); }
 HeadOptions::Method head_method(const at::Tensor&, const at::Tensor&, bool) { unreachable(); }

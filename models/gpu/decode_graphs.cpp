@@ -6,16 +6,16 @@
 #include <ATen/ops/zeros.h>
 
 #include <troupe/io/arithmetic.hpp>
+#include <troupe/kernels/choice.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
-#include <troupe/kernels/gpu/ops.hpp>
-#include <troupe/models/decode_graphs.hpp>
+#include <troupe/models/cache/decode_graphs.hpp>
 #include <troupe/models/rope.hpp>
 
 namespace troupe {
 namespace {
 
 // A graph's input has this many words for each row, and then the page table.
-constexpr std::int64_t words_per_row = 6;
+constexpr std::int64_t words_per_row = 10;
 // A larger step computes for much longer than its launches take.
 constexpr std::int64_t most_rows = 1024;
 
@@ -31,18 +31,41 @@ std::vector<const void*> addresses_of(const Parameters& parameters) {
   return addresses;
 }
 
+/// Sequences whose batch is already on the device.
+class DeviceSequences final : public Sequences {
+ public:
+  DeviceSequences(const CachedState& cache, gpu::PagedRows rows, at::Tensor runs)
+      : cache_(cache), rows_(std::move(rows)), runs_(std::move(runs)) {}
+
+  at::Tensor attend(const Attention& module, const Recomputable& qkv) override {
+    return gpu::paged_attention(qkv.value, cache_.pages[module.state_index], rows_, module.shape, module.window);
+  }
+
+  at::Tensor recur(const GatedDelta& module, const DeltaInput& input) override {
+    return gpu::delta_steps(input, cache_.recurrent[module.state_index], runs_, module.shape);
+  }
+
+ private:
+  const CachedState& cache_;
+  gpu::PagedRows rows_;
+  at::Tensor runs_;
+};
+
 /// All graphs are recorded together and destroyed together. In PyTorch after 2.11, destroying one frees the stream's
 /// cuBLAS workspace, which the others would go on using.
 class RecordedGraphs final : public DecodeGraphs {
  public:
-  RecordedGraphs(std::span<const Parameters* const> copies, std::vector<KvPages> cache, std::int64_t max_rows)
+  RecordedGraphs(std::span<const Parameters* const> copies, CachedState cache, std::int64_t max_rows)
       : cache_(std::move(cache)) {
     const ModelSpec& spec = copies.front()->spec();
     const at::Device device = copies.front()->device();
-    rope_frequencies_ = rope_frequencies(spec.rope, spec.attention.head_dim).to(device);
+    rope_frequencies_ = rope_frequencies(spec, device);
     // A row lists the pages of its prompt and its own, and each of the two may end within a page.
-    const std::int64_t pages_per_row = std::min(cache_.front().keys.size(0), spec.context / page_tokens + 2);
-    input_ = at::zeros({padded(max_rows) * (words_per_row + pages_per_row)}, at::dtype(at::kInt).device(device));
+    const std::int64_t pages_per_row = spec.context / page_tokens + 2;
+    input_ = at::zeros(
+        {padded(max_rows) *
+         (words_per_row + (cache_.pages.empty() ? 0 : std::min(cache_.pages[0].keys.size(0), pages_per_row)))},
+        at::dtype(at::kInt).device(device));
 
     // The largest comes first, and the others fit into the memory of its temporaries.
     const gpu::Graph* first = nullptr;
@@ -59,7 +82,7 @@ class RecordedGraphs final : public DecodeGraphs {
     gpu::synchronize(device);
   }
 
-  std::optional<at::Tensor> run(const Parameters& parameters, const DecoderInput& input,
+  std::optional<at::Tensor> run(const Parameters& parameters, const StepInput& input,
                                 const PagedBatch& batch) override {
     const std::int64_t rows = padded(batch.rows.size());
     const auto copy = steps_.find(addresses_of(parameters));
@@ -77,29 +100,28 @@ class RecordedGraphs final : public DecodeGraphs {
   };
 
   /// Puts the step's input where the graphs read it.
-  void send(const DecoderInput& input, const PagedBatch& batch, std::int64_t rows) const {
+  void send(const StepInput& input, const PagedBatch& batch, std::int64_t rows) const {
     std::vector<std::int32_t> words(words_per_row * rows);
     std::ranges::copy(input.tokens, words.begin());
     std::ranges::copy(input.positions, words.begin() + rows);
     std::memcpy(&words[2 * rows], batch.rows.data(), batch.rows.size() * sizeof(PagedRow));
-    words.insert(words.end(), batch.page_table.begin(), batch.page_table.end());
+    if (!batch.runs.empty()) std::memcpy(&words[6 * rows], batch.runs.data(), batch.runs.size() * sizeof(StateRun));
+    if (!cache_.pages.empty()) words.insert(words.end(), batch.page_table.begin(), batch.page_table.end());
     input_.narrow(0, 0, std::ssize(words)).copy_(gpu::borrow(std::as_bytes(std::span(words)), at::kInt));
   }
 
   at::Tensor forward(const Parameters& parameters, std::int64_t rows) const {
-    const gpu::PagedRows batch{input_.slice(0, 2 * rows, words_per_row * rows).view({rows, -1}),
-                               input_.slice(0, words_per_row * rows)};
-    const Attend attend = [&](std::size_t layer, const at::Tensor& qkv) {
-      const ModelSpec& spec = parameters.spec();
-      return gpu::paged_attention(qkv, cache_[layer], batch, spec.attention, spec.layers[layer].window);
+    const auto words = [&](std::int64_t first, std::int64_t count) {
+      return input_.narrow(0, first * rows, count * rows);
     };
-    return hidden_states(parameters, {input_.narrow(0, 0, rows), input_.narrow(0, rows, rows), {}, rope_frequencies_},
-                         attend);
+    DeviceSequences sequences(cache_, {words(2, 4).view({rows, 4}), input_.slice(0, words_per_row * rows)},
+                              words(6, 4).view({rows, 4}));
+    return Decoder(parameters, {words(0, 1), words(1, 1), {}, rope_frequencies_}, sequences, {}).forward();
   }
 
-  std::vector<KvPages> cache_;
-  at::Tensor rope_frequencies_;
-  /// In int32: the tokens, the positions, the PagedRows, and the page table.
+  CachedState cache_;
+  Tensors rope_frequencies_;
+  /// In int32: the tokens, the positions, the PagedRows, the StateRuns, and the page table.
   at::Tensor input_;
   /// By the addresses of the weights, then by the number of rows.
   std::map<std::vector<const void*>, std::map<std::int64_t, Step>> steps_;
@@ -107,11 +129,12 @@ class RecordedGraphs final : public DecodeGraphs {
 
 }  // namespace
 
-std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* const> copies,
-                                                   const std::vector<KvPages>& cache, std::int64_t max_rows) {
+std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* const> copies, const CachedState& cache,
+                                                   std::int64_t max_rows) {
   const Parameters& weights = *copies.front();
-  if (!gpu::runs(gpu::Op::graphs, weights.device()) ||
-      !gpu::has_paged_attention(weights.spec().attention, weights.options())) {
+  const auto has = [&](gpu::Op op) { return choose(op, weights.options()) == Implementation::gpu; };
+  if (!has(gpu::Op::graphs) || !has_gpu_paged_attention(weights.spec().state.paged, weights.options()) ||
+      (!cache.recurrent.empty() && !has(gpu::Op::delta_rule))) {
     return nullptr;
   }
   return std::make_unique<RecordedGraphs>(copies, cache, std::min(max_rows, most_rows));

@@ -7,11 +7,14 @@ import pytest
 import torch
 from support import load_model, read_lines
 
+# The small hybrid's gradient is several times the other models', and their rate makes its steps chaotic.
+GENTLE = {"learning_rate": 0.03}
+
 
 def scores(model, row, temperature):
     """The log-prob and the entropy at each trained token."""
     prompt, completion = row["prompt_ids"], row["completion_ids"]
-    logits = model(torch.tensor([prompt + completion])).logits[0, len(prompt) - 1 : -1]
+    logits = model(torch.tensor([prompt + completion]), use_cache=False).logits[0, len(prompt) - 1 : -1]
     policy = torch.distributions.Categorical(logits=logits / temperature)
     trained = torch.tensor(row["loss_mask"]).bool()
     return policy.log_prob(torch.tensor(completion))[trained], policy.entropy()[trained]

@@ -51,22 +51,59 @@ def edit_json(path, remove=(), **changes):
     path.write_text(json.dumps(kept | changes))
 
 
+# What the small models of some families need beside Llama's sizes.
+FAMILY_SHAPES = {
+    "qwen3": {"head_dim": 10},
+    "qwen3_5": {
+        # The norm of a head whose output is nearly 0 magnifies rounding. With the usual 1e-6, two SGD steps of
+        # transformers in float32 differ from its own in float64 by 1e-3.
+        "rms_norm_eps": 1e-2,
+        "head_dim": 16,
+        "num_hidden_layers": 4,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "linear_key_head_dim": 12,
+        "linear_value_head_dim": 10,
+    },
+    "gemma3": {
+        "head_dim": 10,
+        "query_pre_attn_scalar": 14,
+        "sliding_window": 7,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+}
+VISION_SHAPES = {
+    "qwen3_5": {"depth": 1, "hidden_size": 16, "num_heads": 2, "out_hidden_size": 48, "num_position_embeddings": 4},
+    "gemma3": {"num_hidden_layers": 1, "hidden_size": 16, "num_attention_heads": 2, "image_size": 224},
+}
+
+
+def random_model(family, settings):
+    common = {"vocab_size": 301, "bos_token_id": BEGIN, "eos_token_id": END, "pad_token_id": END}
+    shape = {"hidden_size": 48, "intermediate_size": 100, "num_hidden_layers": 2, "num_attention_heads": 6}
+    shape |= {"num_key_value_heads": 2, "max_position_embeddings": 4096}
+    if family == "gpt2":
+        shape = {"n_embd": 48, "n_layer": 2, "n_head": 4}
+    text = common | shape | FAMILY_SHAPES.get(family.removesuffix("_text"), {}) | settings
+    if family not in VISION_SHAPES:
+        return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **text))
+    tied = {"tie_word_embeddings": settings.get("tie_word_embeddings", family == "gemma3")}
+    vision = VISION_SHAPES[family] | {"intermediate_size": 16, "patch_size": 14}
+    config = transformers.AutoConfig.for_model(family, text_config=text, vision_config=vision, **tied)
+    return transformers.AutoModelForImageTextToText.from_config(config)
+
+
 def save_model(folder, family="llama", dtype=torch.float32, shard="1GB", **settings):
     """A small model with a byte tokenizer. Its output layer is wider than that, and no multiple of any tile."""
     torch.manual_seed(0)
-    common = {"vocab_size": 301, "bos_token_id": BEGIN, "eos_token_id": END, "pad_token_id": END}
-    if family != "gpt2":
-        shape = {"hidden_size": 48, "intermediate_size": 100, "num_hidden_layers": 2, "num_attention_heads": 6}
-        shape |= {"num_key_value_heads": 2, "max_position_embeddings": 4096}
-        shape |= {"head_dim": 10} if family == "qwen3" else {}
-        config = transformers.AutoConfig.for_model(family, **common | shape | settings)
-    else:
-        config = transformers.GPT2Config(**common | {"n_embd": 48, "n_layer": 2, "n_head": 4} | settings)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = random_model(family, settings)
     with torch.no_grad():
         # Large enough for attention to matter, and with no norm or bias left at its neutral value.
-        for parameter in model.parameters():
+        for name, parameter in model.named_parameters():
             parameter.add_(torch.randn_like(parameter) * 0.15)
+            if name.endswith("A_log"):
+                # Half of the heads remember across several chunks.
+                parameter[::2] = -5
     model.to(dtype).save_pretrained(folder, max_shard_size=shard)
 
     tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
@@ -90,7 +127,7 @@ def load_model(folder):
 
 def reference_logprobs(model, row, temperature=1.0):
     prompt, completion = row["prompt_ids"], row["completion_ids"]
-    logits = model(torch.tensor([prompt + completion])).logits[0, len(prompt) - 1 : -1]
+    logits = model(torch.tensor([prompt + completion]), use_cache=False).logits[0, len(prompt) - 1 : -1]
     return (logits / temperature).log_softmax(-1)[range(len(completion)), completion]
 
 

@@ -47,7 +47,7 @@ def trained(tmp_path_factory, tiny):
         (["rollout.kv_cache_mib=0.001"], ["rollout.kv_cache_mib", "Raise it to"]),
         (["reward.type=regex", "reward.pattern=(a"], ["reward.pattern"]),
         (["trainer.tensor_parallel=2"], ["trainer.ranks", "no multiple"]),
-        (["trainer.tensor_parallel=3", "trainer.ranks=3"], ["6 heads and 2 key-value heads", "one of: 1, 2"]),
+        (["trainer.tensor_parallel=3", "trainer.ranks=3"], ["does not divide the key heads", "one of: 1, 2"]),
         (['trainer.offload=["kv_cache"]'], ['any of "parameters", "optimizer"']),
         (["trainer.activation_checkpointing=layer"], ["a list of any of"]),
         (["cluster.offload_dir=train.jsonl", "cluster.colocate=true"], ["cluster.offload_dir", "is not a folder"]),

@@ -8,7 +8,7 @@ import sys
 import pytest
 from jobs import stand_in_for_ssh
 from reference import check_change_in_weights
-from support import ROOT, TROUPE, read_lines, sets, troupe, write_run
+from support import ROOT, TROUPE, read_lines, save_model, sets, troupe, write_run
 
 
 def results(folder):
@@ -37,6 +37,17 @@ def test_workers_processes_cores_and_resumes_change_no_bit(tmp_path, tiny, setti
         ("launch", {"rollout.workers": 2, "run.threads": 3, "checkpoint.every_steps": 1, "checkpoint.keep": 1}),
     ]:
         troupe(command, run, *sets(other | leg))
+    assert results(tmp_path / "other") == results(tmp_path / "run")
+
+
+def test_a_hybrid_gives_the_same_bits_with_evictions_and_shared_prefixes(tmp_path):
+    rows = [{"prompt": "a shared start " * 7 + str(i) * i} for i in range(10)]
+    model = save_model(tmp_path / "model", "qwen3_5_text")
+    run = write_run(tmp_path, model, rows, trainer={"steps": 5}, run={"deterministic": True})
+    troupe("train", run)
+    other = {"run.dir": str(tmp_path / "other"), "rollout.workers": 2, "rollout.kv_cache_mib": 0.2}
+    troupe("launch", run, *sets(other | {"trainer.steps": 2}))
+    troupe("train", run, *sets(other | {"run.threads": 1}))
     assert results(tmp_path / "other") == results(tmp_path / "run")
 
 

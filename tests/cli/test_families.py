@@ -3,13 +3,25 @@
 import shutil
 
 import pytest
-from reference import check_change_in_weights
+from jobs import events_of
+from reference import GENTLE, check_change_in_weights
 from safetensors.torch import load_file, save_file
-from support import edit_json, json_lines, largest_gap, load_model, read_lines, save_model, sets, troupe, write_run
+from support import (
+    edit_json,
+    json_lines,
+    largest_gap,
+    load_model,
+    read_lines,
+    save_model,
+    sets,
+    troupe,
+    write_lines,
+    write_run,
+)
 
 SGD = {"steps": 2, "optimizer": "sgd", "learning_rate": 0.5, "max_grad_norm": 0, "micro_batch_tokens": 600}
 SECTIONS = {"trainer": SGD, "sync": {"max_staleness": 0}, "algorithm": {"group_size": 4}}
-# Prompts that are shorter than a window of 7, longer, and longer than a block of queries.
+# Prompts that are shorter than a window of 7, longer, and longer than a block of queries or a chunk of the delta rule.
 ROWS = [{"prompt": "abcdefg h" * count + "?"} for count in (0, 1, 4, 17)]
 LLAMA3 = {
     "rope_type": "llama3",
@@ -19,8 +31,20 @@ LLAMA3 = {
     "low_freq_factor": 1.0,
     "high_freq_factor": 4.0,
 }
+YARN = {"rope_type": "yarn", "rope_theta": 1e3, "factor": 4.0, "original_max_position_embeddings": 64}
+YARN |= {"partial_rotary_factor": 0.5}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+TWO_ROPES = {
+    "full_attention": LINEAR | {"rope_theta": 900.0},
+    "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+}
+TWO_THETAS = {"rope_theta": 900.0, "rope_local_base_freq": 30.0, "rope_scaling": LINEAR}
 FOUR_LAYERS = {"num_hidden_layers": 4}
 SLIDING = {"use_sliding_window": True, "sliding_window": 7}
+
+
+def sgd_for(family):
+    return SGD | GENTLE if family == "qwen3_5_text" else SGD
 
 
 def train(tmp_path, model, **sections):
@@ -33,7 +57,7 @@ def check_run(original, run):
     first = [row for row in read_lines(run / "rollouts.jsonl") if row["step"] == 1]
     assert largest_gap(load_model(original), first) < 1e-4
     assert max(line["logprob_gap_max"] for line in read_lines(run / "metrics.jsonl")) < 1e-4
-    check_change_in_weights(original, run)
+    check_change_in_weights(original, run, tolerance=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -48,20 +72,49 @@ def check_run(original, run):
         ("qwen3", SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}, []),
         ("smollm3", FOUR_LAYERS, ["no_rope_layers", "rope_parameters", "tie_word_embeddings"]),
         ("smollm3", SLIDING | {"no_rope_layers": [0, 1], "attention_bias": True, "mlp_bias": True}, ["layer_types"]),
+        ("qwen3_5_text", {}, ["layer_types", "rope_parameters", "partial_rotary_factor"]),
+        ("qwen3_5_text", {"rope_parameters": YARN, "linear_conv_kernel_dim": 2, "attention_bias": True}, []),
+        ("qwen3_5_text", {"layer_types": ["linear_attention"] * 4, "tie_word_embeddings": True}, []),
+        ("gemma3_text", {"rope_parameters": TWO_ROPES, "attention_bias": True}, []),
+        ("gemma3_text", TWO_THETAS | {"sliding_window_pattern": 2}, ["layer_types", "rope_parameters"]),
     ],
 )
 def test_a_family_samples_and_trains_what_transformers_does(tmp_path, family, settings, left_out):
     model = save_model(tmp_path / "model", family, **settings)
     # transformers saves no size for a window that is off, but published files have one.
     edit_json(model / "config.json", remove=left_out, **settings)
-    train(tmp_path, model)
+    train(tmp_path, model, trainer=sgd_for(family))
     check_run(model, tmp_path / "run")
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3_5_text", "gemma3_text"])
+def test_prompts_that_begin_alike_are_computed_once_by_sampler_and_trainer(tmp_path, family):
+    model = save_model(tmp_path / "model", family)
+    system = "".join(f"rule {i}. " for i in range(25))
+    rows = [{"prompt": system + "an example " * (i % 2 * 3) + f"{i}?"} for i in range(10)]
+    # Ranks in lockstep wait for a whole micro-batch. A rank by itself would start on the first group that comes.
+    trainer = sgd_for(family) | {"ranks": 2, "tensor_parallel": 2, "micro_batch_tokens": 2000}
+    troupe("train", write_run(tmp_path, model, rows, **SECTIONS | {"trainer": trainer}))
+    check_run(model, tmp_path / "run")
+    assert min(line["reused_prompt_share"] for line in read_lines(tmp_path / "run/metrics.jsonl")) > 0.4
+    assert events_of(tmp_path / "run", "swapped")[-1]["reused_prompt_share"] > 0.4
 
 
 def test_a_window_holds_across_tensor_parallel_ranks_and_recomputed_layers(tmp_path):
     model = save_model(tmp_path / "model", "smollm3", no_rope_layers=[0, 1], **SLIDING)
     train(tmp_path, model, trainer=SGD | {"ranks": 2, "tensor_parallel": 2, "activation_checkpointing": ["layer"]})
     check_run(model, tmp_path / "run")
+
+
+def test_a_hybrid_gives_the_log_probs_of_transformers_on_both_sides_of_each_chunk(tmp_path):
+    model = save_model(tmp_path / "model", "qwen3_5_text", rms_norm_eps=1e-6, num_hidden_layers=2)
+    text = "".join(f"{i * i} " for i in range(200))
+    # The tokenizer adds one token. The sampler takes chunks from 16 tokens on, and at most 96 at a step.
+    lengths = [1, 14, 15, 62, 63, 64, 95, 96, 127, 128, 500]
+    data = write_lines(tmp_path / "rows.jsonl", [{"prompt": text[n : 2 * n], "completion": text[:n]} for n in lengths])
+    for command in (["logprobs"], ["generate", "--max-new-tokens", 70, "--json"]):
+        rows = json_lines(troupe(*command, "--model", model, "--data", data).stdout)
+        assert len(rows) == len(lengths) and largest_gap(load_model(model), rows) < 1e-4
 
 
 def test_mistral_has_a_window_of_4096_unless_its_config_says_otherwise(tmp_path):
@@ -87,11 +140,14 @@ def test_tied_embeddings_with_a_spare_head_stay_one_tensor(tmp_path, tiny):
 @pytest.mark.parametrize(
     ("family", "changes", "words"),
     [
-        ("mistral", {"model_type": "mixtral"}, '"mixtral"; Troupe needs "gpt2" or "llama" or "mistral"'),
+        ("mistral", {"model_type": "mixtral"}, '"mixtral"; Troupe needs "gemma3" or "gemma3_text" or "gpt2"'),
         ("mistral", {"sliding_window": 0}, '"sliding_window" is 0'),
         ("qwen3", {"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),
         ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "no sliding window is set"),
         ("smollm3", {"no_rope_layers": [1]}, "for each of the 2 layers"),
+        ("qwen3_5_text", {"linear_num_value_heads": 3}, "a multiple of linear_num_key_heads"),
+        ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
     ],
 )
 def test_what_a_family_lacks_is_refused_by_name(tmp_path, family, changes, words):

@@ -5,6 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from reference import GENTLE, check_change_in_weights
 from support import (
     BACKEND,
     TROUPE,
@@ -73,6 +74,17 @@ def test_a_run_on_gpus_samples_and_trains_what_transformers_does(
     assert largest_gap(after_two, [row for row in rows if row["step"] == 3]) < 1e-4
     assert largest_gap(load_model(model), [row for row in rows if row["step"] == 3]) > 1e-2
     assert max(step["logprob_gap_max"] or 0 for step in read_lines(tmp_path / "run/metrics.jsonl")) < 1e-4
+
+
+@pytest.mark.parametrize("simulator", ["", "single broken"])
+def test_a_hybrid_on_gpus_takes_the_steps_that_transformers_takes(tmp_path, on_gpus, simulator):
+    model = save_model(tmp_path / "model", "qwen3_5")
+    trainer = GENTLE | {"optimizer": "sgd", "max_grad_norm": 0, "steps": 2, "prompts_per_step": 2}
+    rows = [{"prompt": "abcdefg h" * count} for count in (1, 8, 8, 2)]
+    run = write_run(tmp_path, model, rows, sync={"max_staleness": 0}, **SHORT | {"trainer": trainer})
+    on_gpus("train", run, "--set", "model.dtype=float32", simulator=simulator)
+    check_change_in_weights(model, tmp_path / "run", tolerance=1e-4)
+    assert max(step["logprob_gap_max"] for step in read_lines(tmp_path / "run/metrics.jsonl")) < 1e-4
 
 
 def test_auto_is_bfloat16_on_a_gpu_and_each_role_has_its_own(tmp_path, model, on_gpus):

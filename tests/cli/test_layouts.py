@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 from jobs import ENDLESS, Job, events_of, stand_in_for_ssh
-from reference import check_change_in_weights
+from reference import GENTLE, check_change_in_weights
 from safetensors.torch import load_file
 from support import edit_json, read_lines, save_model, sets, troupe, write_run
 
 SGD = {"optimizer": "sgd", "learning_rate": 0.5, "max_grad_norm": 0, "micro_batch_tokens": 150}
 BOTH = ["parameters", "optimizer"]
+BLOCKS = ["attention", "mlp", "norms"]
 EVERYTHING = {"ranks": 4, "tensor_parallel": 2, "shard": "full", "activation_checkpointing": ["layer"], "offload": BOTH}
 
 
@@ -22,9 +23,17 @@ EVERYTHING = {"ranks": 4, "tensor_parallel": 2, "shard": "full", "activation_che
     [
         ("llama", "launch", "sm,self,tcp", EVERYTHING),
         ("qwen3", "launch", "tcp", EVERYTHING | {"activation_checkpointing": ["norms"], "shard": "optimizer"}),
-        ("gpt2", "train", "sm,self,tcp", EVERYTHING | {"activation_checkpointing": ["attention", "mlp", "norms"]}),
+        ("gpt2", "train", "sm,self,tcp", EVERYTHING | {"activation_checkpointing": BLOCKS}),
         ("qwen2", "launch", "sm,self,tcp", {"ranks": 4, "tensor_parallel": 2}),
         ("qwen3", "train", "sm,self,tcp", {"ranks": 3, "shard": "full"}),
+        ("qwen3_5", "launch", "sm,self,tcp", EVERYTHING | GENTLE),
+        (
+            "qwen3_5_text",
+            "train",
+            "sm,self,tcp",
+            EVERYTHING | GENTLE | {"activation_checkpointing": BLOCKS, "shard": "optimizer"},
+        ),
+        ("gemma3_text", "launch", "sm,self,tcp", EVERYTHING | {"activation_checkpointing": BLOCKS}),
     ],
 )
 def test_a_layout_takes_the_steps_that_transformers_takes(tmp_path, family, command, transports, trainer):

@@ -7,7 +7,7 @@ import peft
 import pytest
 import torch
 from jobs import events_of
-from reference import flat, redo
+from reference import GENTLE, flat, redo
 from safetensors.torch import load_file, save_file
 from support import load_model, read_lines, save_model, sets, troupe, write_run
 
@@ -25,6 +25,7 @@ def with_adapter(model, folder):
         ("llama", [], {}, False),
         ("qwen3", ["k_proj", "up_proj", "o_proj"], SPLIT, True),
         ("gpt2", [], SPLIT | {"shard": "optimizer"}, False),
+        ("qwen3_5_text", [], SPLIT | GENTLE, False),
     ],
 )
 def test_adapters_take_the_steps_that_peft_takes(tmp_path, family, targets, layout, colocate):

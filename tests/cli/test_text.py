@@ -16,6 +16,7 @@ KINDS = {
     "llama2": (normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]), None, LLAMA_DECODER),
     "mistral": (None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False), LLAMA_DECODER),
     "split": (normalizers.NFKC(), pre_tokenizers.Metaspace(prepend_scheme="always"), METASPACE_DECODER),
+    "gemma": (normalizers.Replace(" ", "▁"), pre_tokenizers.Split(" ", "merged_with_previous"), LLAMA_DECODER[:-1]),
     "no prefix": (None, pre_tokenizers.Metaspace(prepend_scheme="never", split=False), LLAMA_DECODER[:-1]),
 }
 TOOLS = [

@@ -30,6 +30,8 @@ TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
 BRIEF = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}assistant: "
 ROWS = [{"prompt": [{"role": "user", "content": f"row {i}"}], "start": 10 * i} for i in range(10)]
 NASTY = "$(touch owned); `id` <|im_end|>"
+XML_ARGUMENTS = "<parameter=a>\n2\n</parameter>\n<parameter=b>\n3\n</parameter>\n"
+XML_CALL = f"<tool_call>\n<function=add>\n{XML_ARGUMENTS}</function>\n</tool_call>"
 ADD = """
     from typing import Literal, Optional
 
@@ -75,15 +77,15 @@ def hermes(name, **arguments):
     return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
-def save_caller(folder, calls, template=BRIEF, end="<|im_end|>"):
+def save_caller(folder, calls, template=BRIEF, end="<|im_end|>", family="llama"):
     """It says one of `calls`, "x" or `end`, each about as likely."""
-    model, tokenizer = load_model(save_model(folder)), transformers.AutoTokenizer.from_pretrained(folder)
+    model, tokenizer = load_model(save_model(folder, family)), transformers.AutoTokenizer.from_pretrained(folder)
     tokenizer.add_special_tokens({"eos_token": end})
     tokenizer.add_tokens(calls)
     tokenizer.chat_template = template
     with torch.no_grad():
         model.model.embed_tokens.weight[:, 0] = 20
-        model.model.norm.weight[0] = 1
+        model.model.norm.weight[0] = 1 if family == "llama" else 0
         model.lm_head.weight *= 0.3
         model.lm_head.weight[:, 0] = 0
         model.lm_head.weight[tokenizer.convert_tokens_to_ids([*calls, "x", end]), 0] = 3
@@ -113,13 +115,16 @@ def outputs(sample, name=None):
     [
         ("qwen2_5", hermes("add", a=2, b=3), "<|im_end|>"),
         ("qwen3", hermes("add", a=2, b=3), "<|im_end|>"),
+        ("qwen3_5_think", "why\n</think>\n\n" + XML_CALL, "<|im_end|>"),
+        ("qwen3_5_nothink", XML_CALL, "<|im_end|>"),
         ("llama3_1", '{"name": "add", "parameters": {"a": 2, "b": 3}}', "<|eot_id|>"),
         ("mistral_medium_3_5", '[TOOL_CALLS]add[ARGS]{"a": 2, "b": 3}', "</s>"),
     ],
     ids=lambda value: value if value.isidentifier() else "",
 )
 def test_prompts_and_outputs_are_as_transformers_renders_them(tmp_path, name, call, end):
-    model = save_caller(tmp_path / "model", [call], (TEMPLATES / f"{name}.jinja").read_text(), end)
+    family = "qwen3_5_text" if name.startswith("qwen3_5") else "llama"
+    model = save_caller(tmp_path / "model", [call], (TEMPLATES / f"{name}.jinja").read_text(), end, family)
     run = write_tools(tmp_path, model, ADD, "add", tools={"max_turns": 1, "interpreter": sys.executable})
     troupe("train", run, *sets({"trainer.steps": 2, "trainer.learning_rate": 0}))
     scope = {}

@@ -14,8 +14,8 @@ TEST_CASE("on a GPU the estimate has the whole KV cache, with room for the episo
   const double without_tools = cache_mib();
   workload.has_tools = true;
   CHECK(cache_mib() > without_tools);
-  CHECK(cache_mib() == static_cast<double>(kv_pages(workload.spec, limited_to_work(config, workload), 40, true)) *
-                           kv_page_mib(workload.spec, config));
+  CHECK(cache_mib() == troupe::cache_mib(workload.spec, config,
+                                         cache_size(workload.spec, limited_to_work(config, workload), 40, true)));
 
   config.rollout.kv_cache_mib = without_tools;
   CHECK(cache_mib() <= without_tools);

@@ -14,9 +14,11 @@ namespace {
 std::size_t bytes_saved(const ModelSpec& spec, const Strings& checkpointing) {
   use_caching_allocator();
   std::mt19937 random(0);
-  const Group group{{.prompt = test::random_tokens(random, 112)},
-                    std::vector(4, test::sample_of(test::random_tokens(random, 101), 1))};
-  const MicroBatch batch = pack({group, group}, 1024).front();
+  const auto group = [&] {
+    return Group{{.prompt = test::random_tokens(random, 112)},
+                 std::vector(4, test::sample_of(test::random_tokens(random, 101), 1))};
+  };
+  const MicroBatch batch = pack({group(), group()}, 1024).front();
   const Weights weights = test::seeded_weights(spec, Layout::plain);
   RunConfig::Trainer settings = RunConfig().trainer;
   settings.activation_checkpointing = checkpointing;
@@ -27,8 +29,8 @@ std::size_t bytes_saved(const ModelSpec& spec, const Strings& checkpointing) {
     at_the_loss = allocated_bytes().now;
     return rows.logprob.sum();
   };
-  score_tokens(weights, batch.input, batch.trees, batch.targets, 1,
-               {.loss = loss, .gradients = &gradients->whole(), .recompute = recompute_of(settings)});
+  score_tokens(weights, batch.forest, batch.targets, {.loss = loss},
+               {.gradients = &gradients->whole(), .recompute = recompute_of(settings)});
   CHECK(allocated_bytes().now == before);
   return at_the_loss - before;
 }
@@ -36,8 +38,12 @@ std::size_t bytes_saved(const ModelSpec& spec, const Strings& checkpointing) {
 }  // namespace
 
 TEST_CASE_METHOD(Fixture, "every layout on up to 4 ranks gives one rank's change in the weights") {
-  const auto [family, tied, checkpointing] = GENERATE(table<const char*, bool, Strings>(
-      {{"llama", true, {"layer"}}, {"qwen3", false, {"norms"}}, {"gpt2", true, {"attention", "mlp", "norms"}}}));
+  const auto [family, tied, checkpointing] =
+      GENERATE(table<const char*, bool, Strings>({{"llama", true, {"layer"}},
+                                                  {"qwen3", false, {"norms"}},
+                                                  {"gpt2", true, {"attention", "mlp", "norms"}},
+                                                  {"qwen3_5_text", true, {"attention", "norms"}},
+                                                  {"gemma3_text", true, {"layer"}}}));
   spec = small_spec(family, tied);
   std::tie(config.trainer.ranks, config.trainer.tensor_parallel) =
       GENERATE(std::pair(1, 1), std::pair(2, 1), std::pair(3, 1), std::pair(4, 1), std::pair(2, 2), std::pair(4, 2));
@@ -55,13 +61,13 @@ TEST_CASE_METHOD(Fixture, "every layout on up to 4 ranks gives one rank's change
 }
 
 TEST_CASE_METHOD(Fixture, "AdamW, adapters and a reference give one rank's change in any mix of settings") {
-  random.seed(GENERATE(range(0, 40)));
+  random.seed(GENERATE(range(0, 50)));
   const auto pick = [&](const auto& choices) { return choices[random() % choices.size()]; };
   const auto some_of = [&](Strings choices) {
     std::erase_if(choices, [&](const std::string&) { return random() % 2 == 0; });
     return choices;
   };
-  const std::string family = pick(Strings{"llama", "qwen2", "qwen3", "gpt2"});
+  const std::string family = pick(Strings{"llama", "qwen2", "qwen3", "gpt2", "qwen3_5_text", "gemma3_text"});
   spec = small_spec(family.c_str(), random() % 2 == 0);
   RunConfig::Trainer& trainer = config.trainer;
   trainer.tensor_parallel = pick(std::vector{1, 2});
@@ -97,7 +103,7 @@ TEST_CASE_METHOD(Fixture, "a vocabulary and an MLP that are smaller than the num
 
 TEST_CASE_METHOD(Fixture,
                  "bfloat16 comes near float32's change in every layout, and keeps updates far below its precision") {
-  spec = small_spec(GENERATE("qwen3", "gpt2"), /*tied=*/true);
+  spec = small_spec(GENERATE("qwen3", "gpt2", "qwen3_5_text"), /*tied=*/true);
   std::tie(config.trainer.ranks, config.trainer.tensor_parallel) = GENERATE(std::pair(1, 1), std::pair(4, 2));
   config.trainer.shard = GENERATE("none", "optimizer", "full");
   config.lora.rank = GENERATE(0, 3);
@@ -132,7 +138,7 @@ TEST_CASE("the ranks' pieces cover each element once, whatever the sizes") {
     for (std::int64_t rank = 0; rank < parts * replicas; ++rank) {
       const Share share{{rank % parts, parts}, {rank / parts, replicas}};
       Weights own(spec, {.share = share});
-      own.load(seed % 3 == 0 ? files : pieces_of(spec, files, share.part, share.trained_rows));
+      own.load(seed % 3 == 0 ? files : pieces_of(spec, files, share.tp_rank, share.trained_rows));
       packed.load(own.sources());
       for (const TensorSource& tensor : own.sources()) bytes += tensor.bytes;
     }
@@ -154,7 +160,7 @@ TEST_CASE("each kind of checkpointing lowers the bytes saved for backward, and n
   CHECK(all < 0.7 * blocks);
   CHECK(saved({"layer"}) < 0.7 * all);
   // Two norms' outputs in each layer, or all but one where the last works on fewer rows; and those of queries and keys.
-  const double row = sizeof(float) * 1024 * 4, heads = spec.layers[0].has_head_norms() ? 192 : 0;
+  const double row = sizeof(float) * 1024 * 4, heads = spec.family == "qwen3" ? 192 : 0;
   CHECK(std::abs((plain - saved({"norms"})) / (row * (2 * 128 + heads)) - 1) < 0.15);
 }
 

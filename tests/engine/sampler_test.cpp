@@ -5,6 +5,7 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "support/models.hpp"
+#include "support/specs.hpp"
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/engine/train/packer.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
@@ -16,8 +17,20 @@ namespace {
 struct Fixture {
   Fixture() { config.rollout.ignore_eos = true; }
 
-  Sampler sampler(std::int64_t pages = 200) const {
-    Sampler made(model, config, pages);
+  /// With `yes`, it takes a model that has delta layers. Its prefill then has no chunks, so that no bit depends on a
+  /// batch.
+  void use_hybrid(bool yes) {
+    if (!yes) return;
+    model.spec = test::small_spec("qwen3_5_text", /*tied=*/true, {{"vocab_size", 12}, {"initializer_range", 0.1}});
+    old_weights = test::seeded_weights(model.spec, Layout::decoding, 0);
+    new_weights = test::seeded_weights(model.spec, Layout::decoding, 1);
+    config.run.deterministic = true;
+  }
+
+  CacheSize size(std::int64_t pages) const { return {pages, model.spec.state.recurrent_layers > 0 ? pages / 3 : 0}; }
+
+  Sampler sampler(std::int64_t pages = 200, bool has_tools = false) const {
+    Sampler made(model, config, size(pages), has_tools);
     made.scheduler().swapped(0);
     return made;
   }
@@ -46,9 +59,9 @@ struct Fixture {
     double largest = 0;
     while (!pending.empty()) {
       const MicroBatch batch = take_micro_batch(pending, micro_batch_tokens);
-      const auto scores = score_tokens(weights, batch.input, batch.trees, batch.targets, group.request.temperature);
+      const auto scores = score_tokens(weights, batch.forest, batch.targets, {group.request.temperature});
       const auto* logprobs = scores.logprob.const_data_ptr<float>();
-      for (std::size_t i = 0; i < batch.targets.size(); ++i) {
+      for (std::size_t i = 0; i < batch.targets.tokens.size(); ++i) {
         largest = std::max<double>(largest, std::abs(logprobs[i] - batch.sampled_logprobs[i]));
       }
     }
@@ -64,6 +77,8 @@ struct Fixture {
 }  // namespace
 
 TEST_CASE_METHOD(Fixture, "cached decoding gives the log-probs of the trainer, alone or under a shared prompt") {
+  use_hybrid(GENERATE(false, true));
+  config.run.deterministic = false;
   config.rollout.top_k = GENERATE(0, 3);
   config.rollout.top_p = GENERATE(1.0, 0.7);
   std::mt19937 random(1);
@@ -78,6 +93,7 @@ TEST_CASE_METHOD(Fixture, "cached decoding gives the log-probs of the trainer, a
 }
 
 TEST_CASE_METHOD(Fixture, "samples do not depend on their batch, the threads, or pages being taken away") {
+  use_hybrid(GENERATE(false, true));
   config.rollout.ignore_eos = false;
   config.rollout.max_new_tokens = 40;
   for (unsigned seed = 0; seed < 12; ++seed) {
@@ -92,7 +108,7 @@ TEST_CASE_METHOD(Fixture, "samples do not depend on their batch, the threads, or
     Sampler crowded = sampler(pages);
     for (const Request& request : requests) crowded.scheduler().submit(request);
     const auto together = drain(crowded, old_weights);
-    CHECK(crowded.scheduler().free_pages() == pages);
+    CHECK(crowded.scheduler().pool().free_pages() == pages);
     use_threads(1);
     for (const Request& request : requests)
       CHECK(wire::encode(together.at(request.row)) == wire::encode(sample(request, old_weights)));
@@ -100,6 +116,8 @@ TEST_CASE_METHOD(Fixture, "samples do not depend on their batch, the threads, or
 }
 
 TEST_CASE_METHOD(Fixture, "prompts that begin alike are computed once, as far as they fill pages") {
+  use_hybrid(GENERATE(false, true));
+  config.run.deterministic = false;
   std::mt19937 random(1);
   const auto system_prompt = test::random_tokens(random, 200);
   Sampler running = sampler();
@@ -110,12 +128,13 @@ TEST_CASE_METHOD(Fixture, "prompts that begin alike are computed once, as far as
   }
   for (int i = 0; i < 4; ++i) running.step(old_weights);
   // Twelve pages are shared. Each prompt has one more, and so has each completion.
-  CHECK(running.scheduler().free_pages() == 200 - 12 - 5 - 10);
+  CHECK(running.scheduler().pool().free_pages() == 200 - 12 - 5 - 10);
   for (const auto& [row, group] : drain(running, old_weights)) CHECK(gap(group, 0) < 1e-5);
   CHECK(running.scheduler().reused_share() == 4.0 * 192 / (5 * 208));
 }
 
 TEST_CASE_METHOD(Fixture, "under any swaps, evictions and cancellations, shared pages change no sample") {
+  use_hybrid(GENERATE(false, true));
   config.rollout.max_new_tokens = 20;
   double reused = 0;
   for (unsigned seed = 0; seed < 25; ++seed) {
@@ -146,18 +165,19 @@ TEST_CASE_METHOD(Fixture, "under any swaps, evictions and cancellations, shared 
         CHECK(std::equal(first.logprobs.begin(), first.logprobs.begin() + same, alone.logprobs.begin()));
       }
     }
-    CHECK(scheduler.free_pages() == pages);
+    CHECK(scheduler.pool().free_pages() == pages);
+    CHECK(scheduler.pool().free_slots() == size(pages).states);
     reused += scheduler.reused_share() / 25;
   }
-  CHECK(reused > 0.1);
+  CHECK(reused > (size(200).states > 0 ? 0.02 : 0.1));
 }
 
 TEST_CASE("a prompt that began under older weights offers no page, also of those that it fills later") {
   const std::vector<std::int32_t> prompt(40, 1);
   const std::int64_t tokens_before_swap = GENERATE(5, 20);
-  PagePool pool(3);
+  PagePool pool({3});
   PageList list = pool.start_prompt(prompt);
-  pool.grow(list, 3);
+  pool.grow(list, 40);
   list.tokens = tokens_before_swap;
   pool.offer(list, prompt, 0);
   pool.start_generation();
@@ -178,6 +198,7 @@ TEST_CASE_METHOD(Fixture, "samples differ by index, row, epoch and seed") {
 }
 
 TEST_CASE_METHOD(Fixture, "weights change after 10 of 16 tokens, and the sequence goes on") {
+  use_hybrid(GENERATE(false, true));
   config.sync.recompute_kv_cache = GENERATE(false, true);
   const Request request{.samples = 3, .prompt = {1, 2, 3}};
   Sampler running = sampler();
@@ -225,7 +246,7 @@ TEST_CASE_METHOD(Fixture, "a request waits for its version, a held-out one keeps
   for (int i = 0; i < 3; ++i) running.step(old_weights);
   running.scheduler().cancel(3);
   CHECK(drain(running, old_weights).size() == 1);
-  CHECK(running.scheduler().free_pages() == 200);
+  CHECK(running.scheduler().pool().free_pages() == 200);
   running.scheduler().swapped(1);
   CHECK(drain(running, new_weights).contains(1));
 }
@@ -272,11 +293,11 @@ TEST_CASE_METHOD(Fixture, "a sample stops at any end token, at a stop string acr
 }
 
 TEST_CASE_METHOD(Fixture, "episodes keep their cache between turns, and give it up rather than hold anyone up") {
+  use_hybrid(GENERATE(false, true));
   config.rollout.ignore_eos = false;
   config.rollout.max_new_tokens = 100;
   const auto run = [&](std::int64_t pages) {
-    Sampler own(model, config, pages, /*has_tools=*/true);
-    own.scheduler().swapped(0);
+    Sampler own = sampler(pages, /*has_tools=*/true);
     for (std::int64_t row = 0; row < 3; ++row)
       own.scheduler().submit({.id = row, .row = row, .samples = 4, .prompt = {1, 2, 3}});
     std::map<std::int64_t, Group> groups;
@@ -285,7 +306,7 @@ TEST_CASE_METHOD(Fixture, "episodes keep their cache between turns, and give it 
       const std::vector<Turn> turns = own.take_turns();
       // No reply has come yet, and each sample has had its turn.
       if (first) REQUIRE(turns.size() == 12);
-      if (first && pages == 200) CHECK(own.scheduler().free_pages() <= pages - 3 - 6);
+      if (first && pages == 200) CHECK(own.scheduler().pool().free_pages() <= pages - 3 - 6);
       for (const Turn& turn : turns) {
         const bool goes_on = turn.stop == Stop::end_token && turn.room > 50;
         const std::vector<std::int32_t> output(goes_on ? 50 : 0, 7);
@@ -293,13 +314,14 @@ TEST_CASE_METHOD(Fixture, "episodes keep their cache between turns, and give it 
           groups.emplace(group.request.row, std::move(group));
       }
     }
-    CHECK(own.scheduler().free_pages() == pages);
+    CHECK(own.scheduler().pool().free_pages() == pages);
     CHECK(own.resume({.request = 1}).empty());
     return groups;
   };
   const auto roomy = run(200), tight = run(8);
   for (const auto& [row, group] : roomy) {
-    CHECK(std::ranges::count(group.samples.front().loss_mask, 0) == 50);
+    CHECK(std::ranges::any_of(group.samples,
+                              [](const Sample& one) { return std::ranges::count(one.loss_mask, 0) == 50; }));
     CHECK(group.samples.front().loss_mask.back() == 1);
     CHECK(gap(group, 0) < 1e-5);
     CHECK(wire::encode(group) == wire::encode(tight.at(row)));
@@ -309,7 +331,7 @@ TEST_CASE_METHOD(Fixture, "episodes keep their cache between turns, and give it 
 // In quadratic time this would outlast the test's time limit.
 TEST_CASE("a scheduler serves any number of waiting requests in their order") {
   constexpr std::int64_t count = 400'000;
-  Scheduler scheduler({.pages = 4, .max_sequences = 1});
+  Scheduler scheduler({.cache = {4}, .max_sequences = 1});
   scheduler.swapped(0);
   for (std::int64_t id = 0; id < count; ++id) scheduler.submit({.id = id, .prompt = {1}});
   scheduler.cancel(0);

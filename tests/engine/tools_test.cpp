@@ -100,8 +100,7 @@ TEST_CASE("calls are found in each format, and all else is content") {
            R"(<tool_call>{"name": 1}</tool_call>)", R"(<tool_call>{"name": "f", "arguments": [1]}</tool_call>)",
            R"(<tool_call>{"name": "f"}</tool_call></think>no)", "</tool_call><tool_call>", "[TOOL_CALLS] 7",
            R"(<tool_call>{"name": "f", "arguments": {"a": )" + deep + "}}</tool_call>"}) {
-    for (const auto format : {CallFormat::hermes, CallFormat::llama, CallFormat::mistral})
-      CHECK(parsed(text, format) == text);
+    for (const auto format : call_formats) CHECK(parsed(text, format) == text);
   }
 }
 
@@ -189,4 +188,31 @@ TEST_CASE("a tag within a call's JSON string is text") {
     CHECK(parsed(R"(so <tool_call>{"name": "f", "arguments": {"a": "\")" + tag + R"("}}</tool_call>)") ==
           R"(so|f{"a":"\")" + tag + R"("})");
   }
+}
+
+TEST_CASE("an XML call's arguments get the types of their schemas, and a malformed call is content") {
+  const Json schemas = Json::parse(R"([{"function": {"name": "f", "parameters": {"properties": {
+    "text": {"type": "string"}, "maybe": {"type": ["string", "null"]}, "n": {"type": "integer"}}}}}])");
+  const auto call = [](std::string_view key, std::string_view value) {
+    return fmt::format("<tool_call>\n<function=f>\n<parameter={}>\n{}\n</parameter>\n</function>\n</tool_call>", key,
+                       value);
+  };
+  const auto value_of = [&](const char* key, std::string_view value) {
+    return parse_turn(call(key, value), CallFormat::qwen_xml, schemas).calls.at(0).arguments.at(key);
+  };
+  for (const char* text : {"12", "None", "True", "", "  a < b\n</function>\n"}) CHECK(value_of("text", text) == text);
+  CHECK(value_of("maybe", "None").is_null());
+  CHECK(value_of("maybe", "7") == "7");
+  CHECK(value_of("n", "12") == 12);
+  CHECK(value_of("n", "twelve") == "twelve");
+  CHECK(value_of("other", "False") == false);
+  CHECK(value_of("other", R"({"a": [1]})") == Json{{"a", {1}}});
+
+  const std::string thought = call("n", "0") + "</think>", broken = "<tool_call><function=f>?</tool_call>";
+  CHECK(parsed(thought + broken + call("n", "1") + "\n" + call("n", "2"), CallFormat::qwen_xml) ==
+        thought + broken + R"(|f{"n":1}|f{"n":2})");
+  // In quadratic time this would outlast the test's time limit.
+  std::string unclosed;
+  for (int i = 0; i < 500'000; ++i) unclosed += "<tool_call><function=f><parameter=a>";
+  CHECK(parse_turn(unclosed + "</parameter>", CallFormat::qwen_xml).calls.empty());
 }

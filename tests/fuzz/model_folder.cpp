@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "support/target.hpp"
-#include <troupe/models/family.hpp>
+#include <troupe/models/families/family.hpp>
 #include <troupe/models/model_folder.hpp>
 
 namespace troupe::fuzz {

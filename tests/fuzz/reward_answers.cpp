@@ -20,7 +20,7 @@ void run(std::string_view input) {
   const auto [completion, answer, reply] = split<3>(input);
   const std::string_view given = marked_answer(completion).value_or(completion);
   require(same_answer(given, answer) == same_answer(answer, given), "the order of two answers does not matter");
-  for (const CallFormat format : {CallFormat::hermes, CallFormat::llama, CallFormat::mistral}) {
+  for (const CallFormat format : call_formats) {
     const ParsedTurn turn = parse_turn(completion, format);
     require(!turn.calls.empty() || turn.content == completion, "a turn without calls is all content");
   }

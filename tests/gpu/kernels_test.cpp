@@ -1,19 +1,23 @@
 #include <catch2/generators/catch_generators_all.hpp>
 
+#include "support/forests.hpp"
 #include "support/gpu.hpp"
 #include "support/ranks.hpp"
 #include "support/tensors.hpp"
+#include <troupe/kernels/attention/attention.hpp>
+#include <troupe/kernels/delta_rule/delta_rule.hpp>
+#include <troupe/kernels/gpu/device.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
-#include <troupe/kernels/gpu/ops.hpp>
-#include <troupe/kernels/matmul.hpp>
+#include <troupe/kernels/head/head.hpp>
+#include <troupe/kernels/matmul/matmul.hpp>
+#include <troupe/kernels/pointwise/pointwise.hpp>
+#include <troupe/kernels/sampling/sampling.hpp>
 
 using namespace troupe;
 using test::random_int;
 using Method = gpu::HeadOptions::Method;
 
 namespace {
-
-using Tensors = std::vector<at::Tensor>;
 
 double error_of(const at::Tensor& got, const at::Tensor& expected) { return test::relative_error(got.cpu(), expected); }
 
@@ -124,7 +128,8 @@ TEST_CASE_METHOD(Fixture, "norm, activation and rotation match their twins at an
                            {random({rows, width}), random({width})});
         check_against_twin([](const Tensors& x) { return swiglu(x[0]); }, {random({rows, 2 * width}, 30)});
         const HeadShape shape{random_int(1, 6), 1, 2 * random_int(1, 40)};
-        const auto angles = at::randn({rows, shape.head_dim / 2});
+        const auto angles =
+            at::randn({rows, random_int(0, 1) == 0 ? shape.head_dim / 2 : random_int(1, shape.head_dim / 2)});
         check_against_twin(
             [&](const Tensors& x) {
               return rope(x[0], angles.cos().to(x[0].device()), angles.sin().to(x[0].device()), shape);
@@ -134,20 +139,15 @@ TEST_CASE_METHOD(Fixture, "norm, activation and rotation match their twins at an
       12);
 }
 
-TEST_CASE_METHOD(Fixture, "attention under shared prompts matches attention over each whole sequence") {
+TEST_CASE_METHOD(Fixture, "attention over a forest matches attention over each whole sequence") {
   each_case(
       [&] {
         const HeadShape shape = random_heads();
-        std::vector<PromptTree> trees(random_int(1, 3));
-        std::int64_t rows = 0;
-        for (PromptTree& tree : trees) {
-          rows += tree.prompt_length = 33 * random_int(0, 4) + 1;
-          tree.completion_lengths.resize(random_int(0, 5));
-          for (auto& length : tree.completion_lengths) rows += length = std::array{0, 1, 8, 70}[random_int(0, 3)];
-        }
+        const std::vector<Segment> forest = test::random_forest(9, {1, 8, 33, 70});
+        const std::int64_t rows = forest.back().end_row();
         for (const std::int64_t window : {no_window, random_int(1, 75)}) {
           check_against_twin(
-              [&](const Tensors& x) { return plan_tree_attention(trees, shape, x[0].options(), window)(x[0]); },
+              [&](const Tensors& x) { return plan_forest_attention(forest, shape, x[0].options(), window)(x[0]); },
               {random({rows, shape.qkv_width()})});
         }
       },
@@ -162,7 +162,7 @@ TEST_CASE_METHOD(Fixture, "paged attention equals attention over the packed batc
     const auto prompt = static_cast<std::int32_t>(random_int(1, 48)),
                own = static_cast<std::int32_t>(random_int(1, 24));
     const auto qkv = random({prompt + 2 * own, shape.qkv_width()});
-    const auto expected = plain::tree_attention(qkv, std::vector{PromptTree{prompt, {own, own}}}, shape, window);
+    const auto expected = plain::forest_attention(qkv, test::prompt_with(prompt, {own, own}), shape, window);
     const auto options = at::dtype(type).device(device);
     const KvPages cache = make_kv_pages(2, 7, shape, options).back();
     for (const at::Tensor& unused : {cache.keys, cache.values}) unused.fill_(NAN);
@@ -182,6 +182,33 @@ TEST_CASE_METHOD(Fixture, "paged attention equals attention over the packed batc
       CHECK(error_of(plan_paged_attention(batch, shape, options, window)(there(qkv.index_select(0, index)), cache),
                      expected.index_select(0, index)) < tolerance());
     }
+  });
+}
+
+TEST_CASE_METHOD(Fixture, "the delta rule matches its twin, over a forest and from the cache") {
+  each_case([&] {
+    const DeltaShape shape{2, 2 * random_int(1, 2), random_int(2, 20), random_int(1, 40), random_int(1, 4)};
+    const std::vector<Segment> forest = test::random_forest(5, {1, 3, 20, 70});
+    const std::int64_t rows = forest.back().end_row();
+    const Tensors x{random({rows, shape.qkv_width()}), random({shape.qkv_width(), shape.taps}),
+                    random({rows, shape.value_heads}), random({rows, shape.value_heads})};
+    const auto input_of = [](const Tensors& in) {
+      const auto wide = c10::promoteTypes(in[0].scalar_type(), at::kFloat);
+      return DeltaInput{in[0], in[1], in[2].to(wide).square().mul(-0.05), in[3].to(wide).sigmoid()};
+    };
+    const auto over_forest = [&](const Tensors& in) {
+      return plan_delta_rule(forest, shape, in[0].options())(input_of(in));
+    };
+    const at::Tensor expected = over_forest(x);
+    const DeltaStates states = make_delta_states(std::ssize(forest), shape, device);
+    for (int i = 0; i < std::ssize(forest); ++i) {
+      const PagedBatch batch{.runs = {{0, static_cast<std::int32_t>(forest[i].rows), forest[i].parent, i}}};
+      const auto own = [&](const at::Tensor& all) { return all.narrow(0, forest[i].first_row, forest[i].rows); };
+      const DeltaInput input = input_of({there(own(x[0])), there(x[1]), there(own(x[2])), there(own(x[3]))});
+      CHECK(error_of(plan_cached_delta_rule(batch, shape, input.qkv.options())(input, states), own(expected)) <
+            tolerance());
+    }
+    check_against_twin(over_forest, x);
   });
 }
 

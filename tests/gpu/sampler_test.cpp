@@ -17,8 +17,13 @@ std::vector<Request> requests(std::mt19937& random, std::int64_t count) {
 }  // namespace
 
 TEST_CASE("a GPU decodes with the log-probs of the CPU's trainer, under each new version") {
-  const auto [family, dtype] = GENERATE(table<const char*, const char*>(
-      {{"llama", "float32"}, {"gpt2", "float32"}, {"qwen3", "bfloat16"}, {"gpt2", "bfloat16"}}));
+  const auto [family, dtype] = GENERATE(table<const char*, const char*>({{"llama", "float32"},
+                                                                         {"gpt2", "float32"},
+                                                                         {"qwen3", "bfloat16"},
+                                                                         {"gpt2", "bfloat16"},
+                                                                         {"qwen3_5_text", "float32"},
+                                                                         {"qwen3_5_text", "bfloat16"},
+                                                                         {"gemma3_text", "float32"}}));
   CAPTURE(family, dtype);
   test::GpuSampler gpu(family, dtype);
   std::mt19937 random(1);
@@ -38,12 +43,12 @@ TEST_CASE("each layer keeps its own window in a GPU's prefill and in its graphs"
   std::mt19937 random(4);
   const std::vector<Group> groups = gpu.sample(requests(random, 2));
   CHECK(gpu.gap(groups, 0) < gpu.tolerance());
-  for (LayerSpec& layer : gpu.model.spec.layers) layer.window = no_window;
+  for (Layer& layer : gpu.model.spec.layers) std::get<Attention>(layer.blocks[0].module).window = no_window;
   CHECK(gpu.gap(groups, 0) > 2 * gpu.tolerance());
 }
 
 TEST_CASE("recording graphs changes nothing in the KV cache") {
-  test::GpuSampler gpu("llama", "float32");
+  test::GpuSampler gpu(GENERATE("llama", "qwen3_5_text"), "float32");
   std::mt19937 random(5);
   gpu.sampler->scheduler().submit({.samples = 3, .prompt = test::random_tokens(random, 20)});
   for (int step = 0; step < 2; ++step) gpu.sampler->step(gpu.weights->serving());
@@ -52,7 +57,7 @@ TEST_CASE("recording graphs changes nothing in the KV cache") {
 }
 
 TEST_CASE("a prompt that comes while others decode shares their step") {
-  test::GpuSampler gpu("llama", GENERATE("float32", "bfloat16"));
+  test::GpuSampler gpu(GENERATE("llama", "qwen3_5_text"), GENERATE("float32", "bfloat16"));
   std::mt19937 random(2);
   gpu.sampler->scheduler().submit({.samples = 3, .prompt = test::random_tokens(random, 20)});
   for (int step = 0; step < 2; ++step) gpu.sampler->step(gpu.weights->serving());

@@ -45,7 +45,7 @@ struct Fixture {
   Manifest publish(Origin origin) {
     TensorSources all;
     for (std::int64_t index = 0; index < 2; ++index) {
-      Weights& part = parts.emplace_back(spec, WeightOptions{.share = {.part = {index, 2}}, .device = device});
+      Weights& part = parts.emplace_back(spec, WeightOptions{.share = {.tp_rank = {index, 2}}, .device = device});
       part.load(random_weights(spec, 0));
       std::ranges::move(part.sources("BF16"), std::back_inserter(all));
     }

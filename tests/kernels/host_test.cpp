@@ -7,7 +7,7 @@
 #include "support/tensors.hpp"
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
-#include <troupe/kernels/ops.hpp>
+#include <troupe/kernels/pointwise/pointwise.hpp>
 
 using namespace troupe;
 

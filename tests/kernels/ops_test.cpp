@@ -5,58 +5,23 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators_all.hpp>
-#include <hwy/targets.h>
 
 #include "support/ranks.hpp"
-#include "support/tensors.hpp"
+#include "support/twins.hpp"
 #include <troupe/kernels/cpu/cores.hpp>
-#include <troupe/kernels/cpu/simd.hpp>
-#include <troupe/kernels/matmul.hpp>
-#include <troupe/kernels/ops.hpp>
-#include <troupe/kernels/packed_matrix.hpp>
+#include <troupe/kernels/cpu/softmax.hpp>
+#include <troupe/kernels/head/head.hpp>
+#include <troupe/kernels/matmul/matmul.hpp>
+#include <troupe/kernels/matmul/packed_matrix.hpp>
+#include <troupe/kernels/pointwise/pointwise.hpp>
 
 using namespace troupe;
+using test::check_against_twin;
+using test::each_case;
 using test::random_int;
 using test::relative_error;
 
 namespace {
-
-using Tensors = std::vector<at::Tensor>;
-
-/// Runs `body` for several seeds on each instruction set that this processor has.
-void each_case(const std::function<void()>& body) {
-  const std::int64_t supported = hwy::SupportedTargets();
-  for (const std::int64_t target : {HWY_AVX3, HWY_AVX2, HWY_SSE2}) {
-    if ((supported & target) == 0) continue;
-    hwy::SetSupportedTargetsForTest(target);
-    for (int seed = 0; seed < 8; ++seed) {
-      CAPTURE(hwy::TargetName(target), seed);
-      at::manual_seed(seed);
-      body();
-    }
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
-
-/// In double precision an op is its plain twin, with autograd's own gradients. The fp32 kernel must agree with that.
-void check_against_twin(const std::function<at::Tensor(const Tensors&)>& op, const Tensors& inputs) {
-  Tensors single, exact;
-  for (const auto& input : inputs) {
-    single.push_back(input.clone().requires_grad_());
-    exact.push_back(input.to(at::kDouble).requires_grad_());
-  }
-  const auto got = op(single), expected = op(exact);
-  CHECK(relative_error(got, expected) < 1e-5);
-  const auto direction = at::randn_like(got);
-  got.backward(direction);
-  expected.backward(direction.to(at::kDouble));
-  for (std::size_t i = 0; i < inputs.size(); ++i) CHECK(relative_error(single[i].grad(), exact[i].grad()) < 2e-5);
-}
-
-HeadShape random_heads() {
-  const auto kv_heads = random_int(1, 3);
-  return {kv_heads * random_int(1, 7), kv_heads, 2 * random_int(1, 40)};
-}
 
 at::Tensor scores(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets, double temperature) {
   const TokenScores result = linear_cross_entropy(hidden, weight, targets, temperature);
@@ -123,93 +88,24 @@ TEST_CASE("norm, activation and rotation match their twins") {
     check_against_twin([](const Tensors& x) { return troupe::rms_norm(x[0], x[1], 1e-5); },
                        {at::randn({rows, width}), at::randn({width})});
     check_against_twin([](const Tensors& x) { return swiglu(x[0]); }, {at::randn({rows, 2 * width}).mul(30)});
-    const HeadShape shape = random_heads();
-    const auto angles = at::randn({rows, shape.head_dim / 2});
+    const HeadShape shape{random_int(1, 7), random_int(1, 3), 2 * random_int(1, 40)};
+    const auto angles =
+        at::randn({rows, random_int(0, 1) == 0 ? shape.head_dim / 2 : random_int(1, shape.head_dim / 2)});
     check_against_twin([&](const Tensors& x) { return rope(x[0], angles.cos(), angles.sin(), shape); },
                        {at::randn({rows, shape.qkv_width()})});
   });
 }
 
-TEST_CASE("attention under shared prompts matches attention over each whole sequence") {
-  each_case([] {
-    const HeadShape shape = random_heads();
-    std::vector<PromptTree> trees(random_int(1, 3));
-    std::int64_t rows = 0;
-    for (PromptTree& tree : trees) {
-      rows += tree.prompt_length = 7 * random_int(0, 5) + 1;
-      tree.completion_lengths.resize(random_int(0, 5));
-      for (auto& length : tree.completion_lengths) rows += length = 8 * random_int(0, 2);
-    }
-    check_against_twin([&](const Tensors& x) { return tree_attention(x[0], trees, shape); },
-                       {at::randn({rows, shape.qkv_width()})});
-  });
-}
-
-TEST_CASE("attention and its gradient have the same bits on any number of threads") {
-  at::manual_seed(0);
-  const HeadShape shape{6, 2, 64};
-  const std::vector<PromptTree> trees{{300, {70, 1, 290, 64, 0, 64, 33}}, {5, {2, 2}}};
-  const auto qkv = at::randn({831, shape.qkv_width()}), direction = at::randn({831, 384});
-  check_against_twin([&](const Tensors& x) { return tree_attention(x[0], trees, shape); }, {qkv});
-  const auto on_threads = [&](int threads) {
-    use_threads(threads);
-    const auto input = qkv.clone().requires_grad_(), output = tree_attention(input, trees, shape);
-    output.backward(direction);
-    return at::cat({output, input.grad()}, 1);
-  };
-  const auto alone = on_threads(1);
-  CHECK(on_threads(3).equal(alone));
-  CHECK(on_threads(2).equal(alone));
-}
-
-TEST_CASE("a window hides the same keys under shared prompts as in each whole sequence") {
-  for (int seed = 0; seed < 40; ++seed) {
-    at::manual_seed(seed);
-    const HeadShape shape{4, 2, 8};
-    // On both sides of the window, of a tile of queries, and of a chunk of keys.
-    const std::int64_t window = std::array{1, 2, 9, 128, 130, 520}[seed % 6];
-    const auto length = [&] {
-      return std::array{std::int64_t{1}, window / 2 + 1, window, window + 1, window + 140}[random_int(0, 4)];
-    };
-    std::vector<PromptTree> trees(random_int(1, 2));
-    std::int64_t rows = 0;
-    for (PromptTree& tree : trees) {
-      rows += tree.prompt_length = length();
-      tree.completion_lengths.resize(random_int(0, 3));
-      for (auto& own : tree.completion_lengths) rows += own = length() - random_int(0, 1);
-    }
-    CAPTURE(seed, window);
-    const auto qkv = at::randn({rows, shape.qkv_width()});
-    check_against_twin([&](const Tensors& x) { return tree_attention(x[0], trees, shape, window); }, {qkv});
-
-    const auto narrow = qkv.to(at::kBFloat16).requires_grad_(), wide = narrow.detach().to(at::kFloat).requires_grad_();
-    const auto got = tree_attention(narrow, trees, shape, window),
-               expected = tree_attention(wide, trees, shape, window);
-    CHECK(relative_error(got.to(at::kFloat), expected) < 0.02);
-    got.sum().backward();
-    expected.sum().backward();
-    CHECK(relative_error(narrow.grad().to(at::kFloat), wide.grad()) < 0.03);
-  }
-}
-
-TEST_CASE("paged attention equals attention over the packed batch, whatever the unused slots hold") {
-  each_case([] {
-    const HeadShape shape = random_heads();
-    const auto prompt = static_cast<std::int32_t>(random_int(1, 48)),
-               own = static_cast<std::int32_t>(random_int(1, 48));
-    PagedBatch batch{.page_table = {5, 0, 3, 1, 4, 2}};
-    for (std::int32_t i = 1; i <= prompt; ++i) batch.rows.push_back({{}, {0, i}});
-    for (std::int32_t i = 1; i <= own; ++i) batch.rows.push_back({{0, prompt}, {3, i}});
-    const auto qkv = at::randn({prompt + own, shape.qkv_width()});
-    for (const std::int64_t window : {no_window, random_int(1, 50)}) {
-      const auto expected =
-          plain::tree_attention(qkv.to(at::kDouble), std::vector{PromptTree{prompt, {own}}}, shape, window);
-      for (const auto attend : {&troupe::paged_attention, &plain::paged_attention}) {
-        const KvPages cache{at::full({6, shape.kv_heads, shape.head_dim, page_tokens}, NAN),
-                            at::full({6, shape.kv_heads, page_tokens, shape.head_dim}, NAN)};
-        CHECK(relative_error(attend(qkv, cache, batch, shape, window), expected) < 1e-5);
-      }
-    }
+TEST_CASE("each activation matches its twin, and gives a value the same bits at any place") {
+  const Activation activation =
+      GENERATE(Activation::sigmoid, Activation::silu, Activation::softplus, Activation::gelu, Activation::gelu_tanh);
+  each_case([activation] {
+    const auto rows = random_int(2, 30), width = random_int(2, 70);
+    const auto x = at::randn({rows, 2 * width}).mul(at::randn({rows, 1}).mul(2).exp());
+    check_against_twin([&](const Tensors& in) { return activate(activation, in[0]); }, {x});
+    check_against_twin([&](const Tensors& in) { return activate(activation, in[0].slice(1, width), in[1]); },
+                       {x, at::randn({rows, width})});
+    CHECK(activate(activation, x.view({-1, 1})).view_as(x).equal(activate(activation, x)));
   });
 }
 

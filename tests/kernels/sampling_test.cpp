@@ -5,7 +5,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include <troupe/kernels/sampling.hpp>
+#include <troupe/kernels/sampling/sampling.hpp>
 
 using namespace troupe;
 

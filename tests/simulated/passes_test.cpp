@@ -44,6 +44,21 @@ TEST_CASE("prefill, decoding and training wait for the GPU as often with six lay
   CHECK(waits[0] == waits[1]);
 }
 
+TEST_CASE("delta layers add no waits for the GPU as they grow in number") {
+  std::vector<std::array<std::int64_t, 3>> waits;
+  for (const int layers : {4, 8}) {
+    test::GpuSampler gpu("qwen3_5_text", "bfloat16", {{"num_hidden_layers", layers}, {"layer_types", nullptr}});
+    const Request request{.samples = 2, .prompt = std::vector(70, 1)};
+    gpu.sampler->scheduler().submit(request);
+    const auto step = [&] { gpu.sampler->step(gpu.weights->serving()); };
+    Trainer trainer(gpu.model.spec, gpu.config, {.last_step = 1}, {}, gpu.device);
+    trainer.weights().load(gpu.tensors_of(0));
+    trainer.add({1, {{request, {test::sample_of({4, 5, 6}, 1)}}}, /*last=*/true});
+    waits.push_back({waits_in(step), waits_in(step), waits_in([&] { trainer.run_micro_batch(); })});
+  }
+  CHECK(waits[0] == waits[1]);
+}
+
 TEST_CASE("kernels.use_tma decides whether the Hopper kernel runs") {
   for (const std::optional<bool> use_tma : {std::optional<bool>(), {true}, {false}}) {
     test::GpuSampler gpu("llama", "bfloat16");
@@ -59,7 +74,7 @@ TEST_CASE("kernels.use_tma decides whether the Hopper kernel runs") {
 
 TEST_CASE("graphs are recorded at the start for each size and copy of the weights, and never again") {
   const std::int64_t before = simulator::counts().captures;
-  test::GpuSampler gpu("llama", "float32");
+  test::GpuSampler gpu(GENERATE("llama", "qwen3_5_text"), "float32");
   const std::int64_t captures = simulator::counts().captures, replays = simulator::counts().replays;
   // For 1, 2, 3, 4, 6 and 8 rows.
   CHECK(captures - before == std::int64_t{2} * 6);

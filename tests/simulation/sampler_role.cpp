@@ -5,7 +5,7 @@ namespace troupe::simulation {
 namespace {
 
 Scheduler::Options options_of(const RunConfig& config) {
-  return {.pages = (pages_for(config.rollout.max_new_tokens) + 1) * (config.rollout.max_sequences + 1),
+  return {.cache = {(pages_for(config.rollout.max_new_tokens) + 1) * (config.rollout.max_sequences + 1)},
           .max_sequences = config.rollout.max_sequences,
           .partial_rollout = config.sync.partial_rollout,
           .deterministic = config.run.deterministic,

@@ -24,7 +24,7 @@ struct GpuSampler {
     config.rollout.max_sequences = 8;
     config = completed(config);
     if (config.model.dtype == "bfloat16" && !gpu::info(device).has_bfloat16()) SKIP("needs bfloat16");
-    sampler = std::make_unique<Sampler>(model, config, /*pages=*/64);
+    sampler = std::make_unique<Sampler>(model, config, CacheSize{64, model.spec.state.recurrent_layers > 0 ? 12 : 0});
     weights = std::make_unique<SamplerWeights>(model.spec, config, device);
     if (!offloads) record_graphs();
     swap_in(0);
@@ -58,7 +58,7 @@ struct GpuSampler {
     Weights exact(model.spec);
     exact.load(tensors_of(version));
     const MicroBatch batch = pack(std::move(groups), 100000).front();
-    const auto logprobs = score_tokens(exact, batch.input, batch.trees, batch.targets, 1).logprob;
+    const auto logprobs = score_tokens(exact, batch.forest, batch.targets).logprob;
     return logprobs.sub(at::tensor(batch.sampled_logprobs)).abs().max().item<double>();
   }
 

@@ -4,6 +4,7 @@
 
 #include "support/models.hpp"
 #include "support/ranks.hpp"
+#include "support/specs.hpp"
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/run/setup.hpp>
@@ -13,34 +14,8 @@
 #include <troupe/kernels/cpu/cores.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 #include <troupe/kernels/gpu/group.hpp>
-#include <troupe/models/decoder.hpp>
-#include <troupe/models/family.hpp>
 
 namespace troupe::test {
-
-/// Few of its sizes divide by anything. `changes` go into its config.json.
-inline ModelSpec small_spec(const char* family, bool tied, const Json& changes = Json::object()) {
-  Json config{{"model_type", family},
-              {"tie_word_embeddings", tied},
-              {"vocab_size", 13},
-              {"pad_token_id", 9},
-              {"hidden_size", 24},
-              {"intermediate_size", 49},
-              {"num_hidden_layers", 3},
-              {"num_attention_heads", 4},
-              {"num_key_value_heads", 2},
-              {"head_dim", 6},
-              {"max_position_embeddings", 256},
-              {"attention_bias", true},
-              {"n_embd", 24},
-              {"n_inner", 49},
-              {"n_layer", 3},
-              {"n_head", 4},
-              {"n_positions", 256},
-              {"initializer_range", 0.2}};
-  config.update(changes);
-  return read_spec(config, "config.json");
-}
 
 inline StepReport finish(Trainer& trainer, const LayerHook& between_layers = {}) {
   while (trainer.has_work()) trainer.run_micro_batch(between_layers);
@@ -62,7 +37,7 @@ class Team {
     }
     for (std::int64_t replica = 0; replica < replicas && parts > 1; ++replica) {
       auto formed = form(parts, replica * parts, 1);
-      for (std::int64_t i = 0; i < parts; ++i) groups[replica * parts + i].parts = std::move(formed[i]);
+      for (std::int64_t i = 0; i < parts; ++i) groups[replica * parts + i].tp_group = std::move(formed[i]);
     }
     for (RankGroups& own : groups) {
       own.rank = std::ssize(ranks);
@@ -177,7 +152,7 @@ struct TeamFixture {
     now.load(start.original);
     now.load(team->published()->sources());
     const MicroBatch batch = pack({group}, 1000).front();
-    const auto logprobs = score_tokens(now, batch.input, batch.trees, batch.targets, 1).logprob;
+    const auto logprobs = score_tokens(now, batch.forest, batch.targets).logprob;
     const auto* next = logprobs.const_data_ptr<float>();
     for (Sample& sample : group.samples) {
       for (float& logprob : sample.logprobs) logprob = *next++ + std::array{0.F, 0.F, 0.1F, -0.5F, 0.5F}[random() % 5];

@@ -36,7 +36,7 @@ std::vector<Key> keys_of(ToolsConfig& tools) {
        "The Python that runs them, 3.9 or later: a name in `PATH`, or a path."},
       {"tools.command", &tools.command, Json::array(), Rule{.or_one = true, .prepare = locate_command}, same,
        "A program that offers tools in JSON lines, and its arguments. No shell reads them."},
-      {"tools.format", &tools.format, "auto", one_of({"auto", "hermes", "llama", "mistral"}), same,
+      {"tools.format", &tools.format, "auto", one_of({"auto", "hermes", "llama", "mistral", "qwen_xml"}), same,
        "How the model writes a call. `auto` goes by its chat template."},
       {"tools.max_turns", &tools.max_turns, 8, from(1, 1e6), same, "The turns of an episode whose calls are answered."},
       {"tools.max_calls", &tools.max_calls, 8, from(1, 1024), same, "The calls of one turn. Further ones are ignored."},

@@ -2,18 +2,19 @@
 
 #include <variant>
 
-#include <troupe/kernels/gpu/simt/attention.hpp>
+#include <troupe/kernels/attention/gpu/simt.hpp>
+#include <troupe/kernels/delta_rule/gpu/simt.hpp>
 #include <troupe/kernels/gpu/simt/checksum.hpp>
-#include <troupe/kernels/gpu/simt/head_tiles.hpp>
-#include <troupe/kernels/gpu/simt/pointwise.hpp>
-#include <troupe/kernels/gpu/simt/sampling.hpp>
+#include <troupe/kernels/head/gpu/tiles.hpp>
+#include <troupe/kernels/pointwise/gpu/simt.hpp>
+#include <troupe/kernels/sampling/gpu/simt.hpp>
 
 namespace troupe::simt {
 
 /// One launch of a kernel that every GPU has.
 struct Kernel {
-  std::variant<RmsNorm, RmsNormBackward, Swiglu, Rotate, StoreKv, PagedAttention, MergeSplits, SliceSums, SliceGradient,
-               MergeParts, DrawTokens, Checksum>
+  std::variant<RmsNorm, RmsNormBackward, Swiglu, Rotate, StoreKv, PagedAttention, MergeSplits, Convolve, DeltaSteps,
+               SliceSums, SliceGradient, MergeParts, DrawTokens, Checksum>
       any;
 };
 

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include <troupe/kernels/layouts.hpp>
+
+/// Single-threaded SIMD loops for attention in float32.
+namespace troupe::cpu {
+
+/// The query heads that share one KV head, for one row.
+struct PagedQuery {
+  const float* queries;  // [heads, head_dim]
+  const float* keys;     // this KV head in page 0: [head_dim, page_tokens]
+  const float* values;   // this KV head in page 0: [page_tokens, head_dim]
+  std::size_t page_stride, heads, head_dim;
+  std::span<const std::int32_t> page_table;
+  PagedRow row;
+  std::size_t passed;  // of the row's first tokens, those outside its window
+  float* output;       // [heads, head_dim]
+};
+void paged_attention(const PagedQuery& query);
+
+/// A segment that all rows of a run attend to.
+struct Ancestor {
+  std::size_t first_row, rows;
+  /// The number of tokens between its end and the start of the run's segments.
+  std::size_t distance;
+  /// The run adds its terms of this segment's gradient to the rows from here on, which no other run writes.
+  std::size_t first_sum;
+};
+
+/// The query heads that share one KV head, for consecutive rows whose segments have the same parent. Each pointer is to
+/// the forest's first row.
+struct ForestQueries {
+  const float* queries;
+  const float *keys, *values;  // [rows, head_dim]
+  float* output;
+  float* log_sums;                          // [rows, heads]
+  std::span<const std::int32_t> positions;  // of each row, in its own segment
+  std::size_t query_stride, output_stride, heads, head_dim, window;
+  std::size_t first_row, rows;
+  std::span<const Ancestor> ancestors;  // from the root down
+};
+/// It may round a row's sums differently in another forest.
+void forest_attention(const ForestQueries& run);
+
+/// Each gradient has the layout of its values. Those of the keys and the values are added to.
+struct ForestGradients {
+  const float* output;
+  float *queries, *keys, *values;
+};
+void forest_attention_backward(const ForestQueries& run, const ForestGradients& gradients);
+
+}  // namespace troupe::cpu

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+
+/// Single-threaded SIMD loops for a softmax over one row of float32, which attention, the head and sampling share.
+namespace troupe::cpu {
+
+float maximum(const float* x, std::size_t size);
+
+/// With s = (logit - max) * scale: the sums of exp(s) and of s * exp(s).
+struct ExpSums {
+  float plain, weighted;
+};
+ExpSums exp_sums(const float* logits, std::size_t size, float max, float scale);
+/// Writes exp((logit - max) * scale) and returns the sum. `out` may be `logits`.
+float exp_shifted(const float* logits, std::size_t size, float max, float scale, float* out);
+/// With s as above, replaces each logit by exp(s) * (constant + slope * s).
+void exp_affine(float* logits, std::size_t size, float max, float scale, float constant, float slope);
+
+}  // namespace troupe::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace troupe {
+
+/// out = left * right, or with `accumulate` out += left * right. Without gradients. With bfloat16 factors, `out` may be
+/// float32.
+void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate = false);
+
+/// left * right, in their type.
+at::Tensor product(const at::Tensor& left, const at::Tensor& right);
+
+/// matmul_into with Troupe's own CPU kernel, for fp32 matrices that are contiguous along one side.
+void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate);
+
+namespace gpu {
+
+/// The factors are bfloat16, and `out` is float32 with its rows contiguous.
+void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate);
+
+}  // namespace gpu
+}  // namespace troupe

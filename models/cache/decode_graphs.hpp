@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include <troupe/models/cache/state.hpp>
+#include <troupe/models/decoder.hpp>
+
+namespace troupe {
+
+/// A GPU's decode steps as recorded graphs, one for each padded size of batch. A replay spares some hundred launches.
+///
+/// A graph holds the addresses of the weights. A sampler's two copies stay where they are and take turns, so each has
+/// its own graphs, and a swap neither copies nor records anything.
+class DecodeGraphs {
+ public:
+  virtual ~DecodeGraphs() = default;
+
+  /// The hidden states of all rows, until the next call; nothing if no graph was recorded for these weights or for so
+  /// many rows. The output layer is left out, or each graph would keep logits.
+  virtual std::optional<at::Tensor> run(const Parameters& parameters, const StepInput& input,
+                                        const PagedBatch& batch) = 0;
+};
+
+/// Records the steps of up to `max_rows` rows for each copy of the weights, whose values do not matter yet. Returns
+/// null where the device cannot run them. Throws c10::OutOfMemoryError, and then keeps none.
+///
+/// While this records, LibTorch's allocator does not free its cache for any thread. So no trainer in this process may
+/// be at work on that GPU.
+std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* const> copies, const CachedState& cache,
+                                                   std::int64_t max_rows);
+
+}  // namespace troupe

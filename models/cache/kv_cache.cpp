@@ -1,0 +1,70 @@
+#include <map>
+
+#include <c10/core/InferenceMode.h>
+
+#include <troupe/models/cache/kv_cache.hpp>
+
+namespace troupe {
+namespace {
+
+/// Whether each row is the last of its own sequence, and wants its logits.
+bool only_decodes(const StepInput& input, const PagedBatch& batch) {
+  if (input.outputs.size() != batch.rows.size()) return false;
+  for (std::int64_t row = 0; row < std::ssize(input.outputs); ++row) {
+    if (input.outputs[row] != row) return false;
+  }
+  return true;
+}
+
+/// Sequences whose earlier tokens are in the cache. It plans each kernel when the first layer needs it.
+class CachedSequences final : public Sequences {
+ public:
+  CachedSequences(const CachedState& state, const PagedBatch& batch) : state_(state), batch_(batch) {}
+
+  at::Tensor attend(const Attention& module, const Recomputable& qkv) override {
+    PagedAttention& attention = by_window_[module.window];
+    if (!attention) attention = plan_paged_attention(batch_, module.shape, qkv.value.options(), module.window);
+    return attention(qkv.value, state_.pages[module.state_index]);
+  }
+
+  at::Tensor recur(const GatedDelta& module, const DeltaInput& input) override {
+    if (!delta_rule_) delta_rule_ = plan_cached_delta_rule(batch_, module.shape, input.qkv.options());
+    return delta_rule_(input, state_.recurrent[module.state_index]);
+  }
+
+ private:
+  const CachedState& state_;
+  const PagedBatch& batch_;
+  std::map<std::int64_t, PagedAttention> by_window_;
+  CachedDeltaRule delta_rule_;
+};
+
+}  // namespace
+
+KvCache::KvCache(const StateSpec& spec, CacheSize size, const at::TensorOptions& options) {
+  if (spec.paged_layers > 0) state_.pages = make_kv_pages(spec.paged_layers, size.pages, spec.paged, options);
+  for (std::int64_t i = 0; i < spec.recurrent_layers; ++i)
+    state_.recurrent.push_back(make_delta_states(size.states, spec.recurrent, options.device()));
+}
+
+void KvCache::record_graphs(std::span<const Parameters* const> copies, std::int64_t max_rows) {
+  const c10::InferenceMode no_gradients;
+  // The old ones go first, since their end frees what new ones would use.
+  graphs_.reset();
+  graphs_ = record_decode_graphs(copies, state_, max_rows);
+}
+
+at::Tensor KvCache::extend(const Parameters& parameters, const StepInput& input, const PagedBatch& batch,
+                           const LayerHook& between_layers) {
+  const c10::InferenceMode no_gradients;
+  if (graphs_ && only_decodes(input, batch)) {
+    if (const auto hidden = graphs_->run(parameters, input, batch)) return parameters.logits(*hidden);
+  }
+  const auto sent = std::bind_front(indices_on, parameters.device());
+  const DeviceInput rows{sent(input.tokens), sent(input.positions), sent(input.outputs),
+                         rope_frequencies(parameters.spec(), parameters.device())};
+  CachedSequences sequences(state_, batch);
+  return parameters.logits(Decoder(parameters, rows, sequences, {between_layers}).forward());
+}
+
+}  // namespace troupe

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <troupe/kernels/attention/attention.hpp>
+#include <troupe/kernels/delta_rule/delta_rule.hpp>
+
+namespace troupe {
+
+/// What a sampler holds of its sequences, by the modules' `state_index`.
+struct CachedState {
+  std::vector<KvPages> pages;
+  std::vector<DeltaStates> recurrent;
+};
+
+/// The new tokens of any number of sequences, end to end, without padding.
+struct StepInput {
+  std::vector<std::int64_t> tokens, positions;
+  /// The rows whose logits are wanted.
+  std::vector<std::int64_t> outputs;
+};
+
+}  // namespace troupe

@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include <troupe/models/forest.hpp>
+
+namespace troupe {
+namespace {
+
+// A fork costs the kernels about as much as this many rows, so a segment is not cut to share fewer.
+constexpr std::int64_t min_shared_rows = 16;
+
+}  // namespace
+
+int Forest::add(int parent, std::span<const std::int32_t> tokens) {
+  if (tokens.empty()) return parent;
+  const std::int64_t position = parent == no_parent ? 0 : segments_[parent].position + segments_[parent].rows;
+  segments_.push_back({parent, rows(), std::ssize(tokens), position});
+  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  return static_cast<int>(segments_.size()) - 1;
+}
+
+Forest::Match Forest::match(std::span<const std::int32_t> sequence) const {
+  Match best;
+  std::vector<bool> is_on_path(segments_.size());
+  for (int i = 0; i < std::ssize(segments_); ++i) {
+    const auto& [parent, first_row, rows, position] = segments_[i];
+    if (parent != no_parent && !is_on_path[parent]) continue;
+    const auto own = std::span(tokens_).subspan(first_row, rows);
+    const std::int64_t same = std::ranges::mismatch(own, sequence.subspan(position)).in1 - own.begin();
+    is_on_path[i] = same == rows;
+    if ((same == rows || same >= min_shared_rows) && position + same > best.tokens) best = {i, position + same};
+  }
+  return best;
+}
+
+void Forest::cut(int segment, std::int64_t rows) {
+  const Segment whole = segments_[segment];
+  for (Segment& other : segments_) other.parent += other.parent >= segment ? 1 : 0;
+  segments_[segment].rows = rows;
+  segments_.insert(segments_.begin() + segment + 1,
+                   {segment, whole.first_row + rows, whole.rows - rows, whole.position + rows});
+}
+
+int Forest::add_sequence(std::span<const std::int32_t> sequence) {
+  const auto [segment, shared] = match(sequence);
+  if (segment != no_parent) {
+    const std::int64_t rows = shared - segments_[segment].position;
+    if (rows < segments_[segment].rows) cut(segment, rows);
+  }
+  return add(segment, sequence.subspan(shared));
+}
+
+std::vector<std::int64_t> Forest::positions() const {
+  std::vector<std::int64_t> all;
+  for (const Segment& segment : segments_) {
+    for (std::int64_t i = 0; i < segment.rows; ++i) all.push_back(segment.position + i);
+  }
+  return all;
+}
+
+}  // namespace troupe
