@@ -1,7 +1,7 @@
 // Times the trainer's pass or the sampler's decode step alone, on the standard step's groups, beside the processor's
 // limits. performance.py runs it.
 // Usage: bench_compute MODEL_FOLDER train
-//        bench_compute MODEL_FOLDER decode BATCH float32|bfloat16|float16 none|int8
+//        bench_compute MODEL_FOLDER decode BATCH float32|bfloat16|float16 none|int8 [PROMPT_TOKENS]
 
 #include <algorithm>
 #include <cmath>
@@ -84,14 +84,15 @@ void train(const Model& model) {
 }
 
 /// Of the steps in which each sequence gets a token and no prompt is read.
-double tokens_per_second(const Model& model, const RunConfig& config, const Parameters& weights, std::int64_t batch) {
-  Sampler sampler(model, config, cache_size(model.spec, config, prompt_tokens));
+double tokens_per_second(const Model& model, const RunConfig& config, const Parameters& weights, std::int64_t batch,
+                         std::int64_t context) {
+  Sampler sampler(model, config, cache_size(model.spec, config, context));
   sampler.scheduler().swapped(0);
   for (std::int64_t row = 0; row * group_size < batch; ++row) {
     sampler.scheduler().submit({.row = row,
                                 .samples = std::min(group_size, batch - row * group_size),
                                 .temperature = 1,
-                                .prompt = random_tokens(model.spec, row, prompt_tokens)});
+                                .prompt = random_tokens(model.spec, row, context)});
   }
   const auto is_full_step = [&] {
     const std::int64_t before = sampler.tokens_drawn();
@@ -105,7 +106,8 @@ double tokens_per_second(const Model& model, const RunConfig& config, const Para
   return tokens / (now - started);
 }
 
-void decode(const Model& model, std::int64_t batch, const std::string& dtype, const std::string& quantization) {
+void decode(const Model& model, std::int64_t batch, const std::string& dtype, const std::string& quantization,
+            std::int64_t context) {
   RunConfig config;
   config.rollout.max_new_tokens = completion_tokens;
   config.rollout.max_sequences = batch;
@@ -118,7 +120,7 @@ void decode(const Model& model, std::int64_t batch, const std::string& dtype, co
   exact.load(model.weights);
   weights.copy_from(exact);
   std::vector<double> rates(3);
-  for (double& rate : rates) rate = tokens_per_second(model, config, weights, batch);
+  for (double& rate : rates) rate = tokens_per_second(model, config, weights, batch, context);
   fmt::print("{}\n", Json{{"tokens_per_second", median(rates)}}.dump());
 }
 
@@ -131,8 +133,9 @@ int main(int argc, char** argv) try {
   if (words.size() == 2 && words[1] == "train") {
     train(open_model(words[0]));
   } else {
-    ensure(words.size() == 5 && words[1] == "decode", "the arguments are those at the top of compute.cpp");
-    decode(open_model(words[0]), std::stoi(words[2]), words[3], words[4]);
+    ensure(words.size() >= 5 && words[1] == "decode", "the arguments are those at the top of compute.cpp");
+    decode(open_model(words[0]), std::stoi(words[2]), words[3], words[4],
+           words.size() > 5 ? std::stoi(words[5]) : prompt_tokens);
   }
   return 0;
 } catch (const std::exception& error) {

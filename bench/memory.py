@@ -31,6 +31,8 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
         SHARDED | {"trainer.tensor_parallel": 3, "trainer.ranks": 6, "trainer.activation_checkpointing": ["layer"]},
     ),
     "bfloat16": ("launch", {"model.dtype": "bfloat16"}),
+    "hybrid": ("launch", {}),
+    "hybrid, layer": ("launch", {"trainer.activation_checkpointing": ["layer"]}),
     "LoRA, KL": ("launch", {"lora.rank": 16, "algorithm.kl_coef": 0.01}),
 }
 
@@ -106,6 +108,8 @@ def predict(folder: Path, smol: Path, only: list[str]) -> None:
             continue
         harness.say(name)
         settings = harness.sets({"trainer.prompts_per_step": 2, "checkpoint.keep": 1} | changes)
+        if name.startswith("hybrid"):
+            settings += harness.sets({"model.path": standard_step.save_hybrid(folder / "hybrid", smol)})
         said = harness.run([harness.built("troupe"), "check", run_file, *settings]).stdout
         predicted = {
             line: float(mib) for line, mib in re.findall(r"^  (\w+|troupe \w+)(?: x \d+| 0)?  +(\d+)", said, re.M)

@@ -1,4 +1,4 @@
-"""What memory.py runs in transformers, each in a process of its own. Prints its figures as JSON."""
+"""What the benchmarks run in transformers, each in a process of its own. Prints its figures as JSON."""
 
 import json
 import sys
@@ -17,6 +17,18 @@ QWEN_SHAPE = {
     "num_key_value_heads": 2,
     "tie_word_embeddings": True,
 }
+HYBRID_SHAPE = {
+    "vocab_size": 49152,
+    "hidden_size": 512,
+    "intermediate_size": 1792,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 128,
+    "linear_num_key_heads": 8,
+    "linear_num_value_heads": 8,
+    "tie_word_embeddings": True,
+}
 
 
 def memory_mib(label: str) -> float:
@@ -27,6 +39,15 @@ def memory_mib(label: str) -> float:
 def save_qwen(folder: str) -> dict[str, float]:
     """Random weights in Qwen2.5-0.5B's shape and, like its own, in bfloat16."""
     model = transformers.AutoModelForCausalLM.from_config(transformers.Qwen2Config(**QWEN_SHAPE), dtype=torch.bfloat16)
+    model.save_pretrained(folder)
+    return {"parameters": model.num_parameters()}
+
+
+def save_hybrid(folder: str, attention_interval: str) -> dict[str, float]:
+    """Random weights in a small Qwen3.5."""
+    torch.manual_seed(0)
+    config = transformers.Qwen3_5TextConfig(**HYBRID_SHAPE, full_attention_interval=int(attention_interval))
+    model = transformers.AutoModelForCausalLM.from_config(config)
     model.save_pretrained(folder)
     return {"parameters": model.num_parameters()}
 

@@ -5,6 +5,7 @@ import argparse
 import json
 import random
 import re
+import shutil
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -38,6 +39,10 @@ class Workload:
     lengths: tuple[int, ...] = (64,)
     # Of config.json. With any, the weights are random.
     overrides: dict[str, int] = field(default_factory=dict)
+    # Whether the model is a small Qwen3.5 with random weights.
+    hybrid: bool = False
+    # Further keys of Troupe's run file.
+    settings: dict[str, Any] = field(default_factory=dict)
     # For trl_peer.py.
     trl_options: tuple[str, ...] = ()
 
@@ -65,6 +70,16 @@ def fetch_model() -> Path:
             while file.read(1 << 20):
                 pass
     return paths[0].parent
+
+
+def save_hybrid(folder: Path, tokenizer_from: Path, attention_interval: int = 4) -> Path:
+    """Writes a small Qwen3.5 with that model's tokenizer."""
+    peers = Path(__file__).with_name("memory_peers.py")
+    harness.run([sys.executable, peers, "save_hybrid", folder, str(attention_interval)])
+    for name in MODEL_FILES:
+        if "token" in name:
+            shutil.copy(tokenizer_from / name, folder)
+    return folder
 
 
 def make_prompts(model: Path, count: int, tokens: int = STANDARD.prompt_tokens) -> list[str]:
@@ -129,7 +144,7 @@ def figures(process: harness.Finished, metrics: list[Any], first_token: float) -
 def measure_troupe(folder: Path, model: Path, steps: int, work: Workload) -> dict[str, float]:
     for seed in range(SEEDS):
         run_file = write_run_file(folder, model, steps, seed, work)
-        process = harness.run([harness.built("troupe"), "train", run_file])
+        process = harness.run([harness.built("troupe"), "train", run_file, *harness.sets(work.settings)])
         run_dir = run_file.with_suffix("")
         metrics = harness.read_jsonl(run_dir / "metrics.jsonl")
         if skipped := sum(line["equal_reward_groups"] for line in metrics):
@@ -162,6 +177,8 @@ def measure(contestant: str, steps: int, work: Workload = STANDARD) -> dict[str,
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
         folder = Path(temporary)
         (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+        if work.hybrid:
+            model = save_hybrid(folder / "hybrid", model)
         return CONTESTANTS[contestant](folder, model, steps, work)
 
 

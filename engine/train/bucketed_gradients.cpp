@@ -11,15 +11,15 @@ namespace {
 
 class BucketedGradients final : public Gradients {
  public:
-  BucketedGradients(const ModelSpec& part, const RunConfig::Trainer& settings, Collectives* replicas, at::Device device)
+  BucketedGradients(const ModelSpec& spec, const RunConfig::Trainer& settings, Collectives* replicas, at::Device device)
       : replicas_(replicas), bucket_values_(std::llround(settings.gradient_bucket_mib * (1 << 20) / sizeof(float))) {
     ensure(bucket_values_ > 0, "a bucket holds a value");
     const auto floats = at::dtype(at::kFloat).device(device);
-    const std::int64_t values = lay_out(part);
+    const std::int64_t values = lay_out(spec);
     if (replicas != nullptr) buckets_ = at::zeros({values}, floats);
-    whole_.resize(part.parameters.size());
+    whole_.resize(spec.parameters.size());
     for (Entry& entry : entries_) {
-      const ParameterSpec& parameter = part.parameters[entry.parameter];
+      const ParameterSpec& parameter = spec.parameters[entry.parameter];
       at::Tensor& gradient = whole_[entry.parameter];
       if (replicas != nullptr) {
         (settings.gradient_as_bucket_view ? gradient : entry.copy) =
@@ -71,19 +71,19 @@ class BucketedGradients final : public Gradients {
   };
 
   /// Returns the values in all buckets.
-  std::int64_t lay_out(const ModelSpec& part) {
-    std::vector<std::size_t> first_stages(part.parameters.size());
-    const auto stages = part.stages();
+  std::int64_t lay_out(const ModelSpec& spec) {
+    std::vector<std::size_t> first_stages(spec.parameters.size());
+    const auto stages = spec.stages();
     for (std::size_t stage = stages.size(); stage-- > 0;) {
       for (const int parameter : stages[stage]) first_stages[parameter] = stage;
     }
-    for (std::size_t i = 0; i < part.parameters.size(); ++i) {
-      if (!part.parameters[i].frozen) entries_.push_back({i, first_stages[i]});
+    for (std::size_t i = 0; i < spec.parameters.size(); ++i) {
+      if (!spec.parameters[i].frozen) entries_.push_back({i, first_stages[i]});
     }
     std::ranges::stable_sort(entries_, std::greater(), &Entry::stage);
     std::int64_t values = 0;
     for (Entry& entry : entries_) {
-      const ParameterSpec& parameter = part.parameters[entry.parameter];
+      const ParameterSpec& parameter = spec.parameters[entry.parameter];
       entry.first = values;
       // So that each gradient starts on a cache line, as one of its own would.
       values += (parameter.rows() * parameter.columns() + 15) / 16 * 16;
@@ -103,9 +103,9 @@ class BucketedGradients final : public Gradients {
 
 }  // namespace
 
-std::unique_ptr<Gradients> bucketed_gradients(const ModelSpec& part, const RunConfig::Trainer& settings,
+std::unique_ptr<Gradients> bucketed_gradients(const ModelSpec& spec, const RunConfig::Trainer& settings,
                                               Collectives* replicas, at::Device device) {
-  return std::make_unique<BucketedGradients>(part, settings, replicas, device);
+  return std::make_unique<BucketedGradients>(spec, settings, replicas, device);
 }
 
 }  // namespace troupe

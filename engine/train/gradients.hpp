@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-/// The gradients of one tensor-parallel part, and their sum over the replicas. They start as zeros.
+/// The gradients of one tensor-parallel rank, and their sum over the replicas. They start as zeros.
 class Gradients {
  public:
   virtual ~Gradients() = default;
@@ -32,12 +32,12 @@ class Gradients {
 ///
 /// They are laid end to end in the order in which the backward pass finishes them, and cut into buckets of one size,
 /// so a large gradient spans several. The order is fixed: every rank starts the same sums, whatever it has computed.
-std::unique_ptr<Gradients> bucketed_gradients(const ModelSpec& part, const RunConfig::Trainer& settings,
+std::unique_ptr<Gradients> bucketed_gradients(const ModelSpec& spec, const RunConfig::Trainer& settings,
                                               Collectives* replicas, at::Device device = at::kCPU);
 
 /// Each replica keeps its `rows`. A stage's gradients are whole only while it is computed, and are summed while the
 /// next is. So all replicas have to run as many passes.
-std::unique_ptr<Gradients> sharded_gradients(const ModelSpec& part, Cut rows, Collectives& replicas, at::Device device);
+std::unique_ptr<Gradients> sharded_gradients(const ModelSpec& spec, Cut rows, Collectives& replicas, at::Device device);
 
 /// A contiguous float32 tensor's.
 inline std::span<float> values_of(const at::Tensor& tensor) {

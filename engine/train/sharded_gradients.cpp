@@ -7,9 +7,9 @@ namespace {
 
 class ShardedGradients final : public Gradients {
  public:
-  ShardedGradients(const ModelSpec& part, Cut rows, Collectives& replicas, at::Device device)
-      : parameters_(part.parameters),
-        stages_(part.stages()),
+  ShardedGradients(const ModelSpec& spec, Cut rows, Collectives& replicas, at::Device device)
+      : parameters_(spec.parameters),
+        stages_(spec.stages()),
         rows_(rows),
         replicas_(replicas),
         floats_(at::dtype(at::kFloat).device(device)) {
@@ -61,9 +61,9 @@ class ShardedGradients final : public Gradients {
 
 }  // namespace
 
-std::unique_ptr<Gradients> sharded_gradients(const ModelSpec& part, Cut rows, Collectives& replicas,
+std::unique_ptr<Gradients> sharded_gradients(const ModelSpec& spec, Cut rows, Collectives& replicas,
                                              at::Device device) {
-  return std::make_unique<ShardedGradients>(part, rows, replicas, device);
+  return std::make_unique<ShardedGradients>(spec, rows, replicas, device);
 }
 
 }  // namespace troupe

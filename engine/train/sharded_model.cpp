@@ -29,10 +29,10 @@ ShardedModel::Resident::Resident(const ShardedModel& model)
       tickets(buffers.size()),
       own(model.make_share(whole.spec(), buffers)) {}
 
-Weights ShardedModel::make_share(const ModelSpec& part, std::vector<at::Tensor>& buffers) const {
-  Parameters inside(part);
+Weights ShardedModel::make_share(const ModelSpec& spec, std::vector<at::Tensor>& buffers) const {
+  Parameters inside(spec);
   for (std::size_t i = 0; keeps_whole_ && type_ == at::kFloat && i < buffers.size(); ++i) {
-    const ParameterSpec& parameter = part.parameters[i];
+    const ParameterSpec& parameter = spec.parameters[i];
     if (options_.share.rows_of(parameter).count == 1) continue;
     buffers[i] = make_buffer(parameter);
     inside.set(i, own_rows(parameter, buffers[i]));

@@ -48,7 +48,7 @@ class ShardedModel {
   };
 
   /// Where the gathered parameters stay, the share lies inside them.
-  Weights make_share(const ModelSpec& part, std::vector<at::Tensor>& buffers) const;
+  Weights make_share(const ModelSpec& spec, std::vector<at::Tensor>& buffers) const;
   at::ScalarType type_of(const ParameterSpec& parameter) const { return parameter.stays_float32 ? at::kFloat : type_; }
   at::Tensor make_buffer(const ParameterSpec& parameter) const;
   at::Tensor own_rows(const ParameterSpec& parameter, const at::Tensor& buffer) const;

@@ -86,7 +86,7 @@ TEST_CASE_METHOD(Fixture, "an offloaded trainer frees its GPU, and comes back wi
   CHECK(test::flat(*team->published()).equal(before));
 }
 
-TEST_CASE_METHOD(Fixture, "replicas, shards and tensor-parallel parts on GPUs take the step of one rank") {
+TEST_CASE_METHOD(Fixture, "replicas, shards and tensor-parallel ranks on GPUs take the step of one rank") {
   const auto [ranks, parts, shard, dtype] =
       GENERATE(table<int, int, const char*, const char*>({{2, 1, "none", "float32"},
                                                           {3, 1, "optimizer", "float32"},

@@ -41,7 +41,7 @@ struct Node {
 };
 
 struct Fixture {
-  /// In bfloat16, from the two tensor-parallel parts of a trainer, whose windows are columns of a sampler's matrices.
+  /// In bfloat16, from the two tensor-parallel ranks of a trainer, whose windows are columns of a sampler's matrices.
   Manifest publish(Origin origin) {
     TensorSources all;
     for (std::int64_t index = 0; index < 2; ++index) {
