@@ -98,7 +98,7 @@ Model model_from(const ModelText& text) {
 
 void write_text_files(const fs::path& folder, const ModelSettings& settings) {
   for (const auto& [name, bytes] : settings.files.by_name()) {
-    if (name.ends_with(".jinja") && !settings.chat_template.empty()) continue;
+    if ((name.ends_with(".jinja") || name == "chat_template.json") && !settings.chat_template.empty()) continue;
     fs::create_directories((folder / name).parent_path());
     write_file(folder / name, *bytes);
   }

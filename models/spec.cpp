@@ -17,7 +17,9 @@ std::int64_t ModelSpec::parameter_count(Subset subset) const {
   return count;
 }
 
-bool stays_float32(std::string_view name) { return name.ends_with(".A_log") || name.ends_with(".dt_bias"); }
+bool stays_float32(std::string_view name) {
+  return name.ends_with(".A_log") || name.ends_with(".dt_bias") || name.ends_with(".linear_attn.norm.weight");
+}
 
 std::vector<std::vector<int>> ModelSpec::stages() const {
   std::vector<std::vector<int>> all(layers.size() + 2);

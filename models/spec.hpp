@@ -61,7 +61,8 @@ struct WeightSpec {
 };
 
 /// Whether the tensor of this name is held and sent in float32, whatever the type of the others. That is so for the
-/// terms of a decay rate, whose rounding would be multiplied by the length of the sequence.
+/// terms of a decay rate, whose rounding would be multiplied by the length of the sequence, and for the norm after the
+/// delta rule, which 16-bit files may hold in float32 too.
 bool stays_float32(std::string_view name);
 
 struct RopeSpec {

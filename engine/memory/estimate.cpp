@@ -28,6 +28,18 @@ double mib(auto values, double bytes_each = sizeof(float)) {
 
 double bytes_of(const std::string& dtype) { return dtype == "float32" ? 4 : 2; }
 
+/// A GPU pads each prompt and completion to whole chunks of the delta rule.
+std::int64_t padded(std::int64_t rows) { return divide_up(rows, DeltaShape::chunk_rows) * DeltaShape::chunk_rows; }
+
+/// What one layer holds on a GPU for a step's prompts. Without a graph, that is about half of what a trainer's holds.
+double prefill_mib(const Workload& workload) {
+  std::int64_t floats = 0;
+  for (const Layer& layer : workload.spec.layers)
+    floats = std::max(floats, layer.blocks.front().footprint(workload.spec.width, {}).gpu_floats);
+  const std::int64_t prompt = std::clamp<std::int64_t>(workload.prompts.mean, 16, gpu_prefill_tokens);
+  return mib(gpu_prefill_tokens / prompt * padded(prompt) * floats / 2);
+}
+
 /// Trainer 0 has the longest cut of everything.
 class TrainerSizes {
  public:
@@ -45,6 +57,7 @@ class TrainerSizes {
                                                    std::clamp<std::int64_t>((budget - prompt) / completion, 1, size)));
     outputs_ = samples * completion;
     tokens_ = std::max(outputs_ + divide_up(samples, size) * prompt, workload.prompts.longest + completion);
+    padded_tokens_ = std::max(tokens_, samples * padded(completion - 1) + divide_up(samples, size) * padded(prompt));
   }
 
   /// The values of a subset, in these rows.
@@ -90,7 +103,7 @@ class TrainerSizes {
         const std::int64_t saved = recompute_.layer ? 0 : block.footprint(spec_.width, recompute_).saved;
         const double again = of_rows(all.saved - saved, bytes_);
         // In bfloat16 the CPU's kernels widen their input, their output and both gradients.
-        const double working = uses_gpu(config_) ? of_rows(all.working, bytes_) + of_rows(all.gpu_floats, 4)
+        const double working = uses_gpu(config_) ? of_rows(all.working, bytes_) + mib(padded_tokens_ * all.gpu_floats)
                                                  : of_rows(all.working, bytes_ == 4 ? 4 : 10);
         kept += of_rows(saved, bytes_);
         whole_layer += again;
@@ -125,8 +138,8 @@ class TrainerSizes {
   ModelSpec spec_;
   double bytes_;
   Recompute recompute_;
-  /// Of the largest micro-batch.
-  std::int64_t tokens_ = 0, outputs_ = 0;
+  /// These are the sizes of the largest micro-batch.
+  std::int64_t tokens_ = 0, outputs_ = 0, padded_tokens_ = 0;
 };
 
 RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
@@ -219,6 +232,7 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
             offloads ? Kind::turn : Kind::device},
            {"shadow", offloads ? 0 : trained},
            {"KV cache", cache, lists(rollout.offload, "kv_cache") ? Kind::turn : Kind::device},
+           {"prefill", uses_gpu(config) ? prefill_mib(workload) : 0, Kind::turn},
            {"logits", mib(sequences * spec.vocabulary), Kind::turn},
            {"relayed buckets", rollout.workers > 2 ? std::min(version, 2 * config.sync.bucket_mib) : 0, Kind::host},
            {"mapped buckets", offloads || uses_gpu(config) ? std::min(version, config.sync.bucket_mib) : version,

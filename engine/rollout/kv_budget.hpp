@@ -9,6 +9,9 @@ namespace troupe {
 struct ModelSpec;
 struct RunConfig;
 
+/// A GPU takes this many tokens of prompts in one step, which is enough to keep it busy.
+inline constexpr std::int64_t gpu_prefill_tokens = 2048;
+
 /// The memory that so many pages and states take in all layers.
 double cache_mib(const ModelSpec& spec, const RunConfig& config, CacheSize size);
 

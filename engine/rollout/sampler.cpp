@@ -2,6 +2,7 @@
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
+#include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
 #include <troupe/io/hash.hpp>
 #include <troupe/io/text/reasoning.hpp>
@@ -10,9 +11,6 @@
 
 namespace troupe {
 namespace {
-
-// Enough to keep a GPU busy for a step.
-constexpr std::int64_t gpu_prefill_tokens = 2048;
 
 std::int64_t length_limit(const RunConfig::Rollout& rollout, const Request& request, std::size_t sample) {
   if (rollout.lengths.empty()) return rollout.max_new_tokens;

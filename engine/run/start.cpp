@@ -101,7 +101,9 @@ TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec
 
 std::string StartTensors::base_dtype(const RunConfig& config) const {
   if (config.model.dtype == "bfloat16") return "BF16";
-  const bool is_mixed = std::ranges::adjacent_find(original, std::not_equal_to(), &TensorInfo::dtype) != original.end();
+  const bool is_mixed = std::ranges::any_of(original, [&](const TensorInfo& tensor) {
+    return tensor.dtype != original.front().dtype && !stays_float32(tensor.name);
+  });
   return original.empty() || is_mixed ? "F32" : original.front().dtype;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <ranges>
 #include <utility>
@@ -44,20 +45,28 @@ std::size_t json_length(std::string_view text) {
   return nowhere;
 }
 
-/// Each returns the rest of the text.
-std::string_view take_hermes(std::string_view whole, ParsedTurn& turn) {
+/// `text` starts after <tool_call>. If a call follows, this adds it and takes it off `text`, but for its closing tag.
+bool add_json_call(std::string_view& text, std::vector<ToolCall>& calls) {
+  const std::size_t length = json_length(text);
+  if (length == nowhere || !add_call(json_or_null(text.substr(0, length)), calls)) return false;
+  text.remove_prefix(length);
+  return true;
+}
+
+/// Each of the take functions returns the rest of the text. This one is for calls between <tool_call> tags.
+std::string_view take_tagged(std::string_view whole, ParsedTurn& turn, const auto& add) {
   std::size_t done = 0;
   for (std::size_t at = whole.find('<'); at != nowhere; at = whole.find('<', std::max(at + 1, done))) {
-    const std::string_view text = whole.substr(at);
+    std::string_view text = whole.substr(at);
     if (text.starts_with(thought_close)) {
       // The calls so far were only thought of.
       done = at + thought_close.size();
       turn = {std::string(whole.substr(0, done)), {}};
     } else if (text.starts_with(call_open)) {
-      const std::size_t length = json_length(text.substr(call_open.size()));
-      if (length == nowhere || !add_call(json_or_null(text.substr(call_open.size(), length)), turn.calls)) continue;
+      text.remove_prefix(call_open.size());
+      if (!add(text, turn.calls)) continue;
       turn.content += whole.substr(done, at - done);
-      done = at + call_open.size() + length + call_close.size();
+      done = whole.size() - text.size() + call_close.size();
     }
   }
   return whole.substr(done);
@@ -115,24 +124,34 @@ Json typed_value(std::string_view text, const Json& schema) {
   return parse_answer(text).value_or(Json(text));
 }
 
-/// Takes a tag, and the white space before it, off the start of `text`.
+/// Takes the white space off the start of `text`, and returns whether the tag comes next.
+bool comes_next(std::string_view& text, std::string_view tag) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t\r\n")));
+  return text.starts_with(tag);
+}
+
 bool skip(std::string_view& text, std::string_view tag) {
-  const std::size_t start = text.find_first_not_of(" \t\r\n");
-  if (start == nowhere || !text.substr(start).starts_with(tag)) return false;
-  text.remove_prefix(start + tag.size());
+  if (!comes_next(text, tag)) return false;
+  text.remove_prefix(tag.size());
   return true;
 }
 
-/// Takes `text` up to and with `end`, and returns what came before that. If there is no end, it takes all.
+/// Takes `text` up to and with the `end` tag, and returns what came before that. It gives up where a call ends or
+/// another begins, so an unclosed value swallows no other call, and no text is searched more than twice.
 std::optional<std::string_view> take_until(std::string_view& text, std::string_view end) {
-  const std::size_t length = text.find(end);
-  const std::string_view whole =
-      std::exchange(text, length == nowhere ? text.substr(text.size()) : text.substr(length + end.size()));
-  return length == nowhere ? std::nullopt : std::optional(whole.substr(0, length));
+  for (std::size_t at = text.find_first_of("<>"); at != nowhere; at = text.find_first_of("<>", at + 1)) {
+    const auto has_pair = [rest = text.substr(at)](std::string_view first, std::string_view second) {
+      std::string_view after = rest;
+      return skip(after, first) && comes_next(after, second);
+    };
+    if (text.substr(at).starts_with(end)) return std::exchange(text, text.substr(at + end.size())).substr(0, at);
+    if (has_pair("</function>", call_close) || has_pair(call_open, "<function=")) break;
+  }
+  return std::nullopt;
 }
 
-/// `text` starts after <tool_call>, and loses all that has been read, so that no text is searched twice.
-bool add_xml_call(std::string_view& text, const Json& schemas, std::vector<ToolCall>& calls) {
+/// It does for the XML-like form what add_json_call() does.
+bool add_xml_call(const Json& schemas, std::string_view& text, std::vector<ToolCall>& calls) {
   const auto name = skip(text, "<function=") ? take_until(text, ">") : std::nullopt;
   if (!name) return false;
   Json arguments = Json::object();
@@ -145,32 +164,26 @@ bool add_xml_call(std::string_view& text, const Json& schemas, std::vector<ToolC
     const std::string parameter(trim(*key));
     arguments[parameter] = typed_value(*value, parameter_schema(schemas, trim(*name), parameter));
   }
-  return skip(text, "</function>") && skip(text, call_close) &&
+  return skip(text, "</function>") && comes_next(text, call_close) &&
          add_call({{"name", trim(*name)}, {"arguments", arguments}}, calls);
-}
-
-std::string_view take_xml(std::string_view text, const Json& schemas, ParsedTurn& turn) {
-  for (std::string_view rest = text; take_until(rest, call_open);) {
-    const std::size_t before = text.size() - rest.size() - call_open.size();
-    if (!add_xml_call(rest, schemas, turn.calls)) continue;
-    turn.content += std::exchange(text, rest).substr(0, before);
-  }
-  return text;
 }
 
 }  // namespace
 
 ParsedTurn parse_turn(std::string_view text, CallFormat format, const Json& schemas) {
   ParsedTurn turn;
-  if (const std::size_t end = text.rfind(thought_close); end != nowhere && format != CallFormat::hermes) {
-    turn.content = text.substr(0, end + thought_close.size());
-    text.remove_prefix(turn.content.size());
+  if (format == CallFormat::hermes) {
+    text = take_tagged(text, turn, add_json_call);
+  } else if (format == CallFormat::qwen_xml) {
+    text = take_tagged(text, turn, std::bind_front(add_xml_call, std::cref(schemas)));
+  } else {
+    if (const std::size_t end = text.rfind(thought_close); end != nowhere) {
+      turn.content = text.substr(0, end + thought_close.size());
+      text.remove_prefix(turn.content.size());
+    }
+    text = (format == CallFormat::llama ? take_llama : take_mistral)(text, turn);
   }
-  const auto take = format == CallFormat::hermes  ? take_hermes
-                    : format == CallFormat::llama ? take_llama
-                                                  : take_mistral;
-  const std::string_view rest = format == CallFormat::qwen_xml ? take_xml(text, schemas, turn) : take(text, turn);
-  turn.content += rest;
+  turn.content += text;
   if (!turn.calls.empty()) turn.content = std::string(trim(turn.content));
   return turn;
 }

@@ -15,8 +15,8 @@ inline constexpr std::array text_files = {"generation_config.json", "tokenizer.j
                                           "chat_template.jinja",    "additional_chat_templates/tool_use.jinja"};
 
 /// What other programs need to load a model that has a vision tower. A model that is written keeps them.
-inline constexpr std::array processor_files = {"preprocessor_config.json", "processor_config.json",
-                                               "video_preprocessor_config.json"};
+inline constexpr std::array processor_files = {"chat_template.json", "preprocessor_config.json",
+                                               "processor_config.json", "video_preprocessor_config.json"};
 
 /// What other programs' tokenizers read, and is not downloaded. A model that is written keeps them.
 inline constexpr std::array foreign_text_files = {"added_tokens.json", "vocab.json", "merges.txt", "tokenizer.model"};

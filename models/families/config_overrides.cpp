@@ -27,10 +27,25 @@ void make_room_for_rope(Json& config, const Json& changes) {
   }
 }
 
+/// The "mrope_" keys say how RoPE treats images. They change nothing for text, but the exports need them.
+void keep_image_axes(const Json& before, Json& after) {
+  for (const char* old_key : {"rope_parameters", "rope_scaling"}) {
+    const Json old = before.value(old_key, Json());
+    for (const auto& [setting, value] : old.items()) {
+      for (const char* key : {"rope_parameters", "rope_scaling"}) {
+        if (setting.starts_with("mrope_") && after.value(key, Json()).is_object())
+          after[key].emplace(setting, Json(value));
+      }
+    }
+  }
+}
+
+bool is_nested(const Json& config) { return config.contains("text_config") && config["text_config"].is_object(); }
+
 /// The changes to the language model's settings, which may also be given under "text_config".
 Json flat_changes(const Json& config, std::string_view overrides) {
   Json changes = parse_overrides(overrides);
-  if (&language_settings(config) == &config || !changes.value("text_config", Json()).is_object()) return changes;
+  if (!is_nested(config) || !changes.value("text_config", Json()).is_object()) return changes;
   const Json nested = changes["text_config"];
   changes.erase("text_config");
   changes.update(nested);
@@ -39,20 +54,18 @@ Json flat_changes(const Json& config, std::string_view overrides) {
 
 }  // namespace
 
-const Json& language_settings(const Json& config) {
-  return config.contains("text_config") && config["text_config"].is_object() ? config["text_config"] : config;
-}
+Json language_settings(const Json& config) { return is_nested(config) ? config["text_config"] : config; }
 
 void set_everywhere(Json& config, const std::string& key, const Json& value) {
-  if (&language_settings(config) != &config) config["text_config"][key] = value;
+  if (is_nested(config)) config["text_config"][key] = value;
   config[key] = value;
 }
 
 Json overridden(Json config, std::string_view overrides) {
   if (overrides.empty()) return config;
   const Json changes = flat_changes(config, overrides);
-  const bool is_nested = &language_settings(config) != &config;
-  Json& text = is_nested ? config["text_config"] : config;
+  Json& text = is_nested(config) ? config["text_config"] : config;
+  const Json before = text;
   make_room_for_rope(text, changes);
   // transformers works these lists out from such keys and saves them, and from then on they win.
   for (const char* key :
@@ -61,6 +74,7 @@ Json overridden(Json config, std::string_view overrides) {
   }
   if (changes.contains("no_rope_layer_interval")) text.erase("no_rope_layers");
   text.update(changes);
+  keep_image_axes(before, text);
   for (const char* key : {"eos_token_id", "tie_word_embeddings"}) {
     if (changes.contains(key)) config[key] = changes[key];
   }
@@ -71,9 +85,9 @@ ModelSpec read_overridden_spec(const Json& config, std::string_view overrides, c
   if (overrides.empty()) return read_spec(config, source);
   std::set<std::string> asked{"eos_token_id"};
   ModelSpec spec = read_spec(overridden(config, overrides), source + " with model.config_overrides", &asked);
-  const Json changes = flat_changes(config, overrides);
+  const Json changes = flat_changes(config, overrides), settings = language_settings(config);
   for (const auto& [key, value] : changes.items()) {
-    if (language_settings(config).contains(key) || asked.contains(key)) continue;
+    if (settings.contains(key) || asked.contains(key)) continue;
     throw InputError(
         "model.config_overrides: {} is not in {}, and would have no effect on this {} model. Check its spelling, or "
         "remove it",

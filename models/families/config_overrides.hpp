@@ -9,7 +9,7 @@
 namespace troupe {
 
 /// The part of a config.json that describes the language model: its "text_config", or else all of it.
-const Json& language_settings(const Json& config);
+Json language_settings(const Json& config);
 /// Sets a key that transformers reads in both of those places.
 void set_everywhere(Json& config, const std::string& key, const Json& value);
 

@@ -45,7 +45,7 @@ ModelSpec read_gemma3(const ConfigReader& whole) {
                               .kv_heads = 4,
                               .context = 131072,
                               .pad_token = 0,
-                              .tied = whole.flag("tie_word_embeddings", true)});
+                              .is_tied_outside = whole.flag("tie_word_embeddings", true)});
   ModelSpec& spec = model.spec;
   spec.embedding.scale = std::sqrt(spec.width);
   spec.ropes = read_ropes(config, model.heads().head_dim, spec.context);

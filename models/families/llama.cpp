@@ -22,7 +22,8 @@ LlamaBuilder::LlamaBuilder(const ConfigReader& config, LlamaVariant variant)
   if (config.text(variant_.activation_key, activation) != activation) {
     config.refuse(variant_.activation_key, to_text(activation));
   }
-  add_vocabulary(spec, spec.prefixes.front() + "embed_tokens", config.flag("tie_word_embeddings", variant_.tied));
+  add_vocabulary(spec, spec.prefixes.front() + "embed_tokens",
+                 config.flag("tie_word_embeddings", variant_.tied) || variant_.is_tied_outside);
   // transformers builds these families' embeddings with a padding index, whatever else that token is used for.
   spec.embedding.padding_token = config.token("pad_token_id", variant_.pad_token);
 }

@@ -22,6 +22,8 @@ struct LlamaVariant {
   std::int64_t context = 2048, pad_token = -1;
   RopeDefaults rope;
   bool tied = false;
+  /// Whether the model around this one ties the embeddings, whatever this one's settings say.
+  bool is_tied_outside = false;
 };
 
 /// Builds a model from Llama's blocks, under Llama's names. Each method adds the parameters of what it returns.

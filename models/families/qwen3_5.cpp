@@ -63,7 +63,7 @@ ModelSpec read_qwen3_5(const ConfigReader& whole) {
                               .kv_heads = 4,
                               .context = 32768,
                               .rope = {.share = 0.25},
-                              .tied = whole.flag("tie_word_embeddings", false)});
+                              .is_tied_outside = whole.flag("tie_word_embeddings", false)});
   const DeltaShape shape = read_delta_shape(config);
   const auto interval = config.size("full_attention_interval", 4);
   const auto listed = config.has("layer_types")

@@ -60,7 +60,7 @@ struct Footprint {
   std::int64_t saved = 0;
   /// What its backward pass holds beside that.
   std::int64_t working = 0;
-  /// What it holds beyond that on a GPU, in float32.
+  /// What it holds beyond that on a GPU, in float32, also for the rows that pad a segment to whole chunks.
   std::int64_t gpu_floats = 0;
 };
 

@@ -10,7 +10,7 @@ import transformers
 from jobs import ENDLESS, Job
 from reference import GENTLE, check_change_in_weights, flat
 from safetensors.torch import load_file, save_file
-from support import json_lines, largest_gap, load_model, read_lines, save_model, sets, troupe, write_run
+from support import edit_json, json_lines, largest_gap, load_model, read_lines, save_model, sets, troupe, write_run
 
 SGD = GENTLE | {"optimizer": "sgd", "max_grad_norm": 0, "steps": 2}
 PROCESSOR = '{"size": 28}'
@@ -79,6 +79,8 @@ def test_an_adapter_loads_in_peft_and_merges_into_the_whole_folder(tmp_path, fam
     check_carried(model, tmp_path / "run/final")
     merged = flat(peft.PeftModel.from_pretrained(load_whole(model), tmp_path / "adapter").merge_and_unload())
     torch.testing.assert_close(flat(load_whole(tmp_path / "run/final")), merged, rtol=0, atol=1e-6)
+    stored = load_file(next((tmp_path / "run/checkpoints").glob("*/base/model.safetensors")))
+    assert all(tensor.dtype == torch.bfloat16 for tensor in stored.values() if tensor.dim() > 1)
     assert not merged.equal(flat(load_whole(model)))
 
 
@@ -92,7 +94,7 @@ def test_an_adapter_of_the_language_model_alone_fits_the_whole_folder(tmp_path):
 
 
 def test_overrides_and_end_tokens_are_those_of_the_language_model(tmp_path):
-    rope = {"rope_type": "default", "rope_theta": 50.0, "partial_rotary_factor": 0.5}
+    rope = {"rope_type": "default", "rope_theta": 50.0, "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]}
     model = save_model(tmp_path / "model", "qwen3_5", rope_parameters=rope, eos_token_id=5)
     (model / "generation_config.json").unlink()
     scaling = {"rope_type": "linear", "factor": 4.0}
@@ -101,7 +103,16 @@ def test_overrides_and_end_tokens_are_those_of_the_language_model(tmp_path):
     troupe("train", run, *sets({"model.config_overrides": {"text_config": {"rope_scaling": scaling}}}))
     for folder in (expected, tmp_path / "run/final"):
         assert largest_gap(load_model(folder), read_lines(tmp_path / "run/rollouts.jsonl")) < 1e-4
+    assert load_model(tmp_path / "run/final").config.rope_parameters["mrope_section"] == [2, 1, 1]
     assert 5 in json.loads((tmp_path / "run/final/generation_config.json").read_text())["eos_token_id"]
+
+
+def test_the_whole_model_can_tie_what_its_language_model_does_not(tmp_path):
+    model = save_model(tmp_path / "model", "qwen3_5", tie_word_embeddings=True)
+    text = json.loads((model / "config.json").read_text())["text_config"]
+    edit_json(model / "config.json", text_config=text | {"tie_word_embeddings": False})
+    rows = json_lines(troupe("generate", "--model", model, "--prompt", "abc", "--json").stdout)
+    assert largest_gap(load_whole(model), rows) < 1e-4
 
 
 def test_decay_rates_stay_in_float32_in_a_16_bit_run(tmp_path):

@@ -200,7 +200,8 @@ TEST_CASE("an XML call's arguments get the types of their schemas, and a malform
   const auto value_of = [&](const char* key, std::string_view value) {
     return parse_turn(call(key, value), CallFormat::qwen_xml, schemas).calls.at(0).arguments.at(key);
   };
-  for (const char* text : {"12", "None", "True", "", "  a < b\n</function>\n"}) CHECK(value_of("text", text) == text);
+  for (const char* text : {"12", "None", "True", "", "a</think>b", "  a < b\n</function>\n"})
+    CHECK(value_of("text", text) == text);
   CHECK(value_of("maybe", "None").is_null());
   CHECK(value_of("maybe", "7") == "7");
   CHECK(value_of("n", "12") == 12);
@@ -208,7 +209,8 @@ TEST_CASE("an XML call's arguments get the types of their schemas, and a malform
   CHECK(value_of("other", "False") == false);
   CHECK(value_of("other", R"({"a": [1]})") == Json{{"a", {1}}});
 
-  const std::string thought = call("n", "0") + "</think>", broken = "<tool_call><function=f>?</tool_call>";
+  const std::string thought = call("n", "0") + "</think>",
+                    broken = "<tool_call><function=f><parameter=text>open</function></tool_call>";
   CHECK(parsed(thought + broken + call("n", "1") + "\n" + call("n", "2"), CallFormat::qwen_xml) ==
         thought + broken + R"(|f{"n":1}|f{"n":2})");
   // In quadratic time this would outlast the test's time limit.
