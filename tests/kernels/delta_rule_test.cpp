@@ -42,14 +42,15 @@ at::Tensor through_cache(const Tensors& x, const std::vector<Segment>& forest, D
   return at::cat(outputs);
 }
 
-const std::vector<std::int64_t> lengths{1, 2, 17, 63, 64, 65, 130};
+/// Its segments end on both sides of a chunk's end.
+std::vector<Segment> forest_of(std::int64_t most) { return random_forest(most, {1, 2, 17, 63, 64, 65, 130}); }
 
 }  // namespace
 
 TEST_CASE("the chunked delta rule matches its twin over any forest, in all four gradients too") {
   each_case([] {
     const DeltaShape shape = random_shape();
-    const std::vector<Segment> forest = random_forest(7, lengths);
+    const std::vector<Segment> forest = forest_of(7);
     check_against_twin([&](const Tensors& x) { return over_forest(x, forest, shape); },
                        random_input(forest.back().end_row(), shape));
   });
@@ -58,7 +59,7 @@ TEST_CASE("the chunked delta rule matches its twin over any forest, in all four 
 TEST_CASE("the recurrent and the chunked delta rule agree, however a sequence is cut into runs") {
   each_case([] {
     const DeltaShape shape = random_shape();
-    const std::vector<Segment> forest = random_forest(4, lengths);
+    const std::vector<Segment> forest = forest_of(4);
     const Tensors input = random_input(forest.back().end_row(), shape);
     Tensors exact;
     for (const at::Tensor& x : input) exact.push_back(x.to(at::kDouble));
