@@ -74,6 +74,8 @@ def test_the_manuals_cpp_is_from_compiled_files(page):
     def lines(text):
         return "\n".join(line.strip() for line in text.strip().splitlines())
 
-    sources = [lines(path.read_text()) for path in [*ROOT.glob("examples/cpp/*.cpp"), *ROOT.glob("models/*.cpp")]]
+    sources = [
+        lines(path.read_text()) for path in [*ROOT.glob("examples/cpp/*.cpp"), *ROOT.glob("models/families/*.cpp")]
+    ]
     for snippet in re.findall(r"```cpp\n(.*?)```", page.read_text(), re.DOTALL):
         assert any(lines(snippet) in source for source in sources), snippet

@@ -340,7 +340,8 @@ def test_mistakes_in_the_set_up_are_named(tmp_path):
         ({"data.prompt_template": "{start}"}, "tools need messages"),
     ]:
         assert message in troupe("check", run, *sets(settings), status=2).stderr
-    xml = save_caller(tmp_path / "xml", ["y"], (TEMPLATES / "qwen3_coder.jinja").read_text())
+    template = (TEMPLATES / "qwen3_coder.jinja").read_text().replace("<function=", "<invoke=")
+    xml = save_caller(tmp_path / "xml", ["y"], template)
     assert "cannot read" in troupe("check", run, *sets({"model.path": str(xml)}), status=2).stderr
     run = write_tools(tmp_path, model, COUNTER.replace("= start", "= 1 / 0"), "Counter")
     assert "ZeroDivisionError" in troupe("check", run, status=2).stderr
