@@ -168,7 +168,8 @@ def run_whose_passes_wait(tmp_path, model, **sections):
 def test_an_open_pass_costs_no_checkpoint_when_its_weights_are_gone(tmp_path, tiny):
     model = shutil.copytree(tiny, tmp_path / "model")
     run = run_whose_passes_wait(tmp_path, model, trainer=ENDLESS | {"ranks": 2}, validation={"every_steps": 3})
-    with Job("launch", run) as job:
+    # With keep_best, step 3 would be saved for its pass, in a race with the cut.
+    with Job("launch", run, "--set", "validation.keep_best=false") as job:
         job.wait_for(lambda: job.steps() == 3)
         os.truncate(model / "model.safetensors", 100)
         stop(job)
