@@ -64,7 +64,7 @@ struct HeadOptions {
     tiles,
     /// cuBLAS writes the logits of a slice of the vocabulary, and kernels reduce them.
     slices,
-    /// The same slices, reduced by ATen.
+    /// cuBLAS writes the logits of a slice of the vocabulary, and ATen reduces them.
     plain,
   };
 
