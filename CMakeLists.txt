@@ -60,8 +60,10 @@ troupe_layer(models HEADERS plain TENSORS "/(cache|heads|modules)/|/(adapters|de
 include(cmake/backend.cmake)
 
 troupe_layer(engine HEADERS plain
-  TENSORS "train/(.*gradients|kl_|objective|optimizer|packer|sharded|trainer)|/(checkpoint_(draft|export)|dealer|estimate|inference|sampler.*|sink|start)[.]"
-  COLD "engine/(cluster|config|memory|monitor|report|run|tools)/" LINKS PUBLIC troupe::models)
+  TENSORS "train/[^a]|/(checkpoint_(draft|export)|batch_balancer|estimate|inference|packer|sampler.*|scoring_model|sink|start)[.]"
+  COLD "engine/(checkpoint|cluster|config|inference|memory|monitor|plan|report|tools)/" LINKS PUBLIC troupe::models)
+add_custom_target(engine_order COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/engine_order.cmake)
+add_dependencies(troupe_engine engine_order)
 troupe_layer(actors HEADERS actors COLD . LINKS PUBLIC troupe::engine PRIVATE caf::core caf::io)
 set_property(SOURCE engine/cluster/invitation.cpp cli/main.cpp cli/doctor.cpp
   PROPERTY COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")

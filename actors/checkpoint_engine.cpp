@@ -6,15 +6,15 @@
 
 #include <map>
 
-#include <troupe/actors/role.hpp>
+#include <troupe/actors/role_actor.hpp>
 
 namespace troupe {
 namespace {
 
-class EngineRole : public Role<EngineActor>, CheckpointEngine::Post {
+class EngineRole : public RoleActor<EngineActor>, CheckpointEngine::Post {
  public:
-  EngineRole(Role role, std::shared_ptr<Staging> staging)
-      : Role(std::move(role)),
+  EngineRole(RoleActor role, std::shared_ptr<Staging> staging)
+      : RoleActor(std::move(role)),
         engine_(peer(), staging, process().ucx, config().cluster.timeout_seconds, *this),
         seat_(process().cores, 1) {
     process().kept.put(std::move(staging));
@@ -22,7 +22,7 @@ class EngineRole : public Role<EngineActor>, CheckpointEngine::Post {
   }
 
   Behavior start() {
-    self_->send(cast_.monitor, make_event("start", "checkpoint_engine", rank(), -1, "of " + peer().name));
+    self_->send(context_.monitor, make_event("start", "checkpoint_engine", rank(), -1, "of " + peer().name));
     return {
         [this](const Pull& pull, std::int64_t ticket) {
           engine_.pull(pull, process().sinks.take(ticket));
@@ -57,7 +57,7 @@ class EngineRole : public Role<EngineActor>, CheckpointEngine::Post {
  private:
   void handle(CheckpointEngine::Message message) { engine_.handle(std::move(message), steady_seconds()); }
 
-  void to_tracker(std::variant<Seek, Whole> message) override { send_any(cast_.tracker, std::move(message)); }
+  void to_tracker(std::variant<Seek, Whole> message) override { send_any(context_.tracker, std::move(message)); }
   void to_peer(const std::string& name, std::variant<Open, Opened, Release> message) override {
     // A peer that has ended has no handle.
     if (const EngineActor& other = peers_.at(name)) send_any(other, std::move(message));
@@ -76,14 +76,14 @@ class EngineRole : public Role<EngineActor>, CheckpointEngine::Post {
 
 }  // namespace
 
-Engine spawn_checkpoint_engine(caf::actor_system& system, const Cast& cast, const std::string& role,
+Engine spawn_checkpoint_engine(caf::actor_system& system, const RoleContext& context, const std::string& role,
                                std::int64_t rank) {
-  const Process& process = *cast.process;
+  const Process& process = *context.process;
   const auto bucket_bytes = static_cast<std::size_t>(process.config.sync.bucket_mib * (1 << 20));
   auto staging = std::make_shared<Staging>(
       std::make_shared<BucketPool>(process.ucx, process.server(), bucket_bytes),
       versions_to_keep(process.config, process.setup && process.setup->prompts.held_out_count > 0));
-  return {spawn_role<EngineRole>(system, cast, role, rank, staging), staging};
+  return {spawn_role<EngineRole>(system, context, role, rank, staging), staging};
 }
 
 }  // namespace troupe

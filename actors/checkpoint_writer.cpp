@@ -3,16 +3,16 @@
 // Produces: checkpoints/step_N and final/.
 // Waits for: its engine; for the logs to reach the disk, so that no checkpoint is ahead of them; then for the disk.
 
-#include <troupe/actors/role.hpp>
-#include <troupe/engine/run/checkpoint_draft.hpp>
+#include <troupe/actors/role_actor.hpp>
+#include <troupe/engine/checkpoint/checkpoint_draft.hpp>
 
 namespace troupe {
 namespace {
 
-class WriterRole : public Role<WriterActor> {
+class WriterRole : public RoleActor<WriterActor> {
  public:
-  WriterRole(Role role, EngineActor engine, Provenance provenance)
-      : Role(std::move(role)), engine_(std::move(engine)), provenance_(std::move(provenance)) {}
+  WriterRole(RoleActor role, EngineActor engine, Provenance provenance)
+      : RoleActor(std::move(role)), engine_(std::move(engine)), provenance_(std::move(provenance)) {}
 
   Behavior start() {
     use_threads(1);
@@ -73,19 +73,19 @@ class WriterRole : public Role<WriterActor> {
       finish(save);
     };
     // Without the monitor the logs are lost, but the weights can still be kept.
-    self_->request(cast_.monitor, caf::infinite, Flush{})
+    self_->request(context_.monitor, caf::infinite, Flush{})
         .then([then](Done) { then(); }, [then](const caf::error&) { then(); });
   }
 
   void finish(const Save& save) {
     const Checkpoint checkpoint = checkpoint_of(config().run.dir, save.state.position.step);
     for (const Channel channel : {Channel::disk, Channel::base})
-      self_->send(cast_.tracker, Retain{channel, checkpoint.step + 1});
+      self_->send(context_.tracker, Retain{channel, checkpoint.step + 1});
     event("checkpoint", checkpoint.step);
     pulse();
     if (save.write_final) checkpoint.export_to(fs::path(config().run.dir) / "final", config().checkpoint.final_dtype);
     waiting();
-    self_->send(cast_.coordinator, Saved{save.id});
+    self_->send(context_.coordinator, Saved{save.id});
   }
 
   EngineActor engine_;
@@ -94,9 +94,9 @@ class WriterRole : public Role<WriterActor> {
 
 }  // namespace
 
-WriterActor spawn_checkpoint_writer(caf::actor_system& system, const Cast& cast, const Engine& engine,
+WriterActor spawn_checkpoint_writer(caf::actor_system& system, const RoleContext& context, const Engine& engine,
                                     Provenance provenance) {
-  return spawn_role<WriterRole>(system, cast, "checkpoint_writer", 0, engine.actor, std::move(provenance));
+  return spawn_role<WriterRole>(system, context, "checkpoint_writer", 0, engine.actor, std::move(provenance));
 }
 
 }  // namespace troupe

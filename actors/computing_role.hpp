@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include <troupe/actors/role.hpp>
+#include <troupe/actors/role_actor.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/gpu/device.hpp>
@@ -11,11 +11,11 @@ namespace troupe {
 
 /// What trainers and samplers have in common: a device, a share of the cores, and an engine for their weights.
 template <class Actor>
-class ComputingRole : public Role<Actor> {
+class ComputingRole : public RoleActor<Actor> {
  protected:
   /// Opens the device of this slot, for the calling thread.
-  ComputingRole(Role<Actor> role, Engine engine, std::size_t slot, int core_weight, int fixed_threads = 0)
-      : Role<Actor>(std::move(role)),
+  ComputingRole(RoleActor<Actor> role, Engine engine, std::size_t slot, int core_weight, int fixed_threads = 0)
+      : RoleActor<Actor>(std::move(role)),
         engine_(std::move(engine)),
         seat_(this->process().cores, core_weight, fixed_threads) {
     const OpenDevice opened = open_device(this->config(), slot);
@@ -25,7 +25,7 @@ class ComputingRole : public Role<Actor> {
     gpu::release_cached(device_);
     const gpu::DeviceInfo& info = gpu::info(device_);
     gpu_report_ = {this->name(), this->rank(), info.uuid, gpu::driver()->free_mib(device_), info.memory_mib};
-    this->self_->send(this->cast_.rendezvous, gpu_report_);
+    this->self_->send(this->context_.rendezvous, gpu_report_);
 
     BucketPool& pool = engine_.staging->pool();
     if (const std::string why = pool.use_device(device_); !why.empty()) {

@@ -1,12 +1,12 @@
 // Consumes: trainers and rollout workers as they join; scored groups, step reports, and every role's pulses and
 // failures.
-// Produces: the other roles of process 0; requests within the staleness bound; batches; orders to save; the outcome.
+// Produces: the other roles of process 0; tasks within the staleness bound; batches; orders to save; the outcome.
 // Waits for: all of them, for at most run.stall_seconds without a sign of progress.
 
 #include <map>
 
-#include <troupe/actors/role.hpp>
-#include <troupe/engine/run/held_out.hpp>
+#include <troupe/actors/role_actor.hpp>
+#include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/schedule/coordinator.hpp>
 
 namespace troupe {
@@ -31,27 +31,27 @@ Coordinator::Run run_of(const Plan& plan, bool supervised) {
   return run;
 }
 
-class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
+class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
  public:
-  CoordinatorRole(Role role, Head head, caf::actor owner)
-      : Role(std::move(role)),
+  CoordinatorRole(RoleActor role, Head head, caf::actor owner)
+      : RoleActor(std::move(role)),
         plan_(std::move(head.plan)),
         owner_(std::move(owner)),
         coordinator_(run_of(*plan_, !process().server().empty()), *this, steady_seconds()) {
     caf::actor_system& system = self_->system();
-    cast_.coordinator = self_;
-    cast_.monitor = spawn_monitor(system, cast_, plan_, std::move(head.audience));
+    context_.coordinator = self_;
+    context_.monitor = spawn_monitor(system, context_, plan_, std::move(head.audience));
     event("start", plan_->start.position.step);
     for (const auto& [checkpoint, text] : plan_->resume.damaged) event("damaged", checkpoint.step, text);
-    cast_.tracker = own(spawn_tracker(system, cast_));
-    cast_.rendezvous = own(spawn_rendezvous(system, cast_));
-    cast_.reward = own(spawn_reward(system, cast_, plan_));
-    own(spawn_loader(system, cast_, head.tensors));
-    const Engine writers = spawn_checkpoint_engine(system, cast_, "checkpoint_writer", 0);
+    context_.tracker = own(spawn_tracker(system, context_));
+    context_.rendezvous = own(spawn_rendezvous(system, context_));
+    context_.reward = own(spawn_reward(system, context_, plan_));
+    own(spawn_loader(system, context_, head.tensors));
+    const Engine writers = spawn_checkpoint_engine(system, context_, "checkpoint_writer", 0);
     own(writers.actor);
     auto on_disk = head.tensors.older;
     on_disk[plan_->start.position.step] = head.tensors.trained;
-    writer_ = own(spawn_checkpoint_writer(system, cast_, writers,
+    writer_ = own(spawn_checkpoint_writer(system, context_, writers,
                                           {plan_->model,
                                            {head.tensors.original.begin(), head.tensors.original.end()},
                                            plan_->model_checksums,
@@ -60,7 +60,7 @@ class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
                                            plan_->code_checksums,
                                            plan_->model_commit,
                                            std::move(on_disk)}));
-    self_->anon_send(owner_, cast_.handles());
+    self_->anon_send(owner_, context_.handles());
   }
 
   CoordinatorRole(const CoordinatorRole&) = delete;
@@ -117,17 +117,17 @@ class CoordinatorRole : public Role<CoordinatorActor>, Coordinator::Post {
     send_any(caf::actor_cast<Actor>(workers_.at({role, rank}).handle), std::move(message));
   }
 
-  void to_sampler(std::int64_t rank, std::variant<Request, Cancel, Published> message) override {
+  void to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) override {
     to_worker<RolloutActor>("rollout", rank, std::move(message));
   }
   void to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) override {
     to_worker<TrainerActor>("trainer", rank, std::move(message));
   }
   void to_writer(Save save) override { self_->send(writer_, std::move(save)); }
-  void to_tracker(Retain retain) override { self_->send(cast_.tracker, std::move(retain)); }
+  void to_tracker(Retain retain) override { self_->send(context_.tracker, std::move(retain)); }
   void to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) override {
     if (auto* event = std::get_if<Event>(&message)) *event = stamped(std::move(*event));
-    send_any(cast_.monitor, std::move(message));
+    send_any(context_.monitor, std::move(message));
   }
   void to_owner(std::variant<Failed, Stopping, Outcome> message) override {
     std::visit([this](auto& content) { self_->anon_send(owner_, std::move(content)); }, message);

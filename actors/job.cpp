@@ -2,16 +2,16 @@
 #include <caf/send.hpp>
 
 #include <troupe/actors/job.hpp>
-#include <troupe/actors/lobby.hpp>
-#include <troupe/actors/role.hpp>
+#include <troupe/actors/join_server.hpp>
+#include <troupe/actors/role_actor.hpp>
+#include <troupe/engine/checkpoint/held_out.hpp>
+#include <troupe/engine/checkpoint/run_folder.hpp>
 #include <troupe/engine/cluster/network.hpp>
+#include <troupe/engine/config/algorithm.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/report/page.hpp>
-#include <troupe/engine/run/held_out.hpp>
-#include <troupe/engine/run/run_folder.hpp>
-#include <troupe/engine/train/algorithm.hpp>
 #include <troupe/io/signals.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/cpu/repeatable.hpp>
@@ -32,14 +32,14 @@ class Job {
       std::shared_ptr<ucx::Context> context, std::shared_ptr<Plan> plan, double ends_at)
       : options_(options),
         plan_(std::move(plan)),
-        context_(std::move(context)),
+        ucx_(std::move(context)),
         ends_at_(ends_at),
         core_table_(options.placement ? CoreShare::make_table() : nullptr),
-        stage_(options.placement ? std::optional(plan_->config.cluster.timeout_seconds) : std::nullopt),
-        self_(stage_.system()) {
+        actors_(options.placement ? std::optional(plan_->config.cluster.timeout_seconds) : std::nullopt),
+        self_(actors_.system()) {
     if (!options.placement) return;
-    lobby_ =
-        std::make_unique<Lobby>(stage_, self_, plan_->config, *options.placement, network, secret, core_table_->id());
+    join_server_ = std::make_unique<JoinServer>(actors_, self_, plan_->config, *options.placement, network, secret,
+                                                core_table_->id());
   }
 
   Job(const Job&) = delete;
@@ -49,10 +49,10 @@ class Job {
   Outcome run() {
     for (;;) {
       Outcome outcome = coordinate();
-      const bool restarts = lobby_ && outcome.failure.restarts_trainers();
+      const bool restarts = join_server_ && outcome.failure.restarts_trainers();
       // A scheduler's signal can kill a worker before that has set its handler.
       if (restarts && halt_) outcome.failure = {};
-      const auto given_up = restarts && !halt_ ? lobby_->restart_trainers(outcome.failure) : std::nullopt;
+      const auto given_up = restarts && !halt_ ? join_server_->restart_trainers(outcome.failure) : std::nullopt;
       if (given_up) outcome.failure = *given_up;
       const bool ends = !restarts || halt_ || given_up;
       close_logs(outcome, ends);
@@ -66,14 +66,14 @@ class Job {
  private:
   /// Runs one coordinator to its end.
   Outcome coordinate() {
-    cast_.process =
-        lobby_ ? std::make_shared<Process>(plan_, context_, core_table_) : std::make_shared<Process>(plan_, context_);
+    context_.process =
+        join_server_ ? std::make_shared<Process>(plan_, ucx_, core_table_) : std::make_shared<Process>(plan_, ucx_);
     // The tensors are moved out, so that their files close once they are read: that checkpoint is removed later on.
-    cast_.coordinator = spawn_coordinator(stage_.system(), cast_.process,
-                                          {plan_, std::exchange(plan_->initial_tensors, {}), audience()}, self_);
-    self_->monitor(cast_.coordinator);
+    context_.coordinator = spawn_coordinator(actors_.system(), context_.process,
+                                             {plan_, std::exchange(plan_->initial_tensors, {}), audience()}, self_);
+    self_->monitor(context_.coordinator);
     for (bool told = false; !outcome_; serve(0.05)) {
-      if (halt_ && !std::exchange(told, true)) self_->send(cast_.coordinator, *halt_);
+      if (halt_ && !std::exchange(told, true)) self_->send(context_.coordinator, *halt_);
     }
     halt_workers();
     return std::exchange(outcome_, std::nullopt).value_or(Outcome());
@@ -94,10 +94,10 @@ class Job {
   }
 
   void add_wished_samplers() {
-    if (halt_ || !cast_.monitor || cast_.process->halting.stop_requested()) return;
+    if (halt_ || !context_.monitor || context_.process->halting.stop_requested()) return;
     for (int count = wishes_->rollout_workers.exchange(0); count > 0; --count) {
-      if (lobby_) {
-        lobby_->add_sampler();
+      if (join_server_) {
+        join_server_->add_sampler();
       } else {
         const std::int64_t rank = plan_->config.rollout.workers + extra_samplers_++;
         start_worker({"rollout", rank, "", static_cast<std::size_t>(plan_->config.trainer.ranks + rank)});
@@ -108,75 +108,75 @@ class Job {
   /// Handles a message, if one comes in time.
   void serve(double seconds) {
     self_->receive([&](const std::vector<caf::actor>& handles) { start_workers(handles); },
-                   [&](const Hello& hello, const caf::actor& agent) { lobby_->greet(hello, agent); },
-                   [&](const Failed& sampler) { lobby_->replace(sampler); },
+                   [&](const Hello& hello, const caf::actor& agent) { join_server_->greet(hello, agent); },
+                   [&](const Failed& sampler) { join_server_->replace(sampler); },
                    [&](Halt halt) { halt_ = halt_.value_or(halt); }, [&](Stopping) { halt_workers(); },
                    [&](const Outcome& outcome) { outcome_ = outcome; },
                    [&](const caf::down_msg& down) {
-                     if (down.source == cast_.coordinator) {
-                       outcome_ = Outcome{.failure = {"coordinator", 0, stage_.system().render(down.reason)}};
-                     } else if (lobby_) {
-                       lobby_->on_down(down);
+                     if (down.source == context_.coordinator) {
+                       outcome_ = Outcome{.failure = {"coordinator", 0, actors_.system().render(down.reason)}};
+                     } else if (join_server_) {
+                       join_server_->on_down(down);
                      }
                    },
                    caf::after(timespan_of(seconds)) >> [] {});
-    stage_.drop_silent_links();
-    if (lobby_) lobby_->tick();
+    actors_.drop_silent_links();
+    if (join_server_) join_server_->tick();
     const int signal = options_.stop_on_signals ? StopSignals::received() : 0;
     if (!halt_ && (signal != 0 || steady_seconds() > ends_at_ || wishes_->stop)) halt_ = Halt{signal};
     add_wished_samplers();
   }
 
   void start_workers(const std::vector<caf::actor>& handles) {
-    cast_ = Cast::from(cast_.process, handles);
-    if (lobby_) return lobby_->open(handles, text_of(*plan_));
+    context_ = RoleContext::from(context_.process, handles);
+    if (join_server_) return join_server_->open(handles, text_of(*plan_));
     if (const std::string warning = unused_gpus_warning(plan_->config, host_name(), visible_gpus()); !warning.empty()) {
-      self_->send(cast_.monitor, make_event("warning", "coordinator", 0, -1, warning));
+      self_->send(context_.monitor, make_event("warning", "coordinator", 0, -1, warning));
     }
     for (const Place& place : places_of(plan_->config)) start_worker(place);
   }
 
   void start_worker(const Place& place) {
-    std::ranges::move(spawn_worker(stage_.system(), cast_, place), std::back_inserter(workers_));
+    std::ranges::move(spawn_worker(actors_.system(), context_, place), std::back_inserter(workers_));
   }
 
   void halt_workers() {
-    cast_.process->halting.request_stop();
-    if (lobby_) lobby_->halt();
+    context_.process->halting.request_stop();
+    if (join_server_) join_server_->halt();
   }
 
   void close_logs(Outcome& outcome, bool job_ends) {
-    if (lobby_) lobby_->close();
-    if (!cast_.monitor) return;
+    if (join_server_) join_server_->close();
+    if (!context_.monitor) return;
     if (job_ends) {
-      self_->send(cast_.monitor, make_event("end", "coordinator", 0, outcome.step, "",
-                                            {{"peak_memory_mib", std::round(peak_memory_mib())}}));
+      self_->send(context_.monitor, make_event("end", "coordinator", 0, outcome.step, "",
+                                               {{"peak_memory_mib", std::round(peak_memory_mib())}}));
     }
-    self_->request(cast_.monitor, timespan_of(ending_seconds), Flush{.is_last = true})
+    self_->request(context_.monitor, timespan_of(ending_seconds), Flush{.is_last = true})
         .receive(
             [&](Done) {
               if (outcome.failure.reason.empty()) outcome.failure = *listeners_failure_;
             },
             [&](const caf::error& error) {
               if (!outcome.failure.reason.empty()) return;
-              outcome.failure = {"monitor", 0, "the logs could not be written: " + stage_.system().render(error)};
+              outcome.failure = {"monitor", 0, "the logs could not be written: " + actors_.system().render(error)};
             });
   }
 
   void end_roles() {
-    if (!cast_.process) return;
-    cast_.process->halting.request_stop();
-    workers_.push_back(caf::actor_cast<caf::actor>(cast_.coordinator));
-    workers_.push_back(caf::actor_cast<caf::actor>(cast_.monitor));
+    if (!context_.process) return;
+    context_.process->halting.request_stop();
+    workers_.push_back(caf::actor_cast<caf::actor>(context_.coordinator));
+    workers_.push_back(caf::actor_cast<caf::actor>(context_.monitor));
     for (const caf::actor& role : std::exchange(workers_, {})) {
       if (role) caf::anon_send_exit(role, caf::exit_reason::user_shutdown);
     }
-    cast_ = {};
+    context_ = {};
   }
 
   void start_over() {
     // Each role has it until it has ended.
-    const std::weak_ptr<Process> process = cast_.process;
+    const std::weak_ptr<Process> process = context_.process;
     end_roles();
     for (AwakeClock clock; !process.expired(); serve(0.005)) {
       if (clock.seconds() < ending_seconds) continue;
@@ -190,13 +190,13 @@ class Job {
 
   const JobOptions& options_;
   std::shared_ptr<Plan> plan_;
-  std::shared_ptr<ucx::Context> context_;
+  std::shared_ptr<ucx::Context> ucx_;
   double ends_at_;
   std::shared_ptr<SharedSegment> core_table_;
-  Stage stage_;
+  ActorSystem actors_;
   caf::scoped_actor self_;
-  std::unique_ptr<Lobby> lobby_;
-  Cast cast_;
+  std::unique_ptr<JoinServer> join_server_;
+  RoleContext context_;
   std::vector<caf::actor> workers_;
   std::shared_ptr<Control::Wishes> wishes_ = std::make_shared<Control::Wishes>();
   /// For one that comes when the coordinator has finished. The monitor's thread writes it.

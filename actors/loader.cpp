@@ -6,21 +6,21 @@
 
 #include <caf/send.hpp>
 
-#include <troupe/actors/role.hpp>
+#include <troupe/actors/role_actor.hpp>
 #include <troupe/engine/config/derived.hpp>
-#include <troupe/engine/train/mesh.hpp>
+#include <troupe/engine/config/mesh.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
 
-EngineActor spawn_loader(caf::actor_system& system, const Cast& cast, const StartTensors& tensors) {
-  const Setup& setup = *cast.process->setup;
+EngineActor spawn_loader(caf::actor_system& system, const RoleContext& context, const StartTensors& tensors) {
+  const Setup& setup = *context.process->setup;
   const std::int64_t version = setup.start.position.step;
-  caf::anon_send(cast.monitor, make_event("start", "loader", 0, version));
-  const Engine engine = spawn_checkpoint_engine(system, cast, "loader", 0);
+  caf::anon_send(context.monitor, make_event("start", "loader", 0, version));
+  const Engine engine = spawn_checkpoint_engine(system, context, "loader", 0);
   const auto publish = [&](Channel channel, std::int64_t number, TensorSources published) {
     Manifest manifest = engine.staging->publish(channel, number, Snapshot::Kind::streamed, std::move(published));
-    caf::anon_send(cast.tracker, Announce{std::move(manifest), peer_of("loader", 0)},
+    caf::anon_send(context.tracker, Announce{std::move(manifest), peer_of("loader", 0)},
                    caf::actor_cast<caf::actor>(engine.actor));
   };
   // A file in 16 bits stays so for a float32 sampler, which widens it without loss. But a checkpoint that keeps older

@@ -35,7 +35,7 @@ void announce_messages(caf::actor_system_config& config) {
       .add_message_type<Ready>("Ready")
       .add_message_type<Release>("Release")
       .add_message_type<Reply>("Reply")
-      .add_message_type<Request>("Request")
+      .add_message_type<Task>("Task")
       .add_message_type<Retain>("Retain")
       .add_message_type<Route>("Route")
       .add_message_type<Save>("Save")

@@ -12,9 +12,9 @@
 
 #include <troupe/engine/cluster/roster.hpp>
 #include <troupe/engine/memory/census.hpp>
-#include <troupe/engine/records.hpp>
-#include <troupe/engine/run/setup.hpp>
+#include <troupe/engine/plan/setup.hpp>
 #include <troupe/engine/schedule/orders.hpp>
+#include <troupe/engine/trajectory/records.hpp>
 #include <troupe/engine/weights/checkpoint_engine.hpp>
 
 /// What each role accepts, and the messages that no class in engine/ needs. A message holds no pointer or tensor, so
@@ -66,7 +66,7 @@ struct Flush {
   TROUPE_WIRE(is_last)
 };
 
-/// The answer to a Hello, with the handles of a Cast. It comes again with each new coordinator.
+/// The answer to a Hello, with the handles of a RoleContext. It comes again with each new coordinator.
 struct Welcome {
   std::int64_t rank = 0;
   std::int32_t core_table = -1;
@@ -95,7 +95,7 @@ using Answers = caf::replies_to<Question>::template with<Answer>;
 using CoordinatorActor =
     Accepts<Joined, Ready, Pulse, Blocked, Group, StepReport, Save, Saved, Stopped, Failed, Halt, Work>;
 using TrainerActor = Accepts<Load, Batch, Save, Halt, Work>;
-using RolloutActor = Accepts<Request, Reply, Cancel, Published, Work>;
+using RolloutActor = Accepts<Task, Reply, Cancel, Published, Work>;
 using RewardActor = Accepts<Group, Turn, Work>;
 /// A Route comes with its holders' engines, and a Pull with the ticket of a sink, which is the engine's until it
 /// answers.

@@ -2,16 +2,16 @@
 // Produces: the run folder's logs and trace, the progress display, and the calls of a user's listener.
 // Waits for: the disk, and that listener.
 
-#include <troupe/actors/role.hpp>
+#include <troupe/actors/role_actor.hpp>
 #include <troupe/engine/monitor/monitor.hpp>
 
 namespace troupe {
 namespace {
 
-class MonitorRole : public Role<MonitorActor> {
+class MonitorRole : public RoleActor<MonitorActor> {
  public:
-  MonitorRole(Role role, std::shared_ptr<const Plan> plan, Audience audience)
-      : Role(std::move(role)),
+  MonitorRole(RoleActor role, std::shared_ptr<const Plan> plan, Audience audience)
+      : RoleActor(std::move(role)),
         plan_(std::move(plan)),
         listener_(std::move(audience.listener)),
         monitor_(*plan_, make_event("start", "monitor", 0), audience.show_progress,
@@ -44,7 +44,7 @@ class MonitorRole : public Role<MonitorActor> {
       if (listener_) listener_(name, line);
     } catch (...) {
       listener_ = {};
-      self_->send(cast_.coordinator, failure_of(std::current_exception(), "listener", 0, 0));
+      self_->send(context_.coordinator, failure_of(std::current_exception(), "listener", 0, 0));
     }
   }
 
@@ -55,9 +55,9 @@ class MonitorRole : public Role<MonitorActor> {
 
 }  // namespace
 
-MonitorActor spawn_monitor(caf::actor_system& system, const Cast& cast, std::shared_ptr<const Plan> plan,
+MonitorActor spawn_monitor(caf::actor_system& system, const RoleContext& context, std::shared_ptr<const Plan> plan,
                            Audience audience) {
-  return spawn_role<MonitorRole>(system, cast, "monitor", 0, std::move(plan), std::move(audience));
+  return spawn_role<MonitorRole>(system, context, "monitor", 0, std::move(plan), std::move(audience));
 }
 
 }  // namespace troupe

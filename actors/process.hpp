@@ -6,7 +6,7 @@
 #include <stop_token>
 #include <utility>
 
-#include <troupe/engine/run/setup.hpp>
+#include <troupe/engine/plan/setup.hpp>
 #include <troupe/engine/weights/staging.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 
@@ -14,7 +14,7 @@ namespace troupe {
 
 /// Hands things that cannot travel from one actor to another in the same process. The message carries the ticket.
 template <class T>
-class Cloakroom {
+class TicketStore {
  public:
   std::int64_t put(T item) {
     const std::scoped_lock lock(mutex_);
@@ -68,9 +68,9 @@ class Process {
   const std::int64_t incarnation;
   CoreShare cores;
   const std::shared_ptr<ucx::Context> ucx;
-  Cloakroom<std::shared_ptr<Sink>> sinks;
+  TicketStore<std::shared_ptr<Sink>> sinks;
   /// What has to outlive its role, because another may still be reading it.
-  Cloakroom<std::shared_ptr<void>> kept;
+  TicketStore<std::shared_ptr<void>> kept;
   /// Reaches a role in the middle of a pass over the model, which a message cannot.
   std::stop_source halting;
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <troupe/engine/train/own_parts.hpp>
+#include <troupe/engine/config/own_parts.hpp>
 
 namespace troupe {
 

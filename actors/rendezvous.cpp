@@ -6,15 +6,15 @@
 
 #include <caf/scoped_actor.hpp>
 
-#include <troupe/actors/role.hpp>
+#include <troupe/actors/role_actor.hpp>
 
 namespace troupe {
 namespace {
 
-class RendezvousRole : public Role<RendezvousActor> {
+class RendezvousRole : public RoleActor<RendezvousActor> {
  public:
-  explicit RendezvousRole(Role role)
-      : Role(std::move(role)), census_(config().trainer.ranks, config().rollout.workers) {}
+  explicit RendezvousRole(RoleActor role)
+      : RoleActor(std::move(role)), census_(config().trainer.ranks, config().rollout.workers) {}
 
   Behavior start() {
     return {
@@ -62,17 +62,18 @@ class RendezvousRole : public Role<RendezvousActor> {
 
 }  // namespace
 
-RendezvousActor spawn_rendezvous(caf::actor_system& system, const Cast& cast) {
-  return spawn_role<RendezvousRole>(system, cast, "rendezvous", 0);
+RendezvousActor spawn_rendezvous(caf::actor_system& system, const RoleContext& context) {
+  return spawn_role<RendezvousRole>(system, context, "rendezvous", 0);
 }
 
-std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const Cast& cast, const Gather& own) {
-  const double seconds = cast.process->setup->config.cluster.join_seconds, deadline = steady_seconds() + seconds;
+std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const RoleContext& context,
+                                              const Gather& own) {
+  const double seconds = context.process->setup->config.cluster.join_seconds, deadline = steady_seconds() + seconds;
   const caf::scoped_actor self(system);
-  self->send(cast.rendezvous, own);
+  self->send(context.rendezvous, own);
   std::vector<std::string> all;
   while (all.empty()) {
-    if (cast.process->halting.stop_requested()) throw Halted();
+    if (context.process->halting.stop_requested()) throw Halted();
     if (steady_seconds() > deadline) throw PeerError("the other ranks did not meet it within {} s", seconds);
     self->receive([&](Gathered& gathered) { all = std::move(gathered.by_rank); },
                   caf::after(timespan_of(0.05)) >> [] {});

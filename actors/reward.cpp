@@ -7,7 +7,7 @@
 #include <caf/send.hpp>
 #include <fmt/ranges.h>
 
-#include <troupe/actors/role.hpp>
+#include <troupe/actors/role_actor.hpp>
 #include <troupe/engine/reward/outage_watch.hpp>
 #include <troupe/engine/reward/scorer.hpp>
 #include <troupe/engine/tools/toolbox.hpp>
@@ -24,9 +24,9 @@ OutageWatch::Options outage_options(const Plan& plan) {
           plan.config.run.stall_seconds / 3};
 }
 
-class RewardRole : public Role<RewardActor> {
+class RewardRole : public RoleActor<RewardActor> {
  public:
-  RewardRole(Role role, std::shared_ptr<const Plan> plan) : Role(std::move(role)), plan_(std::move(plan)) {
+  RewardRole(RoleActor role, std::shared_ptr<const Plan> plan) : RoleActor(std::move(role)), plan_(std::move(plan)) {
     const auto wake = [self = RewardActor(self_)] { caf::anon_send(self, Work{}); };
     scorer_.emplace(
         plan_->reward, reward_config(*plan_),
@@ -95,15 +95,15 @@ class RewardRole : public Role<RewardActor> {
   Source& source_of(const Group& group) {
     // Each keeps a group to probe with, so any further ones share.
     constexpr std::size_t max_sources = 64;
-    const bool has_own = sources_.contains(group.request.source) || sources_.size() < max_sources;
-    const std::string name = has_own ? group.request.source : "";
+    const bool has_own = sources_.contains(group.task.source) || sources_.size() < max_sources;
+    const std::string name = has_own ? group.task.source : "";
     if (!sources_.contains(name)) sources_.emplace(name, Source{OutageWatch(outage_options(*plan_))});
     return sources_.at(name);
   }
 
   void follow(Source& source, OutageWatch::Orders orders) {
     if (!orders.failure.empty()) throw Error("{}", orders.failure);
-    for (Group& group : orders.to_pass_on) self_->send(cast_.coordinator, std::move(group));
+    for (Group& group : orders.to_pass_on) self_->send(context_.coordinator, std::move(group));
     open_groups_ += std::ssize(orders.to_score);
     for (Group& group : orders.to_score) {
       if (scorer_) scorer_->submit(std::move(group));
@@ -120,7 +120,7 @@ class RewardRole : public Role<RewardActor> {
   void report(auto news) {
     for (Event& event : news.events) {
       if (event.pid != 0) event.host = host_name();
-      self_->send(cast_.monitor, stamped(std::move(event)));
+      self_->send(context_.monitor, stamped(std::move(event)));
     }
     if (!news.failure.empty()) throw Error("{}", news.failure);
   }
@@ -134,8 +134,8 @@ class RewardRole : public Role<RewardActor> {
 
 }  // namespace
 
-RewardActor spawn_reward(caf::actor_system& system, const Cast& cast, std::shared_ptr<const Plan> plan) {
-  return spawn_role<RewardRole>(system, cast, "reward", 0, std::move(plan));
+RewardActor spawn_reward(caf::actor_system& system, const RoleContext& context, std::shared_ptr<const Plan> plan) {
+  return spawn_role<RewardRole>(system, context, "reward", 0, std::move(plan));
 }
 
 }  // namespace troupe

@@ -1,7 +1,7 @@
-// Consumes: requests from the coordinator, and versions, which the checkpoint engine puts into a shadow copy.
+// Consumes: tasks from the coordinator, and versions, which the checkpoint engine puts into a shadow copy.
 // Produces: finished groups, and with tools each turn, for the reward role.
-// Waits for: on a GPU, first its share of the memory; then a request, the reply to a turn, or the version that its next
-// request needs. States: loading, generating, offloaded. With rollout.offload it is offloaded whenever it waits.
+// Waits for: on a GPU, first its share of the memory; then a task, the reply to a turn, or the version that its next
+// task needs. States: loading, generating, offloaded. With rollout.offload it is offloaded whenever it waits.
 
 #include <limits>
 #include <optional>
@@ -18,7 +18,7 @@ namespace {
 
 class RolloutRole : public ComputingRole<RolloutActor> {
  public:
-  RolloutRole(Role role, Engine engine, std::size_t slot)
+  RolloutRole(RoleActor role, Engine engine, std::size_t slot)
       : ComputingRole(std::move(role), std::move(engine), slot, /*core_weight=*/1),
         sized_(config()),
         weights_(setup().model.spec, config(), device_) {}
@@ -28,7 +28,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     if (device_.is_cpu()) {
       begin();
     } else {
-      self_->request(cast_.rendezvous, caf::infinite, AskShare{gpu_report_})
+      self_->request(context_.rendezvous, caf::infinite, AskShare{gpu_report_})
           .then(
               [this](GpuShare share) {
                 size_for(share);
@@ -78,12 +78,12 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     warn("the GPU has no memory left for CUDA graphs, so decoding is slower. Lower rollout.kv_cache_mib");
   }
 
-  void join() { self_->send(cast_.coordinator, Joined{"rollout", rank(), process().incarnation}); }
+  void join() { self_->send(context_.coordinator, Joined{"rollout", rank(), process().incarnation}); }
 
   Behavior loading() {
     event("loading");
     return {
-        [](const Request&) -> caf::result<void> { return caf::skip(); },
+        [](const Task&) -> caf::result<void> { return caf::skip(); },
         [](const Reply&) {},
         [](Cancel) -> caf::result<void> { return caf::skip(); },
         [this](Published published) { learn(published); },
@@ -91,7 +91,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
           take_turn();
           swap_if_free();
           self_->become(offloads() ? offloaded() : generating());
-          self_->send(cast_.coordinator, Ready{"rollout", rank(), process().incarnation});
+          self_->send(context_.coordinator, Ready{"rollout", rank(), process().incarnation});
         },
     };
   }
@@ -119,11 +119,11 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     });
   }
 
-  /// Requests and versions are taken alike in both states.
+  /// Tasks and versions are taken alike in both states.
   Behavior serving(const std::function<void()>& work) {
     return {
-        [this](Request& request) {
-          sampler_->scheduler().submit(std::move(request));
+        [this](Task& task) {
+          sampler_->scheduler().submit(std::move(task));
           request_turn();
         },
         [this](Reply& reply) {
@@ -131,7 +131,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
           request_turn();
         },
         [this](Cancel cancel) {
-          sampler_->scheduler().cancel(cancel.request);
+          sampler_->scheduler().cancel(cancel.task);
           request_turn();
         },
         [this](Published published) { learn(published); },
@@ -205,7 +205,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
                       "rollout.kv_cache_mib, or lower rollout.max_sequences",
                       sized_.rollout.kv_cache_mib));
     }
-    for (Turn& turn : sampler_->take_turns()) self_->send(cast_.reward, std::move(turn));
+    for (Turn& turn : sampler_->take_turns()) self_->send(context_.reward, std::move(turn));
     pass_on(std::move(*complete));
     request_turn();
   }
@@ -213,7 +213,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   void pass_on(std::vector<Group> complete) {
     // Before its last groups leave: a trainer on the same device starts once those are scored.
     if (offloads() && !sampler_->scheduler().has_work()) self_->become(offloaded());
-    for (Group& group : complete) self_->send(cast_.reward, std::move(group));
+    for (Group& group : complete) self_->send(context_.reward, std::move(group));
   }
 
   /// The run's config, with this sampler's own size.
@@ -228,8 +228,9 @@ class RolloutRole : public ComputingRole<RolloutActor> {
 
 }  // namespace
 
-RolloutActor spawn_rollout(caf::actor_system& system, const Cast& cast, const Place& place, const Engine& engine) {
-  return spawn_role<RolloutRole>(system, cast, "rollout", place.rank, engine, place.slot);
+RolloutActor spawn_rollout(caf::actor_system& system, const RoleContext& context, const Place& place,
+                           const Engine& engine) {
+  return spawn_role<RolloutRole>(system, context, "rollout", place.rank, engine, place.slot);
 }
 
 }  // namespace troupe

@@ -6,8 +6,8 @@
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 
-#include <troupe/actors/role.hpp>
-#include <troupe/actors/stage.hpp>
+#include <troupe/actors/actor_system.hpp>
+#include <troupe/actors/role_actor.hpp>
 #include <troupe/actors/tensor_link.hpp>
 #include <troupe/engine/cluster/invitation.hpp>
 #include <troupe/engine/cluster/network.hpp>
@@ -92,7 +92,7 @@ std::pair<Invitation, tls::Connection> call_sender(const fs::path& folder, doubl
 
 /// An engine with no job around it.
 struct End {
-  explicit End(double timeout_seconds) : stage(timeout_seconds) {}
+  explicit End(double timeout_seconds) : node(timeout_seconds) {}
   End(const End&) = delete;
   End& operator=(const End&) = delete;
   ~End() {
@@ -101,13 +101,13 @@ struct End {
 
   void start(const RunConfig& config, const Network& network, const std::string& secret, const char* role,
              std::int64_t rank) {
-    cast.process = std::make_shared<Process>(config, std::make_shared<ucx::Context>(network.devices, secret));
-    engine = spawn_checkpoint_engine(stage.system(), cast, role, rank);
+    context.process = std::make_shared<Process>(config, std::make_shared<ucx::Context>(network.devices, secret));
+    engine = spawn_checkpoint_engine(node.system(), context, role, rank);
     actors.push_back(caf::actor_cast<caf::actor>(engine.actor));
   }
 
-  Stage stage;
-  Cast cast;
+  ActorSystem node;
+  RoleContext context;
   Engine engine;
   std::vector<caf::actor> actors;
 };
@@ -137,11 +137,11 @@ TensorSender::TensorSender(const fs::path& folder, const Options& options) {
   fs::create_directories(folder);
   state_ = std::make_unique<State>(config.cluster.timeout_seconds);
   State& state = *state_;
-  caf::actor_system& system = state.stage.system();
+  caf::actor_system& system = state.node.system();
   const std::string secret = tls::make_secret();
   state.start(config, network, secret, "sender", 0);
-  state.cast.tracker = spawn_tracker(system, state.cast);
-  const auto tracker = state.actors.emplace_back(caf::actor_cast<caf::actor>(state.cast.tracker));
+  state.context.tracker = spawn_tracker(system, state.context);
+  const auto tracker = state.actors.emplace_back(caf::actor_cast<caf::actor>(state.context.tracker));
   const auto greeter = state.actors.emplace_back(
       system.spawn(greeting, to_text(to_run_file(config)), network.uses_interface, tracker, state.receipts));
   Invitation invitation{
@@ -149,11 +149,11 @@ TensorSender::TensorSender(const fs::path& folder, const Options& options) {
   invitation.port =
       state.listener
           .emplace(network.address, invitation.secret,
-                   [&state, greeter](tls::Connection link) { state.stage.accept(std::move(link), greeter); })
+                   [&state, greeter](tls::Connection link) { state.node.accept(std::move(link), greeter); })
           .port();
   state.posted.emplace(folder, invitation);
   state.watch = std::jthread([&state](const std::stop_token& stop) {
-    for (; !stop.stop_requested(); pause_briefly()) state.stage.drop_silent_links();
+    for (; !stop.stop_requested(); pause_briefly()) state.node.drop_silent_links();
   });
 }
 
@@ -171,9 +171,9 @@ void TensorSender::publish(std::int64_t version, const NamedTensors& tensors) {
   const Engine& engine = state_->engine;
   Manifest manifest = engine.staging->publish(Channel::sampler, version, Snapshot::Kind::copied, std::move(sources));
   state_->version = version;
-  caf::anon_send(state_->cast.tracker, Announce{std::move(manifest), peer_of("sender", 0)},
+  caf::anon_send(state_->context.tracker, Announce{std::move(manifest), peer_of("sender", 0)},
                  caf::actor_cast<caf::actor>(engine.actor));
-  caf::anon_send(state_->cast.tracker, Retain{Channel::sampler, version});
+  caf::anon_send(state_->context.tracker, Retain{Channel::sampler, version});
 }
 
 bool TensorSender::wait_for(std::int64_t receivers, double seconds) {
@@ -188,7 +188,7 @@ bool TensorSender::wait_for(std::int64_t receivers, double seconds) {
 struct TensorReceiver::State : End {
   using End::End;
 
-  caf::scoped_actor self{stage.system()};
+  caf::scoped_actor self{node.system()};
   caf::actor greeter;
   std::shared_ptr<NamedTensors> tensors = std::make_shared<NamedTensors>();
   std::shared_ptr<Sink> sink = sink_into(tensors);
@@ -204,7 +204,7 @@ TensorReceiver::TensorReceiver(const fs::path& folder, double seconds) {
   Welcome welcome;
   caf::actor tracker;
   try {
-    state.greeter = state.stage.connect(std::move(connection));
+    state.greeter = state.node.connect(std::move(connection));
     state.self->request(state.greeter, timespan_of(invitation.timeout_seconds), Work{})
         .receive(
             [&](Welcome& given, const caf::actor& handle) { std::tie(welcome, tracker) = std::tie(given, handle); },
@@ -216,7 +216,7 @@ TensorReceiver::TensorReceiver(const fs::path& folder, double seconds) {
   RunConfig config = from_run_file(parse_json(welcome.setup.config, "the sender's settings"));
   // The sender's may have another name here.
   config.cluster.interface = RunConfig().cluster.interface;
-  state.cast.tracker = caf::actor_cast<TrackerActor>(tracker);
+  state.context.tracker = caf::actor_cast<TrackerActor>(tracker);
   state.start(config,
               network_towards(config, invitation.address, !is_loopback(invitation.address), welcome.uses_interface),
               invitation.secret, "receiver", welcome.rank);
@@ -231,11 +231,11 @@ std::optional<TensorReceiver::Version> TensorReceiver::pull(double seconds) {
   if (!state.failure.empty()) throw Error("{}", state.failure);
   if (!std::exchange(state.is_pulling, true)) {
     state.self->send(state.engine.actor, Pull{Channel::sampler, state.version},
-                     state.cast.process->sinks.put(state.sink));
+                     state.context.process->sinks.put(state.sink));
   }
   constexpr double longest_seconds = 1e9;
   const auto fail = [&](const caf::error& why) {
-    state.failure = fmt::format("the sender has ended or is lost ({})", state.stage.system().render(why));
+    state.failure = fmt::format("the sender has ended or is lost ({})", state.node.system().render(why));
   };
   state.self->receive(
       [&](Pulled pulled) {

@@ -4,14 +4,15 @@
 
 #include <map>
 
-#include <troupe/actors/role.hpp>
+#include <troupe/actors/role_actor.hpp>
 
 namespace troupe {
 namespace {
 
-class TrackerRole : public Role<TrackerActor> {
+class TrackerRole : public RoleActor<TrackerActor> {
  public:
-  explicit TrackerRole(Role role) : Role(std::move(role)), tracker_(std::bind_front(&TrackerRole::tell, this)) {}
+  explicit TrackerRole(RoleActor role)
+      : RoleActor(std::move(role)), tracker_(std::bind_front(&TrackerRole::tell, this)) {}
 
   Behavior start() {
     self_->set_down_handler([this](const caf::down_msg& down) { forget(down.source); });
@@ -57,8 +58,8 @@ class TrackerRole : public Role<TrackerActor> {
 
 }  // namespace
 
-TrackerActor spawn_tracker(caf::actor_system& system, const Cast& cast) {
-  return spawn_role<TrackerRole>(system, cast, "tracker", 0);
+TrackerActor spawn_tracker(caf::actor_system& system, const RoleContext& context) {
+  return spawn_role<TrackerRole>(system, context, "tracker", 0);
 }
 
 }  // namespace troupe

@@ -21,14 +21,14 @@ constexpr int core_weight = 3;
 
 class TrainerRole : public ComputingRole<TrainerActor> {
  public:
-  TrainerRole(const Role& role, Engine engine, std::size_t slot)
+  TrainerRole(const RoleActor& role, Engine engine, std::size_t slot)
       : ComputingRole(role, std::move(engine), slot, core_weight,
                       static_cast<int>(role.config().trainer.threads.value_or(0))),
         mesh_(config().trainer, rank()) {}
 
   Behavior start() {
     event("start");
-    self_->send(cast_.coordinator, Joined{"trainer", rank(), process().incarnation});
+    self_->send(context_.coordinator, Joined{"trainer", rank(), process().incarnation});
     return loading();
   }
 
@@ -86,7 +86,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
 
   void halt() {
     process().halting.request_stop();
-    self_->send(cast_.coordinator, Stopped{rank()});
+    self_->send(context_.coordinator, Stopped{rank()});
   }
 
   /// After either interruption the weights are still those of the last whole step, which is what a checkpoint keeps.
@@ -109,13 +109,13 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     if (config().trainer.ranks > 1 && !process().server().empty() && device_.is_cpu()) report_link();
     if (!device_.is_cpu()) {
       const auto hosts =
-          gather_at_rendezvous(self_->system(), cast_, {"hosts", rank(), config().trainer.ranks, host_name()});
+          gather_at_rendezvous(self_->system(), context_, {"hosts", rank(), config().trainer.ranks, host_name()});
       // One rank of each process is enough, and threads must not change the environment together.
       if (hosts.size() > 1 && (rank() == 0 || !process().server().empty())) {
         confine_nccl(config(), std::ranges::count(hosts, hosts.front()) < std::ssize(hosts));
       }
       const Gather own{"buckets", rank(), config().trainer.ranks, engine_.staging->pool().has_gpu() ? "gpu" : "host"};
-      all_have_gpu_buckets_ = !lists(gather_at_rendezvous(self_->system(), cast_, own), "host");
+      all_have_gpu_buckets_ = !lists(gather_at_rendezvous(self_->system(), context_, own), "host");
     }
     groups.replicas = join(fmt::format("replicas of tensor-parallel rank {}", mesh_.tp_rank.index), mesh_.replica);
     groups.tp_group = join(fmt::format("tensor-parallel ranks of replica {}", mesh_.replica.index), mesh_.tp_rank);
@@ -130,7 +130,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
         .then(
             [this](Pulled) {
               self_->become(trainer_->is_offloaded() ? offloaded() : resident());
-              self_->send(cast_.coordinator, Ready{"trainer", rank(), process().incarnation});
+              self_->send(context_.coordinator, Ready{"trainer", rank(), process().incarnation});
             },
             ignore_error());
   }
@@ -138,7 +138,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   /// UCC does not tell its transports, but it has the same devices to choose from.
   void report_link() {
     const std::int64_t ranks = config().trainer.ranks, next = (rank() + 1) % ranks;
-    const auto servers = gather_at_rendezvous(self_->system(), cast_, {"all", rank(), ranks, process().server()});
+    const auto servers = gather_at_rendezvous(self_->system(), context_, {"all", rank(), ranks, process().server()});
     const auto& link =
         link_.emplace(link_worker_.emplace(process().ucx), servers.at(next), fmt::format("trainer {}", next));
     event("link", -1, fmt::format("gradients with trainer {} over {}", next, link.transports()));
@@ -147,7 +147,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   std::unique_ptr<Collectives> join(const std::string& group, Cut place) {
     if (place.count == 1) return nullptr;
     const auto exchange = [this, group, place](const std::string& own) {
-      return gather_at_rendezvous(self_->system(), cast_, {group, place.index, place.count, own});
+      return gather_at_rendezvous(self_->system(), context_, {group, place.index, place.count, own});
     };
     // A slower rank may compute for any length of time. If it stalls or is lost, or all are blocked, the coordinator
     // halts this one.
@@ -159,7 +159,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
         process().ucx->devices(),
         deadline,
         process().halting.get_token(),
-        [coordinator = cast_.coordinator, own = rank()] { caf::anon_send(coordinator, Blocked{own}); },
+        [coordinator = context_.coordinator, own = rank()] { caf::anon_send(coordinator, Blocked{own}); },
         config().cluster.timeout_seconds};
     return device_.is_cpu() ? join_ucc_group(options) : gpu::join_group(options, device_);
   }
@@ -195,7 +195,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     process().halting.request_stop();
     Failed failed = failure_of(std::current_exception(), "trainer", rank(), process().incarnation);
     failed.keeps_weights = true;
-    self_->send(cast_.coordinator, failed);
+    self_->send(context_.coordinator, failed);
   }
 
   void finish_step() {
@@ -223,7 +223,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
       publish_version();
       report.sync_seconds = steady_seconds() - started;
     }
-    if (rank() == 0) self_->send(cast_.coordinator, report);
+    if (rank() == 0) self_->send(context_.coordinator, report);
   }
 
   /// Each rank has some rows to copy, sharded or not. Under cluster.colocate nothing is copied: the next step comes
@@ -247,7 +247,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
                                                  in_place ? Snapshot::Kind::streamed : Snapshot::Kind::copied,
                                                  owned_by(trainer_, std::move(tensors)), origin_for(channel));
     self_->send(
-        cast_.tracker,
+        context_.tracker,
         Announce{std::move(manifest), peer(), static_cast<std::uint64_t>(rank()), static_cast<std::uint64_t>(sources)},
         caf::actor_cast<caf::actor>(engine_.actor));
   }
@@ -270,7 +270,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     if (keeps_original(config())) publish(Channel::base, true, trainer_->original(setup().base_dtype), mesh_.shares());
     rest();
     save.state.updates = trainer_->updates();
-    self_->send(cast_.coordinator, save);
+    self_->send(context_.coordinator, save);
   }
 
   Mesh mesh_;
@@ -285,8 +285,9 @@ class TrainerRole : public ComputingRole<TrainerActor> {
 
 }  // namespace
 
-TrainerActor spawn_trainer(caf::actor_system& system, const Cast& cast, const Place& place, const Engine& engine) {
-  return spawn_role<TrainerRole>(system, cast, "trainer", place.rank, engine, place.slot);
+TrainerActor spawn_trainer(caf::actor_system& system, const RoleContext& context, const Place& place,
+                           const Engine& engine) {
+  return spawn_role<TrainerRole>(system, context, "trainer", place.rank, engine, place.slot);
 }
 
 }  // namespace troupe

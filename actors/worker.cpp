@@ -3,8 +3,8 @@
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 
-#include <troupe/actors/role.hpp>
-#include <troupe/actors/stage.hpp>
+#include <troupe/actors/actor_system.hpp>
+#include <troupe/actors/role_actor.hpp>
 #include <troupe/actors/worker.hpp>
 #include <troupe/engine/cluster/network.hpp>
 #include <troupe/io/signals.hpp>
@@ -15,7 +15,7 @@
 namespace troupe {
 namespace {
 
-/// Speaks for a worker's process to the lobby, from the main thread.
+/// Speaks for a worker's process to the join server, from the main thread.
 class Agent {
  public:
   Agent(Place place, Invitation invitation, LossFunction own_loss)
@@ -23,14 +23,14 @@ class Agent {
         invitation_(std::move(invitation)),
         own_loss_(std::move(own_loss)),
         is_extra_(place_.rank < 0),
-        stage_(invitation_.timeout_seconds),
-        self_(stage_.system()) {}
+        actors_(invitation_.timeout_seconds),
+        self_(actors_.system()) {}
 
   int run() {
     connect();
     const StopSignals signals;
-    self_->monitor(lobby_);
-    self_->send(lobby_, Hello::from_here(place_.role, place_.rank, invitation_.incarnation, core_table_->id()),
+    self_->monitor(join_server_);
+    self_->send(join_server_, Hello::from_here(place_.role, place_.rank, invitation_.incarnation, core_table_->id()),
                 caf::actor(self_));
     for (bool dismissed = false, signalled = false; !dismissed;) {
       self_->receive(
@@ -55,7 +55,7 @@ class Agent {
       }
       const int signal = invitation_.signal != 0 ? invitation_.signal : StopSignals::received();
       if (signal != 0 && is_extra_) return 128 + signal;
-      if (signal != 0 && !std::exchange(signalled, true)) self_->send(lobby_, Halt{signal});
+      if (signal != 0 && !std::exchange(signalled, true)) self_->send(join_server_, Halt{signal});
     }
     // Process 0 has the job's status. Any other here could make a scheduler kill that before it has said why.
     return 0;
@@ -67,9 +67,9 @@ class Agent {
   void connect() {
     constexpr int max_tries = 3;
     const auto& [job, address, port, secret, timeout_seconds, incarnation, signal] = invitation_;
-    for (int tries = 1; !lobby_; ++tries) {
+    for (int tries = 1; !join_server_; ++tries) {
       try {
-        lobby_ = stage_.connect(tls::connect(address, port, secret, timeout_seconds / max_tries));
+        join_server_ = actors_.connect(tls::connect(address, port, secret, timeout_seconds / max_tries));
       } catch (const PeerError& error) {
         if (tries == max_tries) {
           throw Error(
@@ -82,9 +82,9 @@ class Agent {
   }
 
   void start(const Welcome& welcome, const std::vector<caf::actor>& handles) {
-    const bool is_first = !context_;
+    const bool is_first = !ucx_;
     place_.rank = welcome.rank;
-    Cast cast = Cast::from(nullptr, handles);
+    RoleContext context = RoleContext::from(nullptr, handles);
     try {
       const auto setup = std::make_shared<Setup>(setup_from(welcome.setup, own_loss_));
       if (place_.role == "trainer" && welcome.setup.has_own_loss != (own_loss_ != nullptr)) {
@@ -94,18 +94,17 @@ class Agent {
         ensure(!setup->config.run.deterministic || make_mkl_repeatable(), "nothing has computed yet");
         const Network network =
             network_towards(setup->config, invitation_.address, welcome.several_hosts, welcome.uses_interface);
-        context_ = std::make_shared<ucx::Context>(network.devices, invitation_.secret);
+        ucx_ = std::make_shared<ucx::Context>(network.devices, invitation_.secret);
         if (auto shared = SharedSegment::attach(welcome.core_table)) core_table_ = std::move(shared);
       }
-      process_ = cast.process = held_ =
-          std::make_shared<Process>(setup, context_, core_table_, invitation_.incarnation);
+      process_ = context.process = held_ = std::make_shared<Process>(setup, ucx_, core_table_, invitation_.incarnation);
     } catch (const Error&) {
       if (is_extra_) throw;
-      return self_->send(cast.coordinator,
+      return self_->send(context.coordinator,
                          failure_of(std::current_exception(), place_.role, place_.rank, invitation_.incarnation));
     }
     use_caching_allocator();
-    roles_ = spawn_worker(stage_.system(), cast, place_);
+    roles_ = spawn_worker(actors_.system(), context, place_);
     if (is_extra_ && is_first)
       Terminal().line(fmt::format("joined the job as {}{}", place_.name(),
                                   ::isatty(STDERR_FILENO) != 0 ? ". Ctrl-C leaves it" : ""));
@@ -121,10 +120,10 @@ class Agent {
   LossFunction own_loss_;
   bool is_extra_;
   std::shared_ptr<SharedSegment> core_table_ = CoreShare::make_table();
-  Stage stage_;
+  ActorSystem actors_;
   caf::scoped_actor self_;
-  caf::actor lobby_;
-  std::shared_ptr<ucx::Context> context_;
+  caf::actor join_server_;
+  std::shared_ptr<ucx::Context> ucx_;
   /// Held for as long as the job may read from it, even if its roles have failed.
   std::shared_ptr<Process> held_;
   std::weak_ptr<Process> process_;

@@ -2,7 +2,7 @@
 
 #include <troupe/engine/cluster/invitation.hpp>
 #include <troupe/engine/cluster/placement.hpp>
-#include <troupe/engine/train/own_parts.hpp>
+#include <troupe/engine/config/own_parts.hpp>
 
 namespace troupe {
 

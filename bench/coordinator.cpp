@@ -5,9 +5,9 @@
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 
-#include <troupe/actors/role.hpp>
-#include <troupe/actors/stage.hpp>
-#include <troupe/engine/run/run_folder.hpp>
+#include <troupe/actors/actor_system.hpp>
+#include <troupe/actors/role_actor.hpp>
+#include <troupe/engine/checkpoint/run_folder.hpp>
 
 using namespace troupe;
 
@@ -21,25 +21,26 @@ Message across_a_wire(const Message& message) {
   return wire::decode<Message>(wire::encode(message));
 }
 
-caf::behavior sampler(caf::event_based_actor* self, const Cast& cast, std::int64_t rank) {
-  self->send(caf::actor_cast<caf::actor>(cast.coordinator), Joined{"rollout", rank});
-  self->send(caf::actor_cast<caf::actor>(cast.coordinator), Ready{"rollout", rank});
+caf::behavior sampler(caf::event_based_actor* self, const RoleContext& context, std::int64_t rank) {
+  self->send(caf::actor_cast<caf::actor>(context.coordinator), Joined{"rollout", rank});
+  self->send(caf::actor_cast<caf::actor>(context.coordinator), Ready{"rollout", rank});
   return {[](Published) {},
-          [reward = cast.reward](const Request& request) {
-            Group group{request};
-            for (std::int64_t i = 0; i < request.samples; ++i) {
+          [reward = context.reward](const Task& task) {
+            Group group{task};
+            for (std::int64_t i = 0; i < task.samples; ++i) {
               group.samples.push_back({std::vector<std::int32_t>(tokens), std::vector<float>(tokens),
-                                       std::vector(tokens, request.min_version), std::vector<std::uint8_t>(tokens, 1),
+                                       std::vector(tokens, task.min_version), std::vector<std::uint8_t>(tokens, 1),
                                        std::string(4 * tokens + i, 'a')});
             }
             caf::anon_send(reward, across_a_wire(group));
           }};
 }
 
-caf::behavior trainer(caf::event_based_actor* self, const Cast& cast, std::int64_t rank, const caf::actor& clock) {
-  self->send(caf::actor_cast<caf::actor>(cast.coordinator), Joined{"trainer", rank});
+caf::behavior trainer(caf::event_based_actor* self, const RoleContext& context, std::int64_t rank,
+                      const caf::actor& clock) {
+  self->send(caf::actor_cast<caf::actor>(context.coordinator), Joined{"trainer", rank});
   return {[](Load) {},
-          [=, coordinator = cast.coordinator](const Batch& sent) {
+          [=, coordinator = context.coordinator](const Batch& sent) {
             if (const Batch batch = across_a_wire(sent); batch.last && rank == 0) {
               caf::anon_send(coordinator, StepReport{.step = batch.step, .published = true});
               caf::anon_send(clock, batch.step);
@@ -58,15 +59,16 @@ void measure(const fs::path& folder) {
   const auto plan = std::make_shared<Plan>(
       make_plan(config, {[](const Completion& completion) { return static_cast<double>(completion.text.size()); }}));
   const File lock = claim_run_folder(plan->config, plan->resume);
-  Stage stage;
-  const caf::scoped_actor self(stage.system());
+  ActorSystem actors;
+  const caf::scoped_actor self(actors.system());
   const auto coordinator =
-      spawn_coordinator(stage.system(), std::make_shared<Process>(plan, std::make_shared<ucx::Context>()),
+      spawn_coordinator(actors.system(), std::make_shared<Process>(plan, std::make_shared<ucx::Context>()),
                         {plan, plan->initial_tensors}, self);
   self->receive([&](const std::vector<caf::actor>& handles) {
-    const Cast cast = Cast::from(nullptr, handles);
-    for (std::int64_t rank = 0; rank < trainers; ++rank) stage.system().spawn(trainer, cast, rank, caf::actor(self));
-    for (std::int64_t rank = 0; rank < samplers; ++rank) stage.system().spawn(sampler, cast, rank);
+    const RoleContext context = RoleContext::from(nullptr, handles);
+    for (std::int64_t rank = 0; rank < trainers; ++rank)
+      actors.system().spawn(trainer, context, rank, caf::actor(self));
+    for (std::int64_t rank = 0; rank < samplers; ++rank) actors.system().spawn(sampler, context, rank);
   });
   double started = 0;
   for (std::int64_t step = 0; step < last_step;) {

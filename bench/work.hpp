@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include <troupe/engine/train/packer.hpp>
+#include <troupe/engine/trajectory/packer.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/io/hash.hpp>
 

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
+#include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/data/sources.hpp>
 #include <troupe/engine/monitor/progress.hpp>
+#include <troupe/engine/plan/plan.hpp>
+#include <troupe/engine/plan/reward_trial.hpp>
 #include <troupe/engine/report/page.hpp>
-#include <troupe/engine/run/held_out.hpp>
-#include <troupe/engine/run/plan.hpp>
-#include <troupe/engine/run/reward_trial.hpp>
+#include <troupe/engine/sources/data_files.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 #include <troupe/models/peft_folder.hpp>

@@ -2,8 +2,8 @@
 
 #include "commands.hpp"
 #include <troupe/actors/job.hpp>
+#include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/run/held_out.hpp>
 #include <troupe/io/net/hub.hpp>
 #include <troupe/io/terminal.hpp>
 

@@ -3,11 +3,11 @@
 #include "commands.hpp"
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/data/layout.hpp>
-#include <troupe/engine/data/read_rows.hpp>
-#include <troupe/engine/data/sources.hpp>
-#include <troupe/engine/run/inference.hpp>
-#include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/inference/inference.hpp>
+#include <troupe/engine/plan/plan.hpp>
+#include <troupe/engine/sources/data_files.hpp>
+#include <troupe/engine/sources/layout.hpp>
+#include <troupe/engine/sources/read_rows.hpp>
 #include <troupe/io/formats/as_written.hpp>
 #include <troupe/io/terminal.hpp>
 #include <troupe/io/text/template_arguments.hpp>
@@ -63,17 +63,17 @@ int generate(const GenerateArguments& arguments) {
   const bool several = rows.size() > 1 || arguments.config.algorithm.group_size > 1;
   troupe::generate(model, rows, config, device, arguments.temperature, [&](const Group& group) {
     for (std::size_t i = 0; i < group.samples.size(); ++i) {
-      const Sample& sample = group.samples[i];
+      const Trajectory& sample = group.samples[i];
       if (arguments.json) {
-        print_json({{"row", group.request.row},
+        print_json({{"row", group.task.row},
                     {"sample", i},
                     {"text", sample.text},
                     {"stop", name_of(sample.stop)},
-                    {"prompt_ids", group.request.prompt},
+                    {"prompt_ids", group.task.prompt},
                     {"completion_ids", sample.tokens},
                     {"logprobs", sample.logprobs}});
       } else {
-        print(several ? fmt::format("--- row {}, sample {}\n{}", group.request.row, i, sample.text) : sample.text);
+        print(several ? fmt::format("--- row {}, sample {}\n{}", group.task.row, i, sample.text) : sample.text);
       }
     }
   });

@@ -5,9 +5,9 @@
 #include <fmt/ranges.h>
 
 #include "commands.hpp"
+#include <troupe/engine/checkpoint/checkpoint.hpp>
+#include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/report/page.hpp>
-#include <troupe/engine/run/checkpoint.hpp>
-#include <troupe/engine/run/held_out.hpp>
 #include <troupe/io/terminal.hpp>
 
 namespace troupe::cli {

@@ -13,7 +13,7 @@ int worker(const WorkerArguments& arguments) {
 
   // The job needs to know what the file leaves open.
   const RunConfig given = read_run_file(arguments.file, arguments.overrides), config = completed(given);
-  if (const std::optional<Task> task = this_task()) {
+  if (const std::optional<SchedulerTask> task = this_task()) {
     const Placement placement = place_on_tasks(config, *task);
     if (task->index > 0) return keep_worker(config, *task, placement.place_of(*task));
     return conclude(config, run_job(given, {.allow_changes = arguments.allow_changes,

@@ -26,7 +26,7 @@ install(CODE "
 foreach(header actors/control actors/processes actors/tensor_link actors/topology engine/config/json_setting
     engine/config/run_config engine/config/sections/algorithm engine/config/sections/data engine/config/sections/model
     engine/config/sections/reward engine/config/sections/tools engine/reward/reward_function engine/tools/tool
-    engine/train/own_parts io/error)
+    engine/config/own_parts io/error)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header}.hpp DESTINATION include/troupe/${folder} COMPONENT development)
 endforeach()

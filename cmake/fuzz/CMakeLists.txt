@@ -10,10 +10,10 @@ set(parsers
   io/net/hub.cpp io/net/hub_cache.cpp
   models/families/*.cpp models/model_folder.cpp models/spec.cpp models/weight_files.cpp
   engine/config/derived.cpp engine/config/key*.cpp engine/config/run_file.cpp engine/config/sections/*.cpp
-  engine/data/fields.cpp engine/data/layout.cpp engine/data/prompt_template.cpp engine/data/r*.cpp
+  engine/sources/layout.cpp engine/sources/r*.cpp
   engine/reward/fraction.cpp engine/reward/ma*.cpp engine/reward/units.cpp engine/reward/numbers.cpp engine/reward/protocol.cpp
   engine/reward/rewards.cpp engine/tools/tool_calls.cpp io/calls/call.cpp
-  engine/run/checkpoint_state.cpp engine/run/checksums.cpp engine/weights/manifest.cpp
+  engine/checkpoint/checkpoint_state.cpp engine/checkpoint/checksums.cpp engine/weights/manifest.cpp
 )
 
 set(CMAKE_CXX_STANDARD 20)

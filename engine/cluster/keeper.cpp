@@ -14,7 +14,7 @@ namespace {
 void pause() { std::this_thread::sleep_for(std::chrono::milliseconds(50)); }
 
 /// The one that task 0 of the same job has posted.
-std::optional<Invitation> posted_invitation(const Task& task, const fs::path& run_folder) {
+std::optional<Invitation> posted_invitation(const SchedulerTask& task, const fs::path& run_folder) {
   const fs::path path = invitation_path(run_folder);
   std::error_code absent;
   // Listing the folder makes NFS look again for a file that it did not find before.
@@ -25,7 +25,7 @@ std::optional<Invitation> posted_invitation(const Task& task, const fs::path& ru
   return std::nullopt;
 }
 
-Invitation await_invitation(const RunConfig& config, const Task& task, const Place& place) {
+Invitation await_invitation(const RunConfig& config, const SchedulerTask& task, const Place& place) {
   std::string last_sign;
   for (double since = steady_seconds(); steady_seconds() < since + config.cluster.join_seconds; pause()) {
     if (auto invitation = posted_invitation(task, config.run.dir)) return *std::move(invitation);
@@ -39,7 +39,7 @@ Invitation await_invitation(const RunConfig& config, const Task& task, const Pla
 }
 
 /// Waits out a partition. False if the job is over.
-bool await_job(const RunConfig& config, const Task& task, const Invitation& invitation) {
+bool await_job(const RunConfig& config, const SchedulerTask& task, const Invitation& invitation) {
   for (const double deadline = steady_seconds() + config.cluster.join_seconds;; pause()) {
     try {
       tls::connect(invitation.address, invitation.port, invitation.secret, invitation.timeout_seconds / 3);
@@ -55,7 +55,7 @@ bool await_job(const RunConfig& config, const Task& task, const Invitation& invi
 
 }  // namespace
 
-int keep_worker(const RunConfig& config, const Task& task, const Place& place) {
+int keep_worker(const RunConfig& config, const SchedulerTask& task, const Place& place) {
   Invitation invitation = await_invitation(config, task, place);
   const StopSignals signals;
   const std::vector places{place};

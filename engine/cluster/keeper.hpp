@@ -8,6 +8,6 @@ namespace troupe {
 /// scheduler would not start another. Returns the exit status, or throws.
 ///
 /// Process 0 counts the restarts, and ends the job once they are used up. A stop signal is passed on.
-int keep_worker(const RunConfig& config, const Task& task, const Place& place);
+int keep_worker(const RunConfig& config, const SchedulerTask& task, const Place& place);
 
 }  // namespace troupe

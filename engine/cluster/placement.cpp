@@ -26,7 +26,7 @@ std::vector<Place> places_of(const RunConfig& config) {
 
 std::string Place::name() const { return rank < 0 ? "a rollout worker" : fmt::format("{} {}", role, rank); }
 
-Place Placement::place_of(const Task& other) const {
+Place Placement::place_of(const SchedulerTask& other) const {
   // Without task 0, unless that has a worker beside it.
   const std::int64_t skipped = launched == 0 ? 1 : 0, index = other.index - skipped;
   const std::int64_t first = std::max<std::int64_t>(0, index - other.local_index), local = index - first;
@@ -86,7 +86,7 @@ Placement place_on_hosts(const RunConfig& config) {
   return placement;
 }
 
-Placement place_on_tasks(const RunConfig& config, const Task& task) {
+Placement place_on_tasks(const RunConfig& config, const SchedulerTask& task) {
   Placement placement{places_of(config), 0, task.several_hosts, task, config.cluster.colocate};
   const std::int64_t count = std::ssize(placement.places);
   if ((task.count != count && task.count != count + 1) || task.index >= task.count) {

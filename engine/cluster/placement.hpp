@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/cluster/task.hpp>
+#include <troupe/engine/cluster/scheduler_task.hpp>
 #include <troupe/io/host.hpp>
 
 namespace troupe {
@@ -34,21 +34,21 @@ struct Placement {
   /// Process 0 starts this many itself, from the first. The rest are a scheduler's tasks.
   std::size_t launched = 0;
   bool several_hosts = false;
-  std::optional<Task> task;
+  std::optional<SchedulerTask> task;
   bool colocates = false;
 
   /// The worker of a task. Roles fill the hosts in turn, and with cluster.colocate each host has both. Throws
   /// InputError if the tasks of a host cannot be paired.
-  Place place_of(const Task& other) const;
+  Place place_of(const SchedulerTask& other) const;
 };
 
 /// For `troupe launch`. Neighbouring ranks share a host, and with cluster.colocate trainer n and sampler n a device.
 /// Throws InputError if they do not fit.
 Placement place_on_hosts(const RunConfig& config);
 
-/// For srun and mpirun, with a task per place, or one more. Task 0 is process 0; without the extra task it starts
-/// trainer 0 beside itself. Throws InputError for any other count.
-Placement place_on_tasks(const RunConfig& config, const Task& task);
+/// For srun and mpirun, with a task per place, or one more. SchedulerTask 0 is process 0; without the extra task it
+/// starts trainer 0 beside itself. Throws InputError for any other count.
+Placement place_on_tasks(const RunConfig& config, const SchedulerTask& task);
 
 /// Whether the launcher starts a process there without ssh.
 bool is_this_host(const std::string& host);

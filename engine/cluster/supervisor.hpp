@@ -7,8 +7,8 @@
 
 #include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/cluster/roster.hpp>
-#include <troupe/engine/records.hpp>
 #include <troupe/engine/schedule/failure.hpp>
+#include <troupe/engine/trajectory/records.hpp>
 
 namespace troupe {
 

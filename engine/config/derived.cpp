@@ -24,4 +24,15 @@ std::optional<fs::path> offload_folder(const RunConfig& config, const std::vecto
   return lists(list, entry) ? std::optional(offload_folder(config)) : std::nullopt;
 }
 
+bool is_validated(const RunConfig& config, std::int64_t version) {
+  const std::int64_t every = config.validation.every_steps, published = config.sync.every_steps;
+  if (version == 0) return config.validation.at_start;
+  return every > 0 && version % published == 0 && version % every < published;
+}
+
+std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings) {
+  if (settings.optimizer == "sgd") return {};
+  return {"exp_avg/", "exp_avg_sq/"};
+}
+
 }  // namespace troupe

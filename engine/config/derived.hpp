@@ -43,4 +43,14 @@ inline bool keeps_original(const RunConfig& config) { return config.lora.rank > 
 /// Whether trainers hold that beside the model that they train.
 inline bool copies_reference(const RunConfig& config) { return config.lora.rank == 0 && config.algorithm.kl_coef > 0; }
 
+/// Whether that version is scored in mid-run: it is the first to be published at or after a multiple of
+/// validation.every_steps.
+bool is_validated(const RunConfig& config, std::int64_t version);
+
+/// For each moment that this optimizer keeps, what precedes the weights' names in a checkpoint.
+std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings);
+
+/// What precedes the names of the reference model's tensors.
+inline constexpr const char* reference_prefix = "reference/";
+
 }  // namespace troupe

@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include <troupe/engine/run/setup.hpp>
+#include <troupe/engine/plan/setup.hpp>
 
 /// Each role's peak memory, worked out from shapes alone. It follows what the roles allocate, so a change there needs
 /// one here; `scripts/bench memory predict` compares the two.

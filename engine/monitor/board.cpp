@@ -3,8 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/monitor/board.hpp>
-#include <troupe/engine/run/logs.hpp>
 
 namespace troupe {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <fmt/format.h>
 
+#include <troupe/engine/checkpoint/held_out_score.hpp>
+#include <troupe/engine/checkpoint/logs.hpp>
+#include <troupe/engine/config/algorithm.hpp>
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/monitor/health.hpp>
-#include <troupe/engine/run/logs.hpp>
-#include <troupe/engine/schedule/validation.hpp>
-#include <troupe/engine/train/algorithm.hpp>
 
 namespace troupe {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/rollout/samples.hpp>
+#include <troupe/engine/trajectory/group.hpp>
 #include <troupe/io/formats/json.hpp>
 
 namespace troupe {

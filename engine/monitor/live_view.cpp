@@ -2,8 +2,8 @@
 #include <array>
 #include <cmath>
 
+#include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/monitor/live_view.hpp>
-#include <troupe/engine/run/logs.hpp>
 
 namespace troupe {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/monitor/monitor.hpp>
-#include <troupe/engine/run/logs.hpp>
 #include <troupe/io/formats/json.hpp>
 
 namespace troupe {

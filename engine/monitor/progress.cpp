@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include <troupe/engine/checkpoint/held_out.hpp>
+#include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/monitor/progress.hpp>
-#include <troupe/engine/run/held_out.hpp>
-#include <troupe/engine/run/logs.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include <troupe/engine/monitor/live_view.hpp>
-#include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/plan/plan.hpp>
 
 namespace troupe {
 

@@ -2,9 +2,9 @@
 #include <cmath>
 #include <map>
 
+#include <troupe/engine/checkpoint/held_out.hpp>
+#include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/monitor/run_log.hpp>
-#include <troupe/engine/run/held_out.hpp>
-#include <troupe/engine/run/logs.hpp>
 #include <troupe/engine/train/advantages.hpp>
 
 namespace troupe {
@@ -32,13 +32,13 @@ struct Totals {
       if (group.samples > 0) reward += group.reward * static_cast<double>(group.samples);
     }
     for (const Group& group : record.groups) {
-      prompt_tokens += std::ssize(group.request.prompt);
+      prompt_tokens += std::ssize(group.task.prompt);
       if (has_equal_rewards(group)) ++equal_reward_groups;
-      for (const Sample& sample : group.samples) add(sample, group.request.step - 1);
+      for (const Trajectory& sample : group.samples) add(sample, group.task.step - 1);
     }
   }
 
-  void add(const Sample& sample, std::int64_t trained_version) {
+  void add(const Trajectory& sample, std::int64_t trained_version) {
     ++samples;
     completion_tokens += std::ssize(sample.tokens);
     if (sample.stop == Stop::length) ++cut_off;
@@ -72,7 +72,7 @@ Json with_details(Json line, const std::vector<Group>& groups) {
   std::int64_t timed_out = 0;
   std::map<std::string, std::pair<double, std::int64_t>> sums_and_counts;
   for (const Group& group : groups) {
-    for (const Sample& sample : group.samples) {
+    for (const Trajectory& sample : group.samples) {
       for (const auto& [name, value] : sample.details) {
         if (name == timed_out_detail) {
           timed_out += value != 0 ? 1 : 0;
@@ -88,18 +88,18 @@ Json with_details(Json line, const std::vector<Group>& groups) {
   return line;
 }
 
-Json sample_line(const Request& request, std::size_t index, const Sample& sample) {
-  Json line{{"step", request.step},
-            {"epoch", request.epoch},
-            {"row", request.row},
+Json sample_line(const Task& task, std::size_t index, const Trajectory& sample) {
+  Json line{{"step", task.step},
+            {"epoch", task.epoch},
+            {"row", task.row},
             {"sample", index},
-            {"prompt_ids", request.prompt},
+            {"prompt_ids", task.prompt},
             {"completion_ids", sample.tokens},
             {"logprobs", sample.logprobs},
             {"versions", sample.versions},
             {"loss_mask", sample.loss_mask},
             {"text", sample.text},
-            {"answer", request.answer},
+            {"answer", task.answer},
             {"reward", sample.reward},
             {"penalty", sample.penalty},
             {"advantage", sample.advantage},
@@ -123,8 +123,8 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
   const auto logged = std::min(std::ssize(record.groups), plan_.config.run.log_groups_per_step);
   for (const Group& group : std::span(record.groups).first(logged)) {
     for (std::size_t i = 0; i < group.samples.size(); ++i) {
-      Json line = sample_line(group.request, i, group.samples[i]);
-      if (i == 0) line["prompt"] = plan_.model.tokenizer.decode(group.request.prompt, true);
+      Json line = sample_line(group.task, i, group.samples[i]);
+      if (i == 0) line["prompt"] = plan_.model.tokenizer.decode(group.task.prompt, true);
       append(rollouts_, std::move(line));
     }
   }
@@ -179,15 +179,15 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
 
 Json RunLog::write(const HeldOutRecord& record) {
   Json examples = Json::array();
-  for (const auto& [request, samples] :
+  for (const auto& [task, samples] :
        std::span(record.groups).first(std::min(record.groups.size(), held_out_examples))) {
-    examples.push_back({{"row", request.row},
-                        {"prompt", plan_.model.tokenizer.decode(request.prompt, true)},
-                        {"answer", request.answer},
+    examples.push_back({{"row", task.row},
+                        {"prompt", plan_.model.tokenizer.decode(task.prompt, true)},
+                        {"answer", task.answer},
                         {"text", samples.front().text},
                         {"reward", samples.front().reward}});
   }
-  Json line{{"step", record.groups.front().request.step}};
+  Json line{{"step", record.groups.front().task.step}};
   line.update(held_out_figures(record.groups, plan_.config.validation));
   line.update({{"checksum", plan_.held_out_checksum}, {"examples", examples}});
   return append(validation_, with_details(std::move(line), record.groups));

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <troupe/engine/monitor/timeline.hpp>
-#include <troupe/engine/run/plan.hpp>
+#include <troupe/engine/plan/plan.hpp>
 
 namespace troupe {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include <troupe/engine/records.hpp>
+#include <troupe/engine/trajectory/records.hpp>
 
 namespace troupe {
 

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <fstream>
 
+#include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/monitor/trace.hpp>
-#include <troupe/engine/run/logs.hpp>
 
 namespace troupe {
 namespace {

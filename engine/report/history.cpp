@@ -2,10 +2,10 @@
 #include <cmath>
 #include <deque>
 
+#include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/monitor/trace.hpp>
 #include <troupe/engine/report/history.hpp>
-#include <troupe/engine/run/logs.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
 

@@ -2,11 +2,11 @@
 #include <cmath>
 #include <fstream>
 
+#include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/report/advice.hpp>
 #include <troupe/engine/report/charts.hpp>
 #include <troupe/engine/report/page.hpp>
-#include <troupe/engine/run/logs.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {

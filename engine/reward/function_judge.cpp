@@ -17,13 +17,13 @@ struct Bench {
   explicit Bench(RewardPart own_part) : part(std::move(own_part)) {}
 
   Verdict judge(const Group& group) const {
-    const Request& request = group.request;
+    const Task& task = group.task;
     Verdict verdict;
     try {
-      for (const Sample& sample : group.samples) {
+      for (const Trajectory& sample : group.samples) {
         if (ending.stop_requested()) break;
         verdict.scores.push_back(
-            {part.function({part.text_of(sample), request.answer, request.source, request.fields, sample.messages})});
+            {part.function({part.text_of(sample), task.answer, task.source, task.fields, sample.messages})});
       }
     } catch (const std::exception& error) {
       verdict.problem = *error.what() != '\0' ? error.what() : "an exception without a message";

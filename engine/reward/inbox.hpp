@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include <troupe/engine/records.hpp>
+#include <troupe/engine/trajectory/records.hpp>
 #include <troupe/io/calls/call.hpp>
 
 namespace troupe {

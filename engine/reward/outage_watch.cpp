@@ -12,18 +12,20 @@ namespace {
 
 constexpr std::int64_t probe_id = -1;
 
-bool timed_out(const Sample& sample) { return std::ranges::count(sample.details, timed_out_detail, &Figure::name) > 0; }
-bool has_score(const Sample& sample) { return !timed_out(sample) && !std::isnan(sample.reward); }
+bool timed_out(const Trajectory& sample) {
+  return std::ranges::count(sample.details, timed_out_detail, &Figure::name) > 0;
+}
+bool has_score(const Trajectory& sample) { return !timed_out(sample) && !std::isnan(sample.reward); }
 
-std::string cause_of(const Request& request, const Sample& sample) {
+std::string cause_of(const Task& task, const Trajectory& sample) {
   return fmt::format(
-      "row {} {}", request.row,
+      "row {} {}", task.row,
       timed_out(sample) ? "timed out. Mend the reward, or raise reward.timeout_seconds" : "got no number");
 }
 
 }  // namespace
 
-void OutageWatch::remember(const Group& group) { entries_[group.request.id] = {group, next_number_++}; }
+void OutageWatch::remember(const Group& group) { entries_[group.task.id] = {group, next_number_++}; }
 
 bool OutageWatch::holds_any() const {
   return std::ranges::any_of(std::views::values(entries_), [](const Entry& entry) { return entry.result.has_value(); });
@@ -31,11 +33,11 @@ bool OutageWatch::holds_any() const {
 
 OutageWatch::Orders OutageWatch::scored(Group group, double now) {
   const bool has_any = std::ranges::any_of(group.samples, has_score);
-  if (group.request.id == probe_id) return has_any ? probe_passed() : probe_failed(group, now);
-  Entry& entry = entries_.at(group.request.id);
+  if (group.task.id == probe_id) return has_any ? probe_passed() : probe_failed(group, now);
+  Entry& entry = entries_.at(group.task.id);
   // Its tools have left it without a reward already.
   const bool is_void =
-      std::ranges::all_of(entry.group.samples, [](const Sample& one) { return std::isnan(one.reward); });
+      std::ranges::all_of(entry.group.samples, [](const Trajectory& one) { return std::isnan(one.reward); });
   if (!has_any && !is_void) {
     entry.result = std::move(group);
     return std::exchange(is_probing_, true) ? Orders() : probe();
@@ -54,12 +56,12 @@ OutageWatch::Orders OutageWatch::probe() {
   }
   ensure(first != nullptr, "a probe is for a group that is held back");
   Group group = last_scored_.value_or(first->group);
-  group.request.id = probe_id;
+  group.task.id = probe_id;
   // A reward may go by the step.
-  group.request.step = first->group.request.step;
+  group.task.step = first->group.task.step;
   // A judge that caches its answers must not know it.
   const std::size_t spaces = 1 + probes_++ % 64;
-  for (Sample& sample : group.samples) sample.text.append(spaces, ' ');
+  for (Trajectory& sample : group.samples) sample.text.append(spaces, ' ');
   probe_has_scored_ = last_scored_.has_value();
   return {.to_score = {std::move(group)}};
 }
@@ -88,7 +90,7 @@ OutageWatch::Orders OutageWatch::probe_failed(const Group& probe, double now) {
   std::int64_t held = 0;
   for (auto& [id, entry] : entries_) {
     entry.is_second_try = false;
-    if (entry.precedes_probe && !entry.group.request.held_out) held += std::ssize(entry.group.samples);
+    if (entry.precedes_probe && !entry.group.task.held_out) held += std::ssize(entry.group.samples);
   }
   if (failed_probes_ < options_.retries && now - failing_since_ < options_.max_seconds) {
     return {.pause_seconds = pause_before_retry(++failed_probes_)};
@@ -98,17 +100,17 @@ OutageWatch::Orders OutageWatch::probe_failed(const Group& probe, double now) {
   if (held > 0 && (last_scored_ || streak_.length() + held >= FailureStreak::limit)) {
     return {.failure =
                 fmt::format("{} gives no score, so the prompts that are left stay owed. At the last of {} tries, {}",
-                            options_.name, failed_probes_ + 1, cause_of(probe.request, probe.samples.front()))};
+                            options_.name, failed_probes_ + 1, cause_of(probe.task, probe.samples.front()))};
   }
   for (auto& [id, entry] : entries_) entry.is_second_try = entry.precedes_probe;
   return probe_passed();
 }
 
 void OutageWatch::pass_on(Group group, Orders& orders) {
-  const std::int64_t number = entries_.extract(group.request.id).mapped().number;
-  for (const Sample& sample : group.samples) {
-    if (group.request.held_out) break;
-    has_score(sample) ? streak_.succeeded(number) : streak_.failed(number, cause_of(group.request, sample));
+  const std::int64_t number = entries_.extract(group.task.id).mapped().number;
+  for (const Trajectory& sample : group.samples) {
+    if (group.task.held_out) break;
+    has_score(sample) ? streak_.succeeded(number) : streak_.failed(number, cause_of(group.task, sample));
   }
   if (streak_.length() >= FailureStreak::limit) {
     orders.failure =

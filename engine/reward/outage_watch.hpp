@@ -6,7 +6,7 @@
 #include <vector>
 
 #include <troupe/engine/reward/streak.hpp>
-#include <troupe/engine/rollout/samples.hpp>
+#include <troupe/engine/trajectory/group.hpp>
 
 namespace troupe {
 
@@ -59,7 +59,7 @@ class OutageWatch {
   bool holds_any() const;
 
   Options options_;
-  /// By request id.
+  /// By task id.
   std::map<std::int64_t, Entry> entries_;
   std::optional<Group> last_scored_;
   FailureStreak streak_;

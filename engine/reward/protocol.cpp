@@ -17,13 +17,13 @@ double figure_of(const Json& value) {
 }  // namespace
 
 std::string request_text(const RewardPart& part, const Group& group, std::size_t first, const PromptText& text_of) {
-  const Request& request = group.request;
-  Json object{{"prompt", text_of(request.prompt, /*skip_special=*/true)},
-              {"answer", request.answer},
-              {"data_source", request.source},
-              {"step", request.step},
-              {"held_out", request.held_out}};
-  for (const Sample& sample : std::span(group.samples).subspan(first, part.batched ? group.samples.size() : 1)) {
+  const Task& task = group.task;
+  Json object{{"prompt", text_of(task.prompt, /*skip_special=*/true)},
+              {"answer", task.answer},
+              {"data_source", task.source},
+              {"step", task.step},
+              {"held_out", task.held_out}};
+  for (const Trajectory& sample : std::span(group.samples).subspan(first, part.batched ? group.samples.size() : 1)) {
     const auto add = [&](const char* one, const char* all, Json value) {
       (part.batched ? object[all].emplace_back() : object[one]) = std::move(value);
     };
@@ -38,8 +38,7 @@ std::string request_text(const RewardPart& part, const Group& group, std::size_t
   text.pop_back();
   // The row goes in as text, so that an integer of any length stays what it is.
   const auto or_empty = [](std::string_view json) { return json.empty() ? "{}" : json; };
-  return text +=
-         fmt::format(R"(,"kwargs":{},"row":{}}})", or_empty(part.settings.kwargs.text), or_empty(request.fields));
+  return text += fmt::format(R"(,"kwargs":{},"row":{}}})", or_empty(part.settings.kwargs.text), or_empty(task.fields));
 }
 
 Score score_from(const Json& answer) {

@@ -58,7 +58,7 @@ bool RewardPart::applies_to(std::string_view source) const {
   return settings.data_source.empty() || std::ranges::any_of(settings.data_source, matches);
 }
 
-std::string RewardPart::text_of(const Sample& sample) const {
+std::string RewardPart::text_of(const Trajectory& sample) const {
   if (answer_for(settings) != Answer::optional) {
     // Tags decide what is the answer, also where they are special tokens or the stop string.
     const std::string written = sample.as_written();

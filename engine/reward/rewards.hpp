@@ -6,7 +6,7 @@
 #include <troupe/engine/config/sections/reward.hpp>
 #include <troupe/engine/reward/numbers.hpp>
 #include <troupe/engine/reward/reward_function.hpp>
-#include <troupe/engine/rollout/samples.hpp>
+#include <troupe/engine/trajectory/group.hpp>
 #include <troupe/io/calls/sources.hpp>
 
 namespace troupe {
@@ -20,7 +20,7 @@ inline constexpr std::string_view timed_out_detail = "timed_out";
 struct RewardPart {
   bool applies_to(std::string_view source) const;
   /// The text of a sample that this part is given.
-  std::string text_of(const Sample& sample) const;
+  std::string text_of(const Trajectory& sample) const;
 
   RewardConfig settings;
   /// Empty if it runs outside this process.
@@ -44,7 +44,7 @@ struct Reward {
   RewardFunction score;
   /// What each row's answer field must hold, whatever its source.
   Answer answer = Answer::optional;
-  /// Whether it reads Request::fields.
+  /// Whether it reads Task::fields.
   bool needs_fields = false;
   std::vector<RewardPart> parts;
   /// The settings that decide the scores, as text.

@@ -11,9 +11,7 @@
 namespace troupe {
 namespace {
 
-std::string name_row(const Request& request) {
-  return fmt::format("{}row {}", request.held_out ? "held-out " : "", request.row);
-}
+std::string name_row(const Task& task) { return fmt::format("{}row {}", task.held_out ? "held-out " : "", task.row); }
 
 }  // namespace
 
@@ -37,16 +35,16 @@ Scorer::Scorer(const Reward& reward, const RunConfig& config, const PromptText& 
 }
 
 void Scorer::submit(Group group) {
-  const Request& request = group.request;
-  if (const std::string objection = reward_.objection(request.source, request.answer); !objection.empty()) {
-    return inbox_.fail(fmt::format("{} could not be scored: {}", name_row(request), objection));
+  const Task& task = group.task;
+  if (const std::string objection = reward_.objection(task.source, task.answer); !objection.empty()) {
+    return inbox_.fail(fmt::format("{} could not be scored: {}", name_row(task), objection));
   }
   const std::int64_t ticket = next_ticket_++;
   Open& open = open_[ticket];
   open.group = std::make_shared<Group>(std::move(group));
   open.scores.resize(judges_.size());
   for (std::size_t part = 0; part < judges_.size(); ++part) {
-    if (!reward_.parts[part].applies_to(open.group->request.source)) continue;
+    if (!reward_.parts[part].applies_to(open.group->task.source)) continue;
     open.scores[part].resize(open.group->samples.size());
     open.missing += open.group->samples.size();
     judges_[part]->score(open.group,
@@ -69,8 +67,7 @@ void Scorer::record(Delivery delivery, News& news) {
     const RewardPart& culprit = reward_.parts[part];
     const std::string by = culprit.function && judges_.size() == 1 ? "" : " by " + to_text(culprit.settings.name);
     const char gap = verdict.problem.find('\n') == std::string::npos ? ' ' : '\n';
-    news.failure =
-        fmt::format("{} could not be scored{}:{}{}", name_row(open.group->request), by, gap, verdict.problem);
+    news.failure = fmt::format("{} could not be scored{}:{}{}", name_row(open.group->task), by, gap, verdict.problem);
     return;
   }
   for (const Score& score : verdict.scores) {
@@ -94,7 +91,7 @@ void Scorer::record(Delivery delivery, News& news) {
 
 // In the order of the parts, whichever was first, so that a run repeats.
 void Scorer::sum(const Open& open, std::size_t index) const {
-  Sample& sample = open.group->samples[index];
+  Trajectory& sample = open.group->samples[index];
   const bool several = judges_.size() > 1;
   sample.notes = {};
   double total = sample.reward;

@@ -12,9 +12,9 @@
 namespace troupe {
 namespace {
 
-std::int64_t length_limit(const RunConfig::Rollout& rollout, const Request& request, std::size_t sample) {
+std::int64_t length_limit(const RunConfig::Rollout& rollout, const Task& task, std::size_t sample) {
   if (rollout.lengths.empty()) return rollout.max_new_tokens;
-  const std::size_t turn = (request.row * request.samples + sample) % rollout.lengths.size();
+  const std::size_t turn = (task.row * task.samples + sample) % rollout.lengths.size();
   return std::min(rollout.max_new_tokens, rollout.lengths[turn]);
 }
 
@@ -39,7 +39,7 @@ bool opens_reasoning(std::span<const std::int32_t> tokens, const Tokenizer& toke
 }
 
 /// Fills in the texts of a sample that has stopped. `said` is its last turn.
-void set_texts(Sample& sample, std::span<const std::int32_t> said, const Tokenizer& tokenizer) {
+void set_texts(Trajectory& sample, std::span<const std::int32_t> said, const Tokenizer& tokenizer) {
   sample.text = tokenizer.decode(said, true, sample.text.size());
   if (sample.stop == Stop::end_token) said = said.first(said.size() - 1);
   sample.tagged_text.clear();
@@ -98,12 +98,12 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
   std::vector<std::pair<Group*, std::size_t>> samples;
   for (std::int64_t row = 0; row < std::ssize(step.draws); ++row) {
     const auto& [group, first, count] = step.draws[row];
-    const Request& request = group->request;
+    const Task& task = group->task;
     for (std::size_t i = first; i < first + count; ++i) {
       samples.emplace_back(group, i);
       orders.push_back({row,
-                        {request.temperature, config_.rollout.top_k, config_.rollout.top_p},
-                        random_uniform({config_.run.seed, request.epoch, request.row, static_cast<std::int64_t>(i),
+                        {task.temperature, config_.rollout.top_k, config_.rollout.top_p},
+                        random_uniform({config_.run.seed, task.epoch, task.row, static_cast<std::int64_t>(i),
                                         std::ssize(group->samples[i].tokens)})});
     }
   }
@@ -115,12 +115,12 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
 }
 
 std::vector<Group> Sampler::resume(Reply reply) {
-  Sample* sample = scheduler_.find(reply.request, reply.sample);
+  Trajectory* sample = scheduler_.find(reply.task, reply.sample);
   if (sample == nullptr) return {};
   ensure(sample->stop == Stop::tools, "a reply is to a turn");
   sample->stop = reply.stop;
   if (reply.stop == Stop::none || reply.rewind_to > 0) sample->text = sample->stop_text = sample->tagged_text = "";
-  if (reply.rewind_to > 0) scheduler_.rewind(reply.request, reply.sample, reply.rewind_to);
+  if (reply.rewind_to > 0) scheduler_.rewind(reply.task, reply.sample, reply.rewind_to);
   if (reply.stop == Stop::none) {
     sample->tokens.insert(sample->tokens.end(), reply.tokens.begin(), reply.tokens.end());
     sample->logprobs.resize(sample->tokens.size(), 0);
@@ -136,9 +136,9 @@ std::vector<Group> Sampler::resume(Reply reply) {
 }
 
 void Sampler::append(Group& group, std::size_t index, Draw draw) {
-  Sample& sample = group.samples[index];
+  Trajectory& sample = group.samples[index];
   const RunConfig::Rollout& rollout = config_.rollout;
-  const std::int64_t limit = length_limit(rollout, group.request, index);
+  const std::int64_t limit = length_limit(rollout, group.task, index);
   const auto [token, logprob] = draw;
   sample.tokens.push_back(token);
   sample.logprobs.push_back(logprob);
@@ -165,14 +165,14 @@ void Sampler::append(Group& group, std::size_t index, Draw draw) {
   set_texts(sample, said, model_.tokenizer);
   const auto before = std::span(sample.tokens).first(sample.tokens.size() - said.size());
   sample.starts_in_reasoning =
-      opens_reasoning(before.empty() ? std::span(group.request.prompt) : before, model_.tokenizer);
+      opens_reasoning(before.empty() ? std::span(group.task.prompt) : before, model_.tokenizer);
   if (!has_tools_) return;
-  turns_.push_back({group.request,
+  turns_.push_back({group.task,
                     static_cast<std::int64_t>(index),
                     {said.begin(), said.end()},
                     std::exchange(sample.stop, Stop::tools),
                     limit - std::ssize(sample.tokens)});
-  turns_.back().request.prompt = {};
+  turns_.back().task.prompt = {};
 }
 
 }  // namespace troupe

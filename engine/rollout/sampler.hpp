@@ -19,7 +19,7 @@ class Sampler {
   /// `model` and `config` must outlive it.
   Sampler(const Model& model, const RunConfig& config, CacheSize size, bool has_tools = false);
 
-  /// Takes requests, and says when the weights may change.
+  /// Takes tasks, and says when the weights may change.
   Scheduler& scheduler() { return scheduler_; }
 
   /// On a GPU, takes the KV cache's memory and records the decode steps for these copies of the weights, as

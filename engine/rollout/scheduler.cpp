@@ -8,30 +8,30 @@ Scheduler::Scheduler(const Options& options) : options_(options), pool_(options.
   ensure(options.max_sequences > 0, "rollout.max_sequences has been worked out");
 }
 
-void Scheduler::submit(Request request) {
-  ensure(!request.prompt.empty() && request.samples > 0, "a request has a prompt and asks for samples");
-  if (!request.exact) published(request.min_version);
-  const Queue queue = queue_of(request);
+void Scheduler::submit(Task task) {
+  ensure(!task.prompt.empty() && task.samples > 0, "a task has a prompt and asks for samples");
+  if (!task.exact) published(task.min_version);
+  const Queue queue = queue_of(task);
   if (const auto [others, is_first] = waiting_.try_emplace(queue); !is_first)
-    return others->second.push_back(std::move(request));
+    return others->second.push_back(std::move(task));
   auto behind = entries_.end();
-  while (behind != entries_.begin() && queue_of(std::prev(behind)->group.request) > queue) --behind;
-  insert(behind, std::move(request));
+  while (behind != entries_.begin() && queue_of(std::prev(behind)->group.task) > queue) --behind;
+  insert(behind, std::move(task));
 }
 
-Scheduler::Queue Scheduler::queue_of(const Request& request) const {
-  return {request.step + (request.held_out ? options_.steps_before_held_out : 0), request.held_out, request.min_version,
-          request.exact};
+Scheduler::Queue Scheduler::queue_of(const Task& task) const {
+  return {task.step + (task.held_out ? options_.steps_before_held_out : 0), task.held_out, task.min_version,
+          task.exact};
 }
 
-void Scheduler::insert(Entries::iterator before, Request request) {
-  const auto samples = static_cast<std::size_t>(request.samples);
-  entries_.insert(before, {{std::move(request), std::vector<Sample>(samples)}, std::vector<PageList>(1 + samples)});
+void Scheduler::insert(Entries::iterator before, Task task) {
+  const auto samples = static_cast<std::size_t>(task.samples);
+  entries_.insert(before, {{std::move(task), std::vector<Trajectory>(samples)}, std::vector<PageList>(1 + samples)});
 }
 
 void Scheduler::hand_on_lead(Entries::iterator entry) {
   if (!std::exchange(entry->leads_queue, false)) return;
-  const auto queue = waiting_.find(queue_of(entry->group.request));
+  const auto queue = waiting_.find(queue_of(entry->group.task));
   if (queue->second.empty()) {
     waiting_.erase(queue);
     return;
@@ -42,22 +42,22 @@ void Scheduler::hand_on_lead(Entries::iterator entry) {
 
 std::size_t Scheduler::groups() const {
   std::size_t count = entries_.size();
-  for (const auto& [queue, requests] : waiting_) count += requests.size();
+  for (const auto& [queue, tasks] : waiting_) count += tasks.size();
   return count;
 }
 
 void Scheduler::cancel(std::int64_t id) {
-  drop([&](const Request& request) { return request.id == id; });
+  drop([&](const Task& task) { return task.id == id; });
 }
 
-Sample* Scheduler::find(std::int64_t id, std::size_t index) {
-  const auto entry = std::ranges::find(entries_, id, [](const Entry& one) { return one.group.request.id; });
+Trajectory* Scheduler::find(std::int64_t id, std::size_t index) {
+  const auto entry = std::ranges::find(entries_, id, [](const Entry& one) { return one.group.task.id; });
   return entry == entries_.end() ? nullptr : &entry->group.samples.at(index);
 }
 
 void Scheduler::rewind(std::int64_t id, std::size_t index, std::size_t tokens) {
-  Entry& entry = *std::ranges::find(entries_, id, [](const Entry& one) { return one.group.request.id; });
-  Sample& sample = entry.group.samples.at(index);
+  Entry& entry = *std::ranges::find(entries_, id, [](const Entry& one) { return one.group.task.id; });
+  Trajectory& sample = entry.group.samples.at(index);
   sample.tokens.resize(tokens);
   sample.logprobs.resize(tokens);
   sample.versions.resize(tokens);
@@ -65,10 +65,10 @@ void Scheduler::rewind(std::int64_t id, std::size_t index, std::size_t tokens) {
   pool_.release(entry.cached[1 + index]);
 }
 
-void Scheduler::drop(const std::function<bool(const Request&)>& unwanted) {
-  for (auto& [queue, requests] : waiting_) std::erase_if(requests, unwanted);
+void Scheduler::drop(const std::function<bool(const Task&)>& unwanted) {
+  for (auto& [queue, tasks] : waiting_) std::erase_if(tasks, unwanted);
   for (auto entry = entries_.begin(); entry != entries_.end();) {
-    if (!unwanted(entry->group.request)) {
+    if (!unwanted(entry->group.task)) {
       ++entry;
       continue;
     }
@@ -110,17 +110,17 @@ bool Scheduler::reserve(PageList& target, std::int64_t tokens) {
 }
 
 std::int64_t Scheduler::fork_of(const Entry& entry) const {
-  const auto prompt = std::span(entry.group.request.prompt).first(entry.group.request.prompt.size() - 1);
+  const auto prompt = std::span(entry.group.task.prompt).first(entry.group.task.prompt.size() - 1);
   std::int64_t longest = 0;
   for (const Entry& other : entries_) {
     if (&other == &entry) continue;
-    longest = std::max(longest, std::ranges::mismatch(prompt, other.group.request.prompt).in1 - prompt.begin());
+    longest = std::max(longest, std::ranges::mismatch(prompt, other.group.task.prompt).in1 - prompt.begin());
   }
   return longest / page_tokens * page_tokens;
 }
 
 bool Scheduler::start_prompt(Entry& entry) {
-  const auto& prompt = entry.group.request.prompt;
+  const auto& prompt = entry.group.task.prompt;
   PageList& cached = entry.cached.front() = pool_.start_prompt(prompt);
   if (!reserve(cached, std::ssize(prompt))) {
     pool_.release(cached);
@@ -136,7 +136,7 @@ bool Scheduler::start_prompt(Entry& entry) {
 }
 
 bool Scheduler::feed(Entry& entry, std::size_t index, Step& step, std::int64_t& prefill) {
-  const auto& prompt = entry.group.request.prompt;
+  const auto& prompt = entry.group.task.prompt;
   const auto& tokens = index == 0 ? prompt : entry.group.samples[index - 1].tokens;
   PageList& cached = entry.cached[index];
   // A completion's newest token is a decode row, which costs nothing of the prefill budget.
@@ -181,7 +181,7 @@ bool Scheduler::schedule(Entry& entry, Step& step, std::int64_t& prefill, std::i
   const std::int64_t old_tokens = prompt.tokens;
   const bool is_whole = feed(entry, 0, step, prefill);
   // A layer stores the keys of all of a step's rows before any row attends, so this step can use these pages too.
-  pool_.offer(prompt, entry.group.request.prompt, old_tokens);
+  pool_.offer(prompt, entry.group.task.prompt, old_tokens);
   if (!is_whole) return false;
   if (!entry.started()) {
     draw(0, samples.size());
@@ -198,11 +198,11 @@ bool Scheduler::schedule(Entry& entry, Step& step, std::int64_t& prefill, std::i
 }
 
 bool Scheduler::may_run(const Entry& entry) const {
-  const Request& request = entry.group.request;
-  if (version_ < std::max<std::int64_t>(request.min_version, 0)) return false;
-  if (request.exact && version_ != request.min_version) return false;
+  const Task& task = entry.group.task;
+  if (version_ < std::max<std::int64_t>(task.min_version, 0)) return false;
+  if (task.exact && version_ != task.min_version) return false;
   if (entry.started() || !shadow_) return true;
-  return !goes_back() && (request.exact || options_.partial_rollout);
+  return !goes_back() && (task.exact || options_.partial_rollout);
 }
 
 bool Scheduler::has_work() const {
@@ -251,8 +251,8 @@ void Scheduler::published(std::int64_t version) { newest_ = std::max(newest_, ve
 std::optional<Scheduler::Want> Scheduler::next_pull() {
   if (pulling_ || shadow_) return std::nullopt;
   for (const Entry& entry : entries_) {
-    const Request& request = entry.group.request;
-    if (request.exact && request.min_version != version_) return pulling_ = Want{request.min_version - 1, true};
+    const Task& task = entry.group.task;
+    if (task.exact && task.min_version != version_) return pulling_ = Want{task.min_version - 1, true};
   }
   if (newest_ > version_) pulling_ = Want{newest_ - 1, options_.deterministic};
   return pulling_;
@@ -261,8 +261,8 @@ std::optional<Scheduler::Want> Scheduler::next_pull() {
 void Scheduler::arrived(std::int64_t version) {
   if (const auto asked = std::exchange(pulling_, std::nullopt); asked && asked->oldest) {
     // Those in between are on offer no more, so nobody waits for their groups.
-    drop([&](const Request& request) {
-      return request.exact && request.min_version > asked->newer_than && request.min_version < version;
+    drop([&](const Task& task) {
+      return task.exact && task.min_version > asked->newer_than && task.min_version < version;
     });
   }
   if (version != version_) shadow_ = version;
@@ -270,10 +270,10 @@ void Scheduler::arrived(std::int64_t version) {
 
 bool Scheduler::can_swap() const {
   return std::ranges::none_of(entries_, [&](const Entry& entry) {
-    const Request& request = entry.group.request;
+    const Task& task = entry.group.task;
     // A sample's versions only rise.
     if (goes_back()) return entry.started();
-    return request.exact ? request.min_version == version_ : entry.started() && !options_.partial_rollout;
+    return task.exact ? task.min_version == version_ : entry.started() && !options_.partial_rollout;
   });
 }
 

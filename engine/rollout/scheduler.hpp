@@ -11,7 +11,7 @@
 #include <vector>
 
 #include <troupe/engine/rollout/page_pool.hpp>
-#include <troupe/engine/rollout/samples.hpp>
+#include <troupe/engine/trajectory/group.hpp>
 
 namespace troupe {
 
@@ -54,10 +54,10 @@ class Scheduler {
 
   explicit Scheduler(const Options& options);
 
-  void submit(Request request);
+  void submit(Task task);
   void cancel(std::int64_t id);
-  /// Null if its request was cancelled.
-  Sample* find(std::int64_t id, std::size_t index);
+  /// Null if its task was cancelled.
+  Trajectory* find(std::int64_t id, std::size_t index);
   /// Cuts a sample that find() has found back to its first `tokens`, and gives up its pages.
   void rewind(std::int64_t id, std::size_t index, std::size_t tokens);
   /// While it has none, no page holds anything that is still needed.
@@ -68,7 +68,7 @@ class Scheduler {
   std::vector<Group> collect();
 
   void published(std::int64_t version);
-  /// What to get into the shadow copy, if that is free. It is an older version if a request that was issued again
+  /// What to get into the shadow copy, if that is free. It is an older version if a task that was issued again
   /// needs one. The caller then owes an arrived().
   std::optional<Want> next_pull();
   /// That version waits in the shadow. If it is older, or without partial rollouts, no further group starts.
@@ -94,19 +94,19 @@ class Scheduler {
     bool leads_queue = true;
 
     bool started() const { return !group.samples.front().tokens.empty(); }
-    bool only_waits() const { return std::ranges::count(group.samples, Stop::none, &Sample::stop) == 0; }
+    bool only_waits() const { return std::ranges::count(group.samples, Stop::none, &Trajectory::stop) == 0; }
   };
 
-  /// Requests that are served at the same turn, and need the same version. Until one is scheduled, only the first of
-  /// them is among the entries, where it stands for all. So a step's cost does not grow with the requests that wait.
+  /// Tasks that are served at the same turn, and need the same version. Until one is scheduled, only the first of
+  /// them is among the entries, where it stands for all. So a step's cost does not grow with the tasks that wait.
   using Queue = std::tuple<std::int64_t, bool, std::int64_t, bool>;
   using Entries = std::list<Entry>;
 
-  Queue queue_of(const Request& request) const;
-  void insert(Entries::iterator before, Request request);
+  Queue queue_of(const Task& task) const;
+  void insert(Entries::iterator before, Task task);
   /// If the entry leads its queue, puts the next of that queue behind it.
   void hand_on_lead(Entries::iterator entry);
-  void drop(const std::function<bool(const Request&)>& unwanted);
+  void drop(const std::function<bool(const Task&)>& unwanted);
   bool goes_back() const { return shadow_.value_or(version_) < version_; }
   bool may_run(const Entry& entry) const;
   /// Adds the group's work to `step`. False if no later group may run in it.
@@ -125,8 +125,8 @@ class Scheduler {
 
   Options options_;
   Entries entries_;
-  /// The requests behind the leader of each queue that has one.
-  std::map<Queue, std::deque<Request>> waiting_;
+  /// The tasks behind the leader of each queue that has one.
+  std::map<Queue, std::deque<Task>> waiting_;
   PagePool pool_;
   std::int64_t prompt_tokens_ = 0, reused_tokens_ = 0;
   std::int64_t version_ = -1, newest_ = -1, evictions_ = 0;

@@ -1,7 +1,8 @@
 #include <algorithm>
 
+#include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/config/mesh.hpp>
 #include <troupe/engine/schedule/coordinator.hpp>
-#include <troupe/engine/train/mesh.hpp>
 
 namespace troupe {
 
@@ -9,9 +10,9 @@ Coordinator::Coordinator(Run run, Post& post, double now)
     : run_(std::move(run)),
       config_(run_.config),
       post_(post),
-      crew_(config_),
+      members_(config_),
       ledger_(config_, run_.train, run_.start.position, run_.start.older_versions, run_.own),
-      dealer_(config_, run_.own),
+      balancer_(config_, run_.own),
       savers_(Mesh(config_.trainer, 0).shares()),
       now_(now),
       ticked_at_(now),
@@ -24,7 +25,7 @@ void Coordinator::handle(Message message, double now) {
 }
 
 void Coordinator::on(const Joined& joined) {
-  if (phase_ == Phase::stopping || !crew_.add(joined)) return;
+  if (phase_ == Phase::stopping || !members_.add(joined)) return;
   if (joined.role == "rollout") {
     // It may be here before the word that its predecessor is lost.
     ledger_.remove_worker(joined.rank);
@@ -37,10 +38,10 @@ void Coordinator::on(const Joined& joined) {
 }
 
 void Coordinator::on(const Ready& ready) {
-  if (phase_ == Phase::stopping || !crew_.count(ready)) return;
+  if (phase_ == Phase::stopping || !members_.count(ready)) return;
   if (ready.role == "rollout") {
     ledger_.add_worker(ready.rank);
-  } else if (crew_.all_trainers_loaded()) {
+  } else if (members_.all_trainers_loaded()) {
     for (std::int64_t share = 0; share < savers_; ++share) {
       post_.to_tracker({trainer_channel(share), run_.start.position.step + 1});
     }
@@ -60,7 +61,7 @@ void Coordinator::on(Group group) {
   // A late group of the first pass can complete two passes at once.
   while (auto groups = ledger_.finish_held_out()) {
     if (const HeldOutScore score(*groups, {}); is_representative(score.scored(), score.samples())) {
-      run_.best.consider(groups->front().request.step, score.reward_mean());
+      run_.best.consider(groups->front().task.step, score.reward_mean());
     }
     post_.to_monitor(HeldOutRecord{std::move(*groups)});
     retain_versions();
@@ -76,9 +77,9 @@ void Coordinator::on(StepReport report) {
   auto filtered = ledger_.filtered();
   auto groups = ledger_.finish_step(report.published, now_);
   if (validates && phase_ == Phase::running) validate(report.step);
-  // With run.deterministic a sampler gets only the versions that its requests name.
+  // With run.deterministic a sampler gets only the versions that its tasks name.
   if (report.published && !config_.run.deterministic && phase_ == Phase::running) {
-    for (const std::int64_t rank : crew_.samplers()) post_.to_sampler(rank, Published{report.step});
+    for (const std::int64_t rank : members_.samplers()) post_.to_sampler(rank, Published{report.step});
   }
   skipped_in_a_row_ = report.skipped.empty() ? 0 : skipped_in_a_row_ + 1;
   const std::string skipped = report.skipped;
@@ -113,7 +114,7 @@ void Coordinator::advance() {
   progress_at_ = now_;
   if (phase_ == Phase::stopping) return wind_down();
   if (phase_ == Phase::loading) {
-    if (!crew_.can_begin()) return;
+    if (!members_.can_begin()) return;
     phase_ = Phase::running;
     started_ = step_started_ = now_;
     for (const std::int64_t version : run_.start.unscored_versions) validate(version);
@@ -121,8 +122,8 @@ void Coordinator::advance() {
   }
   if (ledger_.finished()) validate(ledger_.position().step);
   try {
-    for (auto& [worker, request] : ledger_.admit(now_)) {
-      post_.to_sampler(static_cast<std::int64_t>(worker), std::move(request));
+    for (auto& [worker, task] : ledger_.admit(now_)) {
+      post_.to_sampler(static_cast<std::int64_t>(worker), std::move(task));
     }
   } catch (const InputError& error) {
     note({"coordinator", 0, error.what(), Failed::Kind::bad_input});
@@ -151,12 +152,12 @@ void Coordinator::train() {
   // Only held-out prompts are sampled with the last version.
   batch->publish =
       ledger_.is_last(batch->step) ? run_.held_out.size() > 0 : batch->step % config_.sync.every_steps == 0;
-  std::vector<Batch> hands = dealer_.deal(std::move(*batch));
-  for (std::int64_t rank = 0; rank < config_.trainer.ranks && !hands.empty(); ++rank) {
-    Batch& hand = hands[Mesh(config_.trainer, rank).replica.index];
-    if (!hand.last && hand.passes == 0 && hand.groups.empty()) continue;
+  std::vector<Batch> shares = balancer_.divide(std::move(*batch));
+  for (std::int64_t rank = 0; rank < config_.trainer.ranks && !shares.empty(); ++rank) {
+    Batch& share = shares[Mesh(config_.trainer, rank).replica.index];
+    if (!share.last && share.passes == 0 && share.groups.empty()) continue;
     const bool shared = config_.trainer.tensor_parallel > 1;
-    post_.to_trainer(rank, shared ? Batch(hand) : std::move(hand));
+    post_.to_trainer(rank, shared ? Batch(share) : std::move(share));
   }
 }
 
@@ -164,7 +165,7 @@ void Coordinator::conclude() {
   if (!run_.evaluates) {
     load_trainers();
     // A trainer that is halted while it loads would never answer an order to save.
-    if (saving_ || !crew_.all_trainers_loaded()) return;
+    if (saving_ || !members_.all_trainers_loaded()) return;
     if (!std::exchange(final_ordered_, true)) return save({.in_place = true, .write_final = true});
   }
   if (ledger_.awaits_held_out()) return;
@@ -183,7 +184,7 @@ bool Coordinator::is_due_for_validation(std::int64_t version) const {
 }
 
 void Coordinator::load_trainers() {
-  if (run_.evaluates || !crew_.has_all_trainers() || std::exchange(trainers_loading_, true)) return;
+  if (run_.evaluates || !members_.has_all_trainers() || std::exchange(trainers_loading_, true)) return;
   for (std::int64_t rank = 0; rank < config_.trainer.ranks; ++rank) post_.to_trainer(rank, Load{});
 }
 

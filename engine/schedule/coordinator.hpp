@@ -6,11 +6,11 @@
 #include <set>
 #include <variant>
 
-#include <troupe/engine/records.hpp>
-#include <troupe/engine/schedule/crew.hpp>
-#include <troupe/engine/schedule/dealer.hpp>
+#include <troupe/engine/checkpoint/held_out_score.hpp>
+#include <troupe/engine/schedule/batch_balancer.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
-#include <troupe/engine/schedule/validation.hpp>
+#include <troupe/engine/schedule/membership.hpp>
+#include <troupe/engine/trajectory/records.hpp>
 #include <troupe/engine/weights/routes.hpp>
 
 namespace troupe {
@@ -27,7 +27,7 @@ class Coordinator {
   class Post {
    public:
     virtual ~Post() = default;
-    virtual void to_sampler(std::int64_t rank, std::variant<Request, Cancel, Published> message) = 0;
+    virtual void to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) = 0;
     virtual void to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) = 0;
     virtual void to_writer(Save save) = 0;
     virtual void to_tracker(Retain retain) = 0;
@@ -113,9 +113,9 @@ class Coordinator {
   Run run_;
   const RunConfig& config_;
   Post& post_;
-  Crew crew_;
+  Membership members_;
   Ledger ledger_;
-  Dealer dealer_;
+  BatchBalancer balancer_;
   /// The first trainers, which have a checkpoint between them.
   std::int64_t savers_;
 

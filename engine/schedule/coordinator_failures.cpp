@@ -50,7 +50,7 @@ void Coordinator::tick(double now) {
 void Coordinator::watch_for_stall() {
   const double quiet = now_ - progress_at_ - config_.run.stall_seconds;
   // The supervisor has the deadline for joining, and can name who is missing.
-  if (quiet < 0 || (run_.supervised && !crew_.has_all() && quiet < config_.cluster.join_seconds)) return;
+  if (quiet < 0 || (run_.supervised && !members_.has_all() && quiet < config_.cluster.join_seconds)) return;
   // Groups that hang get further tries, as at their deadline, unless the last try has moved nothing at all.
   const bool has_moved = std::exchange(progress_at_, now_) != std::exchange(stalled_at_, now_);
   if (phase_ == Phase::running && has_moved) {
@@ -67,10 +67,10 @@ void Coordinator::watch_for_stall() {
 void Coordinator::reissue(std::vector<Ledger::Reissue> reissues, std::string_view why) {
   for (auto& [old_worker, old_id, replacement] : reissues) {
     log("reissued", -1,
-        fmt::format("row {} of step {} {} on rollout worker {}, and is issued again", replacement.request.row,
-                    replacement.request.step, why, old_worker));
+        fmt::format("row {} of step {} {} on rollout worker {}, and is issued again", replacement.task.row,
+                    replacement.task.step, why, old_worker));
     post_.to_sampler(static_cast<std::int64_t>(old_worker), Cancel{old_id});
-    post_.to_sampler(static_cast<std::int64_t>(replacement.worker), std::move(replacement.request));
+    post_.to_sampler(static_cast<std::int64_t>(replacement.worker), std::move(replacement.task));
   }
 }
 
@@ -93,9 +93,9 @@ void Coordinator::on(const Failed& failed) {
 }
 
 void Coordinator::act_on(const Failed& failed) {
-  if (failed.role == "rollout" && run_.supervised && (failed.may_pass() || crew_.is_extra(failed.rank))) {
+  if (failed.role == "rollout" && run_.supervised && (failed.may_pass() || members_.is_extra(failed.rank))) {
     // A run that stops has no more use for it, and the next coordinator starts it afresh.
-    if (phase_ == Phase::stopping || !crew_.remove_sampler(failed.rank, failed.incarnation)) return;
+    if (phase_ == Phase::stopping || !members_.remove_sampler(failed.rank, failed.incarnation)) return;
     ledger_.remove_worker(failed.rank);
     post_.to_owner(failed);
     return advance();

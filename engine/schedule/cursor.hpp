@@ -3,7 +3,7 @@
 #include <deque>
 #include <set>
 
-#include <troupe/engine/schedule/position.hpp>
+#include <troupe/engine/trajectory/position.hpp>
 
 namespace troupe {
 

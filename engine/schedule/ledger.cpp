@@ -13,8 +13,8 @@ namespace {
 
 constexpr int max_tries = 3;
 
-std::string describe(const Request& request) {
-  return fmt::format("{} row {} of step {}", request.held_out ? "held-out" : "training", request.row, request.step);
+std::string describe(const Task& task) {
+  return fmt::format("{} row {} of step {}", task.held_out ? "held-out" : "training", task.row, task.step);
 }
 
 /// So many workers in a row, which may wrap around.
@@ -24,16 +24,16 @@ struct Lane {
 
 /// A deterministic step holds its workers at one version until its longest sample ends. So the versions that are
 /// sampled at the same time get different workers, in rotation.
-Lane lane_of(const Request& request, const RunConfig& config, std::int64_t workers) {
+Lane lane_of(const Task& task, const RunConfig& config, std::int64_t workers) {
   const std::int64_t every = config.sync.every_steps, lanes = config.sync.max_staleness.value_or(0) / every;
   if (!config.run.deterministic || lanes < 2) return {0, workers};
   const std::int64_t width = divide_up(workers, lanes);
-  return {request.min_version / every * width % workers, width};
+  return {task.min_version / every * width % workers, width};
 }
 
 Filtered summary_of(const Group& group) {
-  Filtered filtered{group.request.epoch, group.request.row};
-  for (const Sample& sample : group.samples) {
+  Filtered filtered{group.task.epoch, group.task.row};
+  for (const Trajectory& sample : group.samples) {
     if (filtered.samples == 0) filtered.reward = sample.reward;
     if (!std::isnan(sample.reward)) ++filtered.samples;
   }
@@ -67,23 +67,23 @@ Ledger::Ledger(const RunConfig& config, const Dataset& data, const Position& sta
   ensure(data.size() > 0, "there are prompts to train on");
 }
 
-void Ledger::add(std::int64_t place, Request request) {
-  ++(request.held_out ? passes_ : steps_)[request.step].unscored;
-  entries_[place].group.request = std::move(request);
+void Ledger::add(std::int64_t place, Task task) {
+  ++(task.held_out ? passes_ : steps_)[task.step].unscored;
+  entries_[place].group.task = std::move(task);
   unassigned_.insert(place);
 }
 
-std::size_t Ledger::choose_worker(const Request& request, std::optional<std::size_t> avoid) const {
+std::size_t Ledger::choose_worker(const Task& task, std::optional<std::size_t> avoid) const {
   // A pass holds its workers at one version, so it gets half of them, and training goes on with the others.
   const bool apart = !config_.cluster.colocate && !finished();
-  const std::size_t first_for_passes = std::next(load_.begin(), request.held_out ? std::ssize(load_) / 2 : 0)->first;
+  const std::size_t first_for_passes = std::next(load_.begin(), task.held_out ? std::ssize(load_) / 2 : 0)->first;
   const std::int64_t workers = std::ssize(load_);
-  const auto [start, width] = apart && !request.held_out ? lane_of(request, config_, workers) : Lane{0, workers};
+  const auto [start, width] = apart && !task.held_out ? lane_of(task, config_, workers) : Lane{0, workers};
 
   std::tuple best(true, true, true, std::numeric_limits<std::int64_t>::max(), std::size_t{0});
   std::int64_t from_start = (workers - start) % workers;
   for (const auto& [worker, load] : load_) {
-    const bool suits = request.held_out ? worker >= first_for_passes : load.held_out == 0;
+    const bool suits = task.held_out ? worker >= first_for_passes : load.held_out == 0;
     best = std::min(best, std::tuple(worker == avoid, apart && !suits, from_start >= width, load.all, worker));
     if (++from_start == workers) from_start = 0;
   }
@@ -92,22 +92,22 @@ std::size_t Ledger::choose_worker(const Request& request, std::optional<std::siz
 
 Ledger::Assignment Ledger::issue(std::int64_t place, double now, std::optional<std::size_t> avoid) {
   Entry& entry = entries_.at(place);
-  entry.worker = choose_worker(entry.group.request, avoid);
+  entry.worker = choose_worker(entry.group.task, avoid);
   Load& load = load_.at(entry.worker);
   ++load.all;
-  if (entry.group.request.held_out) ++load.held_out;
+  if (entry.group.task.held_out) ++load.held_out;
   entry.state = State::sampling;
   entry.issued = now;
-  entry.group.request.id = next_id_++;
-  place_of_id_[entry.group.request.id] = place;
-  return {entry.worker, entry.group.request};
+  entry.group.task.id = next_id_++;
+  place_of_id_[entry.group.task.id] = place;
+  return {entry.worker, entry.group.task};
 }
 
 void Ledger::recall(const Entry& entry) {
-  place_of_id_.erase(entry.group.request.id);
+  place_of_id_.erase(entry.group.task.id);
   Load& load = load_.at(entry.worker);
   --load.all;
-  if (entry.group.request.held_out) --load.held_out;
+  if (entry.group.task.held_out) --load.held_out;
 }
 
 void Ledger::add_next_prompt(std::int64_t step) {
@@ -186,18 +186,18 @@ void Ledger::admit_held_out(const Dataset& held_out, std::int64_t version) {
 }
 
 void Ledger::scored(Group group) {
-  const auto found = place_of_id_.find(group.request.id);
+  const auto found = place_of_id_.find(group.task.id);
   if (found == place_of_id_.end()) return;
   const std::int64_t place = found->second;
-  const Request& request = group.request;
-  for (const Sample& sample : group.samples) {
-    ensure(sample.versions.front() >= request.min_version, "no token is staler than the bound");
-    ensure(!request.exact || sample.versions.back() == request.min_version, "one version has sampled the group");
+  const Task& task = group.task;
+  for (const Trajectory& sample : group.samples) {
+    ensure(sample.versions.front() >= task.min_version, "no token is staler than the bound");
+    ensure(!task.exact || sample.versions.back() == task.min_version, "one version has sampled the group");
   }
-  Tally& tally = (request.held_out ? passes_ : steps_).at(request.step);
+  Tally& tally = (task.held_out ? passes_ : steps_).at(task.step);
   --tally.unscored;
   apply_rules(algorithm_, group);
-  const bool filtered = algorithm_.dynamic_sampling && !request.held_out && has_equal_rewards(group);
+  const bool filtered = algorithm_.dynamic_sampling && !task.held_out && has_equal_rewards(group);
   (filtered ? tally.to_replace : tally.scored).push_back(place);
   Entry& entry = entries_.at(place);
   recall(entry);
@@ -277,17 +277,15 @@ std::optional<std::vector<Group>> Ledger::finish_held_out() {
   return groups;
 }
 
-bool Ledger::is_awaited(const Request& request) const {
-  return config_.cluster.colocate || request.step <= position_.step + 1;
-}
+bool Ledger::is_awaited(const Task& task) const { return config_.cluster.colocate || task.step <= position_.step + 1; }
 
 std::vector<Ledger::Reissue> Ledger::reissue_overdue(double now) {
   std::vector<Reissue> reissues;
   // Held-out prompts hold their workers at one version, so a step that waits behind them is not late.
   if (awaits_held_out()) step_started_ = now;
   for (auto& [place, entry] : entries_) {
-    const Request& request = entry.group.request;
-    if (place < 0 || !is_awaited(request) || entry.state != State::sampling ||
+    const Task& task = entry.group.task;
+    if (place < 0 || !is_awaited(task) || entry.state != State::sampling ||
         now - std::max(entry.issued, step_started_) < config_.rollout.deadline_seconds) {
       continue;
     }
@@ -295,7 +293,7 @@ std::vector<Ledger::Reissue> Ledger::reissue_overdue(double now) {
       throw Error(
           "{} (rollout worker {}) missed its deadline {} times. If the run is only slow, raise "
           "rollout.deadline_seconds",
-          describe(request), entry.worker, max_tries);
+          describe(task), entry.worker, max_tries);
     }
     reissues.push_back(reissue(place, now));
   }
@@ -305,7 +303,7 @@ std::vector<Ledger::Reissue> Ledger::reissue_overdue(double now) {
 std::vector<Ledger::Reissue> Ledger::reissue_awaited(double now) {
   std::vector<std::int64_t> places;
   for (auto& [place, entry] : entries_) {
-    if (entry.state != State::sampling || !is_awaited(entry.group.request)) continue;
+    if (entry.state != State::sampling || !is_awaited(entry.group.task)) continue;
     if (++entry.misses == max_tries) return {};
     places.push_back(place);
   }
@@ -318,7 +316,7 @@ std::vector<Ledger::Reissue> Ledger::reissue_awaited(double now) {
 Ledger::Reissue Ledger::reissue(std::int64_t place, double now) {
   const Entry& entry = entries_.at(place);
   const std::size_t old_worker = entry.worker;
-  const std::int64_t old_id = entry.group.request.id;
+  const std::int64_t old_id = entry.group.task.id;
   recall(entry);
   return {old_worker, old_id, issue(place, now, old_worker)};
 }
@@ -336,10 +334,10 @@ void Ledger::check_filtered() const {
 
 std::string Ledger::waiting_for() const {
   for (const auto& [place, entry] : entries_) {
-    const Request& request = entry.group.request;
-    if (entry.state > State::sampling || !is_awaited(request)) continue;
-    if (entry.state == State::unassigned) return "a rollout worker for " + describe(request);
-    return fmt::format("the samples or rewards of {} (rollout worker {})", describe(request), entry.worker);
+    const Task& task = entry.group.task;
+    if (entry.state > State::sampling || !is_awaited(task)) continue;
+    if (entry.state == State::unassigned) return "a rollout worker for " + describe(task);
+    return fmt::format("the samples or rewards of {} (rollout worker {})", describe(task), entry.worker);
   }
   return fmt::format("the trainer to finish step {}", position_.step + 1);
 }

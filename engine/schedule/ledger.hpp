@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include <troupe/engine/data/prompts.hpp>
+#include <troupe/engine/config/algorithm.hpp>
 #include <troupe/engine/schedule/cursor.hpp>
 #include <troupe/engine/schedule/versions.hpp>
-#include <troupe/engine/train/algorithm.hpp>
+#include <troupe/engine/sources/prompts.hpp>
 
 namespace troupe {
 
@@ -17,15 +17,15 @@ namespace troupe {
 Position end_of_run(const RunConfig& config, std::int64_t dataset_size, const Position& start);
 
 /// The state of every prompt between admission and the end of its step. It holds the staleness bound: step n is
-/// admitted once version n - 1 - max_staleness is published, and each request names that version as its oldest.
+/// admitted once version n - 1 - max_staleness is published, and each task names that version as its oldest.
 class Ledger {
  public:
   struct Assignment {
     std::size_t worker;
-    Request request;
+    Task task;
   };
 
-  /// A request whose worker has to drop it, and its replacement.
+  /// A task whose worker has to drop it, and its replacement.
   struct Reissue {
     std::size_t old_worker;
     std::int64_t old_id;
@@ -52,7 +52,7 @@ class Ledger {
   std::vector<Assignment> admit(double now);
   /// Held-out prompts, for a version that is on offer.
   void admit_held_out(const Dataset& held_out, std::int64_t version);
-  /// Records a scored group. The answer to a request that was issued again is ignored.
+  /// Records a scored group. The answer to a task that was issued again is ignored.
   void scored(Group group);
 
   /// It gets its part of the prompts from now on.
@@ -106,24 +106,24 @@ class Ledger {
     bool is_complete() const { return unscored == 0 && to_replace.empty(); }
   };
 
-  /// The requests that a worker owes.
+  /// The tasks that a worker owes.
   struct Load {
     std::int64_t all = 0, held_out = 0;
   };
 
-  void add(std::int64_t place, Request request);
+  void add(std::int64_t place, Task task);
   void add_next_prompt(std::int64_t step);
   void admit_steps();
   void replace_filtered();
   /// Takes the entry from its worker.
   void recall(const Entry& entry);
-  /// The least busy that suits the request, other than `avoid` if there is another.
-  std::size_t choose_worker(const Request& request, std::optional<std::size_t> avoid) const;
+  /// The least busy that suits the task, other than `avoid` if there is another.
+  std::size_t choose_worker(const Task& task, std::optional<std::size_t> avoid) const;
   /// Gives the entry a new id and a worker.
   Assignment issue(std::int64_t place, double now, std::optional<std::size_t> avoid = {});
   Reissue reissue(std::int64_t place, double now);
   /// Whether the current step cannot end without it.
-  bool is_awaited(const Request& request) const;
+  bool is_awaited(const Task& task) const;
 
   const RunConfig& config_;
   PromptOrder order_;

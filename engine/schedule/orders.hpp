@@ -4,7 +4,7 @@
 #include <string>
 
 #include <troupe/engine/schedule/failure.hpp>
-#include <troupe/engine/schedule/position.hpp>
+#include <troupe/engine/trajectory/position.hpp>
 
 /// What the coordinator tells the other roles, and what they tell it.
 namespace troupe {
@@ -52,9 +52,9 @@ struct Blocked {
 };
 
 struct Cancel {
-  std::int64_t request = 0;
+  std::int64_t task = 0;
 
-  TROUPE_WIRE(request)
+  TROUPE_WIRE(task)
 };
 
 /// From the coordinator to a trainer of each share, which publishes its tensors and sends it back; then to the

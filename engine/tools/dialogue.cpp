@@ -114,7 +114,7 @@ std::vector<std::int32_t> Dialogue::reply(const Turn& turn, Json outputs) const 
   for (Json& output : outputs) {
     for (const char* key : {"name", "content"}) output[key] = defused(output[key]);
   }
-  const std::string& row = turn.request.fields;
+  const std::string& row = turn.task.fields;
   const std::string rendered = render(outputs, row.empty() ? Json::object() : parse_json(row, "a row"));
   std::vector<std::int32_t> tokens;
   for (const auto piece : std::views::split(after_call(rendered), seam)) {

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include <troupe/engine/rollout/samples.hpp>
 #include <troupe/engine/tools/tool_calls.hpp>
+#include <troupe/engine/trajectory/group.hpp>
 #include <troupe/io/text/chat_template.hpp>
 #include <troupe/models/model_folder.hpp>
 

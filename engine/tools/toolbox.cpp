@@ -40,8 +40,8 @@ Toolbox::Toolbox(const Tools& tools, const Dialogue& dialogue, const ToolsConfig
 }
 
 void Toolbox::submit(Turn turn, Done done) {
-  const Request& request = turn.request;
-  const Key key{{request.held_out ? 1 : 0, request.step, request.epoch, request.row}, request.id, turn.sample};
+  const Task& task = turn.task;
+  const Key key{{task.held_out ? 1 : 0, task.step, task.epoch, task.row}, task.id, turn.sample};
   forget_earlier_issues(key);
   Episode& episode = episodes_[key];
   if (episode.messages.empty()) episode.first_turn = turn;
@@ -112,7 +112,7 @@ void Toolbox::advance(const Key& key) {
   }
   if (episode.stop == Stop::none) {
     const Json outputs = std::exchange(episode.outputs, Json::array());
-    Reply reply{episode.turn.request.id, episode.turn.sample, dialogue_.reply(episode.turn, outputs)};
+    Reply reply{episode.turn.task.id, episode.turn.sample, dialogue_.reply(episode.turn, outputs)};
     if (std::ssize(reply.tokens) < episode.turn.room) {
       ++episode.turns;
       for (Json& kept : std::exchange(episode.kept_outputs, Json::array())) episode.messages.push_back(std::move(kept));
@@ -144,7 +144,7 @@ void Toolbox::start(const Key& key, Episode& episode) {
     request["episode"] = instance.id;
     session = instance.session;
   }
-  send(job.where.host, with_row(request, episode.turn.request.fields), std::move(session),
+  send(job.where.host, with_row(request, episode.turn.task.fields), std::move(session),
        [this, key](CallResult result) { inbox_.deliver({key, std::move(result)}); });
 }
 
@@ -168,7 +168,7 @@ Toolbox::News Toolbox::take() {
     const auto episode = episodes_.find(key);
     if (episode == episodes_.end()) continue;
     if (result.kind == Kind::failed) {
-      news.failure = fmt::format("a tool failed on row {}:\n{}", episode->second.turn.request.row, result.problem);
+      news.failure = fmt::format("a tool failed on row {}:\n{}", episode->second.turn.task.row, result.problem);
       break;
     }
     watch(episode->second, result, news);
@@ -185,7 +185,7 @@ void Toolbox::watch(const Episode& episode, const CallResult& result, News& news
   const bool answered = result.kind == Kind::answered;
   if (answered && result.answer.value("failed", Json()) != true) return streak_.succeeded(job.number);
   streak_.failed(job.number,
-                 fmt::format("{} on row {}: {}", to_text(job.request.at("name")), episode.turn.request.row,
+                 fmt::format("{} on row {}: {}", to_text(job.request.at("name")), episode.turn.task.row,
                              excerpt(answered ? text_of(result.answer.value("output", Json(""))) : result.problem)));
   const std::string text = fmt::format("the last {} calls of the tools have failed. The first was {}", streak_.length(),
                                        streak_.first_cause());
@@ -252,7 +252,7 @@ void Toolbox::add_output(Episode& episode, std::string text, bool failed, const 
 
 Reply Toolbox::last_reply(const Episode& episode) const {
   const bool is_given_up = episode.restarts > settings_.retries;
-  Reply reply{.request = episode.turn.request.id,
+  Reply reply{.task = episode.turn.task.id,
               .sample = episode.turn.sample,
               .stop = episode.stop,
               .messages = to_text(episode.messages),

@@ -49,7 +49,7 @@ class Toolbox {
 
  private:
   using Host = Tools::Host;
-  /// The prompt, as held_out, step, epoch and row; the id of its request; the sample.
+  /// The prompt, as held_out, step, epoch and row; the id of its task; the sample.
   using Key = std::tuple<std::array<std::int64_t, 4>, std::int64_t, std::int64_t>;
 
   /// What one host keeps for an episode.

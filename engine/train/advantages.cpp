@@ -52,27 +52,23 @@ void whiten(std::span<const Return> returns, Advantages& advantages) {
 
 void set_own_advantages(const AdvantageFunction& function, Group& group) {
   std::vector<double> scores, values;
-  for (const Sample& sample : group.samples) {
+  for (const Trajectory& sample : group.samples) {
     if (!std::isnan(sample.reward)) scores.push_back(sample.reward - sample.penalty);
   }
   try {
     if (!scores.empty()) values = function(scores);
   } catch (const std::exception& error) {
-    throw Error("the advantage function has thrown for row {}: {}", group.request.row, error.what());
+    throw Error("the advantage function has thrown for row {}: {}", group.task.row, error.what());
   }
   if (values.size() != scores.size() || !std::ranges::all_of(values, [](double one) { return std::isfinite(one); })) {
     throw Error("the advantage function gave [{}] for the rewards [{}]. It must give a finite number for each",
                 fmt::join(values, ", "), fmt::join(scores, ", "));
   }
   auto next = values.begin();
-  for (Sample& sample : group.samples) sample.advantage = std::isnan(sample.reward) ? 0 : *next++;
+  for (Trajectory& sample : group.samples) sample.advantage = std::isnan(sample.reward) ? 0 : *next++;
 }
 
 }  // namespace
-
-Return return_of(const Request& request, const Sample& sample) {
-  return {request.epoch, request.row, sample.reward - sample.penalty, std::ranges::count(sample.loss_mask, 1)};
-}
 
 Advantages estimate_advantages(Estimator estimator, std::span<const Return> returns) {
   Advantages advantages{std::vector<double>(returns.size()), estimator == Estimator::batch_std ? 1.0 : 0.0};
@@ -91,7 +87,7 @@ Advantages estimate_advantages(Estimator estimator, std::span<const Return> retu
 }
 
 void apply_rules(const Algorithm& algorithm, Group& group) {
-  for (Sample& sample : group.samples) {
+  for (Trajectory& sample : group.samples) {
     if (!std::isfinite(sample.reward)) sample.reward = std::numeric_limits<double>::quiet_NaN();
     if (std::isnan(sample.reward) || (algorithm.mask_cut_off && sample.stop == Stop::length)) {
       std::ranges::fill(sample.loss_mask, 0);
@@ -110,23 +106,23 @@ void set_advantages(const Algorithm& algorithm, std::span<Group* const> groups) 
   }
   std::vector<Return> returns;
   for (const Group* group : groups) {
-    for (const Sample& sample : group->samples) returns.push_back(return_of(group->request, sample));
+    for (const Trajectory& sample : group->samples) returns.push_back(return_of(group->task, sample));
   }
   const std::vector<double> values = estimate_advantages(algorithm.advantage, returns).values;
   auto next = values.begin();
   for (Group* group : groups) {
-    for (Sample& sample : group->samples) sample.advantage = *next++;
+    for (Trajectory& sample : group->samples) sample.advantage = *next++;
   }
 }
 
 bool has_equal_rewards(const Group& group) {
-  const auto first = std::ranges::find_if(group.samples, [](const Sample& one) { return !std::isnan(one.reward); });
+  const auto first = std::ranges::find_if(group.samples, [](const Trajectory& one) { return !std::isnan(one.reward); });
   return std::all_of(first, group.samples.end(),
-                     [&](const Sample& one) { return std::isnan(one.reward) || one.reward == first->reward; });
+                     [&](const Trajectory& one) { return std::isnan(one.reward) || one.reward == first->reward; });
 }
 
 bool has_signal(const Group& group) {
-  return std::ranges::any_of(group.samples, [](const Sample& sample) { return sample.advantage != 0; });
+  return std::ranges::any_of(group.samples, [](const Trajectory& sample) { return sample.advantage != 0; });
 }
 
 }  // namespace troupe

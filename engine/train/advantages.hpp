@@ -2,26 +2,11 @@
 
 #include <span>
 
-#include <troupe/engine/rollout/samples.hpp>
-#include <troupe/engine/train/algorithm.hpp>
+#include <troupe/engine/config/algorithm.hpp>
+#include <troupe/engine/trajectory/group.hpp>
+#include <troupe/engine/trajectory/return.hpp>
 
 namespace troupe {
-
-/// What advantages are worked out from, for one sample.
-struct Return {
-  /// These two name its group.
-  std::int64_t epoch = 0, row = 0;
-  /// Its reward, less all penalties. NaN leaves it out.
-  double score = 0;
-  /// Its trained tokens.
-  std::int64_t tokens = 0;
-  /// The return at a token lacks the penalties of those before it. These sum that difference, and its square.
-  double surplus = 0, surplus_squares = 0;
-
-  TROUPE_WIRE(epoch, row, score, tokens, surplus, surplus_squares)
-};
-
-Return return_of(const Request& request, const Sample& sample);
 
 struct Advantages {
   /// Of each sample's first token.

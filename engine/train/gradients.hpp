@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include <troupe/engine/train/mesh.hpp>
+#include <troupe/engine/config/mesh.hpp>
 #include <troupe/io/net/collectives.hpp>
 #include <troupe/models/parameters.hpp>
 

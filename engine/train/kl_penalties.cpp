@@ -28,9 +28,9 @@ std::vector<Returns> gather_uneven(Collectives& group, Returns own) {
 }  // namespace
 
 KlPenalties::KlPenalties(const Algorithm& algorithm, const std::vector<Group>& groups) : algorithm_(algorithm) {
-  for (const auto& [request, samples] : groups) {
-    for (const Sample& sample : samples) {
-      if (const Return own = return_of(request, sample); own.tokens == 0) returns_.push_back(own);
+  for (const auto& [task, samples] : groups) {
+    for (const Trajectory& sample : samples) {
+      if (const Return own = return_of(task, sample); own.tokens == 0) returns_.push_back(own);
     }
   }
   untrained_ = returns_.size();

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <troupe/engine/train/packer.hpp>
+#include <troupe/engine/train/advantages.hpp>
+#include <troupe/engine/trajectory/packer.hpp>
 
 namespace troupe {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <troupe/engine/train/algorithm.hpp>
-#include <troupe/engine/train/packer.hpp>
+#include <troupe/engine/config/algorithm.hpp>
+#include <troupe/engine/trajectory/packer.hpp>
 
 namespace troupe {
 

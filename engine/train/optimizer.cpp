@@ -23,11 +23,6 @@ double learning_rate(const RunConfig::Trainer& settings, std::int64_t step, std:
          (settings.schedule == "linear" ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2);
 }
 
-std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings) {
-  if (settings.optimizer == "sgd") return {};
-  return {"exp_avg/", "exp_avg_sq/"};
-}
-
 Optimizer::Optimizer(const ModelSpec& spec, const RunConfig& config, Share share, std::int64_t updates,
                      at::Device device)
     : settings_(config.trainer), updates_(updates) {

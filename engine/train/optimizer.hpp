@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/models/weights.hpp>
 
@@ -30,8 +31,5 @@ class Optimizer {
   std::vector<Weights> moments_;
   std::int64_t updates_;
 };
-
-/// For each moment that this optimizer keeps, what precedes the weights' names in a checkpoint.
-std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings);
 
 }  // namespace troupe

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include <troupe/engine/train/mesh.hpp>
+#include <troupe/engine/config/mesh.hpp>
 #include <troupe/io/net/collectives.hpp>
 #include <troupe/models/weights.hpp>
 

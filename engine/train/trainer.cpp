@@ -111,7 +111,7 @@ void Trainer::add(Batch batch) {
     return;
   }
   std::deque<MicroBatch> packed = pack(std::move(batch.groups), config_.trainer.micro_batch_tokens);
-  ensure(!mesh_.in_lockstep() || std::ssize(packed) <= batch.passes, "the dealer has counted the passes");
+  ensure(!mesh_.in_lockstep() || std::ssize(packed) <= batch.passes, "the balancer has counted the passes");
   if (mesh_.shards_state()) packed.resize(batch.passes, idle_micro_batch());
   std::ranges::move(packed, std::back_inserter(packed_));
 }

@@ -4,13 +4,13 @@
 #include <limits>
 #include <vector>
 
-#include <troupe/engine/schedule/position.hpp>
 #include <troupe/engine/train/gradients.hpp>
 #include <troupe/engine/train/kl_penalties.hpp>
 #include <troupe/engine/train/optimizer.hpp>
-#include <troupe/engine/train/packer.hpp>
 #include <troupe/engine/train/sharded_model.hpp>
-#include <troupe/engine/train/step_report.hpp>
+#include <troupe/engine/trajectory/packer.hpp>
+#include <troupe/engine/trajectory/position.hpp>
+#include <troupe/engine/trajectory/step_report.hpp>
 
 namespace troupe {
 
@@ -19,9 +19,6 @@ struct RankGroups {
   std::int64_t rank = 0;
   std::unique_ptr<Collectives> replicas, tp_group;
 };
-
-/// What precedes the names of the reference model's tensors.
-inline constexpr const char* reference_prefix = "reference/";
 
 Recompute recompute_of(const RunConfig::Trainer& settings);
 
@@ -55,7 +52,7 @@ class Trainer {
   void onload();
   void offload();
 
-  /// Takes a batch from the dealer.
+  /// Takes a batch from the balancer.
   void add(Batch batch);
   bool has_work() const { return !pending_.empty() || !packed_.empty() || penalties_; }
   void run_micro_batch(const LayerHook& between_layers = {});

@@ -4,7 +4,7 @@
 #include <set>
 #include <variant>
 
-#include <troupe/engine/records.hpp>
+#include <troupe/engine/trajectory/records.hpp>
 #include <troupe/engine/weights/lender.hpp>
 #include <troupe/engine/weights/tracker.hpp>
 #include <troupe/engine/weights/transfer.hpp>

@@ -1,4 +1,4 @@
-#include <troupe/engine/schedule/validation.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/weights/staging.hpp>
 
 namespace troupe {

@@ -10,7 +10,7 @@
 #include "support/refusals.hpp"
 #include <troupe/actors/tensor_link.hpp>
 #include <troupe/actors/topology.hpp>
-#include <troupe/engine/run/logs.hpp>
+#include <troupe/engine/checkpoint/logs.hpp>
 
 using namespace troupe;
 using Catch::Matchers::ContainsSubstring;

@@ -31,7 +31,7 @@ static_assert(
     sends_every_member<Announce, AskShare, GpuReport, GpuShare, PromptSizes, Batch, Blocked, Cancel, Dismiss, Published,
                        Retain, Stopped, CheckpointState, Event, Failed, Figure, Gather, Gathered, Gone, Group, Halt,
                        HeldOutRecord, Hello, Joined, Manifest, ModelText, Open, OpenBucket, Opened, Outcome, Peer,
-                       Position, Pull, Pulled, Pulse, Ready, Release, Request, Route, Sample, Save, Saved, Seek,
+                       Position, Pull, Pulled, Pulse, Ready, Release, Task, Route, Trajectory, Save, Saved, Seek,
                        SetupText, Status, StepRecord, StepReport, TensorInfo, Welcome, Whole, Window, Withdraw>);
 
 /// Through CAF's own serializer, as between two processes.

@@ -9,7 +9,7 @@
 
 #include "support/caller.hpp"
 #include <troupe/actors/topology.hpp>
-#include <troupe/engine/run/checkpoint.hpp>
+#include <troupe/engine/checkpoint/checkpoint.hpp>
 #include <troupe/io/formats/jsonl.hpp>
 
 using namespace troupe;

@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_vector.hpp>
 
 #include "support/models.hpp"
-#include <troupe/engine/schedule/validation.hpp>
+#include <troupe/engine/checkpoint/held_out_score.hpp>
 #include <troupe/engine/train/kl_penalties.hpp>
 
 using namespace troupe;
@@ -32,7 +32,7 @@ struct Fixture {
     set_advantages(algorithm, all);
     Values values;
     for (const Group& group : groups) {
-      for (const Sample& sample : group.samples) values.push_back(sample.advantage);
+      for (const Trajectory& sample : group.samples) values.push_back(sample.advantage);
     }
     return values;
   }

@@ -1,8 +1,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "support/models.hpp"
-#include <troupe/engine/run/checkpoint_draft.hpp>
-#include <troupe/engine/run/run_folder.hpp>
+#include <troupe/engine/checkpoint/checkpoint_draft.hpp>
+#include <troupe/engine/checkpoint/run_folder.hpp>
 #include <troupe/engine/train/optimizer.hpp>
 
 using namespace troupe;

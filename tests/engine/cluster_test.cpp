@@ -30,7 +30,7 @@ std::string layout_of(const RunConfig& config) {
   return text;
 }
 
-std::optional<Task> task_with(const std::vector<std::pair<const char*, std::string>>& variables) {
+std::optional<SchedulerTask> task_with(const std::vector<std::pair<const char*, std::string>>& variables) {
   for (const auto& [name, value] : variables) ::setenv(name, value.c_str(), 1);
   const auto unset = std::shared_ptr<void>(nullptr, [&](void*) {
     for (const auto& [name, value] : variables) ::unsetenv(name);
@@ -64,20 +64,20 @@ TEST_CASE("slots get whole NUMA nodes, and no core is left over") {
 TEST_CASE("a task is read from the variables of srun or mpirun, and a batch script is none") {
   CHECK_FALSE(task_with({{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "4"}}));
   CHECK_FALSE(task_with({{"SLURM_PROCID", "0"}, {"SLURM_STEP_ID", "4294967290"}}));
-  const Task slurm = task_with({{"SLURM_PROCID", "3"},
-                                {"SLURM_JOB_ID", "71"},
-                                {"SLURM_STEP_ID", "2"},
-                                {"SLURM_NTASKS", "9"},
-                                {"SLURM_STEP_NUM_TASKS", "4"},
-                                {"SLURM_STEP_NUM_NODES", "2"}})
-                         .value_or(Task());
+  const SchedulerTask slurm = task_with({{"SLURM_PROCID", "3"},
+                                         {"SLURM_JOB_ID", "71"},
+                                         {"SLURM_STEP_ID", "2"},
+                                         {"SLURM_NTASKS", "9"},
+                                         {"SLURM_STEP_NUM_TASKS", "4"},
+                                         {"SLURM_STEP_NUM_NODES", "2"}})
+                                  .value_or(SchedulerTask());
   CHECK(std::tie(slurm.job, slurm.index, slurm.count, slurm.several_hosts) == std::tuple("srun 71.2 0", 3, 4, true));
-  const Task mpi = task_with({{"SLURM_PROCID", "0"},
-                              {"SLURM_STEP_ID", "0"},
-                              {"OMPI_COMM_WORLD_RANK", "2"},
-                              {"OMPI_COMM_WORLD_SIZE", "3"},
-                              {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}})
-                       .value_or(Task());
+  const SchedulerTask mpi = task_with({{"SLURM_PROCID", "0"},
+                                       {"SLURM_STEP_ID", "0"},
+                                       {"OMPI_COMM_WORLD_RANK", "2"},
+                                       {"OMPI_COMM_WORLD_SIZE", "3"},
+                                       {"OMPI_COMM_WORLD_LOCAL_SIZE", "3"}})
+                                .value_or(SchedulerTask());
   CHECK(std::tie(mpi.index, mpi.count, mpi.several_hosts) == std::tuple(2, 3, false));
   CHECK_THROWS_AS(task_with({{"OMPI_COMM_WORLD_RANK", "x"}, {"OMPI_COMM_WORLD_SIZE", "3"}}), InputError);
 }
@@ -85,7 +85,7 @@ TEST_CASE("a task is read from the variables of srun or mpirun, and a batch scri
 TEST_CASE("tasks take their places with or without one for the coordinator") {
   const RunConfig config = config_of(2, 2);
   for (const auto& [count, name] : {std::pair(5, "trainer 1"), std::pair(4, "rollout 0")}) {
-    const Task task{.index = 2, .count = count};
+    const SchedulerTask task{.index = 2, .count = count};
     CHECK(place_on_tasks(config, task).place_of(task).name() == name);
   }
   CHECK_THROWS_WITH(place_on_tasks(config, {.count = 3}), ContainsSubstring("need 4 tasks, or 5"));
@@ -102,15 +102,15 @@ TEST_CASE("under srun, roles go by host and local rank, and colocated pairs shar
       for (int host = 0; host < 2; ++host) {
         for (int local = 0; local < counts[host]; ++local) {
           // Slurm's own number for the task is that of a cyclic distribution, and does not matter.
-          const Task task = task_with({{"SLURM_PROCID", std::to_string(2 * local + host)},
-                                       {"SLURM_STEP_ID", "0"},
-                                       {"SLURM_NTASKS", std::to_string(tasks)},
-                                       {"SLURM_NODEID", std::to_string(host)},
-                                       {"SLURM_LOCALID", std::to_string(local)},
-                                       {"SLURM_STEP_TASKS_PER_NODE", counts[0] == counts[1]
-                                                                         ? fmt::format("{}(x2)", counts[0])
-                                                                         : fmt::format("{},{}", counts[0], counts[1])}})
-                                .value_or(Task());
+          const SchedulerTask task = task_with({{"SLURM_PROCID", std::to_string(2 * local + host)},
+                                                {"SLURM_STEP_ID", "0"},
+                                                {"SLURM_NTASKS", std::to_string(tasks)},
+                                                {"SLURM_NODEID", std::to_string(host)},
+                                                {"SLURM_LOCALID", std::to_string(local)},
+                                                {"SLURM_STEP_TASKS_PER_NODE",
+                                                 counts[0] == counts[1] ? fmt::format("{}(x2)", counts[0])
+                                                                        : fmt::format("{},{}", counts[0], counts[1])}})
+                                         .value_or(SchedulerTask());
           const Placement placement = place_on_tasks(config, task);
           if (task.index == 0 && placement.launched == 0) continue;
           const Place place = task.index == 0 ? placement.places.front() : placement.place_of(task);

@@ -112,10 +112,10 @@ TEST_CASE_METHOD(Fixture, "every loss gives one gradient in any micro-batches on
   form();
   for (int step = 0; step < 2; ++step) {
     std::vector<Group> groups{record({1, 3, 20, 200}), record({5, 7, 2})};
-    groups[1].request.row = 1;
+    groups[1].task.row = 1;
     std::ranges::fill(groups[1].samples[0].loss_mask, 0);
     for (Group& group : groups) {
-      for (Sample& sample : group.samples) sample.reward = sample.advantage;
+      for (Trajectory& sample : group.samples) sample.reward = sample.advantage;
     }
     check_step(groups, [&] { return team->step({groups}); });
   }

@@ -6,8 +6,8 @@
 #include "support/files.hpp"
 #include "support/refusals.hpp"
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/data/survey.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
+#include <troupe/engine/sources/survey.hpp>
 
 using namespace troupe;
 using Catch::Matchers::ContainsSubstring;
@@ -103,7 +103,7 @@ TEST_CASE("data: one row among many that the template refuses is named at the st
              ContainsSubstring("line 12346: no such role"));
 }
 
-TEST_CASE("data: a request carries its row's source and fields") {
+TEST_CASE("data: a task carries its row's source and fields") {
   RunConfig config;
   config.trainer.steps = config.trainer.prompts_per_step = 1;
   config.sync.max_staleness = 0;
@@ -113,6 +113,5 @@ TEST_CASE("data: a request carries its row's source and fields") {
   ledger.admit_held_out(data, 0);
   const auto assignments = ledger.admit(0);
   REQUIRE(assignments.size() == 2);
-  for (const auto& [worker, request] : assignments)
-    CHECK(request.answer + request.source + request.fields == "answersource{}");
+  for (const auto& [worker, task] : assignments) CHECK(task.answer + task.source + task.fields == "answersource{}");
 }

@@ -3,7 +3,7 @@
 #include "support/files.hpp"
 #include "support/refusals.hpp"
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/data/read_rows.hpp>
+#include <troupe/engine/sources/read_rows.hpp>
 
 using namespace troupe;
 using Catch::Matchers::ContainsSubstring;

@@ -29,26 +29,26 @@ Ledger staffed(const RunConfig& config, const Dataset& data, const Position& sta
 std::vector<Ledger::Assignment> held_out(Ledger& ledger, const Dataset& data) {
   ledger.admit_held_out(data, ledger.position().step);
   auto assignments = ledger.admit(0);
-  std::ranges::sort(assignments, {}, [](const auto& assignment) { return assignment.request.row; });
+  std::ranges::sort(assignments, {}, [](const auto& assignment) { return assignment.task.row; });
   return assignments;
 }
 
-Group answer(const Request& request) { return {request, {test::sample_of({1}, 0, request.min_version)}}; }
+Group answer(const Task& task) { return {task, {test::sample_of({1}, 0, task.min_version)}}; }
 
 /// Answers requests in random order until the run ends or `steps` have passed. Returns the trained requests.
-std::vector<Request> drive(Ledger& ledger, const RunConfig& config, std::mt19937& random, std::int64_t steps = 1000) {
-  std::vector<Request> open, trained;
+std::vector<Task> drive(Ledger& ledger, const RunConfig& config, std::mt19937& random, std::int64_t steps = 1000) {
+  std::vector<Task> open, trained;
   std::int64_t published = ledger.position().step;
   while (!ledger.finished() && steps > 0) {
-    for (const auto& [worker, request] : ledger.admit(0)) {
-      REQUIRE(request.min_version <= published);
-      REQUIRE(request.step - 1 - request.min_version <= config.sync.max_staleness);
-      open.push_back(request);
+    for (const auto& [worker, task] : ledger.admit(0)) {
+      REQUIRE(task.min_version <= published);
+      REQUIRE(task.step - 1 - task.min_version <= config.sync.max_staleness);
+      open.push_back(task);
     }
     if (const auto batch = ledger.next_batch(); batch && batch->last) {
       const bool publishes = batch->step % config.sync.every_steps == 0;
       if (publishes) published = batch->step;
-      for (const Group& group : ledger.finish_step(publishes, 0)) trained.push_back(group.request);
+      for (const Group& group : ledger.finish_step(publishes, 0)) trained.push_back(group.task);
       --steps;
       continue;
     }
@@ -74,7 +74,7 @@ TEST_CASE("each prompt is trained once per epoch, in any mode, order of arrival 
     config.rollout.workers = 1 + seed % 3;
     config.sync.every_steps = 1 + seed % 4;
     config.sync.max_staleness = config.sync.every_steps - 1 + seed / 10;
-    std::vector<Request> trained;
+    std::vector<Task> trained;
     for (Position position; !Ledger(config, data, position).finished();) {
       Ledger ledger = staffed(config, data, position);
       std::ranges::copy(drive(ledger, config, random, 1 + seed % 5), std::back_inserter(trained));
@@ -98,11 +98,11 @@ TEST_CASE("a resume at version 100 admits only what the bound allows") {
   Ledger ledger = staffed(config, data, {100, 400});
   const auto admitted = ledger.admit(0);
   REQUIRE(admitted.size() == 12);
-  CHECK(admitted.front().request.step == 101);
-  CHECK(admitted.back().request.step == 103);
-  CHECK(admitted.back().request.min_version == 100);
+  CHECK(admitted.front().task.step == 101);
+  CHECK(admitted.back().task.step == 103);
+  CHECK(admitted.back().task.min_version == 100);
   CHECK(ledger.admit(0).empty());
-  CHECK_THROWS(ledger.scored({admitted.back().request, {test::sample_of({1}, 0, 99)}}));
+  CHECK_THROWS(ledger.scored({admitted.back().task, {test::sample_of({1}, 0, 99)}}));
 }
 
 TEST_CASE("a rollout that never returns is named, cancelled at its deadline and issued again") {
@@ -113,7 +113,7 @@ TEST_CASE("a rollout that never returns is named, cancelled at its deadline and 
   const Dataset data = prompts(50);
   Ledger ledger = staffed(config, data, {});
   const auto admitted = ledger.admit(100);
-  for (std::size_t i = 1; i < 4; ++i) ledger.scored(answer(admitted[i].request));
+  for (std::size_t i = 1; i < 4; ++i) ledger.scored(answer(admitted[i].task));
   const auto& [worker, lost] = admitted[0];
   CHECK_THAT(ledger.waiting_for(), ContainsSubstring(fmt::format("row {} of step 1", lost.row)));
   CHECK(ledger.reissue_overdue(109).empty());
@@ -126,7 +126,7 @@ TEST_CASE("a rollout that never returns is named, cancelled at its deadline and 
   CHECK_FALSE(ledger.next_batch().value_or(Batch{.last = true}).last);
 
   SECTION("its replacement completes the step") {
-    ledger.scored(answer(again[0].replacement.request));
+    ledger.scored(answer(again[0].replacement.task));
     CHECK(ledger.next_batch().value_or(Batch{}).last);
   }
   SECTION("the third miss ends the run") {
@@ -143,11 +143,11 @@ TEST_CASE("held-out prompts come back together, in order, once all are scored") 
   const auto admitted = held_out(ledger, data);
   for (const int i : {2, 0, 1}) {
     CHECK_FALSE(ledger.finish_held_out());
-    ledger.scored(answer(admitted[i].request));
+    ledger.scored(answer(admitted[i].task));
   }
   const auto groups = ledger.finish_held_out().value_or(std::vector<Group>{});
   REQUIRE(groups.size() == 3);
-  CHECK(groups[2].request.row == 2);
+  CHECK(groups[2].task.row == 2);
   CHECK_FALSE(ledger.awaits_held_out());
   CHECK_FALSE(ledger.next_batch());
 }
@@ -159,15 +159,15 @@ TEST_CASE("a pass in mid-run leaves half of the workers to training, and the las
   Ledger ledger = staffed(config, data, {});
   ledger.admit_held_out(data, ledger.position().step);
   std::map<bool, std::set<std::size_t>> workers;
-  for (const auto& [worker, request] : ledger.admit(0)) {
-    workers[request.held_out].insert(worker);
-    if (!request.held_out) ledger.scored(answer(request));
+  for (const auto& [worker, task] : ledger.admit(0)) {
+    workers[task.held_out].insert(worker);
+    if (!task.held_out) ledger.scored(answer(task));
   }
   CHECK(workers[false] == std::set<std::size_t>{0, 1});
   CHECK(workers[true] == std::set<std::size_t>{2, 3});
   std::mt19937 random(0);
   drive(ledger, config, random);
-  for (const auto& [worker, request] : held_out(ledger, data)) workers[true].insert(worker);
+  for (const auto& [worker, task] : held_out(ledger, data)) workers[true].insert(worker);
   CHECK(workers[true].size() == 4);
 }
 
@@ -177,14 +177,13 @@ TEST_CASE("a held-out pass that overtakes an earlier one comes back after it") {
   Ledger ledger = staffed(config, data, {});
   ledger.admit_held_out(data, ledger.position().step);
   const auto first = ledger.admit(0);
-  for (const auto& [worker, request] : std::span(first).subspan(1)) ledger.scored(answer(request));
+  for (const auto& [worker, task] : std::span(first).subspan(1)) ledger.scored(answer(task));
   std::mt19937 random(0);
   drive(ledger, config, random);
-  ledger.scored(answer(held_out(ledger, data).at(0).request));
+  ledger.scored(answer(held_out(ledger, data).at(0).task));
   CHECK_FALSE(ledger.finish_held_out());
-  ledger.scored(answer(first.at(0).request));
-  for (const int step : {0, 6})
-    CHECK(ledger.finish_held_out().value_or(std::vector<Group>{}).at(0).request.step == step);
+  ledger.scored(answer(first.at(0).task));
+  for (const int step : {0, 6}) CHECK(ledger.finish_held_out().value_or(std::vector<Group>{}).at(0).task.step == step);
   CHECK_FALSE(ledger.awaits_held_out());
 }
 
@@ -193,9 +192,9 @@ TEST_CASE("a worker that joins gets prompts, and what it owes when it leaves goe
   const Dataset data = prompts(100);
   Ledger ledger = staffed(config, data, {});
   ledger.add_worker(7);
-  std::vector<Request> owed;
-  for (const auto& [worker, request] : ledger.admit(0)) {
-    if (worker == 7) owed.push_back(request);
+  std::vector<Task> owed;
+  for (const auto& [worker, task] : ledger.admit(0)) {
+    if (worker == 7) owed.push_back(task);
   }
   REQUIRE(owed.size() == 6);
   ledger.scored(answer(owed[0]));
@@ -239,9 +238,9 @@ TEST_CASE("deterministic steps that overlap go to different workers, so none wai
   Ledger ledger = staffed(config, data, {});
   std::map<std::int64_t, std::set<std::size_t>> workers;
   while (!ledger.finished()) {
-    for (const auto& [worker, request] : ledger.admit(0)) {
-      workers[request.min_version].insert(worker);
-      ledger.scored(answer(request));
+    for (const auto& [worker, task] : ledger.admit(0)) {
+      workers[task.min_version].insert(worker);
+      ledger.scored(answer(task));
     }
     REQUIRE(ledger.next_batch());
     ledger.finish_step(true, 0);
@@ -261,10 +260,10 @@ TEST_CASE("colocated roles take turns: no batch while a sampler has work, and no
   config = completed(config);
   Ledger ledger = staffed(config, data, {GENERATE(0, 4), 0});
   for (std::int64_t published = ledger.position().step; !ledger.finished();) {
-    for (const auto& [worker, request] : ledger.admit(0)) {
+    for (const auto& [worker, task] : ledger.admit(0)) {
       REQUIRE_FALSE(ledger.next_batch());
-      REQUIRE((request.min_version <= published && request.step - 1 - published < config.sync.every_steps));
-      ledger.scored(answer(request));
+      REQUIRE((task.min_version <= published && task.step - 1 - published < config.sync.every_steps));
+      ledger.scored(answer(task));
     }
     const Batch batch = ledger.next_batch().value_or(Batch{});
     REQUIRE(batch.last);
@@ -288,18 +287,17 @@ TEST_CASE("with three of four groups filtered, steps are full and each prompt is
       config.trainer.steps = position.step + leg;
       Ledger ledger(config, data, position, Versions(config, 0, {}).older_than(position.step));
       ledger.add_worker(0);
-      for (std::vector<Request> open; !ledger.finished();) {
-        for (const auto& [worker, request] : ledger.admit(0)) open.push_back(request);
+      for (std::vector<Task> open; !ledger.finished();) {
+        for (const auto& [worker, task] : ledger.admit(0)) open.push_back(task);
         if (const auto batch = ledger.next_batch(); batch && batch->last) {
           for (const Filtered& group : ledger.filtered()) dropped.emplace_back(group.epoch, group.row);
-          for (const Group& group : ledger.finish_step(true, 0))
-            trained.emplace_back(group.request.epoch, group.request.row);
+          for (const Group& group : ledger.finish_step(true, 0)) trained.emplace_back(group.task.epoch, group.task.row);
           continue;
         }
         std::swap(open.at(random() % open.size()), open.back());
         Group group = answer(open.back());
         group.samples.push_back(group.samples[0]);
-        group.samples[0].reward = group.request.row % 4 == 0 ? 1 : 0;
+        group.samples[0].reward = group.task.row % 4 == 0 ? 1 : 0;
         ledger.scored(group);
         open.pop_back();
       }

@@ -17,7 +17,7 @@ struct Fixture {
   /// Checks its summed loss, and the slope in each log-prob. `ratios` are those of now to when they were sampled.
   void check(double advantage, const Values& ratios, double loss, const Values& slopes) const {
     CAPTURE(advantage, ratios);
-    Sample sample = test::sample_of(std::vector<std::int32_t>(ratios.size()), advantage);
+    Trajectory sample = test::sample_of(std::vector<std::int32_t>(ratios.size()), advantage);
     std::ranges::transform(ratios, sample.logprobs.begin(), [](double ratio) { return -3 - std::log(ratio); });
     // Behind another sequence, which must not leak into it.
     const Group group{{.prompt = {1}}, {test::sample_of({1}, 1), sample}};

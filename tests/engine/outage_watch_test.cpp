@@ -17,7 +17,7 @@ struct Trial {
   void run(std::int64_t groups) {
     for (std::int64_t id = 0; failure.empty() && (id < groups || !queue.empty() || probe_is_due);) {
       if (id < groups && (queue.empty() || random() % 2 == 0)) {
-        queue.push_back({{.id = id, .row = id}, std::vector<Sample>(16)});
+        queue.push_back({{.id = id, .row = id}, std::vector<Trajectory>(16)});
         watch.remember(queue.back());
         ++id;
       } else if (probe_is_due && (queue.empty() || random() % 2 == 0)) {
@@ -29,7 +29,7 @@ struct Trial {
         queue.pop_front();
         const bool is_down = calls >= down.first && calls < down.second;
         ++calls;
-        for (Sample& sample : group.samples) sample.reward = is_down || group.request.row % 5 == 4 ? NAN : 1;
+        for (Trajectory& sample : group.samples) sample.reward = is_down || group.task.row % 5 == 4 ? NAN : 1;
         follow(watch.scored(std::move(group), 0));
       }
     }
@@ -37,8 +37,7 @@ struct Trial {
 
   void follow(OutageWatch::Orders orders) {
     std::ranges::move(orders.to_score, std::back_inserter(queue));
-    for (const Group& group : orders.to_pass_on)
-      CHECK(passed.emplace(group.request.row, group.samples[0].reward).second);
+    for (const Group& group : orders.to_pass_on) CHECK(passed.emplace(group.task.row, group.samples[0].reward).second);
     probe_is_due = probe_is_due || orders.pause_seconds;
     failure = std::move(orders.failure);
   }

@@ -4,8 +4,8 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "support/models.hpp"
-#include <troupe/engine/data/tasks.hpp>
 #include <troupe/engine/reward/streak.hpp>
+#include <troupe/engine/sources/built_in_tasks.hpp>
 #include <troupe/io/text/reasoning.hpp>
 
 using namespace troupe;
@@ -132,7 +132,7 @@ TEST_CASE("no built-in reward that compares answers looks into reasoning") {
     config.reward.type = type;
     const RewardPart part = make_reward(config).parts.at(0);
     const std::string right = type == std::string("math") ? "#### 7" : "7";
-    const auto score_of = [&](const Sample& sample) { return part.function({part.text_of(sample), "7"}); };
+    const auto score_of = [&](const Trajectory& sample) { return part.function({part.text_of(sample), "7"}); };
     CAPTURE(type);
     CHECK(score_of({.text = "<think>8</think>" + right}) == 1);
     CHECK(score_of({.text = "8</think>" + right, .starts_in_reasoning = true}) == 1);

@@ -7,7 +7,7 @@
 #include "support/models.hpp"
 #include "support/specs.hpp"
 #include <troupe/engine/rollout/sampler.hpp>
-#include <troupe/engine/train/packer.hpp>
+#include <troupe/engine/trajectory/packer.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 
 using namespace troupe;
@@ -39,15 +39,15 @@ struct Fixture {
   static std::map<std::int64_t, Group> drain(Sampler& sampler, const Weights& weights) {
     std::map<std::int64_t, Group> groups;
     while (auto complete = sampler.step(weights)) {
-      for (Group& group : *complete) groups.emplace(group.request.row, std::move(group));
+      for (Group& group : *complete) groups.emplace(group.task.row, std::move(group));
     }
     return groups;
   }
 
-  Group sample(const Request& request, const Weights& weights) const {
+  Group sample(const Task& task, const Weights& weights) const {
     Sampler fresh = sampler();
-    fresh.scheduler().submit(request);
-    return drain(fresh, weights).at(request.row);
+    fresh.scheduler().submit(task);
+    return drain(fresh, weights).at(task.row);
   }
 
   /// The largest difference from the trainer's log-probs under `seed`'s weights, for the tokens from `first` on.
@@ -55,11 +55,11 @@ struct Fixture {
              std::size_t first = 0) const {
     const Weights weights = test::seeded_weights(model.spec, Layout::plain, seed);
     std::deque pending{group};
-    for (Sample& sample : pending.front().samples) std::fill_n(sample.loss_mask.begin(), first, 0);
+    for (Trajectory& sample : pending.front().samples) std::fill_n(sample.loss_mask.begin(), first, 0);
     double largest = 0;
     while (!pending.empty()) {
       const MicroBatch batch = take_micro_batch(pending, micro_batch_tokens);
-      const auto scores = score_tokens(weights, batch.forest, batch.targets, {group.request.temperature});
+      const auto scores = score_tokens(weights, batch.forest, batch.targets, {group.task.temperature});
       const auto* logprobs = scores.logprob.const_data_ptr<float>();
       for (std::size_t i = 0; i < batch.targets.tokens.size(); ++i) {
         largest = std::max<double>(largest, std::abs(logprobs[i] - batch.sampled_logprobs[i]));
@@ -98,20 +98,20 @@ TEST_CASE_METHOD(Fixture, "samples do not depend on their batch, the threads, or
   config.rollout.max_new_tokens = 40;
   for (unsigned seed = 0; seed < 12; ++seed) {
     std::mt19937 random(seed);
-    std::vector<Request> requests(6);
+    std::vector<Task> tasks(6);
     for (std::int64_t row = 0; row < 6; ++row) {
-      requests[row] = {.row = row, .samples = 1 + row, .prompt = test::random_tokens(random, 1 + random() % 48)};
+      tasks[row] = {.row = row, .samples = 1 + row, .prompt = test::random_tokens(random, 1 + random() % 48)};
     }
     config.rollout.max_sequences = 1 + seed * seed;
     const std::int64_t pages = 6 + 2 * seed;
     use_threads(2);
     Sampler crowded = sampler(pages);
-    for (const Request& request : requests) crowded.scheduler().submit(request);
+    for (const Task& task : tasks) crowded.scheduler().submit(task);
     const auto together = drain(crowded, old_weights);
     CHECK(crowded.scheduler().pool().free_pages() == pages);
     use_threads(1);
-    for (const Request& request : requests)
-      CHECK(wire::encode(together.at(request.row)) == wire::encode(sample(request, old_weights)));
+    for (const Task& task : tasks)
+      CHECK(wire::encode(together.at(task.row)) == wire::encode(sample(task, old_weights)));
   }
 }
 
@@ -122,9 +122,9 @@ TEST_CASE_METHOD(Fixture, "prompts that begin alike are computed once, as far as
   const auto system_prompt = test::random_tokens(random, 200);
   Sampler running = sampler();
   for (std::int64_t row = 0; row < 5; ++row) {
-    Request request{.row = row, .samples = 2, .prompt = system_prompt};
-    request.prompt.resize(208, static_cast<std::int32_t>(row));
-    running.scheduler().submit(request);
+    Task task{.row = row, .samples = 2, .prompt = system_prompt};
+    task.prompt.resize(208, static_cast<std::int32_t>(row));
+    running.scheduler().submit(task);
   }
   for (int i = 0; i < 4; ++i) running.step(old_weights);
   // Twelve pages are shared. Each prompt has one more, and so has each completion.
@@ -159,9 +159,9 @@ TEST_CASE_METHOD(Fixture, "under any swaps, evictions and cancellations, shared 
       if (below(40) == 0) scheduler.swapped(scheduler.version() + 1);
       if (below(40) == 0) scheduler.cancel(below(16));
       for (const Group& group : running.step(*weights_of(scheduler.version())).value_or(std::vector<Group>())) {
-        const Sample& first = group.samples.front();
+        const Trajectory& first = group.samples.front();
         const auto same = std::ranges::count(first.versions, first.versions.front());
-        const Sample alone = sample(group.request, *weights_of(first.versions.front())).samples.front();
+        const Trajectory alone = sample(group.task, *weights_of(first.versions.front())).samples.front();
         CHECK(std::equal(first.logprobs.begin(), first.logprobs.begin() + same, alone.logprobs.begin()));
       }
     }
@@ -188,10 +188,10 @@ TEST_CASE("a prompt that began under older weights offers no page, also of those
 
 TEST_CASE_METHOD(Fixture, "samples differ by index, row, epoch and seed") {
   std::set<std::vector<std::int32_t>> seen;
-  for (const Request& base : {Request{}, Request{.row = 1}, Request{.epoch = 1}}) {
+  for (const Task& base : {Task{}, Task{.row = 1}, Task{.epoch = 1}}) {
     for (config.run.seed = 0; config.run.seed < 2; ++config.run.seed) {
       const Group group = sample({.epoch = base.epoch, .row = base.row, .samples = 8, .prompt = {1, 2}}, old_weights);
-      for (const Sample& drawn : group.samples) seen.insert(drawn.tokens);
+      for (const Trajectory& drawn : group.samples) seen.insert(drawn.tokens);
     }
   }
   CHECK(seen.size() == 48);
@@ -200,14 +200,14 @@ TEST_CASE_METHOD(Fixture, "samples differ by index, row, epoch and seed") {
 TEST_CASE_METHOD(Fixture, "weights change after 10 of 16 tokens, and the sequence goes on") {
   use_hybrid(GENERATE(false, true));
   config.sync.recompute_kv_cache = GENERATE(false, true);
-  const Request request{.samples = 3, .prompt = {1, 2, 3}};
+  const Task task{.samples = 3, .prompt = {1, 2, 3}};
   Sampler running = sampler();
-  running.scheduler().submit(request);
+  running.scheduler().submit(task);
   for (int i = 0; i < 10; ++i) running.step(old_weights);
   running.scheduler().arrived(1);
   REQUIRE(running.scheduler().can_swap());
   running.scheduler().swapped(1);
-  const Group group = drain(running, new_weights).at(0), undisturbed = sample(request, old_weights);
+  const Group group = drain(running, new_weights).at(0), undisturbed = sample(task, old_weights);
 
   std::vector<std::int64_t> versions(10, 0);
   versions.resize(16, 1);
@@ -219,8 +219,8 @@ TEST_CASE_METHOD(Fixture, "weights change after 10 of 16 tokens, and the sequenc
   CHECK((gap(group, 1, 10000, 10) < 1e-5) == config.sync.recompute_kv_cache);
 
   // The same prompt again: nothing of the old weights is left in the cache.
-  running.scheduler().submit(request);
-  CHECK(drain(running, new_weights).at(0).samples[0].logprobs == sample(request, new_weights).samples[0].logprobs);
+  running.scheduler().submit(task);
+  CHECK(drain(running, new_weights).at(0).samples[0].logprobs == sample(task, new_weights).samples[0].logprobs);
 }
 
 TEST_CASE_METHOD(Fixture, "without partial rollouts a pending swap starts nothing new and waits for what runs") {
@@ -236,7 +236,7 @@ TEST_CASE_METHOD(Fixture, "without partial rollouts a pending swap starts nothin
   CHECK(drain(running, new_weights).at(1).samples[0].versions == std::vector<std::int64_t>(16, 1));
 }
 
-TEST_CASE_METHOD(Fixture, "a request waits for its version, a held-out one keeps it, and a cancelled one is gone") {
+TEST_CASE_METHOD(Fixture, "a task waits for its version, a held-out one keeps it, and a cancelled one is gone") {
   Sampler running = sampler();
   running.scheduler().submit({.id = 1, .row = 1, .min_version = 1, .prompt = {1}});
   CHECK_FALSE(running.step(old_weights));
@@ -251,13 +251,13 @@ TEST_CASE_METHOD(Fixture, "a request waits for its version, a held-out one keeps
   CHECK(drain(running, new_weights).contains(1));
 }
 
-TEST_CASE_METHOD(Fixture, "a request for an older version gets that, once the samples that have started are done") {
+TEST_CASE_METHOD(Fixture, "a task for an older version gets that, once the samples that have started are done") {
   Sampler running = sampler();
   Scheduler& scheduler = running.scheduler();
   scheduler.swapped(3);
   scheduler.submit({.id = 1, .step = 4, .row = 1, .prompt = {1}});
   running.step(new_weights);
-  const Request older{.id = 2, .step = 2, .row = 2, .min_version = 1, .exact = true, .prompt = {1}};
+  const Task older{.id = 2, .step = 2, .row = 2, .min_version = 1, .exact = true, .prompt = {1}};
   scheduler.submit(older);
   const auto want = scheduler.next_pull().value_or(Scheduler::Want{});
   CHECK((want.newer_than == 0 && want.oldest));
@@ -278,7 +278,7 @@ TEST_CASE_METHOD(Fixture, "a sample stops at any end token, at a stop string acr
   model.end_tokens = {11, 4};
   std::map<Stop, int> stops;
   const Group group = sample({.samples = 200, .prompt = {11, 4}}, old_weights);
-  for (const Sample& drawn : group.samples) {
+  for (const Trajectory& drawn : group.samples) {
     ++stops[drawn.stop];
     const std::string whole = model.tokenizer.decode(drawn.tokens, true);
     const bool ended = drawn.tokens.back() == 11 || drawn.tokens.back() == 4;
@@ -310,18 +310,18 @@ TEST_CASE_METHOD(Fixture, "episodes keep their cache between turns, and give it 
       for (const Turn& turn : turns) {
         const bool goes_on = turn.stop == Stop::end_token && turn.room > 50;
         const std::vector<std::int32_t> output(goes_on ? 50 : 0, 7);
-        for (Group& group : own.resume({turn.request.id, turn.sample, output, goes_on ? Stop::none : turn.stop}))
-          groups.emplace(group.request.row, std::move(group));
+        for (Group& group : own.resume({turn.task.id, turn.sample, output, goes_on ? Stop::none : turn.stop}))
+          groups.emplace(group.task.row, std::move(group));
       }
     }
     CHECK(own.scheduler().pool().free_pages() == pages);
-    CHECK(own.resume({.request = 1}).empty());
+    CHECK(own.resume({.task = 1}).empty());
     return groups;
   };
   const auto roomy = run(200), tight = run(8);
   for (const auto& [row, group] : roomy) {
     CHECK(std::ranges::any_of(group.samples,
-                              [](const Sample& one) { return std::ranges::count(one.loss_mask, 0) == 50; }));
+                              [](const Trajectory& one) { return std::ranges::count(one.loss_mask, 0) == 50; }));
     CHECK(group.samples.front().loss_mask.back() == 1);
     CHECK(gap(group, 0) < 1e-5);
     CHECK(wire::encode(group) == wire::encode(tight.at(row)));
@@ -329,7 +329,7 @@ TEST_CASE_METHOD(Fixture, "episodes keep their cache between turns, and give it 
 }
 
 // In quadratic time this would outlast the test's time limit.
-TEST_CASE("a scheduler serves any number of waiting requests in their order") {
+TEST_CASE("a scheduler serves any number of waiting tasks in their order") {
   constexpr std::int64_t count = 400'000;
   Scheduler scheduler({.cache = {4}, .max_sequences = 1});
   scheduler.swapped(0);
@@ -337,9 +337,9 @@ TEST_CASE("a scheduler serves any number of waiting requests in their order") {
   scheduler.cancel(0);
   std::int64_t next = 1;
   while (scheduler.has_work()) {
-    Sample& sample = scheduler.next_step().draws.at(0).group->samples[0];
+    Trajectory& sample = scheduler.next_step().draws.at(0).group->samples[0];
     sample = {.tokens = {1}, .stop = Stop::end_token};
-    for (const Group& group : scheduler.collect()) next += group.request.id == next ? 1 : 0;
+    for (const Group& group : scheduler.collect()) next += group.task.id == next ? 1 : 0;
   }
   CHECK(next == count);
 }

@@ -90,16 +90,16 @@ TEST_CASE("reward: with two threads, a C++ function that is stuck on one group s
   const auto news =
       score_now(reward, config, {}, {group_of("first", "", {""}), group_of("", "", {""}), group_of("last", "", {""})});
   REQUIRE(news.scored.size() == 3);
-  CHECK(news.scored[0].request.source.empty());
+  CHECK(news.scored[0].task.source.empty());
   for (const Group& group : news.scored) CHECK(group.samples[0].reward == 1);
 }
 
 TEST_CASE("reward requests are valid JSON and keep the row's spelling") {
   Group group = group_of("s", "007", {"cut \xF0\x9F\x98"});
-  group.request.fields = R"({"big": 98765432109876543210, "one": 1.0})";
+  group.task.fields = R"({"big": 98765432109876543210, "one": 1.0})";
   const std::string text = request_text({}, group, 0, [](auto, bool) { return "a \"prompt\"\n"; });
-  CHECK_THAT(text, ContainsSubstring(group.request.fields));
-  CHECK(parse_json(text, "the request").at("completion") == "cut \uFFFD");
+  CHECK_THAT(text, ContainsSubstring(group.task.fields));
+  CHECK(parse_json(text, "the task").at("completion") == "cut \uFFFD");
 
   const auto read = [](std::string_view answer) { return score_from(parse_answer(answer).value_or("not JSON")); };
   CHECK(read("true").value == 1);

@@ -126,7 +126,7 @@ TEST_CASE_METHOD(Fixture, "a replacement that is silent before it joins is start
 
 TEST_CASE_METHOD(Fixture, "each place is given once, and those who never come are named with their tasks") {
   placement.launched = 0;
-  placement.task = Task{.hosts = "n[1-2]"};
+  placement.task = SchedulerTask{.hosts = "n[1-2]"};
   join("trainer", 0);
   CHECK_THROWS_AS(join("trainer", 0), InputError);
   CHECK_THROWS_AS(join("trainer", 2), InputError);

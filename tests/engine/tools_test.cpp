@@ -159,7 +159,7 @@ TEST_CASE_METHOD(Fixture, "a slow call holds up no other episode, and after its 
 TEST_CASE_METHOD(Fixture, "the episodes of a prompt that is issued again are forgotten") {
   say({call_token});
   submit(1, {call_token}, 1);
-  CHECK(next_reply().request == 1);
+  CHECK(next_reply().task == 1);
   CHECK(toolbox.episodes() == 1);
 }
 
@@ -169,7 +169,7 @@ TEST_CASE_METHOD(Fixture, "a call whose prompt is issued again keeps the tools b
   while (gate->armed_for != 0) std::this_thread::yield();
   CHECK(toolbox.is_busy());
   submit(1, {call_token});
-  CHECK(next_reply().request == 1);
+  CHECK(next_reply().task == 1);
   CHECK_FALSE(toolbox.is_busy());
   gate->opening.set_value();
 }

@@ -6,7 +6,7 @@
 
 #include "support/models.hpp"
 #include "support/tensors.hpp"
-#include <troupe/engine/schedule/dealer.hpp>
+#include <troupe/engine/schedule/batch_balancer.hpp>
 #include <troupe/engine/train/trainer.hpp>
 
 using namespace troupe;
@@ -38,7 +38,7 @@ struct Fixture {
   }
 
   StepReport step(Trainer& trainer, const std::vector<Group>& batch) const {
-    trainer.add(Dealer(config).deal({trainer.version() + 1, batch, /*last=*/true}).front());
+    trainer.add(BatchBalancer(config).divide({trainer.version() + 1, batch, /*last=*/true}).front());
     while (trainer.has_work()) trainer.run_micro_batch();
     trainer.reduce();
     return trainer.finish_step();
@@ -71,7 +71,7 @@ TEST_CASE_METHOD(Fixture, "the update is the same however the step is cut into m
 
 TEST_CASE_METHOD(Fixture, "a group of zero advantage costs no work but counts in the denominator") {
   const auto alone = change({groups[0]});
-  for (Sample& sample : groups[1].samples) sample.advantage = 0;
+  for (Trajectory& sample : groups[1].samples) sample.advantage = 0;
   CHECK(relative_error(change(groups).mul(2), alone) < 1e-4);
   CHECK(report.trained_tokens == 224);
 
@@ -82,7 +82,7 @@ TEST_CASE_METHOD(Fixture, "a group of zero advantage costs no work but counts in
 }
 
 TEST_CASE_METHOD(Fixture, "masked tokens have no loss and leave the denominator") {
-  Group group{groups[0].request, {groups[0].samples[3]}};
+  Group group{groups[0].task, {groups[0].samples[3]}};
   const auto with_mask = [&](std::size_t first, std::size_t last) {
     Group masked = group;
     std::fill(&masked.samples[0].loss_mask[first], masked.samples[0].loss_mask.data() + last, 0);
@@ -108,7 +108,7 @@ TEST_CASE_METHOD(Fixture,
   const bool masked = GENERATE(true, false);
   std::vector<Group> bad = groups;
   for (Group& group : bad) {
-    for (Sample& sample : group.samples) {
+    for (Trajectory& sample : group.samples) {
       if (masked) std::ranges::fill(sample.loss_mask, 0);
       sample.advantage = NAN;
     }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "support/target.hpp"
-#include <troupe/engine/run/checkpoint.hpp>
+#include <troupe/engine/checkpoint/checkpoint.hpp>
 
 namespace troupe::fuzz {
 

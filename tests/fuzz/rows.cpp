@@ -2,7 +2,7 @@
 
 #include "support/target.hpp"
 #include <troupe/engine/config/run_config.hpp>
-#include <troupe/engine/data/read_rows.hpp>
+#include <troupe/engine/sources/read_rows.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe::fuzz {

@@ -6,8 +6,8 @@ using namespace troupe;
 
 namespace {
 
-std::vector<Request> requests(std::mt19937& random, std::int64_t count) {
-  std::vector<Request> all(count);
+std::vector<Task> requests(std::mt19937& random, std::int64_t count) {
+  std::vector<Task> all(count);
   for (std::int64_t row = 0; row < count; ++row) {
     all[row] = {.row = row, .samples = 2 + row, .prompt = test::random_tokens(random, 1 + random() % 40)};
   }

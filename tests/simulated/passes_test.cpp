@@ -48,12 +48,12 @@ TEST_CASE("delta layers add no waits for the GPU as they grow in number") {
   std::vector<std::array<std::int64_t, 3>> waits;
   for (const int layers : {4, 8}) {
     test::GpuSampler gpu("qwen3_5_text", "bfloat16", {{"num_hidden_layers", layers}, {"layer_types", nullptr}});
-    const Request request{.samples = 2, .prompt = std::vector(70, 1)};
-    gpu.sampler->scheduler().submit(request);
+    const Task task{.samples = 2, .prompt = std::vector(70, 1)};
+    gpu.sampler->scheduler().submit(task);
     const auto step = [&] { gpu.sampler->step(gpu.weights->serving()); };
     Trainer trainer(gpu.model.spec, gpu.config, {.last_step = 1}, {}, gpu.device);
     trainer.weights().load(gpu.tensors_of(0));
-    trainer.add({1, {{request, {test::sample_of({4, 5, 6}, 1)}}}, /*last=*/true});
+    trainer.add({1, {{task, {test::sample_of({4, 5, 6}, 1)}}}, /*last=*/true});
     waits.push_back({waits_in(step), waits_in(step), waits_in([&] { trainer.run_micro_batch(); })});
   }
   CHECK(waits[0] == waits[1]);

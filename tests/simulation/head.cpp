@@ -92,7 +92,7 @@ void Head::end() {
   for (const auto& [name, engine] : engines) engine->ended = true;
 }
 
-void Head::to_sampler(std::int64_t rank, std::variant<Request, Cancel, Published> message) {
+void Head::to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) {
   SamplerRole& sampler = *samplers_.at(rank).second;
   run.world.post(*this, sampler, [&sampler, message = std::move(message)] { sampler.handle(message); });
 }

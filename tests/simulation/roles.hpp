@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "run.hpp"
+#include <troupe/engine/config/mesh.hpp>
 #include <troupe/engine/rollout/scheduler.hpp>
 #include <troupe/engine/schedule/coordinator.hpp>
-#include <troupe/engine/train/mesh.hpp>
 #include <troupe/engine/weights/checkpoint_engine.hpp>
 
 /// The roles of actors/, around the same plain classes.
@@ -76,7 +76,7 @@ class SamplerRole : public WorkerRole {
  public:
   SamplerRole(Head& head, Process& own, const Failed& identity);
 
-  void handle(const std::variant<Request, Cancel, Published>& message);
+  void handle(const std::variant<Task, Cancel, Published>& message);
 
  private:
   void work();
@@ -85,7 +85,7 @@ class SamplerRole : public WorkerRole {
   Scheduler scheduler_;
   Model serving_, shadow_;
   bool busy_ = false;
-  std::deque<std::variant<Request, Cancel, Published>> mailbox_;
+  std::deque<std::variant<Task, Cancel, Published>> mailbox_;
   std::optional<std::int64_t> arrived_;
 };
 
@@ -147,7 +147,7 @@ class Head : public Actor, Coordinator::Post {
 
  private:
   void tick();
-  void to_sampler(std::int64_t rank, std::variant<Request, Cancel, Published> message) override;
+  void to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) override;
   void to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) override;
   void to_writer(Save save) override;
   void to_tracker(Retain retain) override;

@@ -4,8 +4,9 @@
 #include <cmath>
 #include <numbers>
 
+#include <troupe/engine/checkpoint/held_out_score.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
-#include <troupe/engine/schedule/validation.hpp>
 #include <troupe/io/hash.hpp>
 
 namespace troupe::simulation {
@@ -27,16 +28,16 @@ Run::Run(const Scenario& own)
       world(own.seed),
       last_step_(end_of_run(config, own.rows, {}).step) {}
 
-std::int32_t Run::token(Weights weights, const Request& request, std::size_t sample, std::size_t position) {
+std::int32_t Run::token(Weights weights, const Task& task, std::size_t sample, std::size_t position) {
   return static_cast<std::int32_t>(
-      random_bits({static_cast<std::int64_t>(weights), request.epoch, request.row, static_cast<std::int64_t>(sample),
+      random_bits({static_cast<std::int64_t>(weights), task.epoch, task.row, static_cast<std::int64_t>(sample),
                    static_cast<std::int64_t>(position)}) >>
       33);
 }
 
-std::size_t Run::length(const Request& request, std::size_t sample) const {
+std::size_t Run::length(const Task& task, std::size_t sample) const {
   const auto draw = [&](std::int64_t which) {
-    return random_uniform({config.run.seed, request.epoch, request.row, static_cast<std::int64_t>(sample), which});
+    return random_uniform({config.run.seed, task.epoch, task.row, static_cast<std::int64_t>(sample), which});
   };
   const double normal = std::sqrt(-2 * std::log(1 - draw(0))) * std::cos(2 * std::numbers::pi * draw(1));
   const std::int64_t tokens = std::llround(scenario.median_tokens * std::exp(scenario.length_sigma * normal));
@@ -63,17 +64,17 @@ void Run::check(std::int64_t version, Weights weights) const {
 }
 
 void Run::check(const Group& group) const {
-  const Request& request = group.request;
-  const std::int64_t newest = request.held_out ? request.step : request.step - 1;
+  const Task& task = group.task;
+  const std::int64_t newest = task.held_out ? task.step : task.step - 1;
   for (std::size_t i = 0; i < group.samples.size(); ++i) {
-    const Sample& sample = group.samples[i];
+    const Trajectory& sample = group.samples[i];
     require(std::ranges::is_sorted(sample.versions) && sample.versions.back() <= newest, "a sample's versions rise");
-    require(newest - sample.versions.front() <= (request.held_out ? 0 : config.sync.max_staleness),
+    require(newest - sample.versions.front() <= (task.held_out ? 0 : config.sync.max_staleness),
             "no token is staler than the bound");
     const bool is_whole = config.run.deterministic || !config.sync.partial_rollout;
     require(!is_whole || sample.versions.front() == sample.versions.back(), "one version draws a sample");
     for (std::size_t at = 0; at < sample.tokens.size(); ++at) {
-      require(sample.tokens[at] == token(history_.at(sample.versions[at]), request, i, at),
+      require(sample.tokens[at] == token(history_.at(sample.versions[at]), task, i, at),
               "no token comes from a lost version");
     }
   }
@@ -97,15 +98,15 @@ void Run::log(const StepRecord& record) {
   for (const Filtered& group : record.filtered) steps_.back().emplace_back(group.epoch, group.row);
   for (const Group& group : record.groups) {
     check(group);
-    steps_.back().emplace_back(group.request.epoch, group.request.row);
-    for (const Sample& sample : group.samples) result.steady_tokens += steady ? std::ssize(sample.tokens) : 0;
+    steps_.back().emplace_back(group.task.epoch, group.task.row);
+    for (const Trajectory& sample : group.samples) result.steady_tokens += steady ? std::ssize(sample.tokens) : 0;
   }
 }
 
 void Run::log(const HeldOutRecord& record) {
   require(std::ssize(record.groups) == scenario.held_out_rows, "a pass has every held-out prompt");
   for (const Group& group : record.groups) check(group);
-  require(validated_.insert(record.groups.front().request.step).second, "a version is validated once");
+  require(validated_.insert(record.groups.front().task.step).second, "a version is validated once");
 }
 
 void Run::check_logs() {

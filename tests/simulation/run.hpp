@@ -7,9 +7,9 @@
 
 #include "simulate.hpp"
 #include "world.hpp"
-#include <troupe/engine/data/prompts.hpp>
-#include <troupe/engine/records.hpp>
-#include <troupe/engine/schedule/position.hpp>
+#include <troupe/engine/sources/prompts.hpp>
+#include <troupe/engine/trajectory/position.hpp>
+#include <troupe/engine/trajectory/records.hpp>
 
 namespace troupe::simulation {
 
@@ -29,8 +29,8 @@ class Run {
   explicit Run(const Scenario& own);
 
   /// A sample's token, and its length, depend on nothing else.
-  static std::int32_t token(Weights weights, const Request& request, std::size_t sample, std::size_t position);
-  std::size_t length(const Request& request, std::size_t sample) const;
+  static std::int32_t token(Weights weights, const Task& task, std::size_t sample, std::size_t position);
+  std::size_t length(const Task& task, std::size_t sample) const;
 
   /// To the last checkpoint. The versions after it are lost.
   StoredCheckpoint rewind();

@@ -22,7 +22,7 @@ SamplerRole::SamplerRole(Head& head, Process& own, const Failed& identity)
   world_.post(*this, head_, [this] { head_.join({"rollout", identity_.rank, identity_.incarnation}, *this); });
 }
 
-void SamplerRole::handle(const std::variant<Request, Cancel, Published>& message) {
+void SamplerRole::handle(const std::variant<Task, Cancel, Published>& message) {
   mailbox_.push_back(message);
   work();
 }
@@ -30,11 +30,11 @@ void SamplerRole::handle(const std::variant<Request, Cancel, Published>& message
 void SamplerRole::work() {
   if (busy_ || halted_) return;
   for (auto& message : std::exchange(mailbox_, {})) {
-    if (auto* request = std::get_if<Request>(&message)) scheduler_.submit(std::move(*request));
-    if (const auto* cancel = std::get_if<Cancel>(&message)) scheduler_.cancel(cancel->request);
+    if (auto* task = std::get_if<Task>(&message)) scheduler_.submit(std::move(*task));
+    if (const auto* cancel = std::get_if<Cancel>(&message)) scheduler_.cancel(cancel->task);
     if (const auto* published = std::get_if<Published>(&message)) scheduler_.published(published->version);
   }
-  // A request that comes twice is sampled twice.
+  // A task that comes twice is sampled twice.
   require(scheduler_.groups() <= 3 * run_.max_prompts_in_flight() + 3, "a sampler's queue is bounded");
   if (const auto version = std::exchange(arrived_, std::nullopt)) scheduler_.arrived(*version);
   if (const auto version = scheduler_.shadow(); version && scheduler_.can_swap()) {
@@ -66,12 +66,12 @@ void SamplerRole::draw(const Scheduler::Step& step) {
   const Weights weights = serving_.whole();
   for (const auto& [group, first, count] : step.draws) {
     for (std::size_t i = first; i < first + count; ++i) {
-      Sample& sample = group->samples[i];
-      sample.tokens.push_back(Run::token(weights, group->request, i, sample.tokens.size()));
+      Trajectory& sample = group->samples[i];
+      sample.tokens.push_back(Run::token(weights, group->task, i, sample.tokens.size()));
       sample.versions.push_back(scheduler_.version());
       sample.logprobs.push_back(0);
       sample.loss_mask.push_back(1);
-      if (sample.tokens.size() == run_.length(group->request, i)) sample.stop = Stop::end_token;
+      if (sample.tokens.size() == run_.length(group->task, i)) sample.stop = Stop::end_token;
     }
   }
   world_.send(*this, head_, [this] { head_.handle(Pulse{1}); });
@@ -81,7 +81,7 @@ void SamplerRole::draw(const Scheduler::Step& step) {
       head_.has_lost_group = true;
       continue;
     }
-    for (Sample& sample : group.samples) sample.reward = sample.tokens.back() % 2;
+    for (Trajectory& sample : group.samples) sample.reward = sample.tokens.back() % 2;
     world_.post(*this, head_, [this, scored = std::move(group)] { head_.handle(scored); });
   }
 }

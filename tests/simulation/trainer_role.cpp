@@ -80,7 +80,7 @@ void TrainerRole::compute(const Batch& batch) {
   publishes_ = batch.publish;
   double seconds = 0;
   for (const Group& group : batch.groups) {
-    for (const Sample& sample : group.samples) {
+    for (const Trajectory& sample : group.samples) {
       for (const std::int32_t token : sample.tokens) gradient_ = mix(gradient_, token);
       seconds += run_.scenario.train_seconds * static_cast<double>(sample.tokens.size());
     }

@@ -46,8 +46,8 @@ struct GpuSampler {
     sampler->scheduler().swapped(version);
   }
 
-  std::vector<Group> sample(const std::vector<Request>& requests) {
-    for (const Request& request : requests) sampler->scheduler().submit(request);
+  std::vector<Group> sample(const std::vector<Task>& requests) {
+    for (const Task& task : requests) sampler->scheduler().submit(task);
     std::vector<Group> groups;
     while (auto complete = sampler->step(weights->serving())) std::ranges::move(*complete, std::back_inserter(groups));
     return groups;

@@ -6,7 +6,7 @@
 #include "support/files.hpp"
 #include "support/tensors.hpp"
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/rollout/samples.hpp>
+#include <troupe/engine/trajectory/group.hpp>
 #include <troupe/models/model_folder.hpp>
 #include <troupe/models/random_weights.hpp>
 #include <troupe/models/weights.hpp>
@@ -51,7 +51,7 @@ inline std::vector<std::int32_t> random_tokens(std::mt19937& random, std::size_t
   return tokens;
 }
 
-inline Sample sample_of(std::vector<std::int32_t> tokens, double advantage = 0, std::int64_t version = 0) {
+inline Trajectory sample_of(std::vector<std::int32_t> tokens, double advantage = 0, std::int64_t version = 0) {
   const std::size_t count = tokens.size();
   return {.tokens = std::move(tokens),
           .logprobs = std::vector<float>(count, -2.5F),

@@ -5,11 +5,11 @@
 #include "support/models.hpp"
 #include "support/ranks.hpp"
 #include "support/specs.hpp"
+#include <troupe/engine/checkpoint/start.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
-#include <troupe/engine/run/setup.hpp>
-#include <troupe/engine/run/start.hpp>
-#include <troupe/engine/schedule/dealer.hpp>
+#include <troupe/engine/plan/setup.hpp>
+#include <troupe/engine/schedule/batch_balancer.hpp>
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 #include <troupe/kernels/gpu/device.hpp>
@@ -69,11 +69,11 @@ class Team {
 
   /// The groups arrive in these batches.
   StepReport step(const std::vector<std::vector<Group>>& arrivals) {
-    Dealer dealer(config);
+    BatchBalancer balancer(config);
     std::vector<std::vector<Batch>> deals;
     for (const auto& groups : arrivals) {
-      auto hands = dealer.deal({ranks[0]->version() + 1, groups, /*last=*/&groups == &arrivals.back()});
-      if (!hands.empty()) deals.push_back(std::move(hands));
+      auto shares = balancer.divide({ranks[0]->version() + 1, groups, /*last=*/&groups == &arrivals.back()});
+      if (!shares.empty()) deals.push_back(std::move(shares));
     }
     return take(deals);
   }
@@ -87,10 +87,10 @@ class Team {
       Trainer& trainer = *ranks[rank];
       const bool offloaded = trainer.is_offloaded();
       if (offloaded) trainer.onload();
-      for (const auto& hands : deals) {
+      for (const auto& shares : deals) {
         // Some ranks are quick enough to finish each batch before the next, and others are not.
         while (rank % 3 == 0 && trainer.has_work()) trainer.run_micro_batch();
-        trainer.add(hands[rank / config.trainer.tensor_parallel]);
+        trainer.add(shares[rank / config.trainer.tensor_parallel]);
       }
       const StepReport own = finish(trainer);
       if (offloaded) trainer.offload();
@@ -154,7 +154,7 @@ struct TeamFixture {
     const MicroBatch batch = pack({group}, 1000).front();
     const auto logprobs = score_tokens(now, batch.forest, batch.targets).logprob;
     const auto* next = logprobs.const_data_ptr<float>();
-    for (Sample& sample : group.samples) {
+    for (Trajectory& sample : group.samples) {
       for (float& logprob : sample.logprobs) logprob = *next++ + std::array{0.F, 0.F, 0.1F, -0.5F, 0.5F}[random() % 5];
     }
     return group;

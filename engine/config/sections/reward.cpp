@@ -114,7 +114,7 @@ std::vector<Key> keys_of(RewardConfig& reward) {
       {"reward.token_variable", &reward.token_variable, nullptr, text, may_change,
        "The environment variable that holds its bearer token."},
       {"reward.kwargs", &reward.kwargs, nullptr, text, same,
-       "Keyword arguments for a Python function. A program or a server gets them with each request."},
+       "Keyword arguments for a Python function. A program or a server gets them with each task."},
 
       {"reward.workers", &reward.workers, nullptr, from(1, 1024), may_change,
        "The most processes of a `python` or `program` reward: by default 8. For a built-in or C++ reward, its threads: "

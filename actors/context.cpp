@@ -1,0 +1,34 @@
+#include <troupe/actors/context.hpp>
+
+namespace troupe {
+
+using caf::actor_cast;
+
+std::vector<caf::actor> RoleContext::handles() const {
+  return {actor_cast<caf::actor>(coordinator), actor_cast<caf::actor>(monitor), actor_cast<caf::actor>(tracker),
+          actor_cast<caf::actor>(rendezvous), actor_cast<caf::actor>(reward)};
+}
+
+RoleContext RoleContext::from(std::shared_ptr<Process> process, const std::vector<caf::actor>& handles) {
+  return {std::move(process),
+          actor_cast<CoordinatorActor>(handles.at(0)),
+          actor_cast<MonitorActor>(handles.at(1)),
+          actor_cast<TrackerActor>(handles.at(2)),
+          actor_cast<RendezvousActor>(handles.at(3)),
+          actor_cast<RewardActor>(handles.at(4))};
+}
+
+Peer peer_of(const std::string& role, std::int64_t rank, std::int64_t incarnation) {
+  static const std::string machine = machine_id();
+  return {fmt::format("{} {}{}", role, rank, incarnation > 0 ? fmt::format(" (restart {})", incarnation) : ""),
+          machine};
+}
+
+std::vector<caf::actor> spawn_worker(caf::actor_system& system, const RoleContext& context, const Place& place) {
+  const Engine engine = spawn_checkpoint_engine(system, context, place.role, place.rank);
+  return {place.role == "trainer" ? actor_cast<caf::actor>(spawn_trainer(system, context, place, engine))
+                                  : actor_cast<caf::actor>(spawn_rollout(system, context, place, engine)),
+          actor_cast<caf::actor>(engine.actor)};
+}
+
+}  // namespace troupe

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include <caf/fwd.hpp>
+
+#include <troupe/actors/messages.hpp>
+#include <troupe/actors/process.hpp>
+#include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/plan/plan.hpp>
+
+namespace troupe {
+
+/// What every role is given: its process, and the roles of process 0 that it may address.
+struct RoleContext {
+  std::shared_ptr<Process> process;
+  CoordinatorActor coordinator;
+  MonitorActor monitor;
+  TrackerActor tracker;
+  RendezvousActor rendezvous;
+  RewardActor reward;
+
+  /// For a message.
+  std::vector<caf::actor> handles() const;
+  static RoleContext from(std::shared_ptr<Process> process, const std::vector<caf::actor>& handles);
+};
+
+/// A role's checkpoint engine, and where the role publishes what that is to serve.
+struct Engine {
+  EngineActor actor;
+  std::shared_ptr<Staging> staging;
+};
+
+Peer peer_of(const std::string& role, std::int64_t rank, std::int64_t incarnation = 0);
+
+/// Who follows a run, beside its logs.
+struct Audience {
+  bool show_progress = false;
+  /// As Monitor::Listener. May be empty.
+  std::function<void(const std::string& name, const Json& line)> listener;
+};
+
+/// What only process 0 has.
+struct Head {
+  std::shared_ptr<const Plan> plan;
+  /// For the loader.
+  StartTensors tensors;
+  Audience audience;
+};
+
+/// Starts the roles of process 0. `owner` gets the handles of their RoleContext, and what Coordinator::Post has for it.
+/// The monitor is the owner's to end, and trainers and rollout workers its to start too.
+CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Process> process, Head head,
+                                   caf::actor owner);
+
+/// Starts a trainer or a rollout worker, which joins the coordinator, and its engine.
+std::vector<caf::actor> spawn_worker(caf::actor_system& system, const RoleContext& context, const Place& place);
+
+MonitorActor spawn_monitor(caf::actor_system& system, const RoleContext& context, std::shared_ptr<const Plan> plan,
+                           Audience audience);
+TrackerActor spawn_tracker(caf::actor_system& system, const RoleContext& context);
+RendezvousActor spawn_rendezvous(caf::actor_system& system, const RoleContext& context);
+RewardActor spawn_reward(caf::actor_system& system, const RoleContext& context, std::shared_ptr<const Plan> plan);
+Engine spawn_checkpoint_engine(caf::actor_system& system, const RoleContext& context, const std::string& role,
+                               std::int64_t rank);
+EngineActor spawn_loader(caf::actor_system& system, const RoleContext& context, const StartTensors& tensors);
+WriterActor spawn_checkpoint_writer(caf::actor_system& system, const RoleContext& context, const Engine& engine,
+                                    Provenance provenance);
+TrainerActor spawn_trainer(caf::actor_system& system, const RoleContext& context, const Place& place,
+                           const Engine& engine);
+RolloutActor spawn_rollout(caf::actor_system& system, const RoleContext& context, const Place& place,
+                           const Engine& engine);
+
+/// Blocks until each rank of the group has called it, and returns their bytes. Throws as a collective does.
+std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const RoleContext& context, const Gather& own);
+
+}  // namespace troupe

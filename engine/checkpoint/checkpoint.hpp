@@ -1,0 +1,125 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include <troupe/engine/checkpoint/checksums.hpp>
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/sources/dataset.hpp>
+#include <troupe/engine/trajectory/position.hpp>
+#include <troupe/io/formats/safetensors.hpp>
+#include <troupe/models/model_folder.hpp>
+
+namespace troupe {
+
+/// What all checkpoints of a run get from outside the trainers.
+struct Provenance {
+  ModelSettings settings;
+  /// The tensors of the model that the run began with, if it keeps that.
+  std::vector<TensorInfo> original;
+  Checksums model_checksums;
+  /// For its counts of rows.
+  Dataset train;
+  std::chrono::year_month_day date{};
+  /// The checksums of the rewards' and the tools' files.
+  Checksums code_checksums;
+  /// For a model from the hub.
+  std::string model_commit;
+  /// The versions that are offered straight from files, for as long as a checkpoint may need them.
+  std::map<std::int64_t, TensorSources> versions_on_disk;
+};
+
+/// The file of tensors in a Hugging Face folder, and in a PEFT folder.
+inline constexpr std::string_view weights_name = "model.safetensors", adapter_name = "adapter_model.safetensors";
+
+/// A tensor for each of `prefixes` and each trained weight of `spec`, as a checkpoint stores them.
+std::vector<TensorInfo> trained_tensors(const ModelSpec& spec, const std::vector<std::string>& prefixes,
+                                        const std::string& dtype = "F32");
+
+/// A folder checkpoints/step_N. It has that name only while it is whole.
+struct Checkpoint {
+  fs::path folder;
+  std::int64_t step = 0;
+
+  /// Hugging Face folders: the trained model, unless it has adapters; and the original, if the run keeps that.
+  fs::path model_folder() const { return folder / "model"; }
+  fs::path base_folder() const { return folder / "base"; }
+  /// A PEFT folder.
+  fs::path adapter_folder() const { return folder / "adapter"; }
+  bool has_adapters() const { return fs::exists(adapter_folder()); }
+  fs::path moments_file() const { return folder / "optimizer.safetensors"; }
+  fs::path version_file(std::int64_t version) const;
+
+  struct Tensors {
+    /// Empty if it has no base_folder().
+    TensorSources original;
+    TensorSources trained;
+  };
+  /// The model's spec has any adapters. Throws InputError.
+  std::pair<Model, Tensors> open() const;
+  /// Calls `read`, and adds the way out to an InputError that it throws.
+  auto reading(const auto& read) const {
+    try {
+      return read();
+    } catch (const InputError& error) {
+      throw InputError("{}\nIf the checkpoint cannot be restored, remove {} to go back to the one before", error.what(),
+                       folder.string());
+    }
+  }
+  void write_state(const CheckpointState& state, const Provenance& provenance) const;
+  /// Throws InputError.
+  CheckpointState read_state() const;
+  /// Of the files in model.path, if that was a folder.
+  Checksums read_model_checksums() const;
+  /// The checksums of the rewards' and the tools' files. Empty where the checkpoint has not recorded them.
+  Checksums read_code_checksums() const;
+  /// Empty unless the model came from the hub, and the checkpoint has recorded that.
+  std::string read_model_commit() const;
+  /// The day that the run began. Throws InputError.
+  std::chrono::year_month_day read_date() const;
+  /// The samplers' weights of one of the state's older versions. Throws InputError.
+  TensorSources open_version(const ModelSpec& spec, std::int64_t version) const;
+  /// The optimizer's tensors, named by each of `prefixes` and each trained weight of `spec`. Throws InputError.
+  TensorSources open_moments(const ModelSpec& spec, const std::vector<std::string>& prefixes) const;
+  /// The run file that it was trained with.
+  fs::path settings_file() const { return folder / "config.json"; }
+  /// Copies the model, with any adapters merged, to `out`. A new
+  /// folder appears whole or not at all. In one that exists, the model's files are replaced one by one and any others
+  /// stay.
+  void export_to(const fs::path& out, const std::string& dtype = "float32") const;
+  /// Copies adapter_folder() and the tokenizer to a new or empty folder. A base model that exists nowhere else as it
+  /// was trained goes along, as base/.
+  void export_adapter_to(const fs::path& out) const;
+};
+
+inline fs::path checkpoints_folder(const fs::path& run_folder) { return run_folder / "checkpoints"; }
+
+/// Oldest first.
+std::vector<Checkpoint> list_checkpoints(const fs::path& run_folder);
+
+/// The newest checkpoint whose checksums hold, and the damaged ones after it.
+struct Resume {
+  struct Damage {
+    Checkpoint checkpoint;
+    /// A sentence that names the folder and the file.
+    std::string text;
+  };
+
+  std::optional<Checkpoint> checkpoint;
+  std::vector<Damage> damaged;
+};
+
+/// Changes nothing. Throws InputError if there are checkpoints, and all are damaged.
+Resume newest_sound_checkpoint(const fs::path& run_folder);
+
+/// Where that step's checkpoint is, or would be.
+Checkpoint checkpoint_of(const fs::path& run_folder, std::int64_t step);
+
+/// Removes all but the `keep` newest, and those of the `spared` steps.
+void prune_checkpoints(const fs::path& run_folder, std::int64_t keep, const std::vector<std::int64_t>& spared);
+
+/// `spec`, with any adapters of the config. Throws InputError.
+ModelSpec as_trained(const ModelSpec& spec, const RunConfig& config);
+
+}  // namespace troupe

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include <troupe/engine/checkpoint/held_out_score.hpp>
+#include <troupe/io/files.hpp>
+#include <troupe/io/formats/json.hpp>
+
+/// The figures in validation.jsonl.
+namespace troupe {
+
+/// Of one pass: the mean reward and pass@k, of all prompts and of each data source.
+Json held_out_figures(std::span<const Group> groups, const RunConfig::Validation& settings);
+
+/// The lines of validation.jsonl, oldest first.
+std::vector<Json> read_validations(const fs::path& run_folder);
+
+/// Among the checkpoints that were scored on the prompts of `checksum`: by default those of the last pass.
+BestVersion best_checkpoint(const fs::path& run_folder, std::optional<std::uint64_t> checksum = {});
+
+/// The best checkpoint under each way of scoring that the run has used, other than `except`. Their scores cannot be
+/// compared, so none replaces another.
+std::vector<std::int64_t> best_steps(const fs::path& run_folder, std::optional<std::uint64_t> except = {});
+
+}  // namespace troupe

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace troupe {
+
+/// One of the processes that srun or mpirun has started.
+struct SchedulerTask {
+  /// The same in all of them, and in no other job.
+  std::string job;
+  /// Under srun, the index counts host by host, however the tasks were distributed.
+  std::int64_t index = 0, count = 0;
+  bool several_hosts = false;
+  /// As Slurm abbreviates them; empty under mpirun.
+  std::string hosts;
+  /// Its number among the tasks of its host.
+  std::int64_t local_index = 0;
+  /// The tasks of its host.
+  std::int64_t local_count = 1;
+};
+
+/// From this process's environment. Nothing if neither has started it. Throws InputError.
+std::optional<SchedulerTask> this_task();
+
+}  // namespace troupe

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <string>
+
+#include <troupe/engine/checkpoint/start.hpp>
+#include <troupe/engine/plan/setup.hpp>
+#include <troupe/engine/sources/prompts.hpp>
+#include <troupe/engine/tools/dialogue.hpp>
+#include <troupe/engine/tools/tools.hpp>
+
+namespace troupe {
+
+/// A run with all its input read and checked. Only process 0 has it.
+struct Plan : Setup {
+  StartTensors initial_tensors;
+  Dataset train, held_out;
+  Reward reward;
+  Tools tools;
+  /// Only with tools.
+  std::optional<Dialogue> dialogue;
+  std::int64_t prompt_limit = 0;
+  /// Of the training rows; and of the held-out rows with how they are sampled and scored.
+  std::uint64_t data_checksum = 0, held_out_checksum = 0;
+  Resume resume;
+  /// Empty until a checkpoint has them.
+  Checksums model_checksums;
+  /// The checksums of the rewards' and the tools' files.
+  Checksums code_checksums;
+  /// The commit of a model from the hub that the run began with.
+  std::string model_commit;
+  /// Whether the user has set a clip. The completed config always has one.
+  bool sets_clip = false;
+  /// The day that the run began, which is the one that chat templates see.
+  std::chrono::year_month_day date{};
+};
+
+struct PlanOptions {
+  /// In place of the one that the config names.
+  RewardFunction reward;
+  bool allow_changes = false;
+  /// Beside those that the config names.
+  std::vector<OwnTool> tools;
+};
+
+/// Downloads the data and the model if need be, the model after the checks that do not need it. Leaves the run folder
+/// alone. Throws InputError.
+Plan make_plan(RunConfig config, const PlanOptions& options = {});
+
+/// For a run that goes on from its last checkpoint, and has the run folder, which it rewinds. Throws InputError.
+void rewind(Plan& plan);
+
+/// The config for a Scorer, which tells rewards of trainer.steps even where the run counts epochs.
+RunConfig reward_config(const Plan& plan);
+
+/// A few lines on the model, the data and the schedule.
+std::string describe_plan(const Plan& plan);
+
+/// Where this host suits the settings badly.
+std::vector<std::string> host_warnings(const RunConfig& config);
+
+}  // namespace troupe

@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <array>
+
+#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/sources/layout.hpp>
+#include <troupe/io/formats/as_written.hpp>
+#include <troupe/io/text/template_arguments.hpp>
+#include <troupe/io/text/utf8.hpp>
+
+namespace troupe {
+namespace {
+
+template <class Compiled>
+std::optional<Compiled> compile(const std::string& text, std::string_view key, std::string_view source) {
+  try {
+    return text.empty() ? std::nullopt : std::optional(Compiled(text));
+  } catch (const InputError& error) {
+    throw InputError("{}: {}: {}", source, key, error.what());
+  }
+}
+
+/// Parquet gives each message every key that any has, and a template that asks for "tool_calls" would find them.
+void drop_nulls(Json& value) {
+  if (value.is_primitive()) return;
+  for (auto member = value.begin(); member != value.end();) {
+    drop_nulls(*member);
+    member = value.is_object() && member->is_null() ? value.erase(member) : std::next(member);
+  }
+}
+
+/// Whether it starts as a list of messages does, in JSON or as Python prints it.
+bool spells_messages(std::string_view text) {
+  for (const char bracket : {'[', '{'}) {
+    text = trim_start(text);
+    if (!text.starts_with(bracket)) return false;
+    text.remove_prefix(1);
+  }
+  return std::ranges::any_of(std::array{"\"role\"", "\"content\"", "'role'", "'content'"},
+                             [&](const char* key) { return text.find(key) != std::string_view::npos; });
+}
+
+/// Whether a spreadsheet has written one number so that it reads as another: 12,5 or 1 234 or (7) or 7-.
+bool is_misleading_number(std::string_view answer) {
+  if (answer.size() > 100 || std::ranges::all_of(answer, [](char c) { return c >= '0' && c <= '9'; })) return false;
+  static const Regex numeral(R"(\A[-+\x{2212}\d.,()\h']+\z)"), plain(R"(\A[-+]?(\d{1,3}(,\d{3})+|\d*)(\.\d+)?\.?\z)");
+  return numeral.search(answer) && !plain.search(answer);
+}
+
+Json message(std::string_view role, Json content) { return {{"role", role}, {"content", std::move(content)}}; }
+
+}  // namespace
+
+std::string template_arguments_of(Fields& row) {
+  Json arguments = Json::object();
+  if (Json* given = row.find("chat_template_kwargs"); given != nullptr && !given->is_null()) {
+    row.unfold(*given);
+    drop_nulls(*given);
+    check_template_arguments(*given, row.where() + ": chat_template_kwargs");
+    arguments = *given;
+  }
+  if (const Json* given = row.find("tools"); given != nullptr) {
+    Json tools = *given;
+    if (!row.unfold(tools) && tools.is_string() && trim(tools.get_ref<const std::string&>()).starts_with("[{")) {
+      throw InputError(R"({}: the field "tools" is not valid JSON. Save it with json.dumps)", row.where());
+    }
+    for (Json& tool : tools) row.unfold(tool);
+    drop_nulls(tools);
+    // Anything else of that name, such as a list of names, is a column for the reward.
+    if (is_tool_list(tools) && !tools.empty()) arguments["tools"] = std::move(tools);
+  }
+  return arguments.empty() ? "" : json_as_written(arguments);
+}
+
+Layout::Layout(const RunConfig& config, RowNeeds needs)
+    : data_(config.data),
+      needs_(std::move(needs)),
+      template_(compile<PromptTemplate>(data_.prompt_template, "data.prompt_template", config.source)),
+      pattern_(compile<Regex>(data_.answer_pattern, "data.answer_pattern", config.source)),
+      answer_fields_{"reward_model.ground_truth", "answer", "solution", "ground_truth"} {
+  if (!data_.answer_field.empty()) answer_fields_ = {data_.answer_field};
+  if (pattern_ && needs_.answer == Reward::Answer::optional) needs_.answer = Reward::Answer::text;
+}
+
+Columns Layout::columns() const {
+  std::vector<std::string> paths = template_ ? template_->fields() : std::vector{data_.prompt_field};
+  paths.insert(paths.end(), answer_fields_.begin(), answer_fields_.end());
+  paths.insert(paths.end(), {data_.source_field, "tools", "chat_template_kwargs"});
+  Columns columns{paths, needs_.fields};
+  for (const std::string& path : paths) {
+    if (const auto dot = path.find('.'); dot != std::string::npos) columns.names.push_back(path.substr(0, dot));
+  }
+  return columns;
+}
+
+std::size_t Layout::answer_candidate(Fields& row) const {
+  const auto present = [&](const std::string& field) { return row.find(field) != nullptr; };
+  return std::ranges::find_if(answer_fields_, present) - answer_fields_.begin();
+}
+
+void Layout::settle(Fields first_row) { chosen_ = answer_candidate(first_row); }
+
+Json Layout::own_prompt(Fields& row) const {
+  Json& field = row.require(data_.prompt_field, "Add it, or set data.prompt_field");
+  if (field.is_string() && spells_messages(field.get_ref<const std::string&>()) && !row.unfold(field)) {
+    throw InputError(
+        "{0}: the field \"{1}\" looks like a list of messages, but is not valid JSON. Save it with json.dumps, or as "
+        "Parquet. If it is meant as text, set data.prompt_template to \"{{{1}}}\"",
+        row.where(), data_.prompt_field);
+  }
+  Json prompt = field;
+  drop_nulls(prompt);
+  return checked_prompt(std::move(prompt), data_.prompt_field, row.where());
+}
+
+Json Layout::prompt_of(Fields& row) const {
+  const auto value_of = [&](const std::string& field) {
+    return text_as_written(row.require(field, "Add it, or write {{ }} in data.prompt_template for plain braces"));
+  };
+  Json prompt = template_ ? Json(template_->fill(value_of)) : own_prompt(row);
+  if (template_) prompt = checked_prompt(std::move(prompt), template_->fields().front(), row.where());
+  const bool system = !data_.system_prompt.empty();
+  if (prompt.is_string() && (data_.chat || system)) prompt = Json::array({message("user", std::move(prompt))});
+  if (system && prompt.front()["role"] != "system") {
+    prompt.insert(prompt.begin(), message("system", data_.system_prompt));
+  }
+  return prompt;
+}
+
+std::string Layout::answer_of(Fields& row) const {
+  const std::size_t own = answer_candidate(row), none = answer_fields_.size();
+  if (own < chosen_ && chosen_ < none) {
+    throw InputError(R"({}: this row has "{}", but the first row has only "{}". Set data.answer_field to either)",
+                     row.where(), answer_fields_[own], answer_fields_[chosen_]);
+  }
+  const std::size_t index = chosen_ < none ? chosen_ : own;
+  const std::string& field = index < none ? answer_fields_[index] : answer_fields_[none > 1 ? 1 : 0];
+  if (needs_.answer == Reward::Answer::optional) {
+    const Json* value = row.find(field);
+    return value == nullptr || value->is_null() ? "" : text_as_written(*value);
+  }
+  const auto refusal = [&](std::string_view reason) {
+    return InputError("{}: the field \"{}\" {}", row.where(), field, reason);
+  };
+  const Json& value = row.require(field, "Add it, or set data.answer_field");
+  if (value.is_structured()) {
+    throw refusal(fmt::format("is an {}. Make it a string or a number, or name a part, as in \"{}.{}\"",
+                              value.type_name(), field, value.is_array() ? "0" : "value"));
+  }
+  std::string answer = text_as_written(value);
+  if (pattern_) {
+    std::optional<std::string_view> found;
+    try {
+      found = pattern_->extract(answer);
+    } catch (const Error& error) {
+      throw refusal(fmt::format("cannot be searched: {}", error.what()));
+    }
+    if (!found) throw refusal("has no match of data.answer_pattern. Mend the row or the pattern");
+    answer = std::string(*found);
+  }
+  if (needs_.answer != Reward::Answer::number) return answer;
+  if (!last_number(answer)) throw refusal("holds no number. Mend the row, or use the exact reward");
+  if (is_misleading_number(trim(answer))) {
+    throw refusal(fmt::format("is {}, which can be read in two ways. Write numbers as in -1234.5", to_text(answer)));
+  }
+  return answer;
+}
+
+Row Layout::read(Fields row) const {
+  Row read{prompt_of(row), answer_of(row), row.where()};
+  if (read.prompt.is_array()) read.template_arguments = template_arguments_of(row);
+  if (const Json* source = row.find(data_.source_field); source != nullptr && !source->is_null()) {
+    read.source = trim(text_as_written(*source));
+  }
+  if (const std::string objection = needs_.objection ? needs_.objection(read.source, read.answer) : "";
+      !objection.empty()) {
+    throw InputError("{}: {}", read.where, objection);
+  }
+  if (!needs_.fields) return read;
+  // verl's objects, which some writers store as text.
+  for (const char* name : {"reward_model", "extra_info"}) {
+    if (Json* field = row.find(name)) row.unfold(*field);
+  }
+  if (template_) {
+    Json fields = row.object();
+    fields["prompt"] = read.prompt;
+    read.fields = json_as_written(fields);
+  } else {
+    read.fields = json_as_written(row.object());
+  }
+  return read;
+}
+
+}  // namespace troupe

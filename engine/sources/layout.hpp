@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <troupe/engine/config/sections/data.hpp>
+#include <troupe/engine/reward/rewards.hpp>
+#include <troupe/engine/sources/row.hpp>
+#include <troupe/io/formats/fields.hpp>
+#include <troupe/io/formats/table.hpp>
+#include <troupe/io/text/prompt_template.hpp>
+#include <troupe/io/text/regex.hpp>
+
+namespace troupe {
+
+/// What the reward needs of each row.
+struct RowNeeds {
+  Reward::Answer answer = Reward::Answer::optional;
+  /// Row::fields
+  bool fields = false;
+  /// Why it cannot score a row, or nothing. Threads call it at once.
+  std::function<std::string(std::string_view source, std::string_view answer)> objection;
+};
+
+/// TRL's columns `chat_template_kwargs` and `tools`, as one object in text; empty if the row has neither.
+std::string template_arguments_of(Fields& row);
+
+/// Where the rows of a file have their prompt, answer and source: as verl or TRL lay them out, or as the config says.
+class Layout {
+ public:
+  /// Throws InputError for a template or pattern that is not valid.
+  Layout(const RunConfig& config, RowNeeds needs);
+
+  Columns columns() const;
+  /// Chooses a file's answer field by its first row, so that a row that lacks it is named and gets no other in its
+  /// place.
+  void settle(Fields first_row);
+  /// Threads may call it at once. Throws InputError.
+  Row read(Fields row) const;
+
+ private:
+  Json prompt_of(Fields& row) const;
+  Json own_prompt(Fields& row) const;
+  /// The first of the candidates that the row has, even as null; or their number.
+  std::size_t answer_candidate(Fields& row) const;
+  std::string answer_of(Fields& row) const;
+
+  DataConfig data_;
+  RowNeeds needs_;
+  std::optional<PromptTemplate> template_;
+  std::optional<Regex> pattern_;
+  /// Candidates, the likeliest first, and the file's choice.
+  std::vector<std::string> answer_fields_;
+  std::size_t chosen_ = 0;
+};
+
+}  // namespace troupe

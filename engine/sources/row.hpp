@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include <troupe/io/formats/json.hpp>
+
+namespace troupe {
+
+/// One row of the data, before the tokenizer.
+struct Row {
+  /// Text, or a list of messages.
+  Json prompt;
+  std::string answer;
+  /// "file, line N"
+  std::string where;
+  /// As in a Task.
+  std::string source, fields;
+  /// The row's own variables for the chat template, with its tools among them: a JSON object as text, or empty.
+  std::string template_arguments;
+};
+
+/// `prompt`, with each content that is a list of text parts joined into one text. Throws InputError unless it is some
+/// text or a list of messages. It comes from `field`.
+Json checked_prompt(Json prompt, std::string_view field, std::string_view where);
+
+}  // namespace troupe

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include <troupe/engine/trajectory/return.hpp>
+#include <troupe/models/heads/vocabulary.hpp>
+
+namespace troupe {
+
+/// One packed forward and backward pass. What its prompts begin with is in it once.
+struct MicroBatch {
+  Forest forest;
+  /// These have an entry per trained token.
+  Targets targets;
+  std::vector<float> sampled_logprobs, advantages;
+  /// The oldest version that drew any token of the same sample.
+  std::vector<std::int64_t> oldest_versions;
+  /// An entry per sample with a trained token, in their order.
+  std::vector<Return> samples;
+  /// The tokens of its groups' prompts, and those of them that have the rows of an earlier group.
+  std::int64_t prompt_tokens = 0, reused_tokens = 0;
+  /// Its loss is 0 whatever the tokens: it only keeps a replica in step with the others.
+  bool idle = false;
+
+  std::int64_t trained_tokens() const { return std::ssize(targets.tokens); }
+};
+
+/// Takes samples from the front of `groups` until the next group would pass `max_tokens`. A group that is too large by
+/// itself is split and repeats its prompt, and a sequence that is too large runs alone.
+MicroBatch take_micro_batch(std::deque<Group>& groups, std::int64_t max_tokens);
+
+/// Packs all the groups, and leaves out any micro-batch that trains no token.
+std::deque<MicroBatch> pack(std::vector<Group> groups, std::int64_t max_tokens);
+
+MicroBatch idle_micro_batch();
+
+}  // namespace troupe
