@@ -61,7 +61,7 @@ include(cmake/backend.cmake)
 
 troupe_layer(engine HEADERS plain
   TENSORS "train/[^a]|/(checkpoint_(draft|export)|batch_balancer|estimate|inference|packer|sampler.*|scoring_model|sink|start)[.]"
-  COLD "engine/(checkpoint|cluster|config|inference|memory|monitor|plan|report|tools)/" LINKS PUBLIC troupe::models)
+  COLD "engine/(checkpoint|cluster|config|inference|memory|monitor|plan|report|stages|tools)/" LINKS PUBLIC troupe::models)
 add_custom_target(engine_order COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/engine_order.cmake)
 add_dependencies(troupe_engine engine_order)
 troupe_layer(actors HEADERS actors COLD . LINKS PUBLIC troupe::engine PRIVATE caf::core caf::io)
@@ -86,10 +86,13 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 if(TROUPE_TESTS)
-  foreach(name minimal asynchronous colocated custom tensors)
+  foreach(name minimal asynchronous colocated curriculum custom tensors two_teachers)
     troupe_program(example_${name} troupe::troupe examples/cpp/${name}.cpp)
   endforeach()
-  troupe_program(example_autoscaler troupe::caf examples/cpp/autoscaler.cpp)
+  foreach(name autoscaler stage_actor)
+    troupe_program(example_${name} troupe::caf examples/cpp/${name}.cpp)
+    troupe_use_headers(example_${name} actors)
+  endforeach()
   troupe_program(bench_logprob_head troupe::kernels bench/logprob_head.cpp)
   troupe_program(bench_all_reduce troupe::engine bench/all_reduce.cpp)
   troupe_program(bench_activations troupe::engine bench/activations.cpp)
@@ -102,7 +105,6 @@ if(TROUPE_TESTS)
   target_compile_definitions(bench_coordinator PRIVATE TROUPE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   target_compile_options(bench_coordinator PRIVATE ${troupe_cold})
   troupe_use_headers(bench_coordinator actors)
-  troupe_use_headers(example_autoscaler actors)
 
   # The tests link these objects with the simulator too.
   file(GLOB sources CONFIGURE_DEPENDS bench/gpu/*.cpp)

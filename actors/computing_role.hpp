@@ -4,12 +4,14 @@
 
 #include <troupe/actors/role_actor.hpp>
 #include <troupe/engine/config/device.hpp>
+#include <troupe/engine/memory/estimate.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 
 namespace troupe {
 
-/// What trainers and samplers have in common: a device, a share of the cores, and an engine for their weights.
+/// What workers have in common: a share of the cores and, if their role has those, a device and an engine for their
+/// weights.
 template <class Actor>
 class ComputingRole : public RoleActor<Actor> {
  protected:
@@ -18,6 +20,8 @@ class ComputingRole : public RoleActor<Actor> {
       : RoleActor<Actor>(std::move(role)),
         engine_(std::move(engine)),
         seat_(this->process().cores, core_weight, fixed_threads) {
+    if (!has_device(spec())) return;
+    require_named_devices(this->config(), spec());
     const OpenDevice opened = open_device(this->config(), slot);
     device_ = opened.device;
     if (device_.is_cpu()) return;
@@ -25,7 +29,12 @@ class ComputingRole : public RoleActor<Actor> {
     gpu::release_cached(device_);
     const gpu::DeviceInfo& info = gpu::info(device_);
     gpu_report_ = {this->name(), this->rank(), info.uuid, gpu::driver()->free_mib(device_), info.memory_mib};
+    if (!spec().model.empty())
+      gpu_report_.needed_mib =
+          role_memory(this->config(), workload_of(this->setup()), spec()).of(MemoryUse::Kind::device);
     this->self_->send(this->context_.rendezvous, gpu_report_);
+    for (const std::string& warning : opened.warnings) warn(warning);
+    if (!engine_.staging) return;
 
     BucketPool& pool = engine_.staging->pool();
     if (const std::string why = pool.use_device(device_); !why.empty()) {
@@ -35,12 +44,24 @@ class ComputingRole : public RoleActor<Actor> {
     this->event("device", -1,
                 fmt::format("GPU {}, {}, with buckets in {} memory", device_.index(), info.name,
                             pool.has_gpu() ? "its" : "host"));
-    for (const std::string& warning : opened.warnings) warn(warning);
+  }
+
+  const RoleSpec& spec() const { return this->process().roles.at(this->name()); }
+  /// Whether the workers of that role are threads of process 0.
+  bool is_in_first_process(const RoleSpec& role) const {
+    return !has_processes(role, !this->process().server().empty());
+  }
+
+  void join() {
+    this->self_->send(this->context_.coordinator, Joined{this->name(), this->rank(), this->context_.incarnation});
+  }
+  void report_ready() {
+    this->self_->send(this->context_.coordinator, Ready{this->name(), this->rank(), this->context_.incarnation});
   }
 
   void warn(std::string text) { this->event("warning", -1, std::move(text)); }
 
-  /// Of its process.
+  /// Returns the memory of its process.
   std::vector<Figure> memory_figures() const {
     std::vector<Figure> figures{{"memory_mib", std::round(resident_memory_mib())},
                                 {"peak_memory_mib", std::round(peak_memory_mib())}};
@@ -53,7 +74,7 @@ class ComputingRole : public RoleActor<Actor> {
     this->event(std::move(state), version, "", memory_figures());
   }
 
-  /// So that another role can have it.
+  /// Gives back what it no longer uses, so that another role can have it.
   void release_spare_memory() const {
     release_cached_memory();
     gpu::release_cached(device_);

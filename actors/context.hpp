@@ -7,6 +7,7 @@
 
 #include <troupe/actors/messages.hpp>
 #include <troupe/actors/process.hpp>
+#include <troupe/actors/role.hpp>
 #include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/plan/plan.hpp>
 
@@ -19,7 +20,10 @@ struct RoleContext {
   MonitorActor monitor;
   TrackerActor tracker;
   RendezvousActor rendezvous;
+  /// It is empty under `sft`.
   RewardActor reward;
+  /// It counts the workers that have had this one's place before.
+  std::int64_t incarnation = 0;
 
   /// For a message.
   std::vector<caf::actor> handles() const;
@@ -50,12 +54,13 @@ struct Head {
 };
 
 /// Starts the roles of process 0. `owner` gets the handles of their RoleContext, and what Coordinator::Post has for it.
-/// The monitor is the owner's to end, and trainers and rollout workers its to start too.
+/// The monitor is the owner's to end, and the workers its to start too.
 CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Process> process, Head head,
                                    caf::actor owner);
 
-/// Starts a trainer or a rollout worker, which joins the coordinator, and its engine.
-std::vector<caf::actor> spawn_worker(caf::actor_system& system, const RoleContext& context, const Place& place);
+/// Starts a worker, which joins the coordinator, and any engine that it needs.
+std::vector<caf::actor> spawn_worker(caf::actor_system& system, const RoleContext& context, const Place& place,
+                                     const std::vector<Role>& own_roles);
 
 MonitorActor spawn_monitor(caf::actor_system& system, const RoleContext& context, std::shared_ptr<const Plan> plan,
                            Audience audience);
@@ -71,6 +76,10 @@ TrainerActor spawn_trainer(caf::actor_system& system, const RoleContext& context
                            const Engine& engine);
 RolloutActor spawn_rollout(caf::actor_system& system, const RoleContext& context, const Place& place,
                            const Engine& engine);
+
+/// For a source, a stage or a listener. Only a stage with a model has an engine.
+WorkerActor spawn_role_worker(caf::actor_system& system, const RoleContext& context, const Place& place,
+                              const Engine& engine, const std::vector<Role>& own_roles);
 
 /// Blocks until each rank of the group has called it, and returns their bytes. Throws as a collective does.
 std::vector<std::string> gather_at_rendezvous(caf::actor_system& system, const RoleContext& context, const Gather& own);

@@ -6,16 +6,9 @@
 #include <string>
 #include <utility>
 
-namespace troupe {
+#include <troupe/engine/trajectory/run_event.hpp>
 
-/// A line of the run's logs, as it is written.
-struct RunEvent {
-  /// "step" for metrics.jsonl, "validation" for validation.jsonl, or else the `event` of events.jsonl.
-  std::string name;
-  /// Of those first two; -1 for the rest.
-  std::int64_t step = -1;
-  std::string json;
-};
+namespace troupe {
 
 /// Changes a job while it runs. Any thread may use a copy. No call waits, and after the job's end none has an effect.
 class Control {

@@ -1,7 +1,7 @@
-// Consumes: trainers and rollout workers as they join; scored groups, step reports, and every role's pulses and
-// failures.
-// Produces: the other roles of process 0; tasks within the staleness bound; batches; orders to save; the outcome.
-// Waits for: all of them, for at most run.stall_seconds without a sign of progress.
+// Consumes: workers as they join; picks, groups from each role that they pass, step reports, and every role's pulses
+// and failures. Produces: the other roles of process 0; tasks within the staleness bound; groups for the stages;
+// batches; orders to save; the outcome. Waits for: all of them, for at most run.stall_seconds without a sign of
+// progress.
 
 #include <map>
 
@@ -13,20 +13,21 @@ namespace troupe {
 namespace {
 
 Coordinator::Run run_of(const Plan& plan, bool supervised) {
-  Coordinator::Run run{plan.config,
-                       plan.train,
-                       plan.held_out,
-                       plan.start,
-                       -1,
-                       supervised,
-                       best_checkpoint(plan.config.run.dir, plan.held_out_checksum),
-                       plan.evaluates,
-                       plan.own};
+  Coordinator::Run run{.config = plan.config,
+                       .train = plan.train,
+                       .held_out = plan.held_out,
+                       .start = plan.start,
+                       .validated = {.best = best_checkpoint(plan.config.run.dir, plan.held_out_checksum)},
+                       .supervised = supervised,
+                       .evaluates = plan.evaluates,
+                       .own = plan.own,
+                       .has_reward = plan.has_reward,
+                       .picks = plan.picks};
   run.start.data_checksum = plan.data_checksum;
   run.earlier_bests = best_steps(plan.config.run.dir, plan.held_out_checksum);
   const std::vector<Json> validations = read_validations(plan.config.run.dir);
   if (!validations.empty() && validations.back().at("checksum") == plan.held_out_checksum) {
-    run.validated_step = validations.back().at("step");
+    run.validated.version = validations.back().at("step");
   }
   return run;
 }
@@ -45,7 +46,8 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
     for (const auto& [checkpoint, text] : plan_->resume.damaged) event("damaged", checkpoint.step, text);
     context_.tracker = own(spawn_tracker(system, context_));
     context_.rendezvous = own(spawn_rendezvous(system, context_));
-    context_.reward = own(spawn_reward(system, context_, plan_));
+    if (process().roles.first(RoleKind::reward) != nullptr)
+      context_.reward = own(spawn_reward(system, context_, plan_));
     own(spawn_loader(system, context_, head.tensors));
     const Engine writers = spawn_checkpoint_engine(system, context_, "checkpoint_writer", 0);
     own(writers.actor);
@@ -59,7 +61,8 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
                                            plan_->date,
                                            plan_->code_checksums,
                                            plan_->model_commit,
-                                           std::move(on_disk)}));
+                                           std::move(on_disk),
+                                           plan_->critic}));
     self_->anon_send(owner_, context_.handles());
   }
 
@@ -73,7 +76,7 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
     self_->send(self_, Work{});
     return {
         [this](Joined& joined) {
-          if (Worker& known = workers_[{joined.role, joined.rank}]; joined.incarnation >= known.incarnation) {
+          if (Known& known = workers_[{joined.role, joined.rank}]; joined.incarnation >= known.incarnation) {
             known = {joined.incarnation, sender<caf::actor>()};
           }
           coordinator_.handle(std::move(joined), steady_seconds());
@@ -82,6 +85,9 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
         pass_on<Pulse>(),
         pass_on<Blocked>(),
         pass_on<Group>(),
+        pass_on<Picks>(),
+        pass_on<Answered>(),
+        pass_on<RunEvent>(),
         pass_on<StepReport>(),
         pass_on<Save>(),
         pass_on<Saved>(),
@@ -96,7 +102,7 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
   }
 
  private:
-  struct Worker {
+  struct Known {
     std::int64_t incarnation = 0;
     caf::actor handle;
   };
@@ -113,23 +119,27 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
   }
 
   template <class Actor>
-  void to_worker(const char* role, std::int64_t rank, auto message) {
+  void send_to(const std::string& role, std::int64_t rank, auto message) {
     send_any(caf::actor_cast<Actor>(workers_.at({role, rank}).handle), std::move(message));
   }
 
   void to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) override {
-    to_worker<RolloutActor>("rollout", rank, std::move(message));
+    send_to<RolloutActor>(sampler_role, rank, std::move(message));
   }
   void to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) override {
-    to_worker<TrainerActor>("trainer", rank, std::move(message));
+    send_to<TrainerActor>(trainer_role, rank, std::move(message));
   }
+  void to_worker(const std::string& role, std::int64_t rank, std::variant<Group, PickCall, RunEvent> message) override {
+    send_to<WorkerActor>(role, rank, std::move(message));
+  }
+
   void to_writer(Save save) override { self_->send(writer_, std::move(save)); }
   void to_tracker(Retain retain) override { self_->send(context_.tracker, std::move(retain)); }
   void to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) override {
     if (auto* event = std::get_if<Event>(&message)) *event = stamped(std::move(*event));
     send_any(context_.monitor, std::move(message));
   }
-  void to_owner(std::variant<Failed, Stopping, Outcome> message) override {
+  void to_owner(std::variant<Failed, Answered, Stopping, Outcome> message) override {
     std::visit([this](auto& content) { self_->anon_send(owner_, std::move(content)); }, message);
   }
 
@@ -137,7 +147,7 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
   caf::actor owner_;
   std::vector<caf::actor> roles_;
   WriterActor writer_;
-  std::map<std::pair<std::string, std::int64_t>, Worker> workers_;
+  std::map<std::pair<std::string, std::int64_t>, Known> workers_;
   Coordinator coordinator_;
 };
 

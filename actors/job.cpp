@@ -4,12 +4,12 @@
 #include <troupe/actors/job.hpp>
 #include <troupe/actors/join_server.hpp>
 #include <troupe/actors/role_actor.hpp>
+#include <troupe/actors/thread_workers.hpp>
 #include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/checkpoint/run_folder.hpp>
 #include <troupe/engine/cluster/network.hpp>
-#include <troupe/engine/config/algorithm.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
-#include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/report/page.hpp>
 #include <troupe/io/signals.hpp>
@@ -36,7 +36,8 @@ class Job {
         ends_at_(ends_at),
         core_table_(options.placement ? CoreShare::make_table() : nullptr),
         actors_(options.placement ? std::optional(plan_->config.cluster.timeout_seconds) : std::nullopt),
-        self_(actors_.system()) {
+        self_(actors_.system()),
+        threads_(actors_.system(), options.roles) {
     if (!options.placement) return;
     join_server_ = std::make_unique<JoinServer>(actors_, self_, plan_->config, *options.placement, network, secret,
                                                 core_table_->id());
@@ -49,7 +50,7 @@ class Job {
   Outcome run() {
     for (;;) {
       Outcome outcome = coordinate();
-      const bool restarts = join_server_ && outcome.failure.restarts_trainers();
+      const bool restarts = join_server_ && outcome.restarts;
       // A scheduler's signal can kill a worker before that has set its handler.
       if (restarts && halt_) outcome.failure = {};
       const auto given_up = restarts && !halt_ ? join_server_->restart_trainers(outcome.failure) : std::nullopt;
@@ -95,12 +96,14 @@ class Job {
 
   void add_wished_samplers() {
     if (halt_ || !context_.monitor || context_.process->halting.stop_requested()) return;
+    if (is_supervised_learning(plan_->config)) return;
     for (int count = wishes_->rollout_workers.exchange(0); count > 0; --count) {
       if (join_server_) {
         join_server_->add_sampler();
       } else {
         const std::int64_t rank = plan_->config.rollout.workers + extra_samplers_++;
-        start_worker({"rollout", rank, "", static_cast<std::size_t>(plan_->config.trainer.ranks + rank)});
+        const std::size_t last_slot = std::ranges::max(places_of(plan_->config), {}, &Place::slot).slot;
+        threads_.start(context_, {sampler_role, rank, "", last_slot + extra_samplers_});
       }
     }
   }
@@ -109,7 +112,13 @@ class Job {
   void serve(double seconds) {
     self_->receive([&](const std::vector<caf::actor>& handles) { start_workers(handles); },
                    [&](const Hello& hello, const caf::actor& agent) { join_server_->greet(hello, agent); },
-                   [&](const Failed& sampler) { join_server_->replace(sampler); },
+                   [&](const Failed& worker) {
+                     threads_.has(worker) ? threads_.replace(context_, worker) : join_server_->replace(worker);
+                   },
+                   [&](const Answered& listener) {
+                     wishes_->rollout_workers += static_cast<int>(listener.more_samplers);
+                     if (listener.stops) wishes_->stop = true;
+                   },
                    [&](Halt halt) { halt_ = halt_.value_or(halt); }, [&](Stopping) { halt_workers(); },
                    [&](const Outcome& outcome) { outcome_ = outcome; },
                    [&](const caf::down_msg& down) {
@@ -129,15 +138,12 @@ class Job {
 
   void start_workers(const std::vector<caf::actor>& handles) {
     context_ = RoleContext::from(context_.process, handles);
+    for (const Place& place : options_.placement ? options_.placement->threads : places_of(plan_->config))
+      threads_.start(context_, place);
     if (join_server_) return join_server_->open(handles, text_of(*plan_));
     if (const std::string warning = unused_gpus_warning(plan_->config, host_name(), visible_gpus()); !warning.empty()) {
       self_->send(context_.monitor, make_event("warning", "coordinator", 0, -1, warning));
     }
-    for (const Place& place : places_of(plan_->config)) start_worker(place);
-  }
-
-  void start_worker(const Place& place) {
-    std::ranges::move(spawn_worker(actors_.system(), context_, place), std::back_inserter(workers_));
   }
 
   void halt_workers() {
@@ -166,9 +172,9 @@ class Job {
   void end_roles() {
     if (!context_.process) return;
     context_.process->halting.request_stop();
-    workers_.push_back(caf::actor_cast<caf::actor>(context_.coordinator));
-    workers_.push_back(caf::actor_cast<caf::actor>(context_.monitor));
-    for (const caf::actor& role : std::exchange(workers_, {})) {
+    threads_.end_all();
+    for (const caf::actor& role :
+         {caf::actor_cast<caf::actor>(context_.coordinator), caf::actor_cast<caf::actor>(context_.monitor)}) {
       if (role) caf::anon_send_exit(role, caf::exit_reason::user_shutdown);
     }
     context_ = {};
@@ -181,7 +187,8 @@ class Job {
     for (AwakeClock clock; !process.expired(); serve(0.005)) {
       if (clock.seconds() < ending_seconds) continue;
       throw Error(
-          "a trainer was lost, and the reward or the checkpoint writer did not end within {} s. The same command goes "
+          "a trainer was lost, and the reward, the checkpoint writer or another role of this process did not end "
+          "within {} s. The same command goes "
           "on",
           ending_seconds);
     }
@@ -195,9 +202,9 @@ class Job {
   std::shared_ptr<SharedSegment> core_table_;
   ActorSystem actors_;
   caf::scoped_actor self_;
+  ThreadWorkers threads_;
   std::unique_ptr<JoinServer> join_server_;
   RoleContext context_;
-  std::vector<caf::actor> workers_;
   std::shared_ptr<Control::Wishes> wishes_ = std::make_shared<Control::Wishes>();
   /// For one that comes when the coordinator has finished. The monitor's thread writes it.
   std::shared_ptr<Failed> listeners_failure_ = std::make_shared<Failed>();
@@ -224,24 +231,13 @@ void Control::stop() const {
 }
 
 RunResult run_job(RunConfig config, const JobOptions& options) {
-  // A program's own loss takes the ratio to the sampler itself.
-  if (options.own.loss && leaves_correction_open(config.algorithm)) config.algorithm.decoupled = false;
+  fit_own_parts(config, options.own);
   const double minutes = config.run.max_minutes, ends_at = minutes > 0 ? steady_seconds() + 60 * minutes : HUGE_VAL;
   // Before the model is fetched and the data read, which may take minutes.
   const RunConfig whole = completed(config);
   if (whole.run.deterministic && !make_mkl_repeatable()) {
     throw InputError(
         "{}: run.deterministic comes too late, since this program has computed before. Start it with MKL_CBWR=AUTO",
-        whole.source);
-  }
-  if (options.own.advantage && Algorithm(whole).kl_in_reward > 0) {
-    throw InputError("{}: an advantage function cannot see a KL term in the reward. Set algorithm.kl_in to loss",
-                     whole.source);
-  }
-  if (options.own.loss && Algorithm(whole).decoupled) {
-    throw InputError(
-        "{}: a loss function takes the ratio to the sampler itself, so algorithm.decoupled would count it twice. "
-        "Turn that off, and weigh the tokens in the function",
         whole.source);
   }
   if (!options.placement || (whole.cluster.hosts.empty() && !options.placement->task)) require_devices(whole);

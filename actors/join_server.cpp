@@ -82,7 +82,10 @@ void JoinServer::greet(const Hello& hello, const caf::actor& agent) {
 }
 
 void JoinServer::add_sampler() {
-  const auto taken = std::ranges::count_if(placement_.places, is_this_host, &Place::host);
+  std::size_t taken = 0;
+  for (const auto* places : {&placement_.places, &placement_.threads}) {
+    for (const Place& place : *places) taken = std::max(taken, is_this_host(place.host) ? place.slots : 0);
+  }
   extra_places_.push_back({.slot = taken + extra_places_.size()});
   extras_->start(extra_places_.size() - 1, 0);
 }
@@ -133,9 +136,12 @@ void JoinServer::tick() {
 
 void JoinServer::welcome(std::size_t seat) {
   const Member& member = members_.at(seat);
-  self_->send(member.agent,
-              Welcome{member.hello.rank, member.core_table, placement_.several_hosts, setup_, uses_interface_},
-              context_.handles());
+  SetupText setup = setup_;
+  std::erase_if(setup.stage_models, [&](const SetupText::StageText& text) { return text.role != member.hello.role; });
+  self_->send(
+      member.agent,
+      Welcome{member.hello.rank, member.core_table, placement_.several_hosts, std::move(setup), uses_interface_},
+      context_.handles());
 }
 
 void JoinServer::dismiss(std::size_t seat, const std::string& why) {

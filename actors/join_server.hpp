@@ -37,7 +37,7 @@ class JoinServer : Supervisor::Post {
   /// Starts one on this host, beyond those of the config.
   void add_sampler();
   void on_down(const caf::down_msg& down);
-  void replace(const Failed& sampler) { supervisor_.lose(sampler, clock_.seconds()); }
+  void replace(const Failed& worker) { supervisor_.lose(worker, clock_.seconds()); }
   /// If the job has to end instead, returns why.
   std::optional<Failed> restart_trainers(const Failed& cause) {
     return supervisor_.restart_trainers(cause, clock_.seconds());

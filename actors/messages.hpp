@@ -6,15 +6,17 @@
 
 #include <caf/actor.hpp>
 #include <caf/actor_system_config.hpp>
-#include <caf/error.hpp>
-#include <caf/sec.hpp>
 #include <caf/typed_actor.hpp>
 
+#include <troupe/actors/inspect.hpp>
 #include <troupe/engine/cluster/roster.hpp>
 #include <troupe/engine/memory/census.hpp>
 #include <troupe/engine/plan/setup.hpp>
 #include <troupe/engine/schedule/orders.hpp>
+#include <troupe/engine/sources/source_calls.hpp>
 #include <troupe/engine/trajectory/records.hpp>
+#include <troupe/engine/trajectory/run_event.hpp>
+#include <troupe/engine/trajectory/turn.hpp>
 #include <troupe/engine/weights/checkpoint_engine.hpp>
 
 /// What each role accepts, and the messages that no class in engine/ needs. A message holds no pointer or tensor, so
@@ -92,11 +94,13 @@ using Accepts = caf::typed_actor<caf::reacts_to<Messages>...>;
 template <class Question, class Answer>
 using Answers = caf::replies_to<Question>::template with<Answer>;
 
-using CoordinatorActor =
-    Accepts<Joined, Ready, Pulse, Blocked, Group, StepReport, Save, Saved, Stopped, Failed, Halt, Work>;
+using CoordinatorActor = Accepts<Joined, Ready, Pulse, Blocked, Group, Picks, Answered, RunEvent, StepReport, Save,
+                                 Saved, Stopped, Failed, Halt, Work>;
 using TrainerActor = Accepts<Load, Batch, Save, Halt, Work>;
 using RolloutActor = Accepts<Task, Reply, Cancel, Published, Work>;
 using RewardActor = Accepts<Group, Turn, Work>;
+/// A source, a stage or a listener gets the message of its kind.
+using WorkerActor = Accepts<PickCall, Group, RunEvent>;
 /// A Route comes with its holders' engines, and a Pull with the ticket of a sink, which is the engine's until it
 /// answers.
 using EngineActor =
@@ -107,25 +111,6 @@ using TrackerActor = Accepts<Seek, Whole, Retain>::extend<caf::reacts_to<Announc
 using RendezvousActor = Accepts<Gather, GpuReport>::extend<Answers<AskShare, GpuShare>>;
 using WriterActor = Accepts<Save>;
 using MonitorActor = Accepts<Event, StepRecord, HeldOutRecord, Status, Doing>::extend<Answers<Flush, Done>>;
-
-/// CAF sees each message as one string of bytes: its own serializer garbles NaN and never finishes an infinity.
-/// Within a process nothing is serialized.
-template <class Inspector, wire::Struct Message>
-Inspector::result_type inspect(Inspector& inspector, Message& message) {
-  std::string bytes;
-  if constexpr (Inspector::reads_state) {
-    bytes = wire::encode(message);
-    return inspector(bytes);
-  } else {
-    if (caf::error error = inspector(bytes)) return error;
-    try {
-      message = wire::decode<Message>(bytes);
-    } catch (const Error& error) {
-      return caf::make_error(caf::sec::invalid_argument, std::string(error.what()));
-    }
-    return caf::none;
-  }
-}
 
 /// Names each message, so that another process can read it.
 void announce_messages(caf::actor_system_config& config);

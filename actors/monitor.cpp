@@ -1,5 +1,6 @@
 // Consumes: events, records and changes of activity, from every role.
-// Produces: the run folder's logs and trace, the progress display, and the calls of a user's listener.
+// Produces: the run folder's logs and trace, the progress display, the calls of a user's listener, and the lines
+// for roles that listen.
 // Waits for: the disk, and that listener.
 
 #include <troupe/actors/role_actor.hpp>
@@ -40,6 +41,9 @@ class MonitorRole : public RoleActor<MonitorActor> {
 
   /// A listener that throws stops the run, which still needs its logs to save.
   void tell(const std::string& name, const Json& line) {
+    if ((name == "step" || name == "validation") && process().roles.first(RoleKind::listener) != nullptr) {
+      self_->send(context_.coordinator, RunEvent{name, line.at("step"), to_text(line)});
+    }
     try {
       if (listener_) listener_(name, line);
     } catch (...) {

@@ -6,6 +6,7 @@
 #include <stop_token>
 #include <utility>
 
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/plan/setup.hpp>
 #include <troupe/engine/weights/staging.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
@@ -41,20 +42,20 @@ class Process {
  public:
   /// For a job in one process.
   Process(std::shared_ptr<const Setup> own_setup, std::shared_ptr<ucx::Context> context)
-      : Process(std::move(own_setup), std::move(context), nullptr, 0, false) {}
+      : Process(std::move(own_setup), std::move(context), nullptr, false) {}
 
   /// For one of several, which serves the others. `core_table` is null if it has its cores to itself.
   Process(std::shared_ptr<const Setup> own_setup, std::shared_ptr<ucx::Context> context,
-          std::shared_ptr<SharedSegment> core_table, std::int64_t own_incarnation = 0, bool serves = true)
-      : Process(own_setup->config, std::move(context), std::move(core_table), own_incarnation, serves) {
+          std::shared_ptr<SharedSegment> core_table, bool serves = true)
+      : Process(own_setup->config, std::move(context), std::move(core_table), serves) {
     setup = std::move(own_setup);
   }
 
   /// For a checkpoint engine without a job, which has no setup.
   Process(RunConfig own_config, std::shared_ptr<ucx::Context> context,
-          std::shared_ptr<SharedSegment> core_table = nullptr, std::int64_t own_incarnation = 0, bool serves = true)
+          std::shared_ptr<SharedSegment> core_table = nullptr, bool serves = true)
       : config(std::move(own_config)),
-        incarnation(own_incarnation),
+        roles(config),
         cores(static_cast<int>(config.run.threads.value_or(available_cores())), std::move(core_table)),
         ucx(std::move(context)),
         server_(serves ? std::make_unique<ucx::Server>(ucx) : nullptr) {}
@@ -63,9 +64,8 @@ class Process {
   std::string server() const { return server_ ? server_->address() : ""; }
 
   const RunConfig config;
+  const RoleTable roles;
   std::shared_ptr<const Setup> setup;
-  /// How many processes have had its place before.
-  const std::int64_t incarnation;
   CoreShare cores;
   const std::shared_ptr<ucx::Context> ucx;
   TicketStore<std::shared_ptr<Sink>> sinks;

@@ -28,14 +28,18 @@ void end_with_stdin() {
 
 }  // namespace
 
-Processes::Processes(int argc, const char* const* argv, LossFunction loss) : loss_(std::move(loss)) {
+Processes::Processes(int argc, const char* const* argv, LossFunction loss)
+    : Processes(argc, argv, std::vector<Role>(), std::move(loss)) {}
+
+Processes::Processes(int argc, const char* const* argv, std::vector<Role> roles, LossFunction loss)
+    : roles_(std::move(roles)), loss_(std::move(loss)) {
   ucx::release_hangup_signal();
   const std::optional<Place> place = launched_place({argv, argv + argc});
   if (!place) return;
   exit_with([&] {
     const Invitation invitation = Invitation::from_stdin();
     end_with_stdin();
-    return run_worker(*place, invitation, loss_);
+    return run_worker(*place, invitation, loss_, roles_);
   });
 }
 

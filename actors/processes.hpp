@@ -1,20 +1,24 @@
 #pragma once
 
+#include <troupe/actors/role.hpp>
 #include <troupe/engine/config/own_parts.hpp>
 
 namespace troupe {
 
-/// Lets a job start this program again as its trainers and rollout workers. Make it first thing in main().
+/// Lets a job start this program again as its workers. Make it first thing in main().
 class Processes {
  public:
   /// In a process that a job has started, this does that work and ends the process. Trainers use `loss`, as
   /// Topology::loss describes. It must not depend on the program's arguments or environment, which such a process does
   /// not get. Rewards, tools, advantages and listeners stay in the first process.
   Processes(int argc, const char* const* argv, LossFunction loss = {});
+  /// Such a process can run these `roles` too. Their functions must not depend on those either.
+  Processes(int argc, const char* const* argv, std::vector<Role> roles, LossFunction loss = {});
 
  private:
   friend class Topology;
 
+  std::vector<Role> roles_;
   LossFunction loss_;
 };
 

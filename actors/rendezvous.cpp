@@ -13,8 +13,7 @@ namespace {
 
 class RendezvousRole : public RoleActor<RendezvousActor> {
  public:
-  explicit RendezvousRole(RoleActor role)
-      : RoleActor(std::move(role)), census_(config().trainer.ranks, config().rollout.workers) {}
+  explicit RendezvousRole(RoleActor role) : RoleActor(std::move(role)), census_(config()) {}
 
   Behavior start() {
     return {

@@ -1,4 +1,4 @@
-// Consumes: finished groups, and with tools each turn of an episode, from the rollout workers.
+// Consumes: finished groups from the coordinator, and with tools each turn of an episode from the rollout workers.
 // Produces: the same groups with rewards, for the coordinator, in the order in which they are scored; replies to turns.
 // Waits for: nothing. The threads and processes of rewards and tools do, and send Work when they have news.
 
@@ -39,6 +39,8 @@ class RewardRole : public RoleActor<RewardActor> {
 
   Behavior start() {
     event("start");
+    self_->send(context_.coordinator, Joined{name(), rank()});
+    self_->send(context_.coordinator, Ready{name(), rank()});
     return {
         [this](Group& group) {
           end_if_stopping();
@@ -65,7 +67,7 @@ class RewardRole : public RoleActor<RewardActor> {
           std::vector<Group> scored = std::move(news.scored);
           report(std::move(news));
           for (Group& group : scored) {
-            Source& source = source_of(group);
+            DataSource& source = source_of(group);
             follow(source, source.watch.scored(std::move(group), steady_seconds()));
           }
           for (auto& [name, source] : sources_) {
@@ -79,8 +81,7 @@ class RewardRole : public RoleActor<RewardActor> {
   }
 
  private:
-  /// A data source.
-  struct Source {
+  struct DataSource {
     OutageWatch watch;
     double probe_at = HUGE_VAL;
   };
@@ -92,16 +93,16 @@ class RewardRole : public RoleActor<RewardActor> {
     toolbox_.reset();
   }
 
-  Source& source_of(const Group& group) {
+  DataSource& source_of(const Group& group) {
     // Each keeps a group to probe with, so any further ones share.
     constexpr std::size_t max_sources = 64;
     const bool has_own = sources_.contains(group.task.source) || sources_.size() < max_sources;
     const std::string name = has_own ? group.task.source : "";
-    if (!sources_.contains(name)) sources_.emplace(name, Source{OutageWatch(outage_options(*plan_))});
+    if (!sources_.contains(name)) sources_.emplace(name, DataSource{OutageWatch(outage_options(*plan_))});
     return sources_.at(name);
   }
 
-  void follow(Source& source, OutageWatch::Orders orders) {
+  void follow(DataSource& source, OutageWatch::Orders orders) {
     if (!orders.failure.empty()) throw Error("{}", orders.failure);
     for (Group& group : orders.to_pass_on) self_->send(context_.coordinator, std::move(group));
     open_groups_ += std::ssize(orders.to_score);
@@ -128,14 +129,14 @@ class RewardRole : public RoleActor<RewardActor> {
   std::shared_ptr<const Plan> plan_;
   std::optional<Scorer> scorer_;
   std::optional<Toolbox> toolbox_;
-  std::map<std::string, Source> sources_;
+  std::map<std::string, DataSource> sources_;
   std::int64_t open_groups_ = 0;
 };
 
 }  // namespace
 
 RewardActor spawn_reward(caf::actor_system& system, const RoleContext& context, std::shared_ptr<const Plan> plan) {
-  return spawn_role<RewardRole>(system, context, "reward", 0, std::move(plan));
+  return spawn_role<RewardRole>(system, context, reward_role, 0, std::move(plan));
 }
 
 }  // namespace troupe

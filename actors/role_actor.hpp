@@ -58,7 +58,7 @@ class RoleActor {
   const std::string& name() const { return name_; }
   std::int64_t rank() const { return rank_; }
   /// As other engines know this role's.
-  Peer peer() const { return peer_of(name_, rank_, process().incarnation); }
+  Peer peer() const { return peer_of(name_, rank_, context_.incarnation); }
 
   /// Of the message that is being handled.
   template <class Other>
@@ -141,7 +141,7 @@ R::Handle spawn_role(caf::actor_system& system, const RoleContext& context, std:
   // The arguments are passed on, not captured, so that nothing but the role holds them and they end with it.
   const auto start = [](Self self, RoleContext own_context, std::string own_name, std::int64_t own_rank,
                         Args... own_args) -> R::Behavior {
-    const std::int64_t incarnation = own_context.process->incarnation;
+    const std::int64_t incarnation = own_context.incarnation;
     self->set_exception_handler([=, coordinator = own_context.coordinator](std::exception_ptr& exception) {
       const Failed failed = failure_of(exception, own_name, own_rank, incarnation);
       if (coordinator) self->send(coordinator, failed);

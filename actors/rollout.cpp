@@ -1,5 +1,5 @@
 // Consumes: tasks from the coordinator, and versions, which the checkpoint engine puts into a shadow copy.
-// Produces: finished groups, and with tools each turn, for the reward role.
+// Produces: finished groups for the coordinator, and with tools each turn for the reward role.
 // Waits for: on a GPU, first its share of the memory; then a task, the reply to a turn, or the version that its next
 // task needs. States: loading, generating, offloaded. With rollout.offload it is offloaded whenever it waits.
 
@@ -73,12 +73,11 @@ class RolloutRole : public ComputingRole<RolloutActor> {
 
   /// Recording could make a trainer in this process run out of memory, so the sampler then does without graphs.
   void record_graphs(bool trainers_wait) {
-    if (device_.is_cpu() || (!trainers_wait && process().server().empty())) return;
+    const bool shares_process = is_in_first_process(spec()) && is_in_first_process(process().roles.at(trainer_role));
+    if (device_.is_cpu() || (shares_process && !trainers_wait)) return;
     if (sampler_->record_graphs(weights_.copies()) || std::exchange(warned_of_graphs_, true)) return;
     warn("the GPU has no memory left for CUDA graphs, so decoding is slower. Lower rollout.kv_cache_mib");
   }
-
-  void join() { self_->send(context_.coordinator, Joined{"rollout", rank(), process().incarnation}); }
 
   Behavior loading() {
     event("loading");
@@ -91,7 +90,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
           take_turn();
           swap_if_free();
           self_->become(offloads() ? offloaded() : generating());
-          self_->send(context_.coordinator, Ready{"rollout", rank(), process().incarnation});
+          report_ready();
         },
     };
   }
@@ -213,7 +212,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   void pass_on(std::vector<Group> complete) {
     // Before its last groups leave: a trainer on the same device starts once those are scored.
     if (offloads() && !sampler_->scheduler().has_work()) self_->become(offloaded());
-    for (Group& group : complete) self_->send(context_.reward, std::move(group));
+    for (Group& group : complete) self_->send(context_.coordinator, std::move(group));
   }
 
   /// The run's config, with this sampler's own size.
@@ -222,7 +221,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   /// It is made before the role joins, and so before any message needs it.
   std::unique_ptr<Sampler> sampler_;
   bool warned_of_evictions_ = false, warned_of_graphs_ = false;
-  /// Of the latest step.
+  /// This is how long the latest step took.
   double step_seconds_ = std::numeric_limits<double>::quiet_NaN();
 };
 
@@ -230,7 +229,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
 
 RolloutActor spawn_rollout(caf::actor_system& system, const RoleContext& context, const Place& place,
                            const Engine& engine) {
-  return spawn_role<RolloutRole>(system, context, "rollout", place.rank, engine, place.slot);
+  return spawn_role<RolloutRole>(system, context, place.role, place.rank, engine, place.slot);
 }
 
 }  // namespace troupe

@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include <troupe/actors/job.hpp>
+#include <troupe/actors/own_roles.hpp>
 #include <troupe/actors/topology.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/io/error.hpp>
@@ -73,22 +76,57 @@ Topology& Topology::stop_on_signals(bool stop) {
   return *this;
 }
 
-RunResult Topology::run() const {
+Topology& Topology::add(Role role) {
+  roles_.push_back(std::move(role));
+  return *this;
+}
+
+Topology& Topology::place(std::string role, Location location) {
+  placed_.push_back({std::move(role), std::move(location)});
+  return *this;
+}
+
+std::pair<RunConfig, JobOptions> Topology::prepare() const {
   JobOptions options{.reward = reward_,
                      .allow_changes = allow_changes_,
                      .show_progress = show_progress_,
                      .stop_on_signals = stop_on_signals_,
                      .tools = tools_,
                      .own = own_,
-                     .listeners = listeners_};
-  if (!processes_) return run_job(config_, options);
+                     .listeners = listeners_,
+                     .roles = roles_};
+  RunConfig config = config_;
+  config.composition = {.placed = placed_, .has_own_reward = reward_ != nullptr};
+  for (const Role& role : roles_) {
+    config.composition.roles.push_back(
+        spec_of(role, processes_ && std::ranges::count(processes_->roles_, role.name, &Role::name) > 0));
+  }
+  for (const auto& [role, location] : placed_) {
+    if (std::ranges::count(roles_, role, &Role::name) > 0)
+      throw InputError("the role {} is your own, so set its location in place of calling place()", role);
+    if (!processes_ && (location.where == Location::Where::own_processes || !location.hosts.empty())) {
+      throw InputError("the role {} is to have processes of its own. Give the Topology a Processes", role);
+    }
+  }
+  if (!processes_) return {config, options};
+
   if (own_.loss)
     throw InputError("other processes cannot get the loss of Topology::loss. Give it to Processes instead");
   options.own.loss = processes_->loss_;
-  const RunConfig config = completed(config_);
-  const Placement& placement = options.placement.emplace(place_on_hosts(config));
-  if (show_progress_ && !config.cluster.hosts.empty()) Terminal().line(describe_placement(config, placement));
-  return run_job(config_, options);
+  options.placement = place_on_hosts(completed(config));
+  return {config, options};
+}
+
+RunResult Topology::run() const {
+  const auto [config, options] = prepare();
+  if (const auto& placement = options.placement; placement && show_progress_ && !config.cluster.hosts.empty())
+    Terminal().line(describe_placement(config, *placement));
+  return run_job(config, options);
+}
+
+std::string Topology::check() const {
+  const auto [config, options] = prepare();
+  return check_job(config, options, {}, options.placement.has_value());
 }
 
 }  // namespace troupe

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <troupe/actors/control.hpp>
@@ -13,6 +14,8 @@
 #include <troupe/engine/tools/tool.hpp>
 
 namespace troupe {
+
+struct JobOptions;
 
 struct RunResult {
   /// The step that the newest checkpoint holds.
@@ -32,9 +35,15 @@ class Topology {
   Topology& trainers(int count);
   Topology& rollout_workers(int count);
   Topology& colocate(bool take_turns = true);
-  /// Gives each trainer and rollout worker a process, here or on cluster.hosts. Without it they are threads of this
-  /// one.
+  /// Gives each worker a process, here or on cluster.hosts, unless its role is placed in this one or `processes` does
+  /// not know it. Without this call all are threads of this process.
   Topology& processes(const Processes& processes);
+
+  /// Adds a source, which takes the place of the data's order; a stage, which follows the reward, any teacher and the
+  /// stages that were added before it; or a listener.
+  Topology& add(Role role);
+  /// Says where a role of the run file goes: "trainer", "rollout", a teacher or a reward model.
+  Topology& place(std::string role, Location location);
 
   /// In place of the config's reward. It is called from one thread at a time, unless reward.workers is set.
   Topology& reward(RewardFunction function);
@@ -60,13 +69,20 @@ class Topology {
   /// Trains, or resumes what the run folder holds. Throws InputError for bad input, which leaves the folder as it was,
   /// unless a row of large data is refused in its turn; and Error for any other failure.
   RunResult run() const;
+  /// Checks the job without running it, and returns what `troupe check` prints. Throws as run() does for bad input.
+  std::string check() const;
 
  private:
+  /// Returns the config with the job's roles in it, and all else that a job needs.
+  std::pair<RunConfig, JobOptions> prepare() const;
+
   RunConfig config_;
   RewardFunction reward_;
   std::vector<OwnTool> tools_;
   OwnParts own_;
   std::vector<Listener> listeners_;
+  std::vector<Role> roles_;
+  std::vector<Composition::Placed> placed_;
   std::optional<Processes> processes_;
   bool allow_changes_ = false, show_progress_ = false, stop_on_signals_ = false;
 };

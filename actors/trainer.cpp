@@ -1,4 +1,4 @@
-// Consumes: its part of one step at a time, from the coordinator, as the groups arrive.
+// Consumes: its part of one step at a time, from the coordinator, as the groups arrive; under sft, held-out rows too.
 // Produces: its share of a version every sync.every_steps, and of checkpoints; on rank 0, a report per step.
 // Waits for: its first weights, then for groups, and for the other ranks. Never for a receiver or the disk.
 // States: loading, resident, offloaded. With trainer.offload's parameters it is resident only within a step.
@@ -28,7 +28,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
 
   Behavior start() {
     event("start");
-    self_->send(context_.coordinator, Joined{"trainer", rank(), process().incarnation});
+    join();
     return loading();
   }
 
@@ -106,23 +106,26 @@ class TrainerRole : public ComputingRole<TrainerActor> {
       for (const std::string& warning : host_warnings(config())) warn(warning);
     }
     RankGroups groups{rank()};
-    if (config().trainer.ranks > 1 && !process().server().empty() && device_.is_cpu()) report_link();
+    if (config().trainer.ranks > 1 && !is_in_first_process(spec()) && device_.is_cpu()) report_link();
     if (!device_.is_cpu()) {
       const auto hosts =
           gather_at_rendezvous(self_->system(), context_, {"hosts", rank(), config().trainer.ranks, host_name()});
       // One rank of each process is enough, and threads must not change the environment together.
-      if (hosts.size() > 1 && (rank() == 0 || !process().server().empty())) {
+      if (hosts.size() > 1 && (rank() == 0 || !is_in_first_process(spec()))) {
         confine_nccl(config(), std::ranges::count(hosts, hosts.front()) < std::ssize(hosts));
       }
       const Gather own{"buckets", rank(), config().trainer.ranks, engine_.staging->pool().has_gpu() ? "gpu" : "host"};
       all_have_gpu_buckets_ = !lists(gather_at_rendezvous(self_->system(), context_, own), "host");
     }
-    groups.replicas = join(fmt::format("replicas of tensor-parallel rank {}", mesh_.tp_rank.index), mesh_.replica);
-    groups.tp_group = join(fmt::format("tensor-parallel ranks of replica {}", mesh_.replica.index), mesh_.tp_rank);
+    groups.replicas =
+        join_group(fmt::format("replicas of tensor-parallel rank {}", mesh_.tp_rank.index), mesh_.replica);
+    groups.tp_group =
+        join_group(fmt::format("tensor-parallel ranks of replica {}", mesh_.replica.index), mesh_.tp_rank);
     seat_.work();
-    const Trainer::Start start{setup().start.position.step, setup().start.updates, setup().end.step};
-    trainer_ =
-        std::make_shared<Trainer>(setup().model.spec, config(), start, std::move(groups), device_, setup().own.loss);
+    const Trainer::Start start{setup().start.position.step, setup().start.updates, setup().end.step,
+                               setup().start.critic_updates};
+    trainer_ = std::make_shared<Trainer>(setup().model.spec, config(), start, std::move(groups), device_,
+                                         setup().own.loss, setup().critic ? &setup().critic->spec : nullptr);
     seat_.rest();
     // It may relay them: no rank changes its weights before all have theirs.
     const std::int64_t ticket = process().sinks.put(sink_for(trainer_->targets(), trainer_));
@@ -130,7 +133,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
         .then(
             [this](Pulled) {
               self_->become(trainer_->is_offloaded() ? offloaded() : resident());
-              self_->send(context_.coordinator, Ready{"trainer", rank(), process().incarnation});
+              report_ready();
             },
             ignore_error());
   }
@@ -144,7 +147,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     event("link", -1, fmt::format("gradients with trainer {} over {}", next, link.transports()));
   }
 
-  std::unique_ptr<Collectives> join(const std::string& group, Cut place) {
+  std::unique_ptr<Collectives> join_group(const std::string& group, Cut place) {
     if (place.count == 1) return nullptr;
     const auto exchange = [this, group, place](const std::string& own) {
       return gather_at_rendezvous(self_->system(), context_, {group, place.index, place.count, own});
@@ -193,7 +196,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   void give_up() {
     rest();
     process().halting.request_stop();
-    Failed failed = failure_of(std::current_exception(), "trainer", rank(), process().incarnation);
+    Failed failed = failure_of(std::current_exception(), name(), rank(), context_.incarnation);
     failed.keeps_weights = true;
     self_->send(context_.coordinator, failed);
   }
@@ -270,6 +273,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     if (keeps_original(config())) publish(Channel::base, true, trainer_->original(setup().base_dtype), mesh_.shares());
     rest();
     save.state.updates = trainer_->updates();
+    save.state.critic_updates = trainer_->critic_updates();
     self_->send(context_.coordinator, save);
   }
 
@@ -287,7 +291,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
 
 TrainerActor spawn_trainer(caf::actor_system& system, const RoleContext& context, const Place& place,
                            const Engine& engine) {
-  return spawn_role<TrainerRole>(system, context, "trainer", place.rank, engine, place.slot);
+  return spawn_role<TrainerRole>(system, context, place.role, place.rank, engine, place.slot);
 }
 
 }  // namespace troupe

@@ -18,10 +18,11 @@ namespace {
 /// Speaks for a worker's process to the join server, from the main thread.
 class Agent {
  public:
-  Agent(Place place, Invitation invitation, LossFunction own_loss)
+  Agent(Place place, Invitation invitation, LossFunction own_loss, std::vector<Role> own_roles)
       : place_(std::move(place)),
         invitation_(std::move(invitation)),
         own_loss_(std::move(own_loss)),
+        own_roles_(std::move(own_roles)),
         is_extra_(place_.rank < 0),
         actors_(invitation_.timeout_seconds),
         self_(actors_.system()) {}
@@ -87,7 +88,8 @@ class Agent {
     RoleContext context = RoleContext::from(nullptr, handles);
     try {
       const auto setup = std::make_shared<Setup>(setup_from(welcome.setup, own_loss_));
-      if (place_.role == "trainer" && welcome.setup.has_own_loss != (own_loss_ != nullptr)) {
+      if (RoleTable(setup->config).at(place_.role).kind == RoleKind::trainer &&
+          welcome.setup.has_own_loss != (own_loss_ != nullptr)) {
         throw Error("{} runs a program with another loss than the job's. Check cluster.program", name());
       }
       if (is_first) {
@@ -97,14 +99,15 @@ class Agent {
         ucx_ = std::make_shared<ucx::Context>(network.devices, invitation_.secret);
         if (auto shared = SharedSegment::attach(welcome.core_table)) core_table_ = std::move(shared);
       }
-      process_ = context.process = held_ = std::make_shared<Process>(setup, ucx_, core_table_, invitation_.incarnation);
+      process_ = context.process = held_ = std::make_shared<Process>(setup, ucx_, core_table_);
+      context.incarnation = invitation_.incarnation;
     } catch (const Error&) {
       if (is_extra_) throw;
       return self_->send(context.coordinator,
                          failure_of(std::current_exception(), place_.role, place_.rank, invitation_.incarnation));
     }
     use_caching_allocator();
-    roles_ = spawn_worker(actors_.system(), context, place_);
+    roles_ = spawn_worker(actors_.system(), context, place_, own_roles_);
     if (is_extra_ && is_first)
       Terminal().line(fmt::format("joined the job as {}{}", place_.name(),
                                   ::isatty(STDERR_FILENO) != 0 ? ". Ctrl-C leaves it" : ""));
@@ -118,6 +121,7 @@ class Agent {
   Place place_;
   Invitation invitation_;
   LossFunction own_loss_;
+  std::vector<Role> own_roles_;
   bool is_extra_;
   std::shared_ptr<SharedSegment> core_table_ = CoreShare::make_table();
   ActorSystem actors_;
@@ -133,11 +137,11 @@ class Agent {
 
 }  // namespace
 
-int run_worker(const Place& place, const Invitation& invitation, LossFunction own_loss) {
+int run_worker(const Place& place, const Invitation& invitation, LossFunction own_loss, std::vector<Role> own_roles) {
   if (place.slots > 0) bind_to(cores_of_slot(numa_nodes(), place.slot, place.slots));
   raise_descriptor_limit();
   // Never destroyed: a role may be in the middle of a long pass.
-  static auto* const agent = new Agent(place, invitation, std::move(own_loss));
+  static auto* const agent = new Agent(place, invitation, std::move(own_loss), std::move(own_roles));
   return agent->run();
 }
 

@@ -25,14 +25,14 @@ caf::behavior sampler(caf::event_based_actor* self, const RoleContext& context, 
   self->send(caf::actor_cast<caf::actor>(context.coordinator), Joined{"rollout", rank});
   self->send(caf::actor_cast<caf::actor>(context.coordinator), Ready{"rollout", rank});
   return {[](Published) {},
-          [reward = context.reward](const Task& task) {
+          [coordinator = context.coordinator](const Task& task) {
             Group group{task};
             for (std::int64_t i = 0; i < task.samples; ++i) {
               group.samples.push_back({std::vector<std::int32_t>(tokens), std::vector<float>(tokens),
                                        std::vector(tokens, task.min_version), std::vector<std::uint8_t>(tokens, 1),
                                        std::string(4 * tokens + i, 'a')});
             }
-            caf::anon_send(reward, across_a_wire(group));
+            caf::anon_send(coordinator, across_a_wire(group));
           }};
 }
 

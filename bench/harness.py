@@ -86,6 +86,10 @@ def read_jsonl(path: Path) -> list[Any]:
         return [json.loads(line) for line in lines]
 
 
+def write_jsonl(path: Path, rows: Sequence[Any]) -> None:
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
 def print_table(columns: Mapping[str, Mapping[str, float]], ratios: bool = True) -> None:
     """Prints a column per contestant and, where there are two, their ratio both ways."""
     table = dict(columns)

@@ -62,9 +62,9 @@ EVEN_LENGTH = r"(?s)\A(?:..)*(?!.)"
 SEEDS = 4
 
 
-def fetch_model() -> Path:
+def fetch_model(model: str = MODEL) -> Path:
     """The model's folder, read once so that neither contestant waits for the disk."""
-    paths = [Path(hf_hub_download(MODEL, name)) for name in MODEL_FILES]
+    paths = [Path(hf_hub_download(model, name)) for name in MODEL_FILES]
     for path in paths:
         with path.open("rb") as file:
             while file.read(1 << 20):
@@ -176,7 +176,7 @@ def measure(contestant: str, steps: int, work: Workload = STANDARD) -> dict[str,
     prompts = make_prompts(model, steps * work.prompts, work.prompt_tokens)
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
         folder = Path(temporary)
-        (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+        harness.write_jsonl(folder / "train.jsonl", [{"prompt": prompt} for prompt in prompts])
         if work.hybrid:
             model = save_hybrid(folder / "hybrid", model)
         return CONTESTANTS[contestant](folder, model, steps, work)

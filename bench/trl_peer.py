@@ -67,12 +67,34 @@ def limit_requests(lengths: list[int]) -> None:
     ContinuousBatchingManager.add_request = add_limited
 
 
+def common_settings(run: Any) -> dict[str, Any]:
+    """Returns those that all of TRL's trainers take."""
+    return {
+        "output_dir": run["run"]["dir"] + "_trl",
+        "seed": run["run"]["seed"],
+        "learning_rate": run["trainer"]["learning_rate"],
+        "lr_scheduler_type": "constant",
+        "weight_decay": run["trainer"]["weight_decay"],
+        "max_grad_norm": run["trainer"]["max_grad_norm"],
+        "optim": "adamw_torch_fused",
+        # These two are on by default, and cost time on a CPU.
+        "bf16": False,
+        "activation_checkpointing": False,
+        "pad_to_multiple_of": None,
+        "use_cpu": True,
+        "dataloader_pin_memory": False,
+        "save_strategy": "no",
+        "logging_strategy": "no",
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+
+
 def configure(run: Any, end_token: int | None = None, micro_batch: int = 8, cache: str = "static") -> GRPOConfig:
     trainer, group_size = run["trainer"], run["algorithm"]["group_size"]
     completions = trainer["prompts_per_step"] * group_size
     return GRPOConfig(
-        output_dir=run["run"]["dir"] + "_trl",
-        seed=run["run"]["seed"],
+        **common_settings(run),
         shuffle_dataset=run["data"]["shuffle"],
         max_steps=trainer["steps"],
         num_generations=group_size,
@@ -83,25 +105,10 @@ def configure(run: Any, end_token: int | None = None, micro_batch: int = 8, cach
         use_transformers_continuous_batching=cache == "paged",
         transformers_continuous_batching_config={"page_size": 32, "num_blocks": 256, "max_batch_tokens": 256},
         beta=0.0,
-        learning_rate=trainer["learning_rate"],
-        lr_scheduler_type="constant",
-        weight_decay=trainer["weight_decay"],
-        max_grad_norm=trainer["max_grad_norm"],
-        optim="adamw_torch_fused",
         # A generation batch within one update also spares TRL its extra forward pass for the old log-probs.
         generation_batch_size=completions,
         per_device_train_batch_size=micro_batch,
         gradient_accumulation_steps=completions // micro_batch,
-        # These two are on by default, and cost time on a CPU.
-        bf16=False,
-        activation_checkpointing=False,
-        pad_to_multiple_of=None,
-        use_cpu=True,
-        dataloader_pin_memory=False,
-        save_strategy="no",
-        logging_strategy="no",
-        report_to="none",
-        disable_tqdm=True,
     )
 
 

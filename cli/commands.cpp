@@ -1,19 +1,13 @@
 #include "commands.hpp"
 
-#include <algorithm>
-
+#include <troupe/actors/job.hpp>
 #include <troupe/engine/checkpoint/held_out.hpp>
-#include <troupe/engine/cluster/network.hpp>
-#include <troupe/engine/cluster/placement.hpp>
-#include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/monitor/progress.hpp>
 #include <troupe/engine/plan/plan.hpp>
-#include <troupe/engine/plan/reward_trial.hpp>
 #include <troupe/engine/report/page.hpp>
 #include <troupe/engine/sources/data_files.hpp>
 #include <troupe/io/terminal.hpp>
-#include <troupe/kernels/gpu/device.hpp>
 #include <troupe/models/peft_folder.hpp>
 
 namespace troupe::cli {
@@ -57,37 +51,10 @@ int launch(const RunArguments& arguments, const Processes& processes) {
 }
 
 int check(const CheckArguments& arguments) {
-  RunConfig given = read_run_file(arguments.file, arguments.overrides);
-  Plan plan = make_plan(given, {.allow_changes = arguments.allow_changes});
-  const RunConfig& config = plan.config;
-  Hardware hardware = arguments.hardware;
-  if (hardware.device_gib && given.model.device == "auto" && !uses_gpu(config)) {
-    // Not before the plan is made, which compares the settings with those of a run that it would resume.
-    given.model.device = "cuda";
-    given.algorithm = plan.config.algorithm;
-    plan.config = completed(given);
-  }
-  if (const auto& gpus = gpu::inventory().devices; uses_gpu(config) && !hardware.device_gib && !gpus.empty()) {
-    hardware.device_gib = std::ranges::min(gpus, {}, &gpu::DeviceInfo::memory_mib).memory_mib / 1024;
-    if (config.cluster.hosts.empty() && hardware.gpus == 0) {
-      hardware.gpus = gpus.size();
-      require_devices(config);
-      if (config.kernels.use_tma.value_or(false))
-        require_kernels(config, plan.model.spec.width, open_device(config, 0).device);
-    }
-  }
-  const Placement placement = place_on_hosts(plan.config);
-  choose_network(plan.config, placement.several_hosts);
-  const std::string trial = try_reward(plan);
-  print(describe_plan(plan));
-  print(show_prompt(plan));
-  print(trial);
-  if (!plan.config.cluster.hosts.empty()) print(describe_placement(plan.config, placement));
-  print(describe_memory(config, workload_of(plan), hardware));
-  for (const std::string& warning : host_warnings(plan.config)) print("warning: " + warning);
-  if (const std::string unused = unused_gpus_warning(config, host_name(), visible_gpus()); !unused.empty()) {
-    print("warning: " + unused);
-  }
+  const RunConfig config = read_run_file(arguments.file, arguments.overrides);
+  // Only `troupe launch` uses hosts.
+  print(
+      check_job(config, {.allow_changes = arguments.allow_changes}, arguments.hardware, !config.cluster.hosts.empty()));
   return 0;
 }
 
@@ -99,6 +66,10 @@ int fetch(const RunArguments& arguments) {
   const fs::path model = locate_model(config.model.path, config.model.revision);
   print(model.string());
   if (has_adapter(model) && !fs::exists(model / "config.json")) print(locate_base_model(model).string());
+  for (const RoleSpec& role : RoleTable(config)) {
+    if (!role.model.empty()) print(locate_model(role.model, role.revision).string());
+  }
+  if (!config.critic.path.empty()) print(locate_model(config.critic.path, config.critic.revision).string());
   for (const fs::path& file : fetch_data(config.data)) print(file.string());
   return 0;
 }

@@ -50,7 +50,11 @@ int eval(const EvalArguments& arguments) {
   config.run.max_minutes = 0;
   config.lora = defaults.lora;
   config.cluster = defaults.cluster;
+  // Under these two the figure is a loss, or a divergence from the teacher.
+  const std::string name = config.algorithm.name;
   config.algorithm = defaults.algorithm;
+  if (name == "sft" || name == "distill") config.algorithm.name = name;
+  config.critic = defaults.critic;
   config.trainer = defaults.trainer;
   config.trainer.steps = 0;
   const RunResult result = run_job(config, {.show_progress = true, .stop_on_signals = true, .evaluates = true});

@@ -65,7 +65,9 @@ CLI::Validator between(double min, double max) {
 void add_check(CLI::App& app, Action& action) {
   const auto [parser, arguments] = add_run_command<CheckArguments>(
       app, action,
-      {"check", "Checks a run without training, and prints its plan and memory", "run.json --device-gib 80"}, check);
+      {"check", "Checks a run without training, and prints its plan, its roles and its memory",
+       "run.json --device-gib 80"},
+      check);
   parser->add_option("--host-gib", arguments->hardware.host_gib, "The memory of each host; by default this one's")
       ->check(between(1e-3, 1e6));
   parser
@@ -189,7 +191,7 @@ int run(int argc, char** argv, const Processes& processes) {
                   {"train", "Trains in this process; run again, it resumes", "run.json --set trainer.steps=200"},
                   train);
   add_run_command(app, action,
-                  {"launch", "Trains with a process per trainer and sampler, here or on cluster.hosts",
+                  {"launch", "Trains with a process per worker, here or on cluster.hosts",
                    "run.json --set trainer.ranks=2 --set rollout.workers=3"},
                   [&](const RunArguments& arguments) { return launch(arguments, processes); });
   add_worker(app, action);

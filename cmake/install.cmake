@@ -23,10 +23,12 @@ install(CODE "
   set(CMAKE_OBJDUMP [[${CMAKE_OBJDUMP}]])
   include([[${PROJECT_SOURCE_DIR}/cmake/bundle.cmake]])" COMPONENT runtime)
 
-foreach(header actors/control actors/processes actors/tensor_link actors/topology engine/config/json_setting
+foreach(header actors/control actors/inspect actors/processes actors/role actors/tensor_link actors/topology
+    actors/typed_roles engine/config/composition engine/config/json_setting engine/config/own_parts
     engine/config/run_config engine/config/sections/algorithm engine/config/sections/data engine/config/sections/model
-    engine/config/sections/reward engine/config/sections/tools engine/reward/reward_function engine/tools/tool
-    engine/config/own_parts io/error)
+    engine/config/sections/reward engine/config/sections/teacher engine/config/sections/tools
+    engine/reward/reward_function engine/stages/stage_model engine/tools/tool engine/trajectory/group
+    engine/trajectory/run_event engine/trajectory/source io/error io/formats/wire)
   cmake_path(GET header PARENT_PATH folder)
   install(FILES ${header}.hpp DESTINATION include/troupe/${folder} COMPONENT development)
 endforeach()

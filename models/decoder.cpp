@@ -15,6 +15,12 @@ at::Tensor indices_on(at::Device device, std::span<const std::int64_t> values) {
   return at::tensor(at::IntArrayRef(values.data(), values.size()), at::kLong).to(device);
 }
 
+DeviceInput input_of(const Parameters& parameters, const Forest& forest, std::span<const std::int64_t> outputs) {
+  const auto sent = std::bind_front(indices_on, parameters.device());
+  return {sent(forest.tokens()), sent(forest.positions()), sent(outputs),
+          rope_frequencies(parameters.spec(), parameters.device())};
+}
+
 Decoder::Decoder(const Parameters& parameters, const DeviceInput& input, Sequences& sequences,
                  const PassOptions& options)
     : context_{parameters, options, input, sequences} {

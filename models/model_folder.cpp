@@ -83,17 +83,30 @@ Model open_model(const fs::path& folder, bool with_weights, std::string_view con
 }
 
 ModelText text_of(const Model& model) {
-  ModelText text{model.config, *model.files.find("tokenizer.json"), declared_tokens(model.files), {}, model.end_tokens};
+  ModelText text{model.config, {}, {}, model.end_tokens, model.spec.has_value_head};
+  for (const char* name : text_files) {
+    if (const std::string* bytes = model.files.find(name)) text.files.push_back({name, *bytes});
+  }
+  if (const std::string* bytes = model.files.find("added_tokens.json"))
+    text.files.push_back({"added_tokens.json", *bytes});
   for (const WeightSpec& weight : model.spec.weights) text.weight_names.push_back(weight.name);
   return text;
 }
 
-Model model_from(const ModelText& text) {
+ModelSpec spec_from(const ModelText& text) {
   ModelSpec spec = read_spec(parse_json_object(text.config, "config.json"), "config.json");
-  Tokenizer tokenizer = Tokenizer::from_json(text.tokenizer, "tokenizer.json", text.declared_tokens);
-  Model model{{{}, text.config, text.end_tokens}, std::move(spec), std::move(tokenizer)};
-  for (std::size_t i = 0; i < model.spec.weights.size(); ++i) model.spec.weights[i].name = text.weight_names.at(i);
-  return model;
+  if (text.has_value_head) add_value_head(spec);
+  for (std::size_t i = 0; i < spec.weights.size(); ++i) spec.weights[i].name = text.weight_names.at(i);
+  return spec;
+}
+
+Model model_from(const ModelText& text) {
+  ModelFiles files;
+  for (const auto& [name, bytes] : text.files) files.put(name, bytes);
+  ensure(files.find("tokenizer.json") != nullptr, "a model's text has its tokenizer");
+  ModelSpec spec = spec_from(text);
+  Tokenizer tokenizer = Tokenizer::from_json(*files.find("tokenizer.json"), "tokenizer.json", declared_tokens(files));
+  return {{std::move(files), text.config, text.end_tokens}, std::move(spec), std::move(tokenizer)};
 }
 
 void write_text_files(const fs::path& folder, const ModelSettings& settings) {

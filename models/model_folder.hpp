@@ -42,16 +42,27 @@ Model open_model(const fs::path& folder, bool with_weights = true, std::string_v
 
 /// A model without its weights, for a process that cannot see its folder.
 struct ModelText {
-  std::string config, tokenizer, declared_tokens;
+  struct File {
+    std::string name, bytes;
+
+    TROUPE_WIRE(name, bytes)
+  };
+
+  std::string config;
+  /// The tokenizer, the chat template and their settings.
+  std::vector<File> files;
   /// As the files spell them.
   std::vector<std::string> weight_names;
   std::vector<std::int32_t> end_tokens;
+  bool has_value_head = false;
 
-  TROUPE_WIRE(config, tokenizer, declared_tokens, weight_names, end_tokens)
+  TROUPE_WIRE(config, files, weight_names, end_tokens, has_value_head)
 };
 
 ModelText text_of(const Model& model);
 Model model_from(const ModelText& text);
+/// This needs none of the text's files.
+ModelSpec spec_from(const ModelText& text);
 
 /// Writes the tokenizer, the template, and a generation_config.json that lists all the end tokens.
 void write_text_files(const fs::path& folder, const ModelSettings& settings);

@@ -46,13 +46,10 @@ void check_tensor_parallel(const ModelSpec& spec, std::int64_t ranks, std::strin
 ModelSpec share_of(const ModelSpec& spec, Cut tp_rank) {
   ModelSpec own = spec;
   own.tp_rank = tp_rank;
-  own.state = {};
   for (Layer& layer : own.layers) {
-    for (Block& block : layer.blocks) {
-      std::visit([&](auto& module) { module.keep_share_of(tp_rank); }, block.module);
-      std::visit([&](auto& module) { module.add_state(own.state); }, block.module);
-    }
+    for (Block& block : layer.blocks) std::visit([&](auto& module) { module.keep_share_of(tp_rank); }, block.module);
   }
+  own.lay_out_state();
   for (ParameterSpec& parameter : own.parameters) {
     if (!parameter.is_split()) continue;
     for (std::int64_t& section : parameter.sections) section = tp_rank.length(section);
@@ -86,7 +83,7 @@ TensorSources pieces_of(const ModelSpec& spec, const TensorSources& tensors, Cut
   for (const WeightSpec& weight : spec.weights) by_name.emplace(weight.name, &weight);
   TensorSources windows;
   for (const TensorSource& tensor : tensors) {
-    const WeightSpec& weight = *by_name.at(tensor.name.substr(tensor.name.find('/') + 1));
+    const WeightSpec& weight = *by_name.at(tensor.name.substr(tensor.name.rfind('/') + 1));
     for (const Piece& piece : pieces_of(spec, weight, tp_rank, rows))
       windows.push_back(window_of(tensor, piece.window));
   }

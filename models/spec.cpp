@@ -39,4 +39,11 @@ std::vector<std::vector<int>> ModelSpec::stages() const {
   return all;
 }
 
+void ModelSpec::lay_out_state() {
+  state = {};
+  for (Layer& layer : layers) {
+    for (Block& block : layer.blocks) std::visit([&](auto& module) { module.add_state(state); }, block.module);
+  }
+}
+
 }  // namespace troupe

@@ -92,7 +92,9 @@ struct ModelSpec {
   Embedding embedding;
   std::vector<Layer> layers;
   Norm final_norm;
+  /// The output layer: over the vocabulary, or with `has_value_head` one number for each row.
   int output = no_parameter;
+  bool has_value_head = false;
   std::vector<RopeSpec> ropes;
   StateSpec state;
 
@@ -106,6 +108,8 @@ struct ModelSpec {
 
   bool has_adapters() const { return adapter_scale > 0; }
   std::int64_t parameter_count(Subset subset = Subset::all) const;
+  /// Works `state` out from the modules, and tells each where its own lies.
+  void lay_out_state();
   /// The parameters that a pass uses together: before the layers, in each layer, and after them.
   std::vector<std::vector<int>> stages() const;
 };

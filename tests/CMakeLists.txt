@@ -54,6 +54,7 @@ troupe_tests(models)
 troupe_tests(engine)
 troupe_tests(actors caf::core)
 troupe_program(test_composed troupe::troupe programs/composed.cpp)
+troupe_program(test_all_roles troupe::troupe programs/all_roles.cpp)
 add_subdirectory(fuzz)
 add_subdirectory(simulation)
 

@@ -9,11 +9,13 @@ set(parsers
   io/bounded_read.cpp io/files.cpp io/host.cpp io/subprocess.cpp io/hash*.cpp io/formats/*.cpp io/text/*.cpp
   io/net/hub.cpp io/net/hub_cache.cpp
   models/families/*.cpp models/model_folder.cpp models/spec.cpp models/weight_files.cpp
-  engine/config/derived.cpp engine/config/key*.cpp engine/config/run_file.cpp engine/config/sections/*.cpp
+  engine/config/derived.cpp engine/config/key*.cpp engine/config/role_table.cpp engine/config/run_file.cpp
+  engine/config/sections/*.cpp
   engine/sources/layout.cpp engine/sources/r*.cpp
   engine/reward/fraction.cpp engine/reward/ma*.cpp engine/reward/units.cpp engine/reward/numbers.cpp engine/reward/protocol.cpp
   engine/reward/rewards.cpp engine/tools/tool_calls.cpp io/calls/call.cpp
-  engine/checkpoint/checkpoint_state.cpp engine/checkpoint/checksums.cpp engine/weights/manifest.cpp
+  engine/checkpoint/checkpoint_state.cpp engine/checkpoint/checksums.cpp engine/checkpoint/source_state.cpp
+  engine/weights/manifest.cpp
 )
 
 set(CMAKE_CXX_STANDARD 20)

@@ -28,6 +28,8 @@ struct Provenance {
   std::string model_commit;
   /// The versions that are offered straight from files, for as long as a checkpoint may need them.
   std::map<std::int64_t, TensorSources> versions_on_disk;
+  /// It is null unless the run has one.
+  std::shared_ptr<const Model> critic;
 };
 
 /// The file of tensors in a Hugging Face folder, and in a PEFT folder.
@@ -49,6 +51,8 @@ struct Checkpoint {
   fs::path adapter_folder() const { return folder / "adapter"; }
   bool has_adapters() const { return fs::exists(adapter_folder()); }
   fs::path moments_file() const { return folder / "optimizer.safetensors"; }
+  /// The critic as a sequence classifier, with its optimizer's moments beside it.
+  Checkpoint critic() const { return {folder / "critic", step}; }
   fs::path version_file(std::int64_t version) const;
 
   struct Tensors {

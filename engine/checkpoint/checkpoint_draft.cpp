@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include <troupe/engine/checkpoint/checkpoint_draft.hpp>
 #include <troupe/engine/checkpoint/shared_base.hpp>
 #include <troupe/engine/config/derived.hpp>
@@ -71,11 +73,21 @@ CheckpointDraft::CheckpointDraft(const RunConfig& config, CheckpointState state,
   files_.push_back(rank > 0 ? SafetensorsWriter(partial.adapter_folder() / adapter_name, trained_)
                             : start_file(partial.model_folder() / weights_name, trained_, carried));
   files_.emplace_back(partial.moments_file(), trained_tensors(spec, moment_prefixes(config.trainer)));
+  if (const auto& critic = provenance.critic) {
+    write_model_settings(partial.critic().folder, *critic, "float32");
+    critic_files_.emplace_back(partial.critic().folder / weights_name, trained_tensors(critic->spec, {""}));
+    critic_files_.emplace_back(partial.critic().moments_file(),
+                               trained_tensors(critic->spec, moment_prefixes(config.trainer)));
+  }
 }
 
 void CheckpointDraft::store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const {
   ensure(tensor.dtype == "F32", "a checkpoint has the trainer's precision");
-  files_[files_.front().has(tensor.name) ? 0 : 1].write(tensor, offset, bytes);
+  const bool is_critic = tensor.name.starts_with(critic_prefix);
+  const std::vector<SafetensorsWriter>& files = is_critic ? critic_files_ : files_;
+  TensorInfo stored = tensor;
+  if (is_critic) stored.name.erase(0, std::strlen(critic_prefix));
+  files.at(files.front().has(stored.name) ? 0 : 1).write(stored, offset, bytes);
 }
 
 void CheckpointDraft::store_base(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const {
@@ -102,6 +114,7 @@ void CheckpointDraft::store_older(const TensorInfo& tensor, std::size_t offset,
 
 void CheckpointDraft::commit(const std::vector<std::int64_t>& spared) {
   for (SafetensorsWriter& file : files_) file.sync();
+  for (SafetensorsWriter& file : critic_files_) file.sync();
   files_.clear();
   if (base_) base_->sync();
   seal_folder(folder_.path(), known_);

@@ -32,6 +32,8 @@ class CheckpointDraft {
   std::vector<std::int64_t> missing_versions_;
   Checksums known_;
   std::optional<SafetensorsWriter> base_;
+  /// The critic's weights and its moments.
+  std::vector<SafetensorsWriter> critic_files_;
   /// The weights', the moments', then those of the older versions.
   std::vector<SafetensorsWriter> files_;
 };

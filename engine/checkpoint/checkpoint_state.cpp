@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <troupe/engine/checkpoint/checkpoint.hpp>
+#include <troupe/engine/checkpoint/source_state.hpp>
 #include <troupe/io/formats/json.hpp>
 
 namespace troupe {
@@ -52,6 +53,7 @@ void Checkpoint::write_state(const CheckpointState& state, const Provenance& pro
                                      {"overtaken", state.position.owed},
                                      {"filtered", state.position.filtered},
                                      {"updates", state.updates},
+                                     {"critic_updates", state.critic_updates},
                                      {"elapsed_seconds", state.elapsed_seconds},
                                      {"data_checksum", state.data_checksum},
                                      {"older_versions", state.older_versions},
@@ -61,6 +63,7 @@ void Checkpoint::write_state(const CheckpointState& state, const Provenance& pro
                                      {"model_checksums", provenance.model_checksums},
                                      {"code_checksums", provenance.code_checksums},
                                      {"model_commit", provenance.model_commit}});
+  write_source_state(folder, state.source);
 }
 
 CheckpointState Checkpoint::read_state() const {
@@ -89,6 +92,9 @@ CheckpointState Checkpoint::read_state() const {
   const Json overtaken = file.value("overtaken", Json());
   state.position.owed = counts("overtaken", overtaken, state.position.prompts + overtaken.size());
   state.position.filtered = counts("filtered", Json::array({file.value("filtered", Json())}), max_count).front();
+  state.critic_updates =
+      counts("critic_updates", Json::array({file.value("critic_updates", Json(0U))}), max_count).front();
+  state.source = read_source_state(folder);
   return state;
 }
 

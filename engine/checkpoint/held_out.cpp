@@ -34,6 +34,11 @@ Json held_out_figures(std::span<const Group> groups, const RunConfig::Validation
   return figures;
 }
 
+std::string main_figure(const Json& line) {
+  if (line.contains("reward_mean")) return "reward_mean";
+  return line.contains("loss") ? "loss" : "teacher_kl";
+}
+
 std::vector<Json> read_validations(const fs::path& run_folder) {
   std::vector<Json> lines;
   read_log(run_folder / "validation.jsonl", [&](const Json& line) { lines.push_back(line); });
@@ -46,9 +51,10 @@ BestVersion best_checkpoint(const fs::path& run_folder, std::optional<std::uint6
   for (const Json& line : lines) {
     const bool compares = line.at("checksum") == (checksum ? Json(*checksum) : lines.back().at("checksum"));
     const std::int64_t samples = line.value("samples", 0), scored = line.value("scored_samples", samples);
-    if (compares && is_representative(scored, samples) && line.at("reward_mean").is_number() &&
+    if (compares && is_representative(scored, samples) &&
         fs::exists(checkpoint_of(run_folder, line.at("step")).folder)) {
-      best.consider(line.at("step"), line.at("reward_mean"));
+      const std::string figure = main_figure(line);
+      best.consider(line.at("step"), (figure == "reward_mean" ? 1 : -1) * number_in(line, figure));
     }
   }
   return best;

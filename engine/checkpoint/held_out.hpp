@@ -12,6 +12,9 @@ namespace troupe {
 /// Of one pass: the mean reward and pass@k, of all prompts and of each data source.
 Json held_out_figures(std::span<const Group> groups, const RunConfig::Validation& settings);
 
+/// Returns the name of the figure that a line of validation.jsonl is judged by: `reward_mean`, `loss` or `teacher_kl`.
+std::string main_figure(const Json& line);
+
 /// The lines of validation.jsonl, oldest first.
 std::vector<Json> read_validations(const fs::path& run_folder);
 

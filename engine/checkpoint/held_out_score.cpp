@@ -42,6 +42,20 @@ double HeldOutScore::pass_at(std::int64_t k) const {
   return sum / static_cast<double>(judged_prompts());
 }
 
+double teacher_kl(std::span<const Group> groups) {
+  double sum = 0, count = 0;
+  for (const Group& group : groups) {
+    for (const Trajectory& sample : group.samples) {
+      for (std::size_t i = 0; i < sample.teacher_logprobs.size(); ++i) {
+        if (sample.loss_mask[i] == 0) continue;
+        sum += sample.logprobs[i] - sample.teacher_logprobs[i];
+        ++count;
+      }
+    }
+  }
+  return count > 0 ? sum / count : NAN;
+}
+
 void BestVersion::consider(std::int64_t version, double mean_reward) {
   if (version > 0 && !std::isnan(mean_reward) && (step < 0 || mean_reward > reward)) *this = {version, mean_reward};
 }

@@ -37,7 +37,12 @@ class HeldOutScore {
 /// often the hard ones, such as programs that loop.
 inline bool is_representative(std::int64_t scored, std::int64_t samples) { return 10 * scored >= 9 * samples; }
 
-/// The trained version with the highest held-out reward so far, and of equal ones the first.
+/// Returns the mean by which the samples' log-probs exceed a teacher's, which estimates the reverse KL divergence. It
+/// is NaN if no token has a teacher.
+double teacher_kl(std::span<const Group> groups);
+
+/// The trained version with the highest held-out reward so far, and of equal ones the first. In a run without a
+/// reward, the negative of its loss or of its KL divergence from the teacher stands for that.
 struct BestVersion {
   std::int64_t step = -1;
   double reward = 0;

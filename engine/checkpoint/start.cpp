@@ -9,6 +9,7 @@
 #include <troupe/io/partial_folder.hpp>
 #include <troupe/models/peft_folder.hpp>
 #include <troupe/models/random_weights.hpp>
+#include <troupe/models/value_model.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
@@ -67,7 +68,7 @@ std::pair<Model, StartTensors> start_from(const Checkpoint& checkpoint, const Ru
     }
     return std::pair(std::move(model), std::move(all));
   });
-  auto& [original, trained, moments, older] = start.second;
+  TensorSources &original = start.second.original, &trained = start.second.trained;
   if (!copies_reference(config)) return start;
   // A KL term that is new.
   if (original.empty()) original = open_original(config).weights;
@@ -83,18 +84,22 @@ std::pair<Model, StartTensors> start_from(const Checkpoint& checkpoint, const Ru
 
 CheckpointState state_for(const Checkpoint& checkpoint, const RunConfig& config) {
   CheckpointState state = checkpoint.read_state();
-  if (!config.run.deterministic) state.older_versions.clear();
+  if (!config.run.deterministic || is_supervised_learning(config)) state.older_versions.clear();
+  if (is_supervised_learning(config)) state.unscored_versions.clear();
   std::erase_if(state.unscored_versions, [&](std::int64_t version) { return !is_validated(config, version); });
   return state;
 }
 
-TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank) const {
+TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank,
+                                        const ModelSpec* critic_spec) const {
   const Share share = Mesh(config.trainer, rank).share();
   TensorSources all = pieces_of(spec, original, share.tp_rank, share.frozen_rows);
   for (TensorSource& tensor : all) tensor.name.insert(0, copies_reference(config) ? reference_prefix : "");
   for (const TensorSources* tensors : {&trained, &moments}) {
     std::ranges::move(pieces_of(spec, *tensors, share.tp_rank, share.trained_rows), std::back_inserter(all));
   }
+  if (critic_spec != nullptr)
+    std::ranges::move(pieces_of(*critic_spec, critic, share.tp_rank, share.trained_rows), std::back_inserter(all));
   return all;
 }
 
@@ -114,6 +119,33 @@ std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::op
   // Frozen weights are held in the type that they compute in, and a relay has to give back the bytes that it got.
   tensors.original = cast(tensors.original, tensors.base_dtype(config));
   return start;
+}
+
+Model open_any_model(const std::string& name, const std::string& revision) {
+  ModelConfig settings;
+  settings.revision = revision;
+  settings.config_overrides.text = classifier_overrides;
+  if (Model model = open_named_model(name, settings); has_score_tensor(model)) return with_value_head(std::move(model));
+  settings.config_overrides = {};
+  return open_named_model(name, settings);
+}
+
+Model open_critic(const RunConfig& config, const std::optional<Checkpoint>& resume, StartTensors& tensors) {
+  const auto open = [&](const Checkpoint* stored) {
+    Model critic = stored != nullptr            ? open_any_model(stored->folder, "")
+                   : config.critic.path.empty() ? open_original(config)
+                                                : open_any_model(config.critic.path, config.critic.revision);
+    if (!critic.spec.has_value_head) critic = with_value_head(std::move(critic));
+    tensors.critic = cast(std::exchange(critic.weights, {}), "F32");
+    if (stored != nullptr)
+      std::ranges::move(stored->open_moments(critic.spec, moment_prefixes(config.trainer)),
+                        std::back_inserter(tensors.critic));
+    for (TensorSource& tensor : tensors.critic) tensor.name.insert(0, critic_prefix);
+    return critic;
+  };
+  if (!resume || !fs::exists(resume->critic().folder)) return open(nullptr);
+  const Checkpoint stored = resume->critic();
+  return resume->reading([&] { return open(&stored); });
 }
 
 void restore_base(const RunConfig& config, bool has_lock) try {
@@ -151,7 +183,9 @@ std::string commit_of(const ModelConfig& settings) {
 
 fs::path locate_model(const std::string& name, const std::string& revision) {
   if (fs::is_directory(name) && !revision.empty()) {
-    throw InputError("model.revision is for a model on the hub, and {} is a folder. Remove it", name);
+    throw InputError(
+        "a revision is for a model on the hub, and {} is a folder. Remove model.revision, or that key of its section",
+        name);
   }
   if (fs::is_directory(name)) return name;
   if (fs::exists(name)) throw InputError("the model {} is a file. Give the folder that holds config.json", name);

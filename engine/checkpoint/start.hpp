@@ -19,12 +19,15 @@ struct StartTensors {
   TensorSources moments;
   /// By version, for the samplers: those of CheckpointState::stored_versions().
   std::map<std::int64_t, TensorSources> older;
+  /// The critic's weights and moments, named as a trainer holds them.
+  TensorSources critic;
 
   /// The type of `original` in the trainers and in a checkpoint: that of its files, unless the run computes in fewer
   /// bits.
   std::string base_dtype(const RunConfig& config) const;
   /// Just the windows that this rank holds.
-  TensorSources for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank) const;
+  TensorSources for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank,
+                            const ModelSpec* critic_spec = nullptr) const;
 };
 
 /// The checkpoint's state, with only those older versions that a run of this config has a use for. Throws InputError.
@@ -36,6 +39,14 @@ void restore_base(const RunConfig& config, bool has_lock);
 
 /// Downloads the model if need be. Its spec has the config's adapters. Throws InputError.
 std::pair<Model, StartTensors> open_start(const RunConfig& config, const std::optional<Checkpoint>& resume);
+
+/// Opens the critic of the checkpoint, or else the one that the config names. Its tensors go into `tensors`. Throws
+/// InputError.
+Model open_critic(const RunConfig& config, const std::optional<Checkpoint>& resume, StartTensors& tensors);
+
+/// Opens a folder or a name on the hub as a sequence classifier if it is one, and else as a language model. Throws
+/// InputError.
+Model open_any_model(const std::string& name, const std::string& revision);
 
 /// The folder `name`, or else the hub's model of that name, which is downloaded with progress on stderr.
 fs::path locate_model(const std::string& name, const std::string& revision);

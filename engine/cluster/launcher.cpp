@@ -34,8 +34,7 @@ std::optional<Place> launched_place(const std::vector<std::string>& words) {
   if (words.size() != command_line("", "", {}).size()) return std::nullopt;
   const auto number = [&](std::size_t index) { return std::strtoll(words[index].c_str(), nullptr, 10); };
   const Place place{words[4], number(6), "", static_cast<std::size_t>(number(8)), static_cast<std::size_t>(number(9))};
-  const bool is_sound =
-      (place.role == "trainer" || place.role == "rollout") && (place.slots == 0 || place.slot < place.slots);
+  const bool is_sound = !place.role.empty() && (place.slots == 0 || place.slot < place.slots);
   return is_sound && words == command_line(words[0], words[2], place) ? std::optional(place) : std::nullopt;
 }
 

@@ -12,15 +12,103 @@
 
 namespace troupe {
 
-std::vector<Place> places_of(const RunConfig& config) {
-  std::vector<Place> places;
-  places.reserve(config.trainer.ranks + config.rollout.workers);
-  const auto add = [&](const char* role, std::int64_t count, std::int64_t first_slot) {
-    for (std::int64_t rank = 0; rank < count; ++rank)
-      places.push_back({role, rank, "", static_cast<std::size_t>(first_slot + rank)});
+namespace {
+
+/// A worker on its way to a place.
+struct Wish {
+  Place place;
+  const RoleSpec* role;
+  /// Workers that are to share a device have the same number here.
+  std::int64_t device;
+  /// It takes its turn among cluster.hosts.
+  bool is_pooled;
+};
+
+std::vector<Wish> wishes_of(const RunConfig& config, const std::vector<RoleSpec>& roles, bool supervised) {
+  std::vector<Wish> wishes;
+  std::int64_t next_device = 0;
+  for (const RoleSpec& role : roles) {
+    const std::vector<std::string>& hosts = role.location.hosts;
+    for (std::int64_t rank = 0; rank < role.count && role.kind != RoleKind::reward; ++rank) {
+      wishes.push_back({{role.name, rank, hosts.empty() ? "" : hosts[rank * std::ssize(hosts) / role.count]},
+                        &role,
+                        config.cluster.colocate ? rank : next_device++,
+                        has_device(role) && hosts.empty() && has_processes(role, supervised)});
+    }
+  }
+  return wishes;
+}
+
+void choose_hosts(std::vector<Wish>& wishes, const RunConfig& config) {
+  const std::vector<std::string> hosts =
+      config.cluster.hosts.empty() ? std::vector{std::string()} : config.cluster.hosts;
+  std::map<std::int64_t, std::size_t> turns;
+  for (const Wish& wish : wishes) {
+    if (wish.is_pooled) turns.emplace(wish.device, turns.size());
+  }
+  const std::size_t count = turns.size(), per_host = config.cluster.devices_per_host.value_or(0);
+  if (per_host > 0 && per_host * hosts.size() < count) {
+    throw InputError(
+        "{}: the job's workers need {} devices, but the cluster has {} x {}. Add to cluster.hosts, or raise "
+        "cluster.devices_per_host",
+        config.source, count, hosts.size(), per_host);
+  }
+  for (Wish& wish : wishes) {
+    if (!wish.is_pooled) continue;
+    const std::size_t turn = turns.at(wish.device);
+    wish.place.host = hosts[per_host > 0 ? turn / per_host : turn * std::min(count, hosts.size()) / count];
+  }
+}
+
+/// Gives a role the devices that it names, and the others of each host the lowest that are left.
+void choose_slots(std::vector<Wish>& wishes, const RunConfig& config) {
+  struct Host {
+    std::set<std::size_t> taken, of_trainers;
+    std::map<std::int64_t, std::size_t> by_device;
+    std::map<std::string, std::size_t> workers;
   };
-  add("trainer", config.trainer.ranks, 0);
-  add("rollout", config.rollout.workers, config.cluster.colocate ? 0 : config.trainer.ranks);
+  std::map<std::string, Host> hosts;
+  const auto host_of = [&](const Place& place) -> Host& { return hosts[is_this_host(place.host) ? "" : place.host]; };
+  for (auto& [place, role, device, is_pooled] : wishes) {
+    const std::vector<std::int64_t>& named = role->location.devices;
+    if (named.empty()) continue;
+    Host& host = host_of(place);
+    place.slot = named[host.workers[place.role]++ % named.size()];
+    host.taken.insert(place.slot);
+    if (role->kind == RoleKind::trainer && !host.of_trainers.insert(place.slot).second) {
+      throw InputError("{}: two trainers are placed on device {} of one host. Name a device for each", config.source,
+                       place.slot);
+    }
+  }
+  for (auto& [place, role, device, is_pooled] : wishes) {
+    if (!has_device(*role) || !role->location.devices.empty()) continue;
+    Host& host = host_of(place);
+    const auto [slot, is_new] = host.by_device.try_emplace(device);
+    while (is_new && !host.taken.insert(slot->second).second) ++slot->second;
+    place.slot = slot->second;
+  }
+  for (auto& [place, role, device, is_pooled] : wishes) {
+    if (has_device(*role)) place.slots = *host_of(place).taken.rbegin() + 1;
+  }
+}
+
+Placement place(const RunConfig& config, bool supervised) {
+  const RoleTable table(config);
+  const std::vector<RoleSpec> roles = table.by_device();
+  std::vector<Wish> wishes = wishes_of(config, roles, supervised);
+  choose_hosts(wishes, config);
+  choose_slots(wishes, config);
+  Placement placement;
+  for (const Wish& wish : wishes)
+    (has_processes(*wish.role, supervised) ? placement.places : placement.threads).push_back(wish.place);
+  return placement;
+}
+
+}  // namespace
+
+std::vector<Place> places_of(const RunConfig& config) {
+  std::vector<Place> places = place(config, /*supervised=*/false).threads;
+  for (Place& one : places) one.slots = 0;
   return places;
 }
 
@@ -30,14 +118,15 @@ Place Placement::place_of(const SchedulerTask& other) const {
   // Without task 0, unless that has a worker beside it.
   const std::int64_t skipped = launched == 0 ? 1 : 0, index = other.index - skipped;
   const std::int64_t first = std::max<std::int64_t>(0, index - other.local_index), local = index - first;
-  const std::int64_t trainers = std::ranges::count(places, "trainer", &Place::role), all = std::ssize(places);
-  if (!colocates) {
+  const std::int64_t trainers = paired_trainers, all = paired_trainers + paired_samplers;
+  if (index >= all) {
     const std::int64_t slot = other.local_index - (other.index == other.local_index ? skipped : 0);
     return {places.at(index).role, places.at(index).rank, "", static_cast<std::size_t>(slot)};
   }
 
   // Each host has its share of the pairs, whose two tasks have one device, and then of the more numerous role.
-  const std::int64_t end = index - other.local_index + other.local_count, pairs = std::min(trainers, all - trainers);
+  const std::int64_t end = std::min(all, index - other.local_index + other.local_count),
+                     pairs = std::min(trainers, all - trainers);
   const std::int64_t first_pair = pairs * first / all, own_pairs = pairs * end / all - first_pair;
   const auto singles_before = [&](std::int64_t tasks) { return tasks - 2 * (pairs * tasks / all); };
   if (2 * own_pairs > end - first || std::max(singles_before(first), singles_before(end)) > all - 2 * pairs) {
@@ -46,9 +135,10 @@ Place Placement::place_of(const SchedulerTask& other) const {
         "them, beside any task that is only the coordinator");
   }
   if (local < 2 * own_pairs) {
-    return {local % 2 == 0 ? "trainer" : "rollout", first_pair + local / 2, "", static_cast<std::size_t>(local / 2)};
+    return {local % 2 == 0 ? trainer_role : sampler_role, first_pair + local / 2, "",
+            static_cast<std::size_t>(local / 2)};
   }
-  return {trainers > pairs ? "trainer" : "rollout", pairs + singles_before(first) + local - 2 * own_pairs, "",
+  return {trainers > pairs ? trainer_role : sampler_role, pairs + singles_before(first) + local - 2 * own_pairs, "",
           static_cast<std::size_t>(local - own_pairs)};
 }
 
@@ -59,41 +149,27 @@ std::optional<std::string> address_of(const std::string& host) {
 }
 
 Placement place_on_hosts(const RunConfig& config) {
-  Placement placement{places_of(config)};
+  Placement placement = place(config, /*supervised=*/true);
   placement.launched = placement.places.size();
-  const std::size_t count = 1 + std::ranges::max(placement.places, {}, &Place::slot).slot;
-  const std::vector<std::string> hosts =
-      config.cluster.hosts.empty() ? std::vector{std::string()} : config.cluster.hosts;
-  const auto per_host = static_cast<std::size_t>(config.cluster.devices_per_host.value_or(0));
-  if (per_host > 0 && per_host * hosts.size() < count) {
-    throw InputError(
-        "{}: trainer.ranks and rollout.workers need {} devices, but the cluster has {} x {}. Add to cluster.hosts, or "
-        "raise cluster.devices_per_host",
-        config.source, count, hosts.size(), per_host);
-  }
-  std::map<std::string, std::size_t> slots;
-  std::vector<std::pair<std::string, std::size_t>> devices;
-  for (std::size_t i = 0; i < count; ++i) {
-    const std::string& host = hosts[per_host > 0 ? i / per_host : i * std::min(count, hosts.size()) / count];
-    devices.emplace_back(host, slots[host]++);
-  }
-  for (Place& place : placement.places) {
-    std::tie(place.host, place.slot) = devices[place.slot];
-    place.slots = slots[place.host];
-  }
+  std::set<std::string> hosts;
+  for (const Place& one : placement.places) hosts.insert(one.host);
   placement.several_hosts =
-      std::ranges::any_of(slots, [](const auto& host) { return !is_loopback(address_of(host.first).value_or("")); });
+      std::ranges::any_of(hosts, [](const std::string& host) { return !is_loopback(address_of(host).value_or("")); });
   return placement;
 }
 
 Placement place_on_tasks(const RunConfig& config, const SchedulerTask& task) {
-  Placement placement{places_of(config), 0, task.several_hosts, task, config.cluster.colocate};
+  Placement placement{places_of(config), 0, task.several_hosts, task};
+  if (const RoleTable roles(config); config.cluster.colocate) {
+    placement.paired_trainers = roles.count(RoleKind::trainer);
+    placement.paired_samplers = roles.count(RoleKind::sampler);
+  }
   const std::int64_t count = std::ssize(placement.places);
   if ((task.count != count && task.count != count + 1) || task.index >= task.count) {
     throw InputError(
-        "{}: this is task {} of {}, but trainer.ranks {} and rollout.workers {} need {} tasks, or {} to give the "
+        "{}: this is task {} of {}, but its trainers, samplers and other workers need {} tasks, or {} to give the "
         "coordinator its own. Change one or the other",
-        config.source, task.index, task.count, config.trainer.ranks, config.rollout.workers, count, count + 1);
+        config.source, task.index, task.count, count, count + 1);
   }
   placement.launched = count + 1 - task.count;
   // On a host with too few tasks for a pair, task 0 has another place than trainer 0.

@@ -5,16 +5,14 @@
 #include <vector>
 
 #include <troupe/engine/cluster/scheduler_task.hpp>
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/io/host.hpp>
 
 namespace troupe {
 
-struct RunConfig;
-
-/// What one process does, and where.
+/// What one worker does, and where.
 struct Place {
-  /// "trainer" or "rollout".
-  std::string role = "rollout";
+  std::string role = sampler_role;
   /// Below 0 for a rollout worker that joins a running job, which gives it one.
   std::int64_t rank = -1;
   /// As cluster.hosts names it; empty for this host, and where a scheduler decides.
@@ -25,7 +23,8 @@ struct Place {
   std::string name() const;
 };
 
-/// The trainers, then the rollout workers, with their slots on one host.
+/// Returns the workers of a job in one process, in the order of RoleTable::by_device(). The reward has no place, since
+/// the coordinator starts it.
 std::vector<Place> places_of(const RunConfig& config);
 
 /// A job's processes beside process 0.
@@ -35,7 +34,10 @@ struct Placement {
   std::size_t launched = 0;
   bool several_hosts = false;
   std::optional<SchedulerTask> task;
-  bool colocates = false;
+  /// With cluster.colocate, so many trainers and so many samplers are to be paired. They are the first places.
+  std::int64_t paired_trainers = 0, paired_samplers = 0;
+  /// These workers are threads of process 0.
+  std::vector<Place> threads;
 
   /// The worker of a task. Roles fill the hosts in turn, and with cluster.colocate each host has both. Throws
   /// InputError if the tasks of a host cannot be paired.

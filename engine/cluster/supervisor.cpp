@@ -4,6 +4,7 @@
 
 #include <troupe/engine/cluster/supervisor.hpp>
 #include <troupe/engine/config/run_config.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
@@ -24,9 +25,13 @@ std::string host_of(const Place& place) { return place.host.empty() ? host_name(
 }  // namespace
 
 Supervisor::Supervisor(const RunConfig& config, const Placement& placement, Post& post)
-    : config_(config), placement_(placement), post_(post) {
+    : config_(config), placement_(placement), post_(post), roles_(config) {
   for (const Place& place : placement.places)
     seats_.push_back({.place = place, .patience_seconds = config.cluster.join_seconds / 2});
+}
+
+bool Supervisor::restarts_together(const std::string& role) const {
+  return restart_of(roles_.at(role), /*supervised=*/true) == Restart::together;
 }
 
 std::size_t Supervisor::find(const std::string& role, std::int64_t rank) const {
@@ -72,10 +77,12 @@ void Supervisor::tick(double now) {
 }
 
 std::size_t Supervisor::admit(const Hello& hello, double now) {
-  const bool is_extra = hello.role == "rollout" && hello.rank < 0;
+  const RoleSpec* role = roles_.find(hello.role);
+  if (role == nullptr) throw InputError("the job has no role {}", printable(hello.role));
+  const bool is_extra = role->kind == RoleKind::sampler && hello.rank < 0;
   const std::size_t index = is_extra ? seats_.size() : find(hello.role, hello.rank);
   if (is_extra) {
-    seats_.push_back({{.rank = std::ssize(seats_) - config_.trainer.ranks}});
+    seats_.push_back({{.rank = role->count + std::ssize(seats_) - std::ssize(placement_.places)}});
   } else if (index >= placement_.places.size() ||
              (has_joined(index) && hello.incarnation == seats_[index].incarnation)) {
     throw InputError("the job is not waiting for {} {}", hello.role, hello.rank);
@@ -111,7 +118,7 @@ void Supervisor::lose(const Failed& failed, double now) {
   if (was_working) post_.to_coordinator(failed);
   if (is_extra) {
     seat.state = State::left;
-  } else if (failed.role == "trainer" && was_working) {
+  } else if (restarts_together(failed.role) && was_working) {
     // The coordinator stops, and restart_trainers() counts this once for all ranks.
     close();
   } else {
@@ -149,7 +156,7 @@ void Supervisor::try_again(std::size_t index, const Failed& failed, double now) 
 std::optional<Failed> Supervisor::restart_trainers(const Failed& cause, double now) {
   count(trainer_restarts_, cause);
   for (std::size_t i = 0; i < seats_.size() && !given_up_; ++i) {
-    if (seats_[i].place.role != "trainer" || seats_[i].state != State::working) continue;
+    if (!restarts_together(seats_[i].place.role) || seats_[i].state != State::working) continue;
     vacate(i, "the trainers start again from the last checkpoint", now);
   }
   return given_up_;
@@ -167,22 +174,11 @@ void Supervisor::vacate(std::size_t index, const std::string& why, double now) {
 
 void Supervisor::count(Restarts& restarts, const Failed& cause) {
   if (given_up_) return;
-  if (!restarts.first_cause) restarts.first_cause = cause;
   const std::int64_t most = config_.cluster.max_restarts;
-  if (restarts.count++ < most) {
-    return log("restart", cause,
-               fmt::format("{} ({} of at most {})",
-                           cause.role == "rollout" ? "a new process takes its place"
-                                                   : "the trainers go on from the last checkpoint",
-                           restarts.count, most));
-  }
-  Failed first = *restarts.first_cause;
-  first.reason += most == 0 ? ". cluster.max_restarts is 0"
-                            : fmt::format(
-                                  ". Its {} restarts (cluster.max_restarts) are used up; the last failure was "
-                                  "of {} {}: {}",
-                                  most, cause.role, cause.rank, cause.reason);
-  give_up(std::move(first));
+  if (auto end = restarts.add(cause, most)) return give_up(std::move(*end));
+  const char* what =
+      &restarts == &trainer_restarts_ ? "the trainers go on from the last checkpoint" : "a new process takes its place";
+  log("restart", cause, fmt::format("{} ({} of at most {})", what, restarts.count, most));
 }
 
 void Supervisor::give_up(Failed failed) {
@@ -203,8 +199,9 @@ Failed Supervisor::describe_missing(Seat& overdue) {
     if (has_joined(i)) continue;
     const Place& place = seats_[i].place;
     names.push_back(i < placement_.launched ? fmt::format("{} on {}", place.name(), host_of(place))
-                    : placement_.colocates  ? place.name()
-                                            : fmt::format("{} (task {})", place.name(), i + 1 - placement_.launched));
+                    : placement_.paired_samplers > 0
+                        ? place.name()
+                        : fmt::format("{} (task {})", place.name(), i + 1 - placement_.launched));
   }
   if (const std::size_t all = names.size(); all > max_named) {
     names.resize(max_named);

@@ -6,14 +6,15 @@
 #include <vector>
 
 #include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/cluster/restarts.hpp>
 #include <troupe/engine/cluster/roster.hpp>
 #include <troupe/engine/schedule/failure.hpp>
 #include <troupe/engine/trajectory/records.hpp>
 
 namespace troupe {
 
-/// Keeps a process in each place of a job, within cluster.max_restarts. A sampler is replaced alone. The trainers are
-/// replaced together, between one coordinator and the next.
+/// Keeps a process in each place of a job, within cluster.max_restarts. The table of roles says whether a worker is
+/// replaced alone, or as the trainers are: together, between one coordinator and the next.
 ///
 /// A seat is the index of a place. Samplers beyond those of the config get further ones, and are not replaced.
 class Supervisor {
@@ -61,11 +62,6 @@ class Supervisor {
  private:
   enum class State : std::uint8_t { left, due, starting, waiting, working };
 
-  struct Restarts {
-    std::int64_t count = 0;
-    std::optional<Failed> first_cause;
-  };
-
   struct Seat {
     Place place;
     State state = State::due;
@@ -81,7 +77,8 @@ class Supervisor {
   };
 
   std::size_t find(const std::string& role, std::int64_t rank) const;
-  Restarts& restarts_of(Seat& seat) { return seat.place.role == "trainer" ? trainer_restarts_ : seat.restarts; }
+  bool restarts_together(const std::string& role) const;
+  Restarts& restarts_of(Seat& seat) { return restarts_together(seat.place.role) ? trainer_restarts_ : seat.restarts; }
   void try_again(std::size_t index, const Failed& failed, double now);
   void vacate(std::size_t index, const std::string& why, double now);
   /// Gives up if they are used up.
@@ -93,6 +90,7 @@ class Supervisor {
   const RunConfig& config_;
   const Placement& placement_;
   Post& post_;
+  RoleTable roles_;
   std::vector<Seat> seats_;
   Restarts trainer_restarts_;
   std::set<std::string> hosts_{host_name()};

@@ -26,9 +26,9 @@ double cap(std::optional<double> given) { return given > 0 ? given.value_or(0) :
 
 Algorithm::Algorithm(const RunConfig& config, OwnParts own_parts) : own(std::move(own_parts)) {
   const AlgorithmConfig parts = with_preset(config);
-  advantage = named<Advantage>(parts.advantage,
-                               {"group_std", "group_mean", "leave_one_out", "batch_std", "group_mean_batch_std"});
-  loss = named<Loss>(parts.loss, {"clipped", "gspo", "cispo"});
+  advantage = named<Advantage>(parts.advantage, {"group_std", "group_mean", "leave_one_out", "batch_std",
+                                                 "group_mean_batch_std", "gae", "none"});
+  loss = named<Loss>(parts.loss, {"clipped", "gspo", "cispo", "likelihood"});
   aggregation = named<Aggregation>(parts.aggregation, {"token_mean", "sequence_mean", "sequence_sum", "constant"});
   clip_low = parts.clip_low.value_or(0);
   clip_high = parts.clip_high.value_or(0);
@@ -49,6 +49,8 @@ Algorithm::Algorithm(const RunConfig& config, OwnParts own_parts) : own(std::mov
   importance_mask = level(parts.importance_mask);
   mask_low = parts.mask_low;
   mask_high = parts.mask_high;
+  gamma = parts.gamma;
+  lambda = parts.lambda;
 }
 
 bool Algorithm::normalizes_over_step() const {

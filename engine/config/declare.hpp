@@ -16,4 +16,6 @@ inline Rule or_auto(Rule rule) {
 inline Rule one_of(std::vector<std::string> choices) { return {.choices = std::move(choices)}; }
 inline Rule path() { return {.text = Rule::Text::path}; }
 
+inline Rule folder_or_name() { return {.text = Rule::Text::folder_or_name}; }
+
 }  // namespace troupe::declare

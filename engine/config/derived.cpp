@@ -25,7 +25,8 @@ std::optional<fs::path> offload_folder(const RunConfig& config, const std::vecto
 }
 
 bool is_validated(const RunConfig& config, std::int64_t version) {
-  const std::int64_t every = config.validation.every_steps, published = config.sync.every_steps;
+  const std::int64_t every = config.validation.every_steps,
+                     published = is_supervised_learning(config) ? 1 : config.sync.every_steps;
   if (version == 0) return config.validation.at_start;
   return every > 0 && version % published == 0 && version % every < published;
 }
@@ -33,6 +34,11 @@ bool is_validated(const RunConfig& config, std::int64_t version) {
 std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings) {
   if (settings.optimizer == "sgd") return {};
   return {"exp_avg/", "exp_avg_sq/"};
+}
+
+bool is_host_name(std::string_view host) {
+  return !host.empty() && !host.starts_with('-') &&
+         std::ranges::all_of(host, [](char c) { return c > ' ' && c != ',' && c != '['; });
 }
 
 }  // namespace troupe

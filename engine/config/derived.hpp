@@ -15,6 +15,18 @@ namespace troupe {
 std::string safetensors_dtype(std::string_view dtype);
 inline std::string sampler_dtype(const RunConfig& config) { return safetensors_dtype(config.rollout.dtype); }
 
+/// Whether the run trains on given completions, and so has no sampler and no reward.
+inline bool is_supervised_learning(const RunConfig& config) { return config.algorithm.name == "sft"; }
+
+inline bool has_critic(const RunConfig& config) { return config.algorithm.advantage == "gae"; }
+
+/// The temperature at which held-out prompts are sampled. The KL divergence from a teacher is a mean over samples, of
+/// which the likeliest tokens say nothing.
+inline double validation_temperature(const RunConfig& config) {
+  const bool needs_samples = config.algorithm.name == "distill" && config.validation.temperature == 0;
+  return needs_samples ? config.rollout.temperature : config.validation.temperature;
+}
+
 /// How far ahead of the newest version prompts are admitted. Roles that take turns gain nothing from the whole bound.
 inline std::int64_t staleness_in_use(const RunConfig& config) {
   return config.cluster.colocate ? config.sync.every_steps - 1 : config.sync.max_staleness.value_or(0);
@@ -31,6 +43,9 @@ inline bool streams_versions(const RunConfig& config) {
 }
 
 bool lists(const std::vector<std::string>& list, std::string_view entry);
+
+/// Whether ssh would take it for one host.
+bool is_host_name(std::string_view host);
 
 /// The folder on this host that takes what is offloaded.
 fs::path offload_folder(const RunConfig& config);
@@ -50,7 +65,8 @@ bool is_validated(const RunConfig& config, std::int64_t version);
 /// For each moment that this optimizer keeps, what precedes the weights' names in a checkpoint.
 std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings);
 
-/// What precedes the names of the reference model's tensors.
+/// What precedes the names of the reference model's tensors, and of the critic's.
 inline constexpr const char* reference_prefix = "reference/";
+inline constexpr const char* critic_prefix = "critic/";
 
 }  // namespace troupe

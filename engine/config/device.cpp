@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <troupe/engine/config/device.hpp>
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/host.hpp>
 #include <troupe/kernels/gpu/device.hpp>
@@ -48,9 +49,21 @@ void choose_device(RunConfig& config) {
 }
 
 void require_devices(const RunConfig& config) {
+  for (const RoleSpec& role : RoleTable(config)) {
+    if (role.location.hosts.empty()) require_named_devices(config, role);
+  }
+  if (!RoleTable(config).at(trainer_role).location.hosts.empty()) return;
   if (!uses_gpu(config) || std::cmp_less_equal(config.trainer.ranks, count_gpus())) return;
   throw InputError("{}: trainer.ranks is {}, and each needs its own GPU, but {} has {}. Lower it, or set cluster.hosts",
                    config.source, config.trainer.ranks, host_name(), count_gpus());
+}
+
+void require_named_devices(const RunConfig& config, const RoleSpec& role) {
+  for (const std::int64_t device : role.location.devices) {
+    if (!uses_gpu(config) || std::cmp_less(device, count_gpus())) continue;
+    throw InputError("the role {} is to have GPU {}, but {} has only {}, counted from 0", role.name, device,
+                     host_name(), count_gpus());
+  }
 }
 
 void require_kernels(const RunConfig& config, std::int64_t width, c10::Device device) {

@@ -28,6 +28,8 @@ struct OpenDevice {
 
 /// The device of a Place's slot, checked, and from now on the calling thread's. Slots beyond the GPUs share them.
 OpenDevice open_device(const RunConfig& config, std::size_t slot);
+/// Refuses a role that names a GPU which this host does not have.
+void require_named_devices(const RunConfig& config, const RoleSpec& role);
 
 c10::ScalarType trainer_type(const RunConfig& config);
 c10::ScalarType sampler_type(const RunConfig& config);

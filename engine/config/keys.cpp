@@ -19,10 +19,28 @@ std::vector<Key> keys_of(RunConfig::Lora& lora) {
   };
 }
 
+std::vector<Key> keys_of(RunConfig::Critic& critic) {
+  return {
+      {"critic.path", &critic.path, nullptr, folder_or_name(), same,
+       "The language model or sequence classifier that [the critic](algorithms.md#ppo) starts from: by default "
+       "`model.path`."},
+      {"critic.revision", &critic.revision, nullptr, Rule{}, may_change,
+       "Its branch, tag or commit on the hub: by default `main`."},
+      {"critic.learning_rate", &critic.learning_rate, 1e-5, from(0), same,
+       "The critic's rate, which is constant. The optimizer's other settings are the trainer's."},
+      {"critic.warmup_steps", &critic.warmup_steps, 0, from(0), same,
+       "These first steps train only the critic. The policy's schedule begins after them."},
+      {"critic.epochs", &critic.epochs, 1, from(1, 100), same,
+       "The critic's passes over a step's samples, each with an update."},
+      {"critic.clip", &critic.clip, 0.5, from(0), same,
+       "From its second pass on, a value gains nothing by moving further than this within a step; 0 sets no limit."},
+  };
+}
+
 /// The sections that say how the engine runs.
 std::vector<Key> engine_keys(RunConfig& config) {
-  auto& [model, lora, data, reward, tools, algorithm, rollout, trainer, kernels, sync, validation, checkpoint, cluster,
-         run, source] = config;
+  auto& [model, lora, data, reward, tools, algorithm, teacher, critic, rollout, trainer, kernels, sync, validation,
+         checkpoint, cluster, run, source, composition] = config;
   return {
       {"rollout.workers", &rollout.workers, 1, from(1, 1024), may_change,
        "Samplers, each with its own weights and KV cache."},
@@ -63,7 +81,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "Optimizer steps: 100, unless `trainer.epochs` is set."},
       {"trainer.epochs", &trainer.epochs, nullptr, from(1, 1e6), may_change,
        "Passes over the data, in place of `trainer.steps`."},
-      {"trainer.prompts_per_step", &trainer.prompts_per_step, 4, from(1, 1e6), same, "Groups per step."},
+      {"trainer.prompts_per_step", &trainer.prompts_per_step, 4, from(1, 1e6), same,
+       "Groups per step; under `sft`, rows."},
       {"trainer.micro_batch_tokens", &trainer.micro_batch_tokens, 4096, from(1), may_change,
        "Tokens per forward and backward pass. Sets the trainer's memory, not its result."},
       {"trainer.optimizer", &trainer.optimizer, "adamw", one_of({"adamw", "sgd"}), same, "`sgd` has no momentum."},
@@ -140,7 +159,7 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "Scores the held-out prompts before training too."},
       {"validation.samples", &validation.samples, 1, from(1, 65536), may_change, "Completions per held-out prompt."},
       {"validation.temperature", &validation.temperature, 0.0, from(0, 100), may_change,
-       "0 takes the likeliest token."},
+       "0 takes the likeliest token; under `distill` it stands for `rollout.temperature`."},
       {"validation.max_prompts", &validation.max_prompts, nullptr, from(1), may_change,
        "Uses only the first held-out prompts."},
       {"validation.pass_reward", &validation.pass_reward, 1.0, from(-1e9), may_change,
@@ -246,9 +265,9 @@ std::vector<Key> engine_keys(RunConfig& config) {
 
 std::vector<Key> keys_of(RunConfig& config) {
   std::vector<Key> keys;
-  for (const std::vector<Key>& section :
-       {keys_of(config.model), keys_of(config.lora), keys_of(config.data), keys_of(config.reward),
-        keys_of(config.tools), keys_of(config.algorithm), engine_keys(config)}) {
+  for (const std::vector<Key>& section : {keys_of(config.model), keys_of(config.lora), keys_of(config.data),
+                                          keys_of(config.reward), keys_of(config.tools), keys_of(config.algorithm),
+                                          keys_of(config.teacher), keys_of(config.critic), engine_keys(config)}) {
     keys.insert(keys.end(), section.begin(), section.end());
   }
   return keys;

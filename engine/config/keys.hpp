@@ -70,6 +70,7 @@ std::vector<Key> keys_of(DataConfig& data);
 std::vector<Key> keys_of(RewardConfig& reward);
 std::vector<Key> keys_of(ToolsConfig& tools);
 std::vector<Key> keys_of(AlgorithmConfig& algorithm);
+std::vector<Key> keys_of(TeacherConfig& teacher);
 
 /// Throws InputError with `mend`, unless the condition holds.
 struct Require {

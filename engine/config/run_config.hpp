@@ -6,10 +6,12 @@
 #include <string>
 #include <vector>
 
+#include <troupe/engine/config/composition.hpp>
 #include <troupe/engine/config/sections/algorithm.hpp>
 #include <troupe/engine/config/sections/data.hpp>
 #include <troupe/engine/config/sections/model.hpp>
 #include <troupe/engine/config/sections/reward.hpp>
+#include <troupe/engine/config/sections/teacher.hpp>
 #include <troupe/engine/config/sections/tools.hpp>
 
 namespace troupe {
@@ -36,6 +38,15 @@ struct RunConfig {
   ToolsConfig tools;
 
   AlgorithmConfig algorithm;
+  TeacherConfig teacher;
+
+  struct Critic {
+    std::string path, revision;
+    double learning_rate{}, clip{};
+    std::int64_t warmup_steps{}, epochs{};
+
+    bool operator==(const Critic&) const = default;
+  } critic;
 
   struct Rollout {
     std::int64_t workers{}, max_new_tokens{}, top_k{};
@@ -105,6 +116,8 @@ struct RunConfig {
 
   /// What error messages call this configuration.
   std::string source = "the run's settings";
+  /// This is no key, and is internal. A Topology fills it in.
+  Composition composition;
 };
 
 /// Reads a run file, then applies each `key.path=value` of `overrides`. Throws InputError.

@@ -1,13 +1,15 @@
 #include <algorithm>
 #include <numeric>
 
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/config/sections/locate.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/text_reader.hpp>
 #include <troupe/io/limits.hpp>
-#include <troupe/io/net/hub.hpp>
 
 namespace troupe {
 namespace {
@@ -15,12 +17,6 @@ namespace {
 constexpr std::int64_t default_steps = 100;
 // Linux's own limit.
 constexpr std::size_t max_path_bytes = 4096;
-
-/// False too where the system cannot tell, as for a name that is too long. Opening it will say why.
-bool is_there(const fs::path& path) {
-  std::error_code unknown;
-  return fs::exists(path, unknown);
-}
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
@@ -78,8 +74,9 @@ void apply(const std::vector<Key>& keys, const std::string& name, const Json& va
   if (key.rule.text == Rule::Text::plain || value.is_null()) return;
   std::string& text = *std::get<std::string*>(key.field);
   const fs::path path = path_setting(text, base, key.name, where);
-  // A name that is left as it is must not be taken, later on, for a folder of that name in the current one.
-  if (key.rule.text == Rule::Text::path || is_there(path) || is_there(text) || !is_hub_name(text)) text = path;
+  Json word = text;
+  locate_folder_or_name(word, base);
+  text = key.rule.text == Rule::Text::path ? path.string() : word.get<std::string>();
 }
 
 /// A program may have set relative ones, which would mean something else in a checkpoint's config.json.
@@ -183,9 +180,10 @@ RunConfig completed(RunConfig config) {
 
   require(!config.cluster.ssh.empty(), R"(cluster.ssh is empty. Give a command, such as ["ssh", "-p", "2222"])");
   for (const std::string& host : config.cluster.hosts) {
-    require(!host.starts_with('-') && std::ranges::all_of(host, [](char c) { return c > ' ' && c != ',' && c != '['; }),
+    require(is_host_name(host),
             fmt::format("{} in cluster.hosts is no host name. Give each host an entry of its own", to_text(host)));
   }
+  const RoleTable checked(config);
   return config;
 }
 
@@ -200,8 +198,14 @@ Json to_run_file(RunConfig config) {
 bool runs_own_code(const RunConfig& config) {
   const auto& reward = config.reward;
   const auto& tools = config.tools;
-  return !reward.url.empty() || !reward.command.empty() || !tools.command.empty() ||
+  return !config.composition.roles.empty() || !reward.url.empty() || !reward.command.empty() ||
+         !tools.command.empty() ||
          !(reward.path + reward.module + reward.parts.text + tools.path + tools.module).empty();
+}
+
+bool has_private_errors(const RunConfig& config, std::string_view role) {
+  return role == reward_role || role == "tool" ||
+         std::ranges::count(config.composition.roles, role, &RoleSpec::name) > 0;
 }
 
 void write_run_file(const fs::path& path, const RunConfig& config) {

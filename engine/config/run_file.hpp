@@ -27,8 +27,11 @@ RunConfig from_run_file(const Json& file);
 /// "key: old -> new" for each difference that a resume must not have.
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now);
 
-/// Whether the run calls the user's own reward or tools, whose settings and errors may hold a key.
+/// Whether the run calls the user's own reward, tools or roles, whose settings and errors may hold a key.
 bool runs_own_code(const RunConfig& config);
+/// Whether what this role says when it fails comes from such code, or from a program's own role.
+bool has_private_errors(const RunConfig& config, std::string_view role);
+
 /// Writes to_run_file(). If the run has own code, only this user may read it.
 void write_run_file(const fs::path& path, const RunConfig& config);
 

@@ -6,19 +6,25 @@ namespace troupe {
 
 void GpuCensus::add(const GpuReport& report) {
   if (is_extra(report)) return;
-  gpu_by_role_[{report.role, report.rank}] = report.gpu;
+  reports_[{report.role, report.rank}] = report;
   double& free_mib = free_mib_by_gpu_[report.gpu];
   free_mib = std::max(free_mib, report.free_mib);
 }
 
 std::optional<GpuShare> GpuCensus::share_of(const GpuReport& sampler) const {
-  if (std::ssize(gpu_by_role_) < trainers_ + samplers_) return std::nullopt;
+  std::int64_t expected = 0;
+  for (const RoleSpec& role : roles_) expected += has_device(role) ? role.count : 0;
+  if (std::ssize(reports_) < expected) return std::nullopt;
   GpuShare share{.total_mib = sampler.total_mib};
-  for (const auto& [role, gpu] : gpu_by_role_) {
-    if (gpu == sampler.gpu) ++(role.first == "trainer" ? share.trainers : share.samplers);
+  for (const auto& [worker, report] : reports_) {
+    if (report.gpu != sampler.gpu) continue;
+    const RoleKind kind = roles_.at(report.role).kind;
+    share.trainers += kind == RoleKind::trainer ? 1 : 0;
+    share.samplers += kind == RoleKind::sampler ? 1 : 0;
+    share.free_mib -= report.needed_mib;
   }
   if (is_extra(sampler)) return GpuShare{sampler.free_mib, sampler.total_mib, share.trainers, 1};
-  share.free_mib = free_mib_by_gpu_.at(sampler.gpu);
+  share.free_mib += free_mib_by_gpu_.at(sampler.gpu);
   return share;
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/config/derived.hpp>
@@ -40,25 +41,51 @@ double prefill_mib(const Workload& workload) {
   return mib(gpu_prefill_tokens / prompt * padded(prompt) * floats / 2);
 }
 
-/// Trainer 0 has the longest cut of everything.
+/// The sizes of the largest micro-batch.
+struct PassSize {
+  std::int64_t tokens = 0, outputs = 0, padded_tokens = 0;
+};
+
+/// It is for a pass that has at most so many groups to take from.
+PassSize pass_size(const RunConfig& config, const Workload& workload, Cut replica, std::int64_t groups) {
+  const PromptSizes& prompts = workload.prompts;
+  const bool is_given = is_supervised_learning(config);
+  const std::int64_t completion =
+      std::max<std::int64_t>(1, is_given ? prompts.mean_trained : config.rollout.max_new_tokens);
+  const std::int64_t size = is_given ? 1 : config.algorithm.group_size;
+  // What the prompts begin with is in a micro-batch once, which leaves room for more samples.
+  const std::int64_t budget = std::max<std::int64_t>(0, config.trainer.micro_batch_tokens - prompts.shared);
+  const std::int64_t prompt = std::max<std::int64_t>(0, prompts.mean - prompts.shared - (is_given ? completion : 0));
+  // Whole groups, or else as many samples of one as fit.
+  const std::int64_t samples = std::min(replica.largest(size * groups),
+                                        std::max(budget / (prompt + size * completion) * size,
+                                                 std::clamp<std::int64_t>((budget - prompt) / completion, 1, size)));
+  const std::int64_t outputs = samples * completion;
+  const std::int64_t tokens = std::max(outputs + divide_up(samples, size) * prompt + prompts.shared,
+                                       prompts.longest + (is_given ? 0 : completion));
+  return {tokens, outputs,
+          std::max(tokens, samples * padded(completion - 1) + divide_up(samples, size) * padded(prompt) +
+                               padded(prompts.shared))};
+}
+
+/// A GPU has a slice of logits, and at most its gradient beside it.
+double logits_mib(const RunConfig& config, const ModelSpec& spec, std::int64_t outputs) {
+  if (spec.has_value_head) return 0;
+  const std::int64_t vocabulary = spec.tp_rank.largest(spec.vocabulary);
+  return uses_gpu(config) ? mib(std::min(outputs * vocabulary, gpu::HeadOptions().slice_values), 6)
+                          : mib(logit_block_rows(outputs, vocabulary) * vocabulary);
+}
+
+/// The sizes of the policy or the critic on trainer 0, which has the longest cut of everything.
 class TrainerSizes {
  public:
-  TrainerSizes(const RunConfig& config, const Workload& workload)
+  TrainerSizes(const RunConfig& config, const Workload& workload, const ModelSpec& spec)
       : config_(config),
         mesh_(config.trainer, 0),
-        spec_(share_of(workload.spec, mesh_.tp_rank)),
+        spec_(share_of(spec, mesh_.tp_rank)),
         bytes_(bytes_of(config.model.dtype)),
-        recompute_(recompute_of(config.trainer)) {
-    const std::int64_t completion = config.rollout.max_new_tokens, prompt = workload.prompts.mean;
-    const std::int64_t budget = config.trainer.micro_batch_tokens, size = config.algorithm.group_size;
-    // Whole groups, or else as many samples of one as fit.
-    const std::int64_t samples = std::min(mesh_.replica.largest(size * config.trainer.prompts_per_step),
-                                          std::max(budget / (prompt + size * completion) * size,
-                                                   std::clamp<std::int64_t>((budget - prompt) / completion, 1, size)));
-    outputs_ = samples * completion;
-    tokens_ = std::max(outputs_ + divide_up(samples, size) * prompt, workload.prompts.longest + completion);
-    padded_tokens_ = std::max(tokens_, samples * padded(completion - 1) + divide_up(samples, size) * padded(prompt));
-  }
+        recompute_(recompute_of(config.trainer)),
+        pass_(pass_size(config, workload, mesh_.replica, config.trainer.prompts_per_step)) {}
 
   /// The values of a subset, in these rows.
   std::int64_t values(Subset subset, Cut rows = {}) const {
@@ -72,7 +99,9 @@ class TrainerSizes {
   double trained_share() const { return mib(values(Subset::trained, mesh_.share().trained_rows)); }
 
   double frozen_share() const {
-    return mib(values(copies_reference(config_) ? Subset::all : Subset::frozen, mesh_.share().frozen_rows), bytes_);
+    return mib(values(copies_reference(config_) && !spec_.has_value_head ? Subset::all : Subset::frozen,
+                      mesh_.share().frozen_rows),
+               bytes_);
   }
   double stored() const { return frozen_share() + trained_share(); }
 
@@ -89,12 +118,8 @@ class TrainerSizes {
 
   /// What the forward pass keeps, and the more of what the output layer and one layer's backward pass add to that.
   double activations() const {
-    const std::int64_t vocabulary = spec_.tp_rank.largest(spec_.vocabulary);
-    // A GPU has a slice of logits, and at most its gradient beside it.
-    const double logits = uses_gpu(config_) ? mib(std::min(outputs_ * vocabulary, gpu::HeadOptions().slice_values), 6)
-                                            : mib(logit_block_rows(outputs_, vocabulary) * vocabulary);
-    const double head = logits + mib(3 * outputs_ * spec_.width, bytes_);
-    const auto of_rows = [&](std::int64_t values, double bytes) { return mib(tokens_ * values, bytes); };
+    const double head = logits_mib(config_, spec_, pass_.outputs) + mib(3 * pass_.outputs * spec_.width, bytes_);
+    const auto of_rows = [&](std::int64_t values, double bytes) { return mib(pass_.tokens * values, bytes); };
     double kept = 0, backward = 0;
     for (const Layer& layer : spec_.layers) {
       double whole_layer = 0;
@@ -103,8 +128,9 @@ class TrainerSizes {
         const std::int64_t saved = recompute_.layer ? 0 : block.footprint(spec_.width, recompute_).saved;
         const double again = of_rows(all.saved - saved, bytes_);
         // In bfloat16 the CPU's kernels widen their input, their output and both gradients.
-        const double working = uses_gpu(config_) ? of_rows(all.working, bytes_) + mib(padded_tokens_ * all.gpu_floats)
-                                                 : of_rows(all.working, bytes_ == 4 ? 4 : 10);
+        const double working = uses_gpu(config_)
+                                   ? of_rows(all.working, bytes_) + mib(pass_.padded_tokens * all.gpu_floats)
+                                   : of_rows(all.working, bytes_ == 4 ? 4 : 10);
         kept += of_rows(saved, bytes_);
         whole_layer += again;
         backward = std::max(backward, (recompute_.layer ? whole_layer : again) + working);
@@ -138,8 +164,7 @@ class TrainerSizes {
   ModelSpec spec_;
   double bytes_;
   Recompute recompute_;
-  /// These are the sizes of the largest micro-batch.
-  std::int64_t tokens_ = 0, outputs_ = 0, padded_tokens_ = 0;
+  PassSize pass_;
 };
 
 RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
@@ -151,25 +176,44 @@ RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
            {"program", program_mib, Kind::program}}};
 }
 
-/// What some trainers and samplers take together. A role alone has its `turn` memory only while it computes.
-double together(const MemoryEstimate& estimate, double trainers, double samplers, bool colocate,
+RoleMemory stage_memory(const RunConfig& config, const Workload& workload, const ModelSpec& spec) {
+  const PassSize pass = pass_size(config, workload, {}, 1);
+  const double bytes = bytes_of(config.model.dtype);
+  // Without a graph, one block's tensors are there at a time.
+  double block_mib = 0;
+  for (const Layer& layer : spec.layers) {
+    for (const Block& block : layer.blocks) {
+      const Footprint all = block.footprint(spec.width, {});
+      block_mib = std::max(block_mib, mib(pass.tokens * (all.saved + all.working)) +
+                                          (uses_gpu(config) ? mib(pass.padded_tokens * all.gpu_floats) : 0));
+    }
+  }
+  return {{{"weights", mib(spec.parameter_count(), bytes)},
+           {"activations", block_mib + logits_mib(config, spec, pass.outputs)},
+           {"libraries", computing_mib, Kind::host},
+           {"program", program_mib, Kind::program}}};
+}
+
+/// Returns what these workers take together. A worker has its `turn` memory only while it computes, and with
+/// cluster.colocate the trainers never do so beside the samplers.
+double together(const MemoryEstimate& estimate, const std::vector<RoleSpec>& workers, bool colocate,
                 std::initializer_list<Kind> others) {
-  const auto both = [&](Kind kind) {
-    return std::pair(trainers * estimate.trainer.of(kind), samplers * estimate.rollout.of(kind));
-  };
-  const auto [training, sampling] = both(Kind::turn);
-  double sum = colocate ? std::max(training, sampling) : training + sampling;
-  for (const Kind kind : others) sum += both(kind).first + both(kind).second;
-  return sum;
+  double training = 0, sampling = 0, sum = 0;
+  for (const RoleSpec& worker : workers) {
+    const RoleMemory& memory = estimate.roles.at(worker.name);
+    (worker.kind == RoleKind::trainer ? training : sampling) += memory.of(Kind::turn);
+    for (const Kind kind : others) sum += memory.of(kind);
+  }
+  return sum + (colocate ? std::max(training, sampling) : training + sampling);
 }
 
 }  // namespace
 
 RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
-  const TrainerSizes sizes(config, workload);
+  const TrainerSizes sizes(config, workload, workload.spec);
   const auto& offload = config.trainer.offload;
   const Kind parameters = lists(offload, "parameters") ? Kind::turn : Kind::device;
-  const double moments = sizes.trained_share() * static_cast<double>(moment_prefixes(config.trainer).size());
+  const auto moments_each = static_cast<double>(moment_prefixes(config.trainer).size());
   const auto comes_in_mid_run = [&](std::int64_t every) {
     return every > 0 && (workload.first_step / every + 1) * every < workload.last_step;
   };
@@ -179,20 +223,28 @@ RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
       (config.run.deterministic ? staleness_in_use(config) / config.sync.every_steps + 2 : 1) + (validates ? 1 : 0);
   const bool copies_checkpoint = offload.empty() && (comes_in_mid_run(config.checkpoint.every_steps) ||
                                                      (validates && config.validation.keep_best));
+  const double version = is_supervised_learning(config) ? 0 : sizes.version();
+  const double buckets = streams_versions(config) ? std::min(version, 2 * config.sync.bucket_mib)
+                                                  : static_cast<double>(versions) * version;
+  // The critic's passes come before the policy's, so only the larger of the two counts.
+  const auto critic = workload.critic ? std::optional(TrainerSizes(config, workload, *workload.critic)) : std::nullopt;
+  const auto of_critic = [&](double (TrainerSizes::*figure)() const) { return critic ? ((*critic).*figure)() : 0; };
+  const double activations = std::max(sizes.activations(), of_critic(&TrainerSizes::activations));
+  const double trained = sizes.trained_share() + of_critic(&TrainerSizes::trained_share);
+  const double moments = trained * moments_each, stored = sizes.stored() + of_critic(&TrainerSizes::stored);
+  const double remembered = config.critic.epochs > 1 ? of_critic(&TrainerSizes::trained_share) * (1 + moments_each) : 0;
   return {{{"weights", sizes.weights(), parameters},
            {"gradients", sizes.gradients(), parameters},
+           {"critic", of_critic(&TrainerSizes::weights) + of_critic(&TrainerSizes::gradients), parameters},
            {"optimizer", lists(offload, "optimizer") ? 0 : moments},
-           {"activations", sizes.activations(), Kind::turn},
-           {"gathered layers", sizes.gathered(), Kind::turn},
-           {"buckets",
-            streams_versions(config) ? std::min(sizes.version(), 2 * config.sync.bucket_mib)
-                                     : static_cast<double>(versions) * sizes.version(),
-            uses_gpu(config) && parameters == Kind::device ? Kind::device : Kind::host},
-           {"checkpoint", copies_checkpoint ? sizes.trained_share() + moments : 0, Kind::host},
+           {"activations", activations, Kind::turn},
+           {"gathered layers", std::max(sizes.gathered(), of_critic(&TrainerSizes::gathered)), Kind::turn},
+           {"buckets", buckets, uses_gpu(config) && parameters == Kind::device ? Kind::device : Kind::host},
+           {"checkpoint", copies_checkpoint ? trained + moments : 0, Kind::host},
            {"libraries", computing_mib + group_mib * sizes.groups(), Kind::host},
-           {"freed buffers", std::min(reused_mib, sizes.activations() / 2), Kind::turn},
+           {"freed buffers", std::min(reused_mib, activations / 2), Kind::turn},
            {"program", program_mib, Kind::program}},
-          (parameters == Kind::turn ? sizes.stored() : 0) + (lists(offload, "optimizer") ? moments : 0)};
+          (parameters == Kind::turn ? stored : 0) + (lists(offload, "optimizer") ? moments : 0) + remembered};
 }
 
 RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
@@ -242,10 +294,21 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
           offloads ? whole + trained : 0};
 }
 
+RoleMemory role_memory(const RunConfig& config, const Workload& workload, const RoleSpec& role) {
+  if (role.kind == RoleKind::trainer) return trainer_memory(config, workload);
+  if (role.kind == RoleKind::sampler) return rollout_memory(config, workload);
+  if (role.model.empty()) return {{{"program", program_mib, Kind::program}}};
+  return stage_memory(config, workload, workload.stage_models.at(role.name));
+}
+
 Workload workload_of(const Setup& setup) {
   std::size_t carried = 0;
   for (const TensorSource& tensor : setup.model.carried) carried += tensor.bytes;
-  return {setup.model.spec, setup.prompts, setup.start.position.step, setup.end.step, setup.has_tools, mib(carried, 1)};
+  Workload workload{setup.model.spec, setup.prompts,   setup.start.position.step,
+                    setup.end.step,   setup.has_tools, mib(carried, 1)};
+  if (setup.critic) workload.critic = setup.critic->spec;
+  for (const auto& [role, model] : setup.stage_models) workload.stage_models.emplace(role, model.spec);
+  return workload;
 }
 
 RunConfig limited_to_work(RunConfig config, const Workload& workload) {
@@ -254,14 +317,15 @@ RunConfig limited_to_work(RunConfig config, const Workload& workload) {
   return config;
 }
 
-std::vector<std::pair<std::int64_t, std::int64_t>> roles_by_device(const RunConfig& config, std::size_t gpus) {
-  std::vector<std::pair<std::int64_t, std::int64_t>> devices;
+std::vector<std::vector<RoleSpec>> roles_by_device(const RunConfig& config, std::size_t gpus) {
+  const RoleTable roles(config);
+  std::map<std::pair<std::string, std::size_t>, std::vector<RoleSpec>> by_place;
   for (const Place& place : places_of(config)) {
-    const std::size_t device = gpus > 0 ? place.slot % gpus : place.slot;
-    devices.resize(std::max(devices.size(), device + 1));
-    ++(place.role == "trainer" ? devices[device].first : devices[device].second);
+    if (has_device(roles.at(place.role)))
+      by_place[{place.host, gpus > 0 ? place.slot % gpus : place.slot}].push_back(roles.at(place.role));
   }
-  return devices;
+  const auto devices = std::views::values(by_place);
+  return {devices.begin(), devices.end()};
 }
 
 double RoleMemory::of(std::string_view what) const {
@@ -283,31 +347,34 @@ double RoleMemory::total() const {
 }
 
 MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload, std::size_t gpus)
-    : trainer(trainer_memory(config, workload)),
-      rollout(rollout_memory(config, workload)),
-      head(head_memory(config, workload)) {
-  const bool colocate = config.cluster.colocate;
-  // The loader's buckets are gone before the first step.
-  one_process = program_mib + workload.carried_mib +
-                together(*this, static_cast<double>(config.trainer.ranks), static_cast<double>(config.rollout.workers),
-                         colocate, {Kind::device, Kind::host});
-  std::map<std::string, std::pair<double, double>> hosts;
-  for (const Place& place : place_on_hosts(config).places)
-    ++(place.role == "trainer" ? hosts[place.host].first : hosts[place.host].second);
-  for (const auto& [host, roles] : hosts) {
-    const auto [trainers, samplers] = roles;
-    const double first = is_this_host(host) ? program_mib + workload.carried_mib : 0;
-    fullest_host = std::max(
-        fullest_host, first + together(*this, trainers, samplers, colocate, {Kind::device, Kind::host, Kind::program}));
-    const auto beside = [](const RoleMemory& role) {
-      return role.of(Kind::host) + role.of(Kind::program) + role.offloaded_mib;
-    };
-    fullest_accelerator_host =
-        std::max(fullest_accelerator_host, first + trainers * beside(trainer) + samplers * beside(rollout));
+    : head(head_memory(config, workload)) {
+  const RoleTable table(config);
+  for (const RoleSpec& role : table) {
+    if (role.kind != RoleKind::reward) roles[role.name] = role_memory(config, workload, role);
   }
-  for (const auto& [trainers, samplers] : roles_by_device(config, gpus)) {
-    fullest_device = std::max(fullest_device, together(*this, static_cast<double>(trainers),
-                                                       static_cast<double>(samplers), colocate, {Kind::device}));
+  const bool colocate = config.cluster.colocate;
+  const Placement placement = place_on_hosts(config);
+  std::vector<RoleSpec> all;
+  std::map<std::string, std::vector<RoleSpec>> hosts;
+  for (const auto* places : {&placement.places, &placement.threads}) {
+    for (const Place& place : *places)
+      hosts[is_this_host(place.host) ? "" : place.host].push_back(all.emplace_back(table.at(place.role)));
+  }
+  // The loader's buckets are gone before the first step.
+  const double first_process = program_mib + workload.carried_mib;
+  one_process = first_process + together(*this, all, colocate, {Kind::device, Kind::host});
+  for (const auto& [host, workers] : hosts) {
+    double beside_devices = host.empty() ? first_process : 0;
+    fullest_host = std::max(
+        fullest_host, beside_devices + together(*this, workers, colocate, {Kind::device, Kind::host, Kind::program}));
+    for (const RoleSpec& worker : workers) {
+      const RoleMemory& memory = roles.at(worker.name);
+      beside_devices += memory.of(Kind::host) + memory.of(Kind::program) + memory.offloaded_mib;
+    }
+    fullest_accelerator_host = std::max(fullest_accelerator_host, beside_devices);
+  }
+  for (const std::vector<RoleSpec>& workers : roles_by_device(config, gpus)) {
+    fullest_device = std::max(fullest_device, together(*this, workers, colocate, {Kind::device}));
   }
 }
 

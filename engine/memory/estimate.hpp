@@ -1,8 +1,11 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string_view>
 #include <vector>
 
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/plan/setup.hpp>
 
 /// Each role's peak memory, worked out from shapes alone. It follows what the roles allocate, so a change there needs
@@ -18,6 +21,9 @@ struct Workload {
   bool has_tools = false;
   /// The size of the tensors that the first process keeps for the exports.
   double carried_mib = 0;
+  std::optional<ModelSpec> critic;
+  /// By role.
+  std::map<std::string, ModelSpec> stage_models;
 };
 
 Workload workload_of(const Setup& setup);
@@ -52,7 +58,7 @@ struct RoleMemory {
 
   double of(MemoryUse::Kind kind) const;
   double of(std::string_view what) const;
-  /// Of the role's own process.
+  /// Returns the peak of the role's own process.
   double total() const;
 };
 
@@ -60,15 +66,19 @@ struct RoleMemory {
 RoleMemory trainer_memory(const RunConfig& config, const Workload& workload);
 RoleMemory rollout_memory(const RunConfig& config, const Workload& workload);
 
-/// How many trainers and how many samplers each accelerator has. They share this many `gpus`; with 0, there are enough.
-std::vector<std::pair<std::int64_t, std::int64_t>> roles_by_device(const RunConfig& config, std::size_t gpus);
+/// For a worker of any role. That of a program's own counts only Troupe's part, and its model.
+RoleMemory role_memory(const RunConfig& config, const Workload& workload, const RoleSpec& role);
+
+/// Returns the role of each worker on each accelerator. They share this many `gpus`; with 0, there are enough.
+std::vector<std::vector<RoleSpec>> roles_by_device(const RunConfig& config, std::size_t gpus);
 
 struct MemoryEstimate {
   /// The roles share this many `gpus`; with 0, each has an accelerator.
   MemoryEstimate(const RunConfig& config, const Workload& workload, std::size_t gpus = 0);
 
-  /// The largest of its kind.
-  RoleMemory trainer, rollout, head;
+  /// Each role has the figures of its largest worker. The reward is part of process 0, the head.
+  std::map<std::string, RoleMemory> roles;
+  RoleMemory head;
   /// All roles in one process.
   double one_process = 0;
   /// Under `troupe launch`, on CPUs.

@@ -42,16 +42,27 @@ RunConfig sized_for(const RunConfig& config, const Workload& workload, const Har
   std::vector<RunConfig> by_device;
   // Without a figure to plan for, the cache gets its smallest size.
   const double mib = hardware.device_gib.value_or(0) * 1024;
-  for (const auto& [trainers, samplers] : roles_by_device(config, hardware.gpus)) {
-    if (samplers > 0) by_device.push_back(sized_for(config, workload, GpuShare{mib, mib, trainers, samplers}));
+  for (const std::vector<RoleSpec>& workers : roles_by_device(config, hardware.gpus)) {
+    GpuShare share{mib, mib, std::ranges::count(workers, RoleKind::trainer, &RoleSpec::kind),
+                   std::ranges::count(workers, RoleKind::sampler, &RoleSpec::kind)};
+    for (const RoleSpec& worker : workers) {
+      if (worker.kind == RoleKind::stage)
+        share.free_mib -= role_memory(config, workload, worker).of(MemoryUse::Kind::device);
+    }
+    if (share.samplers > 0) by_device.push_back(sized_for(config, workload, share));
   }
+  if (by_device.empty()) return config;
   return std::ranges::min(by_device, {}, [](const RunConfig& sized) { return sized.rollout.kv_cache_mib; });
 }
 
 /// What is left to try, of which some changes the result.
 std::string last_resorts(const RunConfig& config, const MemoryEstimate& estimate, const Hardware& hardware) {
-  if (estimate.rollout.of("weights") > usable_share * limits_of(config, estimate, hardware).front().mib) {
-    return "A sampler holds the whole model, and that alone is too much";
+  for (const RoleSpec& role : RoleTable(config)) {
+    if (role.kind != RoleKind::sampler && role.model.empty()) continue;
+    if (estimate.roles.at(role.name).of("weights") <= usable_share * limits_of(config, estimate, hardware).front().mib)
+      continue;
+    return fmt::format("{} holds the whole model, and that alone is too much",
+                       role.model.empty() ? "A sampler" : "Each worker of " + role.name);
   }
   std::vector<std::string_view> keys;
   if (config.lora.rank == 0) keys.emplace_back("lora.rank");
@@ -168,8 +179,10 @@ std::string describe_memory(const RunConfig& config, const Workload& workload, c
   const RunConfig sized = sized_for(config, workload, hardware);
   const MemoryEstimate estimate(sized, workload, hardware.gpus);
   std::string text = "memory  peak MiB of each process, if all completions run to their limit\n";
-  text += describe(fmt::format("trainer x {}", config.trainer.ranks), estimate.trainer);
-  text += describe(fmt::format("rollout x {}", config.rollout.workers), estimate.rollout);
+  for (const RoleSpec& role : RoleTable(config).by_device()) {
+    if (role.kind != RoleKind::reward)
+      text += describe(fmt::format("{} x {}", role.name, role.count), estimate.roles.at(role.name));
+  }
   text += describe("process 0", estimate.head);
   const auto total = [&](std::string_view name, double mib, std::string_view what) {
     text += fmt::format("  {:<16}{:8.0f}  {}\n", name, mib, what);
@@ -183,7 +196,7 @@ std::string describe_memory(const RunConfig& config, const Workload& workload, c
   }
 
   if (uses_gpu(config) && !hardware.device_gib) return text + "This host has no GPU to compare with. Give --device-gib";
-  if (uses_gpu(config)) text += describe_sampler(config, sized);
+  if (uses_gpu(config) && !is_supervised_learning(config)) text += describe_sampler(config, sized);
   std::vector<std::string> rooms;
   const std::vector<Limit> limits = limits_of(config, estimate, hardware);
   const bool fits = std::ranges::all_of(limits, &Limit::holds);

@@ -7,6 +7,7 @@
 #include <troupe/engine/checkpoint/held_out_score.hpp>
 #include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/config/algorithm.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/monitor/health.hpp>
 
@@ -29,6 +30,8 @@ std::vector<std::string> Health::step(const Json& metrics, bool is_last) {
   if (!first_entropy_ && !std::isnan(mean("entropy"))) first_entropy_ = mean("entropy");
   if (!first_reward_) first_reward_ = mean("reward_mean");
   std::vector<std::string> warnings;
+  // All of these are about sampling.
+  if (is_supervised_learning(config_)) return warnings;
   int kind = 0;
   for (const std::string& warning :
        {cut_off(), unscored(), equal_rewards(), collapse(), disagreement(), drift(), clipping()}) {
@@ -41,6 +44,7 @@ std::vector<std::string> Health::step(const Json& metrics, bool is_last) {
 
 std::vector<std::string> Health::held_out(std::span<const Group> groups) {
   std::vector<std::string> warnings;
+  if (!has_reward_) return warnings;
   const HeldOutScore score(groups, config_.validation);
   if (!is_representative(score.scored(), score.samples()) && !std::exchange(has_seen_gaps_, true)) {
     warnings.push_back(fmt::format(
@@ -68,7 +72,8 @@ double Health::mean(const std::string& key) const {
 
 std::string Health::cut_off() const {
   // The built-in tasks score the first few tokens.
-  const bool intended = config_.rollout.ignore_eos || !config_.rollout.lengths.empty() || !config_.data.task.empty();
+  const bool intended =
+      !has_reward_ || config_.rollout.ignore_eos || !config_.rollout.lengths.empty() || !config_.data.task.empty();
   const double share = mean("cut_off_samples") / mean("samples");
   if (intended || !(share > most_samples)) return "";
   return fmt::format(
@@ -79,7 +84,7 @@ std::string Health::cut_off() const {
 
 std::string Health::unscored() const {
   const double share = mean("unscored_samples") / mean("samples");
-  if (!(share > many_unscored)) return "";
+  if (!(share > many_unscored) || Algorithm(config_).advantage == Algorithm::Advantage::none) return "";
   return fmt::format(
       "{:.0f}% of the samples have no score, and are not trained on. rollouts.jsonl shows their rows. If they timed "
       "out, raise reward.timeout_seconds or set reward.timeout_score",
@@ -89,7 +94,8 @@ std::string Health::unscored() const {
 std::string Health::equal_rewards() const {
   if (!unscored().empty()) return "";
   const double share = equal_share(mean("equal_reward_groups"), mean("filtered_groups"), mean("groups"));
-  if (!(share > most_groups) || !Algorithm(config_).compares_within_groups()) return "";
+  if (!(share > most_groups) || !Algorithm(config_).compares_within_groups() || !std::isnan(mean("teacher_kl")))
+    return "";
   if (const double first = first_reward_.value_or(NAN); mean("reward_mean") > first + clear_rise * std::abs(first)) {
     return fmt::format(
         "{:.0f}% of the groups have equal rewards, now that the mean has risen from {} to {}. These prompts have "

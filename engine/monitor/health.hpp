@@ -17,7 +17,7 @@ struct RunConfig;
 class Health {
  public:
   /// `config` must outlive it.
-  explicit Health(const RunConfig& config) : config_(config) {}
+  explicit Health(const RunConfig& config, bool has_reward = true) : config_(config), has_reward_(has_reward) {}
 
   /// Returns the warnings that are new, each with a mend. It judges five steps together, or at the run's last step as
   /// many as there are.
@@ -39,6 +39,7 @@ class Health {
   double mean(const std::string& key) const;
 
   const RunConfig& config_;
+  bool has_reward_;
   std::deque<Json> window_;
   std::optional<double> first_entropy_, first_reward_;
   std::set<int> given_;

@@ -2,6 +2,8 @@
 #include <array>
 #include <cmath>
 
+#include <fmt/ranges.h>
+
 #include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/monitor/live_view.hpp>
 
@@ -21,16 +23,23 @@ std::string repeated(std::string_view text, std::int64_t count) {
 
 }  // namespace
 
-LiveView::LiveView(std::int64_t first_step, double first_elapsed, std::int64_t last_step, bool unicode)
+std::string_view label_of(std::string_view figure) {
+  if (figure == "reward_mean") return "reward";
+  return figure == "teacher_kl" ? "KL" : figure;
+}
+
+LiveView::LiveView(std::int64_t first_step, double first_elapsed, std::int64_t last_step, bool unicode,
+                   std::string figure)
     : first_step_(first_step),
       last_step_(last_step),
       step_(first_step),
       first_elapsed_(first_elapsed),
       unicode_(unicode),
+      figure_(std::move(figure)),
       columns_(std::clamp<std::int64_t>(last_step, 1, width)) {}
 
 void LiveView::step(const Json& metrics) {
-  const double step = number_in(metrics, "step"), reward = number_in(metrics, "reward_mean");
+  const double step = number_in(metrics, "step"), figure = number_in(metrics, figure_);
   if (!(step >= 1 && step <= static_cast<double>(last_step_))) return;
   metrics_ = metrics;
   step_ = std::llround(step);
@@ -39,9 +48,9 @@ void LiveView::step(const Json& metrics) {
         (number_in(metrics, "elapsed_seconds") - first_elapsed_) / static_cast<double>(step_ - first_step_);
     expected_end_ = first_elapsed_ + pace * static_cast<double>(last_step_ - first_step_);
   }
-  if (std::isnan(reward)) return;
+  if (std::isnan(figure)) return;
   auto& [sum, count] = columns_.at((step_ - 1) * std::ssize(columns_) / last_step_);
-  sum += reward;
+  sum += figure;
   ++count;
 }
 
@@ -76,20 +85,24 @@ std::vector<Terminal::Row> LiveView::rows(const Status& status, const BusySecond
   const double seconds = std::max(1e-3, now.elapsed - then.elapsed);
   const BusySeconds spent = busy - then.busy;
   const auto percent = [&](double part) { return 100 * std::min(1.0, part / seconds); };
+  std::vector<std::string> shares;
+  for (const auto& [role, part] : spent.roles) shares.push_back(fmt::format("{} {:.0f}%", role, percent(part)));
+  // Without a sampler, it is the trainer's rate in the last step.
+  const double rate = figure_ != "loss" || metrics_.is_null()
+                          ? (now.tokens - then.tokens) / seconds
+                          : (number_in(metrics_, "prompt_tokens") + number_in(metrics_, "completion_tokens")) /
+                                number_in(metrics_, "step_seconds");
   const std::int64_t filled = last_step_ > 0 ? width * step_ / last_step_ : 0;
   return {{{"step    ", Style::faint},
            {fmt::format("{:<12}", fmt::format("{}/{}", step_, last_step_)), Style::bold},
            {repeated(unicode_ ? "━" : "=", filled), Style::accent},
            {repeated(unicode_ ? "─" : "-", width - filled), Style::faint},
            {fmt::format("  {}  {}", times(now.elapsed), status.activity)}},
-          {{"reward  ", Style::faint},
-           {fmt::format("{:<12}", figure_text(number_in(metrics_, "reward_mean"))), Style::bold},
+          {{fmt::format("{:<8}", label_of(figure_)), Style::faint},
+           {fmt::format("{:<12}", figure_text(number_in(metrics_, figure_))), Style::bold},
            {sparkline(), Style::accent},
-           {fmt::format("  {:.0f} tokens/s, staleness {}", (now.tokens - then.tokens) / seconds,
-                        figure_text(number_in(metrics_, "staleness_mean")))}},
-          {{"busy    ", Style::faint},
-           {fmt::format("trainer {:.0f}%, rollout {:.0f}%, reward {:.0f}%", percent(spent.trainer),
-                        percent(spent.rollout), percent(spent.reward))}}};
+           {fmt::format("  {:.0f} tokens/s, staleness {}", rate, figure_text(number_in(metrics_, "staleness_mean")))}},
+          {{"busy    ", Style::faint}, {fmt::format("{}", fmt::join(shares, ", "))}}};
 }
 
 }  // namespace troupe

@@ -9,11 +9,15 @@
 
 namespace troupe {
 
+/// What a figure of the logs is called on a terminal.
+std::string_view label_of(std::string_view figure);
+
 /// The rows that change on a terminal.
 class LiveView {
  public:
-  /// For a run from `first_step`, reached at `first_elapsed`, to `last_step`.
-  LiveView(std::int64_t first_step, double first_elapsed, std::int64_t last_step, bool unicode);
+  /// For a run from `first_step`, reached at `first_elapsed`, to `last_step`. It follows that `figure` of the metrics.
+  LiveView(std::int64_t first_step, double first_elapsed, std::int64_t last_step, bool unicode,
+           std::string figure = "reward_mean");
 
   /// A line of metrics.jsonl: those from before a resume too.
   void step(const Json& metrics);
@@ -33,8 +37,9 @@ class LiveView {
   std::int64_t first_step_, last_step_, step_;
   double first_elapsed_, expected_end_ = 0;
   bool unicode_;
+  std::string figure_;
   Json metrics_;
-  /// For each column of the sparkline, the sum and count of its steps' rewards.
+  /// For each column of the sparkline, the sum and count of its steps' figures.
   std::vector<std::pair<double, double>> columns_;
   std::deque<Reading> readings_;
 };

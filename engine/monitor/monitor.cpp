@@ -2,6 +2,7 @@
 
 #include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/monitor/monitor.hpp>
 #include <troupe/io/formats/json.hpp>
 
@@ -14,8 +15,8 @@ Monitor::Monitor(const Plan& plan, const Event& own, bool show_progress, Listene
       log_(plan),
       board_(plan.config.run.dir, own.time),
       trace_(plan.config.run.dir),
-      timeline_(plan.config.trainer.ranks, plan.config.rollout.workers),
-      health_(plan.config) {
+      timeline_(RoleTable(plan.config)),
+      health_(plan.config, plan.has_reward) {
   if (show_progress) progress_.emplace(plan);
   read_log(fs::path(plan.config.run.dir) / "metrics.jsonl", [this](const Json& metrics) {
     health_.step(metrics);
@@ -45,8 +46,8 @@ void Monitor::trace(const Event& event) {
   } else if (event.name == "served" || event.name == "rerouted") {
     trace_.mark(track + " engine", event.name, event.time, event.detail);
   } else if (lists({"start", "lost", "left", "restart", "failed", "stopping", "reissued", "warning"}, event.name)) {
-    // What a reward or a tool says may hold a key, and traces are passed on.
-    trace_.mark(track, event.name, event.time, lists({"reward", "tool"}, event.role) ? "" : event.detail);
+    // Traces are passed on.
+    trace_.mark(track, event.name, event.time, has_private_errors(plan_.config, event.role) ? "" : event.detail);
   }
 }
 

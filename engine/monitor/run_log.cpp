@@ -4,6 +4,7 @@
 
 #include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/checkpoint/logs.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/monitor/run_log.hpp>
 #include <troupe/engine/train/advantages.hpp>
 
@@ -28,8 +29,12 @@ std::string key_of(const std::string& detail) { return detail.starts_with("tools
 struct Totals {
   explicit Totals(const StepRecord& record) {
     for (const Filtered& group : record.filtered) {
-      scored += group.samples;
-      if (group.samples > 0) reward += group.reward * static_cast<double>(group.samples);
+      if (group.reason == equal_rewards_reason) ++filtered_groups;
+      for (const double one : group.rewards) {
+        if (std::isnan(one)) continue;
+        ++scored;
+        reward += one;
+      }
     }
     for (const Group& group : record.groups) {
       prompt_tokens += std::ssize(group.task.prompt);
@@ -61,7 +66,8 @@ struct Totals {
   static double ratio(auto part, std::int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); }
   double reward_mean() const { return ratio(reward, scored); }
 
-  std::int64_t samples = 0, scored = 0, unscored = 0, cut_off = 0, partial = 0, equal_reward_groups = 0;
+  std::int64_t samples = 0, scored = 0, unscored = 0, cut_off = 0, partial = 0, equal_reward_groups = 0,
+               filtered_groups = 0;
   std::int64_t prompt_tokens = 0, completion_tokens = 0, staleness = 0, staleness_max = 0;
   std::vector<std::int64_t> tokens_by_staleness;
   double reward = 0;
@@ -104,6 +110,9 @@ Json sample_line(const Task& task, std::size_t index, const Trajectory& sample) 
             {"penalty", sample.penalty},
             {"advantage", sample.advantage},
             {"stop", name_of(sample.stop)}};
+  for (const auto [first, parent] : sample.branches) line["branches"].push_back({first, parent});
+  if (!sample.token_advantages.empty()) line["token_advantages"] = sample.token_advantages;
+  if (!sample.teacher_logprobs.empty()) line["teacher_logprobs"] = sample.teacher_logprobs;
   if (!sample.messages.empty()) line["messages"] = parse_json(sample.messages, "an episode");
   for (const auto& [name, value] : sample.details) line[key_of(name)] = value;
   return line;
@@ -125,6 +134,7 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
     for (std::size_t i = 0; i < group.samples.size(); ++i) {
       Json line = sample_line(group.task, i, group.samples[i]);
       if (i == 0) line["prompt"] = plan_.model.tokenizer.decode(group.task.prompt, true);
+      if (!plan_.has_reward) line["reward"] = nullptr;
       append(rollouts_, std::move(line));
     }
   }
@@ -133,12 +143,12 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
     append(dropped_, {{"step", report.step},
                       {"epoch", group.epoch},
                       {"row", group.row},
-                      {"reason", "equal_rewards"},
-                      {"reward", group.reward}});
+                      {"reason", group.reason},
+                      {"reward", group.reward()}});
   }
   const Totals totals(record);
   Json line{{"step", report.step},
-            {"reward_mean", totals.reward_mean()},
+            {"reward_mean", plan_.has_reward ? totals.reward_mean() : NAN},
             {"loss", report.loss},
             {"grad_norm", report.grad_norm},
             {"entropy", report.entropy},
@@ -153,8 +163,9 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
             {"staleness_mean", Totals::ratio(totals.staleness, totals.completion_tokens)},
             {"tokens_by_staleness", totals.tokens_by_staleness},
             {"groups", record.groups.size()},
-            {"equal_reward_groups", totals.equal_reward_groups},
-            {"filtered_groups", record.filtered.size()},
+            {"equal_reward_groups", plan_.has_reward ? totals.equal_reward_groups : 0},
+            {"filtered_groups", totals.filtered_groups},
+            {"dropped_groups", std::ssize(record.filtered) - totals.filtered_groups},
             {"samples", totals.samples},
             {"cut_off_samples", totals.cut_off},
             {"partial_samples", totals.partial},
@@ -168,28 +179,46 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
             {"train_seconds", report.train_seconds},
             {"reduce_seconds", report.reduce_seconds},
             {"sync_seconds", report.sync_seconds},
-            {"trainer_busy_seconds", busy.trainer},
-            {"rollout_busy_seconds", busy.rollout},
-            {"reward_busy_seconds", busy.reward},
             {"checkpoint_busy_seconds", busy.checkpoint},
             {"elapsed_seconds", record.elapsed_seconds},
             {"peak_memory_mib", std::round(report.peak_memory_mib)}};
+  for (const auto& [role, seconds] : busy.roles) line[role + "_busy_seconds"] = seconds;
+  if (!std::isnan(report.teacher_kl) || (!plan_.has_reward && !is_supervised_learning(plan_.config)))
+    line["teacher_kl"] = report.teacher_kl;
+  if (plan_.critic) {
+    line.update({{"value_loss", report.value_loss},
+                 {"value_grad_norm", report.value_grad_norm},
+                 {"value_mean", report.value_mean},
+                 {"explained_variance", report.explained_variance},
+                 {"value_clip_fraction", report.value_clip_fraction}});
+  }
   return append(metrics_, with_details(std::move(line), record.groups));
 }
 
 Json RunLog::write(const HeldOutRecord& record) {
   Json examples = Json::array();
-  for (const auto& [task, samples] :
+  for (const auto& [task, samples, dropped] :
        std::span(record.groups).first(std::min(record.groups.size(), held_out_examples))) {
     examples.push_back({{"row", task.row},
                         {"prompt", plan_.model.tokenizer.decode(task.prompt, true)},
                         {"answer", task.answer},
-                        {"text", samples.front().text},
-                        {"reward", samples.front().reward}});
+                        {"text", samples.front().text}});
+    if (plan_.has_reward) examples.back()["reward"] = samples.front().reward;
   }
   Json line{{"step", record.groups.front().task.step}};
-  line.update(held_out_figures(record.groups, plan_.config.validation));
-  line.update({{"checksum", plan_.held_out_checksum}, {"examples", examples}});
+  if (plan_.has_reward) {
+    line.update(held_out_figures(record.groups, plan_.config.validation));
+  } else {
+    line.update({{"prompts", record.groups.size()},
+                 {"samples", std::ssize(record.groups) * record.groups.front().task.samples}});
+  }
+  line["checksum"] = plan_.held_out_checksum;
+  if (is_supervised_learning(plan_.config)) {
+    line["loss"] = record.loss;
+  } else {
+    if (const double kl = teacher_kl(record.groups); !std::isnan(kl)) line["teacher_kl"] = kl;
+    line["examples"] = examples;
+  }
   return append(validation_, with_details(std::move(line), record.groups));
 }
 

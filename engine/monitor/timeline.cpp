@@ -7,8 +7,15 @@ namespace troupe {
 
 std::string track_of(const std::string& role, std::int64_t rank) { return fmt::format("{} {}", role, rank); }
 
-Timeline::Timeline(std::int64_t trainers, std::int64_t samplers)
-    : teams_{{"trainer", {.size = trainers}}, {"rollout", {.size = samplers}}} {}
+BusySeconds BusySeconds::operator-(const BusySeconds& before) const {
+  BusySeconds spent{roles, checkpoint - before.checkpoint};
+  for (std::size_t i = 0; i < before.roles.size(); ++i) spent.roles.at(i).value -= before.roles[i].value;
+  return spent;
+}
+
+Timeline::Timeline(const RoleTable& roles) {
+  for (const RoleSpec& role : roles.by_device()) teams_[roles_.emplace_back(role.name)].size = role.count;
+}
 
 void Timeline::Team::count(Actor& actor, double until) {
   if (until <= actor.counted_until) return;
@@ -39,12 +46,14 @@ std::vector<Span> Timeline::close(double now) {
 }
 
 BusySeconds Timeline::busy(double now) {
-  const auto seconds_of = [&](const char* role) {
+  const auto seconds_of = [&](const std::string& role) {
     Team& team = teams_[role];
     for (auto& [rank, actor] : team.actors) team.count(actor, now);
     return team.busy_seconds;
   };
-  return {seconds_of("trainer"), seconds_of("rollout"), seconds_of("reward"), seconds_of("checkpoint_writer")};
+  BusySeconds busy{.checkpoint = seconds_of("checkpoint_writer")};
+  for (const std::string& role : roles_) busy.roles.push_back({role, seconds_of(role)});
+  return busy;
 }
 
 }  // namespace troupe

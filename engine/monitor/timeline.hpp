@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/trajectory/records.hpp>
 
 namespace troupe {
@@ -20,18 +21,19 @@ std::string track_of(const std::string& role, std::int64_t rank);
 
 /// Seconds for which each role was busy: the mean over its actors.
 struct BusySeconds {
-  double trainer = 0, rollout = 0, reward = 0, checkpoint = 0;
+  /// It has a figure for each role of the table, under its name.
+  std::vector<Figure> roles;
+  double checkpoint = 0;
 
-  BusySeconds operator-(const BusySeconds& before) const {
-    return {trainer - before.trainer, rollout - before.rollout, reward - before.reward, checkpoint - before.checkpoint};
-  }
+  /// `before` may be empty.
+  BusySeconds operator-(const BusySeconds& before) const;
 };
 
 /// Follows what each actor is doing.
 class Timeline {
  public:
-  /// Of the settings. More count once they have been at work.
-  Timeline(std::int64_t trainers, std::int64_t samplers);
+  /// Workers beyond those of the table count once they have been at work.
+  explicit Timeline(const RoleTable& roles);
 
   /// Returns the span that this ends.
   std::optional<Span> note(const Doing& doing);
@@ -56,6 +58,7 @@ class Timeline {
     void count(Actor& actor, double until);
   };
 
+  std::vector<std::string> roles_;
   std::map<std::string, Team> teams_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <troupe/engine/checkpoint/start.hpp>
 #include <troupe/engine/plan/setup.hpp>
+#include <troupe/engine/sources/picks.hpp>
 #include <troupe/engine/sources/prompts.hpp>
 #include <troupe/engine/tools/dialogue.hpp>
 #include <troupe/engine/tools/tools.hpp>
@@ -19,19 +20,21 @@ struct Plan : Setup {
   /// Only with tools.
   std::optional<Dialogue> dialogue;
   std::int64_t prompt_limit = 0;
-  /// Of the training rows; and of the held-out rows with how they are sampled and scored.
+  /// These are the checksums of the training rows, and of the held-out rows with how they are sampled and scored.
   std::uint64_t data_checksum = 0, held_out_checksum = 0;
   Resume resume;
   /// Empty until a checkpoint has them.
   Checksums model_checksums;
-  /// The checksums of the rewards' and the tools' files.
+  /// The checksums of the rewards' and the tools' files, and of the stages' models.
   Checksums code_checksums;
   /// The commit of a model from the hub that the run began with.
   std::string model_commit;
   /// Whether the user has set a clip. The completed config always has one.
   bool sets_clip = false;
-  /// The day that the run began, which is the one that chat templates see.
-  std::chrono::year_month_day date{};
+  /// It is false under `sft`, and under `distill` if nothing scores the samples.
+  bool has_reward = true;
+  /// It is set if the job has a source of its own.
+  std::optional<PickReader> picks;
 };
 
 struct PlanOptions {
@@ -54,6 +57,9 @@ RunConfig reward_config(const Plan& plan);
 
 /// A few lines on the model, the data and the schedule.
 std::string describe_plan(const Plan& plan);
+
+/// Draws the roles in the order in which a group passes them, and says where each runs and what its loss costs.
+std::string describe_topology(const RunConfig& config, bool supervised);
 
 /// Where this host suits the settings badly.
 std::vector<std::string> host_warnings(const RunConfig& config);

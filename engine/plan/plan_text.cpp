@@ -7,6 +7,7 @@
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/plan/plan.hpp>
 #include <troupe/io/host.hpp>
 #include <troupe/io/spill_file.hpp>
@@ -38,16 +39,71 @@ std::string describe(const Dataset& data, std::string_view kind, std::int64_t li
   return text;
 }
 
+std::string count_text(std::int64_t parameters) {
+  const auto millions = static_cast<double>(parameters) / 1e6;
+  return millions < 0.05 ? std::to_string(parameters) : fmt::format("{:.{}f}M", millions, millions < 10 ? 2 : 0);
+}
+
+std::string describe(const ModelSpec& spec) {
+  return fmt::format("{}, {} parameters", spec.family, count_text(spec.parameter_count()));
+}
+
+/// It is empty for one trainer beside one sampler in float32.
+std::string describe_roles(const RunConfig& config, const RoleTable& roles) {
+  std::vector<std::string> parts;
+  bool is_plain = config.rollout.dtype == "float32" && !config.cluster.colocate;
+  for (const RoleSpec& role : roles.by_device()) {
+    if (role.kind == RoleKind::reward) continue;
+    std::string& part = parts.emplace_back(fmt::format("{} x {}", role.name, role.count));
+    if (role.kind == RoleKind::trainer) part += layout_of(config.trainer);
+    if (role.kind == RoleKind::sampler)
+      part += fmt::format(" with {} weights{}", config.rollout.dtype, config.cluster.colocate ? ", taking turns" : "");
+    is_plain = is_plain && role.count == 1 && (role.kind == RoleKind::trainer || role.kind == RoleKind::sampler);
+  }
+  return is_plain ? "" : fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string describe_place(const RoleSpec& role, bool supervised) {
+  const auto& [where, hosts, devices] = role.location;
+  std::string text = has_processes(role, supervised) ? "own processes" : "this process";
+  if (!hosts.empty()) text += fmt::format(" on {}", fmt::join(hosts, ", "));
+  if (!devices.empty()) text += fmt::format(", devices {}", fmt::join(devices, ", "));
+  const Restart restart = restart_of(role, supervised);
+  return text + (restart == Restart::never   ? "; not restarted"
+                 : restart == Restart::alone ? "; restarted alone"
+                                             : "; restarted from a checkpoint");
+}
+
+std::string describe_work(const RoleSpec& role, const RunConfig& config) {
+  std::string text = role.model.empty() ? "" : "; holds " + role.model;
+  if (!role.data_sources.empty()) text += fmt::format("; for {}", fmt::join(role.data_sources, ", "));
+  if (role.data_sources.empty() && !role.other_sources.empty()) text += "; for the other sources";
+  if (role.kind == RoleKind::trainer && has_critic(config)) text += "; holds the critic too";
+  return text;
+}
+
 }  // namespace
+
+std::string describe_topology(const RunConfig& config, bool supervised) {
+  const RoleTable roles(config);
+  std::size_t width = 0;
+  for (const RoleSpec& role : roles) width = std::max(width, fmt::formatted_size("{} x {}", role.name, role.count));
+  std::vector<std::string> lines;
+  if (roles.first(RoleKind::source) == nullptr) lines.emplace_back("   the data");
+  for (const RoleSpec& role : roles) {
+    const char* arrow = role.kind == RoleKind::source ? "  " : role.kind == RoleKind::listener ? " +" : "->";
+    lines.push_back(fmt::format("{} {:<{}}  {}{}", arrow, fmt::format("{} x {}", role.name, role.count), width,
+                                describe_place(role, supervised), describe_work(role, config)));
+    if (role.kind == RoleKind::trainer && roles.first(RoleKind::sampler) != nullptr)
+      lines.emplace_back("-> weights, back to rollout");
+  }
+  return fmt::format("flow    {}", fmt::join(lines, "\n        "));
+}
 
 std::string describe_plan(const Plan& plan) {
   const RunConfig& config = plan.config;
   const ModelSpec& spec = plan.model.spec;
-  const auto count = [&](Subset subset) {
-    const auto millions = static_cast<double>(spec.parameter_count(subset)) / 1e6;
-    if (millions < 0.05) return std::to_string(spec.parameter_count(subset));
-    return fmt::format("{:.{}f}M", millions, millions < 10 ? 2 : 0);
-  };
+  const auto count = [&](Subset subset) { return count_text(spec.parameter_count(subset)); };
   std::string text = fmt::format("model   {}: {}, {} parameters{}, {} on {}\n",
                                  plan.resume.checkpoint ? plan.model.files.folder().string() : config.model.path,
                                  spec.family, count(spec.has_adapters() ? Subset::frozen : Subset::all),
@@ -55,15 +111,22 @@ std::string describe_plan(const Plan& plan) {
                                  config.model.dtype, uses_gpu(config) ? "GPUs" : "the CPU");
   text += fmt::format("data    {}, {}\n", describe(plan.train, "training", plan.prompt_limit),
                       describe(plan.held_out, "held-out", plan.prompt_limit));
-  text += fmt::format("steps   {} of {} prompts x {} samples; {}, staleness at most {}\n", plan.end.step,
-                      config.trainer.prompts_per_step, config.algorithm.group_size,
-                      mode_of(config, staleness_in_use(config)), staleness_in_use(config));
-  if (config.trainer.ranks > 1 || config.rollout.workers > 1 || config.rollout.dtype != "float32" ||
-      config.cluster.colocate) {
-    text += fmt::format("roles   trainer x {}{}, rollout x {} with {} weights{}\n", config.trainer.ranks,
-                        layout_of(config.trainer), config.rollout.workers, config.rollout.dtype,
-                        config.cluster.colocate ? ", taking turns" : "");
+  const RoleTable roles(config);
+  if (is_supervised_learning(config)) {
+    text += fmt::format("steps   {} of {} rows; supervised\n", plan.end.step, config.trainer.prompts_per_step);
+  } else {
+    text += fmt::format("steps   {} of {} prompts x {} samples; {}, staleness at most {}\n", plan.end.step,
+                        config.trainer.prompts_per_step, config.algorithm.group_size,
+                        mode_of(config, staleness_in_use(config)), staleness_in_use(config));
   }
+  if (const std::string line = describe_roles(config, roles); !line.empty()) text += "roles   " + line + '\n';
+  for (const RoleSpec& role : roles) {
+    if (!role.model.empty())
+      text += fmt::format("{:<7} {}: {}\n", role.name, role.model, describe(plan.stage_models.at(role.name).spec));
+  }
+  if (plan.critic)
+    text += fmt::format("critic  {}: {}\n", config.critic.path.empty() ? "from the model" : config.critic.path,
+                        describe(plan.critic->spec));
   if (plan.dialogue) {
     text +=
         fmt::format("tools   {}; {} format, at most {} turns\n", fmt::join(std::views::keys(plan.tools.by_name), ", "),
@@ -75,7 +138,8 @@ std::string describe_plan(const Plan& plan) {
   if (plan.dialogue && !plan.dialogue->shows_tools() && config.data.system_prompt.empty())
     text += "\nwarning: the chat template does not show the tools. Unless the prompts do, set data.system_prompt";
   if (const std::string idle = idle_clip_warning(config); plan.sets_clip && !idle.empty()) text += "\nwarning: " + idle;
-  if (config.algorithm.group_size == 1 && Algorithm(config, plan.own).compares_within_groups())
+  if (config.algorithm.group_size == 1 && !roles.has_teacher() && !roles.has_own_steps() &&
+      Algorithm(config, plan.own).compares_within_groups())
     text += "\nwarning: a group of one has no advantage, so nothing will be learned";
   return text;
 }

@@ -6,6 +6,7 @@
 #include <troupe/engine/plan/reward_trial.hpp>
 #include <troupe/engine/reward/scorer.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
+#include <troupe/engine/sources/task_feed.hpp>
 #include <troupe/engine/tools/toolbox.hpp>
 #include <troupe/io/calls/call.hpp>
 
@@ -16,15 +17,17 @@ constexpr std::size_t max_rows = 8;
 constexpr std::string_view shrug = "I do not know.";
 
 /// The first of each data source, among the rows that a run starts with.
-std::vector<Task> first_tasks(const Plan& plan) {
-  Ledger ledger(plan.config, plan.train, {});
-  ledger.add_worker(0);
+std::vector<Group> first_groups(const Plan& plan) {
+  std::vector<Group> groups;
+  if (plan.train.size() == 0) return groups;
+  // Which rows a program's source picks is not known yet.
+  TaskFeed feed(plan.config, plan.train, std::nullopt, {});
+  for (Task& task : Ledger(plan.config, plan.train.size(), {}).admit()) feed.ask(std::move(task));
   std::set<std::string> sources;
-  std::vector<Task> tasks;
-  for (auto& [worker, task] : ledger.admit(0)) {
-    if (tasks.size() < max_rows && sources.insert(task.source).second) tasks.push_back(std::move(task));
+  for (Group& group : feed.take()) {
+    if (groups.size() < max_rows && sources.insert(group.task.source).second) groups.push_back(std::move(group));
   }
-  return tasks;
+  return groups;
 }
 
 /// The row's own answer, marked if the maths checker is to find it.
@@ -40,7 +43,7 @@ std::string good_text(const Reward& reward, const Task& task) {
 void play_episodes(const Plan& plan, const Dialogue& dialogue, std::vector<Group>& groups) {
   std::counting_semaphore<> news(0);
   Toolbox toolbox(plan.tools, dialogue, plan.config.tools, [&] { news.release(); });
-  for (auto& [task, samples] : groups) {
+  for (auto& [task, samples, dropped] : groups) {
     for (Trajectory& sample : samples) {
       toolbox.submit({task, &sample - samples.data(), sample.tokens, Stop::length}, [&sample](Reply reply) {
         sample.messages = std::move(reply.messages);
@@ -67,22 +70,35 @@ std::string describe(const Trajectory& sample) {
 
 std::string show_prompt(const Plan& plan) {
   constexpr std::size_t most_tokens = 400;
-  const std::vector<Task> tasks = first_tasks(plan);
-  if (tasks.empty()) return "prompt  none, since the run has no step";
-  const std::span ids(tasks.front().prompt);
-  const auto quoted = [&](auto part) { return to_text(plan.model.tokenizer.decode(part, false)); };
-  return fmt::format("prompt  row {}, {} tokens: {}", tasks.front().row, ids.size(),
-                     ids.size() <= most_tokens
-                         ? quoted(ids)
-                         : quoted(ids.first(most_tokens / 2)) + " ... " + quoted(ids.last(most_tokens / 2)));
+  const std::vector<Group> groups = first_groups(plan);
+  if (groups.empty())
+    return plan.picks ? "prompt  none, until the source picks one" : "prompt  none, since the run has no step";
+  const auto show = [&](std::string_view label, std::span<const std::int32_t> ids) {
+    const auto quoted = [&](auto part) { return to_text(plan.model.tokenizer.decode(part, false)); };
+    return fmt::format("{} row {}, {} tokens: {}", label, groups.front().task.row, ids.size(),
+                       ids.size() <= most_tokens
+                           ? quoted(ids)
+                           : quoted(ids.first(most_tokens / 2)) + " ... " + quoted(ids.last(most_tokens / 2)));
+  };
+  std::string text = show("prompt ", groups.front().task.prompt);
+  for (const Trajectory& sample : groups.front().samples) {
+    std::vector<std::int32_t> trained;
+    for (std::size_t i = 0; i < sample.tokens.size(); ++i) {
+      if (sample.loss_mask[i] != 0) trained.push_back(sample.tokens[i]);
+    }
+    text += '\n' + show("trained", trained);
+  }
+  return text;
 }
 
 std::string try_reward(const Plan& plan) {
+  if (!plan.has_reward) return "reward  none";
   const Tokenizer& tokenizer = plan.model.tokenizer;
   std::vector<Group> groups;
-  for (Task& task : first_tasks(plan)) {
+  for (auto& [task, given, dropped] : first_groups(plan)) {
     std::vector<Trajectory> samples{{.text = good_text(plan.reward, task)}, {.text = std::string(shrug)}};
     for (Trajectory& sample : samples) sample.tokens = tokenizer.encode(sample.text, false);
+    task.id = task.index;
     groups.push_back({std::move(task), std::move(samples)});
   }
   if (const auto& dialogue = plan.dialogue) play_episodes(plan, *dialogue, groups);
@@ -108,8 +124,10 @@ std::string try_reward(const Plan& plan) {
     add(fmt::format("{}{}: {}", weight == 1 ? "" : fmt::format("{} x ", weight), part.settings.name, part.description));
   }
   if (text.empty()) add("the task's own");
+  // No model is loaded for a check.
+  if (std::ranges::any_of(reward.parts, [](const RewardPart& part) { return !part.role.empty(); })) return text;
   std::ranges::sort(scored, {}, [](const Group& group) { return group.task.id; });
-  for (const auto& [task, samples] : scored) {
+  for (const auto& [task, samples, dropped] : scored) {
     add(fmt::format("row {}{}: {}, and {}", task.row, task.source.empty() ? "" : " of " + excerpt(task.source),
                     describe(samples[0]), describe(samples[1])));
   }

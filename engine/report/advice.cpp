@@ -1,3 +1,4 @@
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/report/advice.hpp>
 
@@ -37,6 +38,17 @@ std::string advice_for(const History& run) {
   if (const double share = run.share("checkpoint_busy_seconds"); share > 0.5 && trainer < full && rollout < full) {
     return waited +
            fmt::format(", and checkpoints were being written for {}: raise checkpoint.every_steps.", percent(share));
+  }
+  for (const std::string& role : run.other_roles()) {
+    if (const double share = run.share(role + "_busy_seconds"); share >= full && trainer < full) {
+      return fmt::format("{}, and {} was busy for {}: give it more workers.{}", waited, role, percent(share), where);
+    }
+  }
+  if (is_supervised_learning(config)) {
+    return trainer >= full
+               ? fmt::format("The trainer was busy {} of the time. To go faster, add trainers (trainer.ranks).{}",
+                             percent(trainer), where)
+               : waited + ", as for short steps or for rows to be tokenized. Raise trainer.prompts_per_step.";
   }
   // Calls are pending for most of a run whose latency is hidden, too.
   if (trainer < full && rollout < full && reward > rollout && reward > notable) {

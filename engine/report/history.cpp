@@ -34,12 +34,17 @@ void read_metrics(const fs::path& folder, History& run) {
       run.tokens_by_staleness[staleness++] += count.get<double>();
     }
   });
-  read_log(folder / "validation.jsonl",
-           [&](const Json& line) { add("validation", number_in(line, "step"), number_in(line, "reward_mean")); });
+  read_log(folder / "validation.jsonl", [&](const Json& line) {
+    add("validation", number_in(line, "step"), number_in(line, "reward_mean"));
+    for (const std::string figure : {"loss", "teacher_kl"})
+      add("validation_" + figure, number_in(line, "step"), number_in(line, figure));
+  });
 }
 
 void read_events(const fs::path& folder, History& run) {
   std::string own_host;
+  // A stored config has only the roles of the run file.
+  const RoleTable roles(run.config);
   read_log(folder / "events.jsonl", [&](const Json& line) {
     const std::string name = text_in(line, "event"), role = text_in(line, "role"), host = text_in(line, "host");
     if (name == "start" && role == "monitor") own_host = host;
@@ -52,8 +57,9 @@ void read_events(const fs::path& folder, History& run) {
     if (!lists({"lost", "restart", "failed", "damaged"}, name) ||
         std::cmp_greater(++run.incident_count, shown_incidents))
       return;
-    // A reward's or a tool's failure may quote its address, its command or its code.
-    const bool is_ours = name == "damaged" || lists({"trainer", "rollout"}, role);
+    // The failure of a reward, a tool or a program's role may quote its address, its command or its code.
+    const RoleSpec* known = roles.find(role);
+    const bool is_ours = name == "damaged" || (known != nullptr && known->kind != RoleKind::reward);
     run.incidents.push_back(fmt::format("{} {}, {}: {}", role, number_in(line, "rank"), name,
                                         is_ours ? text_in(line, "detail") : "see events.jsonl"));
   });
@@ -116,6 +122,17 @@ double History::total(const std::string& key) const {
   double sum = 0;
   for (const auto& [step, value] : curve(key)) sum += value;
   return sum;
+}
+
+std::vector<std::string> History::other_roles() const {
+  constexpr std::string_view ending = "_busy_seconds";
+  std::vector<std::string> roles;
+  for (const auto& [key, points] : curves) {
+    if (!key.ends_with(ending)) continue;
+    std::string role = key.substr(0, key.size() - ending.size());
+    if (!lists({trainer_role, sampler_role, reward_role, "checkpoint"}, role)) roles.push_back(std::move(role));
+  }
+  return roles;
 }
 
 double History::share(const std::string& key) const { return std::fmin(1, total(key) / total("step_seconds")); }

@@ -20,8 +20,8 @@ using LoggedGroup = std::vector<Json>;
 struct History {
   std::string name;
   RunConfig config;
-  /// Each number of metrics.jsonl by its name, and some that follow from those: `validation`,
-  /// `completion_length`, and the shares `cut_off` and `equal_rewards`.
+  /// Each number of metrics.jsonl by its name, and some that follow from those: `validation` and the same with `_loss`
+  /// and `_teacher_kl`, `completion_length`, and the shares `cut_off` and `equal_rewards`.
   std::map<std::string, Curve> curves;
   std::vector<double> tokens_by_staleness;
   std::vector<std::string> warnings;
@@ -36,7 +36,9 @@ struct History {
   /// Empty where the run has no such figure.
   const Curve& curve(const std::string& key) const;
   double total(const std::string& key) const;
-  /// Of the run's time. `key` counts seconds.
+  /// Returns the names of its teachers, its reward models and a program's own roles.
+  std::vector<std::string> other_roles() const;
+  /// Returns a share of the run's time. `key` counts seconds.
   double share(const std::string& key) const;
 };
 

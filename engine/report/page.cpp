@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include <troupe/engine/checkpoint/logs.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/report/advice.hpp>
 #include <troupe/engine/report/charts.hpp>
@@ -30,7 +31,7 @@ Html title_of(Runs runs, std::size_t index) {
   return html(R"(<b class="key {}"></b>{})", colour_of(index), runs[index].name);
 }
 
-/// Of the first and the last tenth.
+/// Gives the means of the first and the last tenth.
 std::string trend(const Curve& curve) {
   if (curve.empty()) return "-";
   const std::size_t count = (curve.size() + 9) / 10;
@@ -46,11 +47,14 @@ Html summary(Runs runs, std::size_t index) {
   const History& run = runs[index];
   const double seconds = run.total("step_seconds");
   Html figures, notes;
-  const auto add = [&](const char* name, const std::string& value) {
+  const auto add = [&](const std::string& name, const std::string& value) {
     figures += html("<div><dt>{}</dt><dd>{}</dd></div>", name, value);
   };
   add("steps", std::to_string(run.curve("step").size()));
-  add("reward", trend(run.curve("reward_mean")));
+  if (is_supervised_learning(run.config)) add("loss", trend(run.curve("loss")));
+  if (!run.curve("teacher_kl").empty()) add("KL to the teacher", trend(run.curve("teacher_kl")));
+  if (!run.curve("reward_mean").empty()) add("reward", trend(run.curve("reward_mean")));
+  if (!run.curve("validation_loss").empty()) add("held-out", trend(run.curve("validation_loss")));
   if (!run.curve("validation").empty()) add("held-out", trend(run.curve("validation")));
   if (const Curve& skipped = run.curve("skipped_steps"); !skipped.empty() && skipped.back().second > 0) {
     add("without an update", fmt::format("{}", skipped.back().second));
@@ -59,7 +63,10 @@ Html summary(Runs runs, std::size_t index) {
   if (seconds > 0) {
     add("tokens/s", fmt::format("{:.0f}", run.total("completion_tokens") / seconds));
     add("trainer busy", fmt::format("{:.0f}%", 100 * run.share("trainer_busy_seconds")));
-    add("samplers busy", fmt::format("{:.0f}%", 100 * run.share("rollout_busy_seconds")));
+    if (!is_supervised_learning(run.config))
+      add("samplers busy", fmt::format("{:.0f}%", 100 * run.share("rollout_busy_seconds")));
+    for (const std::string& role : run.other_roles())
+      add(role + " busy", fmt::format("{:.0f}%", 100 * run.share(role + "_busy_seconds")));
   }
   for (const std::string& warning : run.warnings) notes += html(R"(<p class="warning">Warning: {}.</p>)", warning);
   for (const std::string& incident : run.incidents) notes += html(R"(<p class="note">{}</p>)", shortened(incident));
@@ -74,6 +81,11 @@ Html summary(Runs runs, std::size_t index) {
 Html curves(Runs runs) {
   constexpr std::array charts{std::pair("reward_mean", "Reward"),
                               std::pair("validation", "Held-out reward"),
+                              std::pair("validation_loss", "Held-out loss"),
+                              std::pair("teacher_kl", "KL to the teacher"),
+                              std::pair("validation_teacher_kl", "Held-out KL to the teacher"),
+                              std::pair("value_loss", "The critic's loss"),
+                              std::pair("explained_variance", "Variance that the critic explains"),
                               std::pair("entropy", "Entropy"),
                               std::pair("completion_length", "Tokens per completion"),
                               std::pair("equal_rewards", "Groups of equal rewards"),
@@ -132,7 +144,7 @@ Html samples(const History& run) {
   return all.markup.empty() ? all : html(R"(<div class="columns">{}</div>)", all);
 }
 
-/// Of one run, those that it sets; of several, those in which they differ.
+/// Shows the keys that one run sets, or those in which several differ.
 Html settings(Runs runs) {
   std::vector<Json> files;
   Html head, rows;

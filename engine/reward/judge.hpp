@@ -1,57 +1,34 @@
 #pragma once
 
-#include <functional>
-#include <limits>
-#include <memory>
-#include <span>
-#include <string>
-#include <vector>
-
-#include <troupe/engine/reward/rewards.hpp>
+#include <troupe/engine/reward/grader.hpp>
+#include <troupe/io/formats/json.hpp>
+#include <troupe/io/text/prompt_template.hpp>
+#include <troupe/io/text/regex.hpp>
 
 namespace troupe {
 
-struct CallNotice;
-
-/// What one part gives one sample.
-struct Score {
-  /// NaN where it has nothing to say.
-  double value = std::numeric_limits<double>::quiet_NaN();
-  bool timed_out = false;
-  std::vector<Figure> details;
-};
-
-/// The scores of a group's samples from `first` on, or why there are none.
-struct Verdict {
-  std::size_t first = 0;
-  std::vector<Score> scores;
-  std::string problem;
-};
-
-/// Gives the text of a prompt or an episode, on any thread.
-using PromptText = std::function<std::string(std::span<const std::int32_t>, bool skip_special)>;
-
-/// One part of a reward at work, on threads of its own. Its end does not wait for the groups that it has.
+/// How a reward of the type `judge` asks an OpenAI-compatible chat endpoint, and reads its reply. Threads may share
+/// one.
 class Judge {
  public:
-  using Done = std::function<void(Verdict)>;
-  using Notify = std::function<void(CallNotice)>;
+  /// Throws InputError, which names no run file.
+  explicit Judge(const RewardConfig& settings);
 
-  virtual ~Judge() = default;
+  std::string url() const;
+  /// Returns the fields of a row that the template uses.
+  std::vector<std::string> row_fields() const;
+  /// Returns the body of the request. Throws InputError if the row lacks a field.
+  std::string request(const Task& task, const std::string& prompt, const std::string& completion) const;
+  /// A reply in which the pattern finds no number gives no score. Throws Error if it is no chat completion.
+  Score score(const Json& answer) const;
 
-  /// Returns at once. Verdicts follow, on another thread, until each sample is in one or one has a problem.
-  virtual void score(const std::shared_ptr<const Group>& group, const Done& done) = 0;
+ private:
+  std::string as_data(std::string text) const;
+
+  RewardConfig settings_;
+  PromptTemplate template_;
+  Regex pattern_, markup_;
+  Json parameters_;
 };
-
-/// For a part that has a function.
-std::unique_ptr<Judge> function_judge(const RewardPart& part);
-
-/// For a part of the type python, program or http. The first throws InputError, which names no run file.
-RewardPart outside_part(const RewardConfig& settings, const RunConfig& config);
-std::unique_ptr<Judge> outside_judge(const RewardPart& part, const RunConfig& config, PromptText prompt_text,
-                                     Judge::Notify notify);
-
-/// The most processes that a part has at once.
-std::int64_t processes_of(const RewardPart& part);
 
 }  // namespace troupe

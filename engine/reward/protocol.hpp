@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include <troupe/engine/reward/judge.hpp>
+#include <troupe/engine/reward/grader.hpp>
 #include <troupe/io/formats/json.hpp>
 
 /// What a reward outside this process is sent, and what it answers. docs/rewards.md describes both.

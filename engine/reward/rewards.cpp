@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <memory>
 
+#include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/config/run_config.hpp>
-#include <troupe/engine/config/sections/reward_parts.hpp>
-#include <troupe/engine/reward/judge.hpp>
+#include <troupe/engine/config/sections/parts.hpp>
+#include <troupe/engine/reward/grader.hpp>
 #include <troupe/engine/reward/math.hpp>
 #include <troupe/engine/reward/rewards.hpp>
+#include <troupe/io/text/prompt_template.hpp>
 #include <troupe/io/text/reasoning.hpp>
 #include <troupe/io/text/regex.hpp>
 #include <troupe/io/text/utf8.hpp>
@@ -43,19 +46,15 @@ RewardFunction built_in(const RewardConfig& part) {
 }
 
 RewardPart make_part(const RewardConfig& settings, const RunConfig& config) {
-  if (settings.type == "python" || settings.type == "program" || settings.type == "http") {
-    return outside_part(settings, config);
-  }
+  if (lists({"python", "program", "http", "judge"}, settings.type)) return outside_part(settings, config);
+  if (settings.type == "model") return {.settings = settings, .description = "the model " + settings.path};
   return {.settings = settings, .function = built_in(settings), .description = "built in"};
 }
 
 }  // namespace
 
 bool RewardPart::applies_to(std::string_view source) const {
-  const auto matches = [&](std::string_view name) {
-    return name.ends_with('*') ? source.starts_with(name.substr(0, name.size() - 1)) : source == name;
-  };
-  return settings.data_source.empty() || std::ranges::any_of(settings.data_source, matches);
+  return settings.data_source.empty() || names_source(settings.data_source, source);
 }
 
 std::string RewardPart::text_of(const Trajectory& sample) const {
@@ -103,6 +102,7 @@ Reward make_reward(const RunConfig& config) {
   require(!parts.empty(),
           R"(reward.type is missing. Set it to "python", "math" or another of docs/rewards.md, or set reward.parts)");
   Reward reward;
+  std::size_t models = 0;
   for (RewardConfig settings : parts) {
     try {
       reward.parts.push_back(make_part(settings, config));
@@ -110,11 +110,15 @@ Reward make_reward(const RunConfig& config) {
       throw InputError("{}: {}{}", config.source,
                        parts.size() > 1 ? fmt::format("part {}: ", to_text(settings.name)) : "", error.what());
     }
-    reward.needs_fields = reward.needs_fields || !reward.parts.back().function;
-    if (settings.data_source.empty()) reward.answer = std::max(reward.answer, answer_for(settings));
+    RewardPart& part = reward.parts.back();
+    if (settings.type == "model") part.role = reward_model_role(models++);
+    reward.needs_fields = reward.needs_fields || (!part.function && part.role.empty());
+    const bool shows_answer = settings.type == "judge" && lists(PromptTemplate(settings.prompt).fields(), "answer");
+    if (settings.data_source.empty())
+      reward.answer = std::max(reward.answer, shows_answer ? Answer::text : answer_for(settings));
     for (const Key& key : keys_of(settings)) {
       // Stored runs compare their held-out passes by this text, so a key that they lacked counts only where it is set.
-      if (key.leaf() == "keep_special_tokens" && !settings.keep_special_tokens) continue;
+      if (lists({"keep_special_tokens", "model", "prompt"}, key.leaf()) && key.get() == key.fallback) continue;
       if (key.resume == Key::Resume::same) reward.identity += to_text(key.get()) + ',';
     }
   }

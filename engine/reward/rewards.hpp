@@ -31,6 +31,10 @@ struct RewardPart {
   std::string description;
   /// Its code, as it was when the run started.
   Sources sources;
+  /// The fields that each of its rows must have.
+  std::vector<std::string> row_fields;
+  /// For a reward model, the role that runs it.
+  std::string role;
 };
 
 /// What scores a run, checked and ready for a Scorer. It holds no process or thread.

@@ -29,7 +29,11 @@ Scorer::Scorer(const Reward& reward, const RunConfig& config, const PromptText& 
   for (const RewardPart& part : reward_.parts) {
     const std::string label = reward_.parts.size() > 1 ? part.settings.name + ": " : "";
     const auto notify = inbox_.listener("reward", first_rank, label);
-    judges_.push_back(part.function ? function_judge(part) : outside_judge(part, config, prompt_text, notify));
+    if (!part.role.empty()) {
+      graders_.push_back(model_grader(part));
+    } else {
+      graders_.push_back(part.function ? function_grader(part) : outside_grader(part, config, prompt_text, notify));
+    }
     first_rank += processes_of(part);
   }
 }
@@ -42,13 +46,13 @@ void Scorer::submit(Group group) {
   const std::int64_t ticket = next_ticket_++;
   Open& open = open_[ticket];
   open.group = std::make_shared<Group>(std::move(group));
-  open.scores.resize(judges_.size());
-  for (std::size_t part = 0; part < judges_.size(); ++part) {
+  open.scores.resize(graders_.size());
+  for (std::size_t part = 0; part < graders_.size(); ++part) {
     if (!reward_.parts[part].applies_to(open.group->task.source)) continue;
     open.scores[part].resize(open.group->samples.size());
     open.missing += open.group->samples.size();
-    judges_[part]->score(open.group,
-                         [this, ticket, part](Verdict verdict) { inbox_.deliver({ticket, part, std::move(verdict)}); });
+    graders_[part]->score(
+        open.group, [this, ticket, part](Verdict verdict) { inbox_.deliver({ticket, part, std::move(verdict)}); });
   }
 }
 
@@ -65,7 +69,7 @@ void Scorer::record(Delivery delivery, News& news) {
   if (!verdict.problem.empty()) {
     if (!news.failure.empty()) return;
     const RewardPart& culprit = reward_.parts[part];
-    const std::string by = culprit.function && judges_.size() == 1 ? "" : " by " + to_text(culprit.settings.name);
+    const std::string by = culprit.function && graders_.size() == 1 ? "" : " by " + to_text(culprit.settings.name);
     const char gap = verdict.problem.find('\n') == std::string::npos ? ' ' : '\n';
     news.failure = fmt::format("{} could not be scored{}:{}{}", name_row(open.group->task), by, gap, verdict.problem);
     return;
@@ -74,7 +78,7 @@ void Scorer::record(Delivery delivery, News& news) {
     // Once it has given a number, it is taken to decline the other samples on purpose.
     std::int64_t& declined = declined_[part];
     declined = declined < 0 || std::isfinite(score.value) || score.timed_out ? -1 : declined + 1;
-    if (declined != FailureStreak::limit || judges_.size() == 1) continue;
+    if (declined != FailureStreak::limit || graders_.size() == 1) continue;
     news.events.push_back(
         {.name = "warning",
          .role = "reward",
@@ -92,11 +96,11 @@ void Scorer::record(Delivery delivery, News& news) {
 // In the order of the parts, whichever was first, so that a run repeats.
 void Scorer::sum(const Open& open, std::size_t index) const {
   Trajectory& sample = open.group->samples[index];
-  const bool several = judges_.size() > 1;
+  const bool several = graders_.size() > 1;
   sample.notes = {};
   double total = sample.reward;
   bool scored = false, timed_out = false, incomplete = false;
-  for (std::size_t part = 0; part < judges_.size(); ++part) {
+  for (std::size_t part = 0; part < graders_.size(); ++part) {
     if (open.scores[part].empty()) continue;
     const RewardConfig& settings = reward_.parts[part].settings;
     const Score& score = open.scores[part][index];

@@ -6,12 +6,12 @@
 #include <string>
 #include <vector>
 
+#include <troupe/engine/reward/grader.hpp>
 #include <troupe/engine/reward/inbox.hpp>
-#include <troupe/engine/reward/judge.hpp>
 
 namespace troupe {
 
-/// Scores many groups at once, with a judge for each part of the reward. One thread uses it, and no method blocks.
+/// Scores many groups at once, with a grader for each part of the reward. One thread uses it, and no method blocks.
 /// The staleness bound limits the groups that it holds.
 class Scorer {
  public:
@@ -56,7 +56,7 @@ class Scorer {
   std::map<std::size_t, std::int64_t> declined_;
   Inbox<Delivery> inbox_;
   // Last, so that they have ended before the inbox does.
-  std::vector<std::unique_ptr<Judge>> judges_;
+  std::vector<std::unique_ptr<Grader>> graders_;
 };
 
 /// Scores these groups and waits for them, as long as the reward's own deadlines allow. Stops at a failure.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <troupe/engine/rollout/scheduler.hpp>
+#include <troupe/engine/trajectory/turn.hpp>
 #include <troupe/kernels/sampling/sampling.hpp>
 #include <troupe/models/cache/kv_cache.hpp>
 #include <troupe/models/model_folder.hpp>

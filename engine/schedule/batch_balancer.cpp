@@ -39,7 +39,7 @@ std::vector<Batch> BatchBalancer::divide(Batch batch) {
                                       [](const Trajectory& one) { return std::ranges::count(one.loss_mask, 1) > 0; });
     if (trainable > 0 && (!needs_signal_ || has_signal(group))) held_.push_back(std::move(group));
   }
-  // Of each replica: the micro-batches that all can fill.
+  // Each replica gets as many tokens as fill whole micro-batches on all.
   std::int64_t room = std::numeric_limits<std::int64_t>::max();
   if (in_lockstep_ && !batch.last) {
     const std::int64_t held =
@@ -54,7 +54,8 @@ std::vector<Batch> BatchBalancer::divide(Batch batch) {
                                              .last = batch.last,
                                              .trainable_tokens = trainable_,
                                              .trainable_samples = samples_,
-                                             .publish = batch.publish});
+                                             .publish = batch.publish,
+                                             .held_out = batch.held_out});
   for (Group& group : std::exchange(held_, {})) {
     const auto least = std::ranges::min_element(tokens_);
     const bool fits = *least == 0 || tokens_of(group) <= room - *least;

@@ -16,7 +16,7 @@ struct RunConfig;
 /// step sooner, although each part repeats the prompt. Groups that would give no gradient go to nobody.
 ///
 /// Ranks in lockstep wait for each other in every pass. For them it holds groups back until each replica can fill a
-/// micro-batch, and balances each deal by itself.
+/// micro-batch, and balances each batch by itself.
 class BatchBalancer {
  public:
   explicit BatchBalancer(const RunConfig& config, const OwnParts& own = {});
@@ -30,7 +30,7 @@ class BatchBalancer {
 
   bool needs_signal_, in_lockstep_;
   std::int64_t micro_batch_tokens_;
-  /// Of each replica, since they last waited for each other.
+  /// These are the tokens of each replica, since they last waited for each other.
   std::vector<std::int64_t> tokens_;
   std::int64_t trainable_ = 0, samples_ = 0;
   std::vector<Group> held_;

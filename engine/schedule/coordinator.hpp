@@ -6,22 +6,28 @@
 #include <set>
 #include <variant>
 
-#include <troupe/engine/checkpoint/held_out_score.hpp>
 #include <troupe/engine/schedule/batch_balancer.hpp>
+#include <troupe/engine/schedule/held_out_passes.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
 #include <troupe/engine/schedule/membership.hpp>
+#include <troupe/engine/schedule/pipeline.hpp>
+#include <troupe/engine/sources/task_feed.hpp>
 #include <troupe/engine/trajectory/records.hpp>
+#include <troupe/engine/trajectory/run_event.hpp>
 #include <troupe/engine/weights/routes.hpp>
 
 namespace troupe {
 
-/// Takes a run from a checkpoint to its end, to a stop, or to the loss of a trainer. It admits prompts within the
-/// staleness bound, deals batches, orders checkpoints, and says which versions stay on offer. Samplers may come and go.
+/// Takes a run from a checkpoint to its end, to a stop, or to the loss of a trainer. advance() is its loop: it admits
+/// tasks, sends their groups through the pipeline, hands batches to the trainers and orders checkpoints. It also says
+/// which versions stay on offer. All workers but the trainers may come and go.
 ///
-/// Messages from one trainer must keep their order. Any others may overtake each other, and all may come twice.
+/// Messages from one trainer must keep their order. Any others may overtake each other, and all but an Answered and
+/// a RunEvent may come twice.
 class Coordinator {
  public:
-  using Message = std::variant<Joined, Ready, Pulse, Blocked, Group, StepReport, Save, Saved, Stopped, Failed, Halt>;
+  using Message = std::variant<Joined, Ready, Pulse, Blocked, Group, Picks, Answered, RunEvent, StepReport, Save, Saved,
+                               Stopped, Failed, Halt>;
 
   /// No call may come back into the coordinator.
   class Post {
@@ -29,12 +35,16 @@ class Coordinator {
     virtual ~Post() = default;
     virtual void to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) = 0;
     virtual void to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) = 0;
+    /// For the reward, and for a source, a stage or a listener.
+    virtual void to_worker(const std::string& role, std::int64_t rank,
+                           std::variant<Group, PickCall, RunEvent> message) = 0;
     virtual void to_writer(Save save) = 0;
     virtual void to_tracker(Retain retain) = 0;
-    /// An event has no time yet, and no host unless it is about a failure.
+    /// An event has no time yet, and no host unless it is about a failure. If the job has listeners, the line of each
+    /// step and pass has to come back as a RunEvent.
     virtual void to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) = 0;
-    /// A Failed is a sampler to replace. Nothing follows the Outcome.
-    virtual void to_owner(std::variant<Failed, Stopping, Outcome> message) = 0;
+    /// A Failed is a worker to replace, and an Answered has the wishes of a listener. Nothing follows the Outcome.
+    virtual void to_owner(std::variant<Failed, Answered, Stopping, Outcome> message) = 0;
   };
 
   /// What it refers to must outlive the coordinator.
@@ -42,16 +52,17 @@ class Coordinator {
     const RunConfig& config;
     const Dataset &train, &held_out;
     CheckpointState start;
-    /// The last version whose held-out prompts are scored.
-    std::int64_t validated_step = -1;
-    /// The workers are processes, which can be replaced.
+    HeldOutPasses::Past validated;
+    /// The job can start processes.
     bool supervised = false;
-    BestVersion best;
-    /// It only scores the held-out prompts: no trainer loads, and nothing is saved.
+    /// It only scores the held-out prompts: nothing is trained or saved.
     bool evaluates = false;
     OwnParts own;
     /// The steps that were best while the held-out prompts, or how they are scored, were others.
     std::vector<std::int64_t> earlier_bests;
+    bool has_reward = true;
+    /// It is set if the job has a source of its own.
+    std::optional<PickReader> picks;
   };
 
   static constexpr double tick_seconds = 0.25;
@@ -78,17 +89,32 @@ class Coordinator {
   void on(const Ready& ready);
   void on(Pulse pulse);
   void on(Group group);
+  void on(Picks picks);
+  void on(const Answered& answer);
+  void on(const RunEvent& line);
   void on(StepReport report);
   void on(const Save& save);
   void on(Saved saved);
 
   /// Does whatever has become possible.
   void advance();
+  /// Returns whether the run has begun, which it does once the workers that it needs first are there.
+  bool begin();
+  /// Moves the tasks that the ledger admits into the pipeline, and asks a program's source for their prompts.
+  void admit();
+  /// Moves the groups that have left the pipeline to the ledger or to their pass. False if there were none.
+  bool collect();
+  /// Orders the checkpoint that is due. False if the next step has to wait for one.
+  bool checkpoint();
   void train();
+  void hand_out(Batch batch);
   void conclude();
   /// Starts the pass of this version, unless it has had one.
   void validate(std::int64_t version);
-  bool is_due_for_validation(std::int64_t version) const;
+  void finish_passes();
+  void send(const std::string& role, std::int64_t rank, Pipeline::Order order);
+  /// Has the monitor log a step or a pass.
+  void record(std::variant<Event, StepRecord, HeldOutRecord, Status> content);
   void load_trainers();
   void save(Save order);
   void retain_versions();
@@ -101,11 +127,17 @@ class Coordinator {
   void on(const Failed& failed);
   void on(Halt halt);
   void act_on(const Failed& failed);
-  void reissue(std::vector<Ledger::Reissue> reissues, std::string_view why);
+  /// Whether the job goes on with a new worker in place of the one that has failed.
+  bool is_replaced(const Failed& failed) const;
+  bool has_kind(const Failed& failed, RoleKind kind) const;
+  void reissued(const std::vector<std::string>& texts);
+  std::string waiting_for() const;
   /// Throws if the run cannot go on.
   void watch_for_stall();
   /// The first cause is the one that the run ends with.
   void note(const Failed& failed);
+  /// Ends the run for a reason of the coordinator's own, after a checkpoint.
+  void give_up(const Error& error);
   void stop(bool with_checkpoint);
   void wind_down();
   void finish();
@@ -113,8 +145,12 @@ class Coordinator {
   Run run_;
   const RunConfig& config_;
   Post& post_;
+  RoleTable roles_;
   Membership members_;
   Ledger ledger_;
+  TaskFeed feed_;
+  Pipeline pipeline_;
+  HeldOutPasses passes_;
   BatchBalancer balancer_;
   /// The first trainers, which have a checkpoint between them.
   std::int64_t savers_;
@@ -124,6 +160,8 @@ class Coordinator {
   bool has_lost_trainer_ = false;
   std::optional<Saving> saving_;
   std::int64_t next_save_ = 0, tokens_sampled_ = 0, skipped_in_a_row_ = 0;
+  /// It counts the records whose lines the monitor has yet to send back for the listeners.
+  std::int64_t awaited_lines_ = 0;
   /// Savers that have not answered the order to halt.
   std::set<std::int64_t> halting_;
   /// By when they are acted on.

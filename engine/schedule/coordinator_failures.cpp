@@ -24,22 +24,29 @@ void Coordinator::tick(double now) {
   // A gap between ticks means that the whole process was suspended, which is nobody's stall.
   if (now - std::exchange(ticked_at_, now) > 8 * tick_seconds) {
     progress_at_ = halted_at_ = now;
-    ledger_.restart_deadlines(now);
+    pipeline_.await_step(ledger_.position().step + 1, now);
+    members_.restart_deadlines(now);
   }
-  const char* activity = ledger_.awaits_held_out() ? "held-out prompts" : "";
+  const char* activity = passes_.empty() ? "" : "held-out prompts";
   if (phase_ != Phase::running) activity = phase_ == Phase::loading ? "loading" : "saving";
   post_.to_monitor(Status{activity, tokens_sampled_, elapsed()});
 
   if (!halting_.empty() && now - halted_at_ > std::min(halt_seconds, config_.run.stall_seconds)) {
-    act_on({"trainer", *halting_.begin(), "it did not answer the order to stop, so its last steps are not saved"});
+    act_on({trainer_role, *halting_.begin(), "it did not answer the order to stop, so its last steps are not saved"});
   }
   for (; !consequences_.empty() && consequences_.front().first <= now; consequences_.pop_front()) {
     if (phase_ != Phase::ended) act_on(consequences_.front().second);
   }
+  for (const Failed& late : members_.overdue(now)) {
+    if (phase_ == Phase::running) act_on(late);
+  }
   try {
     if (phase_ != Phase::ended) watch_for_stall();
-    if (phase_ == Phase::running) reissue(ledger_.reissue_overdue(now), "missed its deadline");
-    if (phase_ == Phase::running) ledger_.check_filtered();
+    if (phase_ != Phase::running) return;
+    // Held-out prompts hold their workers at one version, so a step that waits behind them is not late.
+    if (!passes_.empty()) pipeline_.await_step(ledger_.position().step + 1, now);
+    reissued(pipeline_.reissue_overdue(now));
+    ledger_.check_dropped();
   } catch (const Error& error) {
     note({"coordinator", 0, error.what()});
     if (phase_ == Phase::stopping) return finish();
@@ -54,24 +61,38 @@ void Coordinator::watch_for_stall() {
   // Groups that hang get further tries, as at their deadline, unless the last try has moved nothing at all.
   const bool has_moved = std::exchange(progress_at_, now_) != std::exchange(stalled_at_, now_);
   if (phase_ == Phase::running && has_moved) {
-    if (auto reissues = ledger_.reissue_awaited(now_); !reissues.empty())
-      return reissue(std::move(reissues), "has stalled");
+    if (const auto texts = pipeline_.reissue_awaited(); !texts.empty()) return reissued(texts);
   }
-  std::string awaited = ledger_.waiting_for();
-  if (saving_) awaited = "a checkpoint to be written";
-  if (!started_) awaited = "the weights to load";
+
   throw Error("nothing moved for {} s while waiting for {}. If the run is only slow, raise run.stall_seconds",
-              config_.run.stall_seconds, awaited);
+              config_.run.stall_seconds, waiting_for());
 }
 
-void Coordinator::reissue(std::vector<Ledger::Reissue> reissues, std::string_view why) {
-  for (auto& [old_worker, old_id, replacement] : reissues) {
-    log("reissued", -1,
-        fmt::format("row {} of step {} {} on rollout worker {}, and is issued again", replacement.task.row,
-                    replacement.task.step, why, old_worker));
-    post_.to_sampler(static_cast<std::int64_t>(old_worker), Cancel{old_id});
-    post_.to_sampler(static_cast<std::int64_t>(replacement.worker), std::move(replacement.task));
-  }
+std::string Coordinator::waiting_for() const {
+  if (!started_) return "the weights to load";
+  if (saving_) return "a checkpoint to be written";
+  if (std::string group = pipeline_.waiting_for(); !group.empty()) return group;
+  if (feed_.is_waiting()) return "the source's picks";
+  if (members_.is_owed_by(RoleKind::listener)) return "a listener";
+  return fmt::format("the trainer to finish step {}", ledger_.position().step + 1);
+}
+
+void Coordinator::reissued(const std::vector<std::string>& texts) {
+  for (const std::string& text : texts) log("reissued", -1, text);
+  pipeline_.dispatch(now_, ledger_.finished());
+}
+
+bool Coordinator::has_kind(const Failed& failed, RoleKind kind) const {
+  const RoleSpec* role = roles_.find(failed.role);
+  return role != nullptr && role->kind == kind;
+}
+
+bool Coordinator::is_replaced(const Failed& failed) const {
+  const RoleSpec* role = roles_.find(failed.role);
+  if (role == nullptr) return false;
+  // The run does not depend on a process that has joined beyond those of the table.
+  if (run_.supervised && failed.rank >= role->count) return true;
+  return failed.may_pass() && restart_of(*role, run_.supervised) == Restart::alone;
 }
 
 void Coordinator::on(Blocked blocked) {
@@ -80,7 +101,7 @@ void Coordinator::on(Blocked blocked) {
       std::ranges::count_if(blocked_at_, [&](const auto& rank) { return now_ - rank.second < blocked_seconds; });
   // While any of them computes, for however long, the others are right to wait.
   if (still < config_.trainer.ranks || phase_ == Phase::stopping) return;
-  act_on({"trainer", blocked.rank,
+  act_on({trainer_role, blocked.rank,
           fmt::format("all trainers have waited for each other for {} s, so the network between them is cut. If it is "
                       "only slow, raise cluster.timeout_seconds",
                       config_.cluster.timeout_seconds),
@@ -93,17 +114,18 @@ void Coordinator::on(const Failed& failed) {
 }
 
 void Coordinator::act_on(const Failed& failed) {
-  if (failed.role == "rollout" && run_.supervised && (failed.may_pass() || members_.is_extra(failed.rank))) {
+  if (is_replaced(failed)) {
     // A run that stops has no more use for it, and the next coordinator starts it afresh.
-    if (phase_ == Phase::stopping || !members_.remove_sampler(failed.rank, failed.incarnation)) return;
-    ledger_.remove_worker(failed.rank);
+    if (phase_ == Phase::stopping || !members_.remove(failed)) return;
+    pipeline_.remove_worker(failed.role, failed.rank);
+    if (has_kind(failed, RoleKind::source)) feed_.recall();
     post_.to_owner(failed);
     return advance();
   }
   if (phase_ != Phase::stopping) {
     // Weights that a role has failed with may be the cause, and must not push out a good checkpoint.
-    saves_at_stop_ =
-        failed.kind != Kind::error || failed.keeps_weights || (failed.role != "rollout" && failed.role != "trainer");
+    saves_at_stop_ = failed.kind != Kind::error || failed.keeps_weights ||
+                     !(has_kind(failed, RoleKind::sampler) || has_kind(failed, RoleKind::trainer));
   }
   note(failed);
   if (phase_ == Phase::stopping) return wind_down();
@@ -112,19 +134,29 @@ void Coordinator::act_on(const Failed& failed) {
 
 void Coordinator::note(const Failed& failed) {
   post_.to_monitor(Event{"failed", failed.role, failed.rank, failed.host, failed.pid, 0, -1, failed.reason});
-  if (outcome_.failure.reason.empty()) outcome_.failure = failed;
-  has_lost_trainer_ =
-      has_lost_trainer_ || (failed.role == "trainer" && !failed.keeps_weights) || failed.kind == Kind::consequence;
+  const bool is_trainer = has_kind(failed, RoleKind::trainer);
+  const bool writer_ended = failed.role == "checkpoint_writer" || failed.role == "tracker";
+  if (outcome_.failure.reason.empty()) {
+    outcome_.failure = failed;
+    // The writer fails as a consequence when a trainer that it reads from is gone.
+    outcome_.restarts = (is_trainer ? failed.may_pass() : writer_ended && failed.kind == Kind::consequence) &&
+                        restart_of(roles_.at(trainer_role), run_.supervised) == Restart::together;
+  }
+  has_lost_trainer_ = has_lost_trainer_ || (is_trainer && !failed.keeps_weights) || failed.kind == Kind::consequence;
   // Each rank has some rows of the older versions.
   const bool is_needed = failed.rank < savers_ || config_.run.deterministic;
-  const bool trainer_ended =
-      failed.role == "trainer" && is_needed && failed.kind != Kind::consequence && !failed.keeps_weights;
-  const bool writer_ended = failed.role == "checkpoint_writer" || failed.role == "tracker";
+  const bool trainer_ended = is_trainer && is_needed && failed.kind != Kind::consequence && !failed.keeps_weights;
   if (!trainer_ended && !writer_ended) return;
   saves_at_stop_ = false;
   halting_.clear();
   // What the trainers have handed over may be with the writer already.
   if (saving_ && (writer_ended || !saving_->awaited_shares.empty())) saving_.reset();
+}
+
+void Coordinator::give_up(const Error& error) {
+  note({"coordinator", 0, error.what(),
+        dynamic_cast<const InputError*>(&error) != nullptr ? Kind::bad_input : Kind::error});
+  stop(/*with_checkpoint=*/true);
 }
 
 void Coordinator::on(Halt /*halt*/) {

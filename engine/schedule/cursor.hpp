@@ -16,6 +16,8 @@ class Cursor {
   bool empty() const { return (untaken_.empty() ? next_ : untaken_.front()) >= end_; }
   /// The first place that is neither done with nor taken.
   std::int64_t take();
+  /// No place from this one on has been taken.
+  std::int64_t next() const { return next_; }
   void finish(std::int64_t place) { open_.erase(place); }
   /// For Position::owed.
   std::vector<std::int64_t> overtaken() const;

@@ -27,17 +27,13 @@ struct Failed {
   std::int64_t rank = 0;
   std::string reason;
   Kind kind = Kind::error;
-  /// Of its process.
+  /// These three are those of the worker's process.
   std::int64_t incarnation = 0, pid = 0;
   std::string host;
   /// A trainer that is still there, with the weights of its last whole step.
   bool keeps_weights = false;
 
   bool may_pass() const { return kind == Kind::crash || kind == Kind::lost || kind == Kind::consequence; }
-  /// Whether new trainers could go on from the last checkpoint.
-  bool restarts_trainers() const {
-    return role == "trainer" ? may_pass() : role == "checkpoint_writer" && kind == Kind::consequence;
-  }
 
   TROUPE_WIRE(role, rank, reason, kind, incarnation, pid, host, keeps_weights)
 };

@@ -1,45 +1,54 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <vector>
 
-#include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/schedule/orders.hpp>
 
 namespace troupe {
 
-/// The trainers and rollout workers that have joined one coordinator, and how far they have come. Each call says
-/// whether it has changed anything, which word from a process that was replaced never does.
+/// The workers that have joined one coordinator, how far they have come, and the answers that they owe. Each of the
+/// first three calls says whether it has changed anything, which word from a worker that was replaced never does.
 class Membership {
  public:
-  /// `config` must outlive it.
-  explicit Membership(const RunConfig& config) : config_(config) {}
+  enum class State : std::uint8_t { absent, joined, ready, gone };
 
-  bool add(const Joined& joined);
-  bool count(const Ready& ready);
-  bool remove_sampler(std::int64_t rank, std::int64_t incarnation);
+  /// `roles` must outlive it.
+  explicit Membership(const RoleTable& roles) : roles_(roles) {}
 
-  /// A rollout worker beyond those of the config. The run does not depend on it.
-  bool is_extra(std::int64_t sampler) const { return sampler >= config_.rollout.workers; }
-  std::vector<std::int64_t> samplers() const;
-  bool has_all_trainers() const { return std::ssize(trainers_) == config_.trainer.ranks; }
-  bool has_all() const { return has_all_trainers() && has_all_samplers(Stage::joined); }
-  bool all_trainers_loaded() const { return std::ssize(loaded_trainers_) == config_.trainer.ranks; }
-  /// The trainers may still be loading then.
-  bool can_begin() const { return has_all_trainers() && has_all_samplers(Stage::ready); }
+  bool add(const Joined& joined) { return raise(joined.role, joined.rank, joined.incarnation, State::joined); }
+  bool count(const Ready& ready) { return raise(ready.role, ready.rank, ready.incarnation, State::ready); }
+  bool remove(const Failed& failed) { return raise(failed.role, failed.rank, failed.incarnation, State::gone); }
+
+  /// Returns the workers of a role that have come this far, and are not gone.
+  std::vector<std::int64_t> ranks(const std::string& role, State at_least = State::joined) const;
+  /// Whether all workers that the table has of this kind have come this far.
+  bool has_all(RoleKind kind, State at_least) const;
+  bool has_all() const;
+
+  void asked(const std::string& role, std::int64_t rank, double now);
+  void answered(const Answered& answer, double now);
+  bool is_owed_by(RoleKind kind) const;
+  /// Returns a failure for each worker that has owed an answer for longer than its role's deadline.
+  std::vector<Failed> overdue(double now) const;
+  /// For a process that was suspended, which is no worker's fault.
+  void restart_deadlines(double now);
 
  private:
-  enum class Stage : std::uint8_t { absent, joined, ready, gone };
+  struct Member {
+    std::int64_t incarnation = 0;
+    State state = State::absent;
+    std::int64_t owed = 0;
+    double quiet_since = 0;
+  };
 
-  /// Moves a sampler on, and never back.
-  bool raise(std::int64_t rank, std::int64_t incarnation, Stage stage);
-  bool has_all_samplers(Stage at_least) const;
+  /// Moves a worker on, and never back.
+  bool raise(const std::string& role, std::int64_t rank, std::int64_t incarnation, State state);
 
-  const RunConfig& config_;
-  std::set<std::int64_t> trainers_, loaded_trainers_;
-  /// With the incarnation.
-  std::map<std::int64_t, std::pair<std::int64_t, Stage>> samplers_;
+  const RoleTable& roles_;
+  /// By role and rank.
+  std::map<std::string, std::map<std::int64_t, Member>> members_;
 };
 
 }  // namespace troupe

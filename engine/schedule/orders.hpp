@@ -9,7 +9,7 @@
 /// What the coordinator tells the other roles, and what they tell it.
 namespace troupe {
 
-/// A trainer or a rollout worker has started.
+/// A worker has started.
 struct Joined {
   std::string role;
   std::int64_t rank = 0, incarnation = 0;
@@ -29,12 +29,23 @@ struct Published {
   TROUPE_WIRE(version)
 };
 
-/// A trainer or a rollout worker has its first weights.
+/// A worker has any weights that it needs, and takes work.
 struct Ready {
   std::string role;
   std::int64_t rank = 0, incarnation = 0;
 
   TROUPE_WIRE(role, rank, incarnation)
+};
+
+/// A source, a stage or a listener has finished a call.
+struct Answered {
+  std::string role;
+  std::int64_t rank = 0;
+  /// These are what a listener has asked of its Control since its last answer.
+  std::int64_t more_samplers = 0;
+  bool stops = false;
+
+  TROUPE_WIRE(role, rank, more_samplers, stops)
 };
 
 /// A role is making progress.
@@ -99,13 +110,15 @@ struct Stopping {
 
 /// How a coordinator has ended.
 struct Outcome {
-  /// Of the newest checkpoint.
+  /// This is the step of the newest checkpoint.
   std::int64_t step = 0;
   /// Its reason is empty unless the run failed.
   Failed failure;
   bool complete = false;
+  /// New trainers could go on from the last checkpoint.
+  bool restarts = false;
 
-  TROUPE_WIRE(step, failure, complete)
+  TROUPE_WIRE(step, failure, complete, restarts)
 };
 
 }  // namespace troupe

@@ -7,7 +7,7 @@
 namespace troupe {
 
 Versions::Versions(const RunConfig& config, std::int64_t start, std::vector<std::int64_t> older)
-    : exact_(config.run.deterministic),
+    : exact_(config.run.deterministic && !is_supervised_learning(config)),
       staleness_(staleness_in_use(config)),
       every_(config.sync.every_steps),
       at_start_(std::move(older)) {

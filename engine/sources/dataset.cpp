@@ -36,7 +36,7 @@ Dataset::Dataset() : Dataset(0, 0, {}) {}
 
 Dataset::Dataset(std::vector<Prompt> prompts)
     : Dataset(std::ssize(prompts), std::numeric_limits<std::int64_t>::max(), {}) {
-  for (std::size_t row = 0; row < prompts.size(); ++row) record(row, std::ssize(prompts[row].ids));
+  for (std::size_t row = 0; row < prompts.size(); ++row) record(row, prompts[row].length());
   state_->encode = [all = std::move(prompts)](std::int64_t row) { return all[row]; };
 }
 
@@ -71,7 +71,7 @@ std::vector<std::int64_t> Dataset::measure(std::span<const std::size_t> rows) co
       rows.size() < 2 * rows_per_thread ? 1 : std::min(rows.size() / rows_per_thread, allowed_cores().size());
   const auto work = [&](std::size_t part) {
     for (std::size_t i = rows.size() * part / threads; i < rows.size() * (part + 1) / threads; ++i) {
-      lengths[i] = std::ssize(state_->encode(static_cast<std::int64_t>(rows[i])).ids);
+      lengths[i] = state_->encode(static_cast<std::int64_t>(rows[i])).length();
     }
   };
   std::vector<std::future<void>> others;
@@ -96,11 +96,11 @@ void Dataset::count_all() const {
 Prompt Dataset::prompt(std::size_t row) const {
   ensure(fits(row), "only a prompt that fits is used");
   Prompt prompt = state_->encode(static_cast<std::int64_t>(row));
-  if (std::ssize(prompt.ids) <= longest()) return prompt;
+  if (prompt.length() <= longest()) return prompt;
   throw InputError(
       "row {} of the data, counted from 0, has {} tokens: more than its bytes, so it was taken to have at most {}. "
       "Shorten it, and go on with --allow-changes",
-      row, prompt.ids.size(), longest());
+      row, prompt.length(), longest());
 }
 
 std::vector<Prompt> Dataset::prompts() const {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include <troupe/engine/trajectory/group.hpp>
+
 namespace troupe {
 
 struct Prompt {
@@ -14,7 +16,12 @@ struct Prompt {
   std::int64_t row = 0;
   std::vector<std::int32_t> ids;
   /// As in a Task.
-  std::string answer, source, fields;
+  std::string answer, source, fields, messages;
+  /// Under `sft`, the one sample that the row brings along.
+  std::vector<Trajectory> samples;
+
+  /// Counts the tokens that the limit on a row's length is for.
+  std::int64_t length() const { return std::ssize(ids) + (samples.empty() ? 0 : std::ssize(samples.front().tokens)); }
 };
 
 /// Rows that become tokens only when they are asked for. It keeps a byte for each, which says whether the prompt is

@@ -48,6 +48,24 @@ bool is_misleading_number(std::string_view answer) {
 
 Json message(std::string_view role, Json content) { return {{"role", role}, {"content", std::move(content)}}; }
 
+/// Returns the text or the messages in a field. `mend` ends the error for text that looks like broken messages.
+Json text_or_messages(Fields& row, Json& value, const std::string& field, std::string_view mend) {
+  if (value.is_string() && spells_messages(value.get_ref<const std::string&>()) && !row.unfold(value)) {
+    throw InputError(
+        "{}: the field \"{}\" looks like a list of messages, but is not valid JSON. Save it with json.dumps, or as "
+        "Parquet{}",
+        row.where(), field, mend);
+  }
+  Json content = value;
+  drop_nulls(content);
+  return checked_prompt(std::move(content), field, row.where());
+}
+
+bool has_value(Fields& row, std::string_view field) {
+  const Json* value = row.find(field);
+  return value != nullptr && !value->is_null();
+}
+
 }  // namespace
 
 std::string template_arguments_of(Fields& row) {
@@ -85,6 +103,7 @@ Columns Layout::columns() const {
   std::vector<std::string> paths = template_ ? template_->fields() : std::vector{data_.prompt_field};
   paths.insert(paths.end(), answer_fields_.begin(), answer_fields_.end());
   paths.insert(paths.end(), {data_.source_field, "tools", "chat_template_kwargs"});
+  if (needs_.completion) paths.insert(paths.end(), {data_.completion_field, "messages"});
   Columns columns{paths, needs_.fields};
   for (const std::string& path : paths) {
     if (const auto dot = path.find('.'); dot != std::string::npos) columns.names.push_back(path.substr(0, dot));
@@ -99,31 +118,60 @@ std::size_t Layout::answer_candidate(Fields& row) const {
 
 void Layout::settle(Fields first_row) { chosen_ = answer_candidate(first_row); }
 
-Json Layout::own_prompt(Fields& row) const {
-  Json& field = row.require(data_.prompt_field, "Add it, or set data.prompt_field");
-  if (field.is_string() && spells_messages(field.get_ref<const std::string&>()) && !row.unfold(field)) {
-    throw InputError(
-        "{0}: the field \"{1}\" looks like a list of messages, but is not valid JSON. Save it with json.dumps, or as "
-        "Parquet. If it is meant as text, set data.prompt_template to \"{{{1}}}\"",
-        row.where(), data_.prompt_field);
-  }
-  Json prompt = field;
-  drop_nulls(prompt);
-  return checked_prompt(std::move(prompt), data_.prompt_field, row.where());
-}
-
-Json Layout::prompt_of(Fields& row) const {
-  const auto value_of = [&](const std::string& field) {
-    return text_as_written(row.require(field, "Add it, or write {{ }} in data.prompt_template for plain braces"));
+Json Layout::prompt_of(Fields& row, const std::string& field) const {
+  const auto value_of = [&](const std::string& name) {
+    return text_as_written(row.require(name, "Add it, or write {{ }} in data.prompt_template for plain braces"));
   };
-  Json prompt = template_ ? Json(template_->fill(value_of)) : own_prompt(row);
-  if (template_) prompt = checked_prompt(std::move(prompt), template_->fields().front(), row.where());
+  Json prompt =
+      template_ && field == data_.prompt_field
+          ? checked_prompt(template_->fill(value_of), template_->fields().front(), row.where())
+          : text_or_messages(row, row.require(field, "Add it, or set data.prompt_field"), field,
+                             fmt::format(R"(. If it is meant as text, set data.prompt_template to "{{{}}}")", field));
   const bool system = !data_.system_prompt.empty();
   if (prompt.is_string() && (data_.chat || system)) prompt = Json::array({message("user", std::move(prompt))});
   if (system && prompt.front()["role"] != "system") {
     prompt.insert(prompt.begin(), message("system", data_.system_prompt));
   }
   return prompt;
+}
+
+std::pair<Json, Json> Layout::demonstration_of(Fields& row) const {
+  const std::string& field = data_.completion_field;
+  const auto is_trained = [](const Json& one) {
+    return one["role"] == "assistant" && one.value("weight", Json(1)) != 0;
+  };
+  Json prompt, completion;
+  if (has_value(row, field) || template_) {
+    prompt = prompt_of(row, data_.prompt_field);
+    Json& value = row.require(field, "Add it, or set data.completion_field");
+    const bool is_plain = value.is_primitive() && !spells_messages(text_as_written(value));
+    completion = is_plain ? Json(text_as_written(value)) : text_or_messages(row, value, field, "");
+    if (prompt.is_string() && completion.is_string()) return {prompt, completion};
+    if (prompt.is_string()) prompt = Json::array({message("user", prompt)});
+    if (completion.is_string()) completion = Json::array({message("assistant", completion)});
+  } else {
+    const bool is_named = data_.prompt_field != "prompt" && has_value(row, data_.prompt_field);
+    const std::string whole = !is_named && has_value(row, "messages") ? "messages" : data_.prompt_field;
+    if (has_value(row, whole)) completion = prompt_of(row, whole);
+    if (!completion.is_array() || (whole != "messages" && std::ranges::none_of(completion, is_trained))) {
+      row.require(field,
+                  R"(Give sft a prompt and a completion, or "messages". data.completion_field names another field)");
+    }
+    const auto first = std::ranges::find_if(completion, is_trained);
+    prompt = Json::array_t(completion.begin(), first);
+    completion.erase(completion.begin(), first);
+  }
+  for (const Json& one : completion) {
+    if (const Json weight = one.value("weight", Json(1)); weight != 0 && weight != 1) {
+      throw InputError(R"({}: a message has the "weight" {}. Give 0 to leave it untrained, or 1)", row.where(),
+                       json_as_written(weight).substr(0, 100));
+    }
+  }
+  if (std::ranges::none_of(completion, is_trained)) {
+    throw InputError(R"({}: there is no message of the role "assistant" to train on. Add one, or remove the row)",
+                     row.where());
+  }
+  return {prompt, completion};
 }
 
 std::string Layout::answer_of(Fields& row) const {
@@ -166,7 +214,10 @@ std::string Layout::answer_of(Fields& row) const {
 }
 
 Row Layout::read(Fields row) const {
-  Row read{prompt_of(row), answer_of(row), row.where()};
+  auto [prompt, completion] =
+      needs_.completion ? demonstration_of(row) : std::pair(prompt_of(row, data_.prompt_field), Json());
+  Row read{std::move(prompt), answer_of(row), row.where()};
+  if (needs_.completion) read.completion = json_as_written(completion);
   if (read.prompt.is_array()) read.template_arguments = template_arguments_of(row);
   if (const Json* source = row.find(data_.source_field); source != nullptr && !source->is_null()) {
     read.source = trim(text_as_written(*source));
@@ -176,6 +227,10 @@ Row Layout::read(Fields row) const {
     throw InputError("{}: {}", read.where, objection);
   }
   if (!needs_.fields) return read;
+  for (const std::string& field :
+       needs_.required_fields ? needs_.required_fields(read.source) : std::vector<std::string>()) {
+    row.require(field, "Add it, or take it out of reward.prompt");
+  }
   // verl's objects, which some writers store as text.
   for (const char* name : {"reward_model", "extra_info"}) {
     if (Json* field = row.find(name)) row.unfold(*field);

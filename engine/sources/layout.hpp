@@ -15,13 +15,17 @@
 
 namespace troupe {
 
-/// What the reward needs of each row.
+/// What the run needs of each row.
 struct RowNeeds {
   Reward::Answer answer = Reward::Answer::optional;
   /// Row::fields
   bool fields = false;
   /// Why it cannot score a row, or nothing. Threads call it at once.
   std::function<std::string(std::string_view source, std::string_view answer)> objection;
+  /// Returns the fields that a row of this data source must have.
+  std::function<std::vector<std::string>(std::string_view source)> required_fields;
+  /// Row::completion
+  bool completion = false;
 };
 
 /// TRL's columns `chat_template_kwargs` and `tools`, as one object in text; empty if the row has neither.
@@ -41,8 +45,9 @@ class Layout {
   Row read(Fields row) const;
 
  private:
-  Json prompt_of(Fields& row) const;
-  Json own_prompt(Fields& row) const;
+  Json prompt_of(Fields& row, const std::string& field) const;
+  /// Returns the prompt and the completion of a row for `sft`.
+  std::pair<Json, Json> demonstration_of(Fields& row) const;
   /// The first of the candidates that the row has, even as null; or their number.
   std::size_t answer_candidate(Fields& row) const;
   std::string answer_of(Fields& row) const;

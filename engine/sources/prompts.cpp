@@ -57,7 +57,37 @@ std::vector<std::int32_t> PromptEncoder::continuation(std::string_view text, std
   return ids;
 }
 
-std::vector<std::int32_t> PromptEncoder::prompt(const Row& row) {
+std::string PromptEncoder::with_template(
+    const Row& row, const std::function<std::string(const ChatTemplate&, const Json&)>& write) const {
+  std::unique_lock lock(mutex_);
+  if (!template_) {
+    template_ = ChatTemplate::from_files(model_.files, model_.template_arguments, model_.chat_template);
+    if (!template_) {
+      throw InputError(
+          "{}: the prompt is a list of messages, but {} has no chat template. Set model.chat_template, or use text "
+          "prompts",
+          row.where, model_.files.folder().string());
+    }
+    template_->fix_date(date_);
+  }
+  const ChatTemplate& chat = *template_;
+  lock.unlock();
+  try {
+    const Json arguments = row.template_arguments.empty() ? Json() : parse_json(row.template_arguments, row.where);
+    if (!tools_.is_null() && arguments.contains("tools")) require_known(arguments["tools"], tools_);
+    return write(chat, arguments);
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", row.where, error.what());
+  }
+}
+
+std::string PromptEncoder::render(const Row& row, const Json& messages, bool add_generation_prompt) const {
+  return with_template(row, [&](const ChatTemplate& chat, const Json& arguments) {
+    return chat.render(messages, add_generation_prompt, tools_, arguments);
+  });
+}
+
+std::vector<std::int32_t> PromptEncoder::prompt(const Row& row) const {
   const Json& prompt = row.prompt;
   const std::string& where = row.where;
   const Tokenizer& tokenizer = model_.tokenizer;
@@ -69,23 +99,10 @@ std::vector<std::int32_t> PromptEncoder::prompt(const Row& row) {
     // Text that spells out the begin token does not get a second one.
     if (ids.size() > 1 && ids[0] == ids[1] && tokenizer.is_special(ids[0])) ids = tokenizer.encode(text, false);
   } else {
-    if (!template_) {
-      template_ = ChatTemplate::from_files(model_.files, model_.template_arguments, model_.chat_template);
-      if (!template_) {
-        throw InputError(
-            "{}: the prompt is a list of messages, but {} has no chat template. Set model.chat_template, or use text "
-            "prompts",
-            where, model_.files.folder().string());
-      }
-      template_->fix_date(date_);
-    }
-    try {
-      const Json arguments = row.template_arguments.empty() ? Json() : parse_json(row.template_arguments, where);
-      if (!tools_.is_null() && arguments.contains("tools")) require_known(arguments["tools"], tools_);
-      ids = tokenizer.encode(template_->prompt(prompt, tools_, arguments), false);
-    } catch (const InputError& error) {
-      throw InputError("{}: {}", where, error.what());
-    }
+    ids = tokenizer.encode(
+        with_template(row, [&](const ChatTemplate& chat,
+                               const Json& arguments) { return chat.prompt(prompt, tools_, arguments); }),
+        false);
   }
   if (ids.empty()) throw InputError("{}: the prompt has no tokens. Give it text that the tokenizer knows", where);
   check_ids(ids, where);

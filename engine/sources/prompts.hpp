@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,7 +25,7 @@ Json prompt_of(const JsonRow& line, const std::string& field, std::string_view m
 /// model such as Qwen2.5's has a template, but names only the end of a document.
 void add_end_of_turn(Model& model);
 
-/// Turns text into the ids that a model takes.
+/// Turns text into the ids that a model takes. Threads may share one.
 class PromptEncoder {
  public:
   /// `tools` are the schemas for the template, or null. It sees one `date`, so that no prompt changes at midnight.
@@ -32,18 +33,26 @@ class PromptEncoder {
       : model_(model), tools_(std::move(tools)), date_(date) {}
 
   /// Text is used as it is; messages go through the chat template. Throws InputError, naming the row.
-  std::vector<std::int32_t> prompt(const Row& row);
+  std::vector<std::int32_t> prompt(const Row& row) const;
+  /// Returns the text of a conversation of this row, as the chat template writes it.
+  std::string render(const Row& row, const Json& messages, bool add_generation_prompt) const;
   /// Text that follows a prompt.
   std::vector<std::int32_t> continuation(std::string_view text, std::string_view where) const;
 
- private:
   void check_ids(const std::vector<std::int32_t>& ids, std::string_view where) const;
+  const Model& model() const { return model_; }
+
+ private:
+  /// Returns what `write` makes of the template and the row's arguments for it.
+  std::string with_template(const Row& row,
+                            const std::function<std::string(const ChatTemplate&, const Json&)>& write) const;
 
   const Model& model_;
   Json tools_;
   std::chrono::year_month_day date_;
   // Read on first use: a template that cannot be parsed is no obstacle to text prompts.
-  std::optional<ChatTemplate> template_;
+  mutable std::optional<ChatTemplate> template_;
+  mutable std::mutex mutex_;
 };
 
 }  // namespace troupe

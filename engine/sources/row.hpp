@@ -17,6 +17,8 @@ struct Row {
   std::string source, fields;
   /// The row's own variables for the chat template, with its tools among them: a JSON object as text, or empty.
   std::string template_arguments;
+  /// Under `sft`, what follows the prompt, as JSON: text after text, or messages after messages.
+  std::string completion;
 };
 
 /// `prompt`, with each content that is a list of text parts joined into one text. Throws InputError unless it is some

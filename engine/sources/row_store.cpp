@@ -11,9 +11,9 @@ namespace {
 constexpr std::size_t max_tail_bytes = std::size_t{8} << 20;
 
 struct Record {
-  std::string prompt, answer, where, source, fields, template_arguments;
+  std::string prompt, answer, where, source, fields, template_arguments, completion;
 
-  TROUPE_WIRE(prompt, answer, where, source, fields, template_arguments)
+  TROUPE_WIRE(prompt, answer, where, source, fields, template_arguments, completion)
 };
 
 std::uint64_t checksum_of(const std::string& text) { return checksum(std::as_bytes(std::span(text))); }
@@ -34,12 +34,13 @@ std::uint32_t shape_of(const Row& row) {
 RowStore::Packed::Packed(const Row& row) {
   const std::string prompt = json_as_written(row.prompt);
   bytes.reserve(prompt.size() + row.answer.size() + row.where.size() + row.source.size() + row.fields.size() + 48);
-  for (const std::string* part : {&prompt, &row.answer, &row.where, &row.source, &row.fields, &row.template_arguments})
+  for (const std::string* part :
+       {&prompt, &row.answer, &row.where, &row.source, &row.fields, &row.template_arguments, &row.completion})
     wire::put(bytes, *part);
   const bool plain = row.source.empty() && row.fields.empty();
-  checksum =
-      checksum_of(prompt + row.template_arguments + row.answer + (plain ? "" : '\n' + row.source + '\n' + row.fields));
-  outline = {static_cast<std::uint32_t>(prompt.size()), shape_of(row)};
+  checksum = checksum_of(prompt + row.completion + row.template_arguments + row.answer +
+                         (plain ? "" : '\n' + row.source + '\n' + row.fields));
+  outline = {static_cast<std::uint32_t>(prompt.size() + row.completion.size()), shape_of(row)};
 }
 
 void RowStore::add(const Packed& row) {
@@ -65,9 +66,9 @@ Row RowStore::at(std::size_t row) const {
   } else {
     tail_.copy(bytes.data(), bytes.size(), start - file_bytes_);
   }
-  auto [prompt, answer, where, source, fields, arguments] = wire::decode<Record>(bytes);
-  return {parse_json(prompt, where), std::move(answer), std::move(where),
-          std::move(source),         std::move(fields), std::move(arguments)};
+  auto [prompt, answer, where, source, fields, arguments, completion] = wire::decode<Record>(bytes);
+  return {parse_json(prompt, where), std::move(answer),    std::move(where),     std::move(source),
+          std::move(fields),         std::move(arguments), std::move(completion)};
 }
 
 std::uint64_t RowStore::checksum(const Json& settings) const {

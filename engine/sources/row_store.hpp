@@ -15,7 +15,7 @@ class RowStore {
  public:
   /// What bounds a prompt's tokens.
   struct Outline {
-    /// Of the prompt as JSON.
+    /// The size of the prompt and any completion, as JSON.
     std::uint32_t bytes = 0;
     /// 0 for text. Equal for lists of messages with the same roles and keys.
     std::uint32_t shape = 0;

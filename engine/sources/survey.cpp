@@ -33,7 +33,7 @@ class Ceilings {
         if (message.contains("content")) shorten(message["content"]);
       }
       try {
-        overheads_[shape] = std::ssize(tokenize(row));
+        overheads_[shape] = row.completion.empty() ? tokenize(row).length() : unbounded;
       } catch (const InputError&) {
         overheads_[shape] = unbounded;
       }
@@ -86,8 +86,9 @@ Dataset survey(RowStore rows, const Tokenize& tokenize, std::int64_t max_tokens)
   const auto store = std::make_shared<const RowStore>(std::move(rows));
   const std::size_t count = store->size();
   Dataset data(store->size(), max_tokens, [store, tokenize](std::int64_t index) {
-    Row row = store->at(index);
-    return Prompt{index, tokenize(row), std::move(row.answer), std::move(row.source), std::move(row.fields)};
+    Prompt prompt = tokenize(store->at(index));
+    prompt.row = index;
+    return prompt;
   });
   const Ceilings ceilings(*store, tokenize);
   const auto sample = sample_of(count, is_quick_to_count(data, *store) ? count : std::min(count, sample_rows));

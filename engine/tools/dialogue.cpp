@@ -1,11 +1,9 @@
 #include <algorithm>
-#include <ranges>
-#include <set>
 
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/tools/dialogue.hpp>
 #include <troupe/io/calls/call.hpp>
-#include <troupe/io/text/utf8.hpp>
+#include <troupe/io/text/plain_text.hpp>
 
 namespace troupe {
 namespace {
@@ -15,8 +13,6 @@ constexpr std::string_view call_mark = "TroupeCallMark", argument_mark = "Troupe
                            output_mark = "TroupeOutputMark";
 // Mistral's template wants nine letters or digits.
 constexpr std::string_view call_id = "call00000";
-// U+FDD0, which Unicode sets aside for a program's own use. Text is tokenized apart on its two sides.
-constexpr std::string_view seam = "\xEF\xB7\x90";
 
 ChatTemplate template_of(const Model& model) {
   auto found = ChatTemplate::from_files(model.files, model.template_arguments, model.chat_template);
@@ -95,31 +91,13 @@ ParsedTurn Dialogue::parse(const Turn& turn) const {
   return parse_turn(tokenizer_.decode(said, false), format_, schemas_);
 }
 
-std::string Dialogue::defused(std::string text) const {
-  // Breaking one may lay bare another that it overlapped.
-  for (std::set<std::int32_t> broken;;) {
-    const std::size_t before = broken.size();
-    for (const std::int32_t token : tokenizer_.encode(text, false)) {
-      if (!tokenizer_.is_special(token) || !broken.insert(token).second) continue;
-      const std::string_view spelled = tokenizer_.token_bytes(token);
-      for (auto at = text.find(spelled); at != nowhere && !spelled.empty(); at = text.find(spelled, at + 1)) {
-        text.insert(at + first_char(spelled).size, seam);
-      }
-    }
-    if (broken.size() == before) return text;
-  }
-}
-
 std::vector<std::int32_t> Dialogue::reply(const Turn& turn, Json outputs) const {
   for (Json& output : outputs) {
-    for (const char* key : {"name", "content"}) output[key] = defused(output[key]);
+    for (const char* key : {"name", "content"}) output[key] = as_plain_text(tokenizer_, output[key]);
   }
   const std::string& row = turn.task.fields;
   const std::string rendered = render(outputs, row.empty() ? Json::object() : parse_json(row, "a row"));
-  std::vector<std::int32_t> tokens;
-  for (const auto piece : std::views::split(after_call(rendered), seam)) {
-    std::ranges::copy(tokenizer_.encode({piece.begin(), piece.end()}, false), std::back_inserter(tokens));
-  }
+  std::vector<std::int32_t> tokens = encode_marked(tokenizer_, after_call(rendered));
   ensure(!tokens.empty(), "the template ends a call with a token");
   // The model has said that one itself, unless a stop string ended its turn.
   if (std::ranges::count(end_tokens_, turn.tokens.back()) > 0) tokens.erase(tokens.begin());

@@ -5,6 +5,7 @@
 
 #include <troupe/engine/tools/tool_calls.hpp>
 #include <troupe/engine/trajectory/group.hpp>
+#include <troupe/engine/trajectory/turn.hpp>
 #include <troupe/io/text/chat_template.hpp>
 #include <troupe/models/model_folder.hpp>
 
@@ -32,7 +33,6 @@ class Dialogue {
   std::string render(const Json& outputs, const Json& row = Json::object()) const;
   /// From the token that ends the made-up call.
   std::string_view after_call(std::string_view rendered) const;
-  std::string defused(std::string text) const;
 
   Tokenizer tokenizer_;
   std::vector<std::int32_t> end_tokens_;

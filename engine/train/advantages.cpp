@@ -72,6 +72,7 @@ void set_own_advantages(const AdvantageFunction& function, Group& group) {
 
 Advantages estimate_advantages(Estimator estimator, std::span<const Return> returns) {
   Advantages advantages{std::vector<double>(returns.size()), estimator == Estimator::batch_std ? 1.0 : 0.0};
+  if (estimator == Estimator::gae || estimator == Estimator::none) return advantages;
   std::map<std::pair<std::int64_t, std::int64_t>, std::vector<std::size_t>> groups;
   for (std::size_t i = 0; i < returns.size(); ++i) {
     if (std::isnan(returns[i].score)) continue;
@@ -86,10 +87,22 @@ Advantages estimate_advantages(Estimator estimator, std::span<const Return> retu
   return advantages;
 }
 
+std::vector<float> estimate_gae(std::span<const float> rewards, std::span<const float> values, double gamma,
+                                double lambda) {
+  std::vector<float> advantages(values.size());
+  double next_value = 0, advantage = 0;
+  for (std::size_t i = values.size(); i-- > 0; next_value = values[i]) {
+    advantage = rewards[i] + gamma * next_value - values[i] + gamma * lambda * advantage;
+    advantages[i] = static_cast<float>(advantage);
+  }
+  return advantages;
+}
+
 void apply_rules(const Algorithm& algorithm, Group& group) {
   for (Trajectory& sample : group.samples) {
     if (!std::isfinite(sample.reward)) sample.reward = std::numeric_limits<double>::quiet_NaN();
-    if (std::isnan(sample.reward) || (algorithm.mask_cut_off && sample.stop == Stop::length)) {
+    const bool lacks_reward = std::isnan(sample.reward) && algorithm.advantage != Estimator::none;
+    if (lacks_reward || (algorithm.mask_cut_off && sample.stop == Stop::length)) {
       std::ranges::fill(sample.loss_mask, 0);
     }
     const std::int64_t over = std::ssize(sample.tokens) - (algorithm.max_tokens - algorithm.overlong_tokens);
@@ -122,7 +135,9 @@ bool has_equal_rewards(const Group& group) {
 }
 
 bool has_signal(const Group& group) {
-  return std::ranges::any_of(group.samples, [](const Trajectory& sample) { return sample.advantage != 0; });
+  return std::ranges::any_of(group.samples, [](const Trajectory& sample) {
+    return sample.advantage != 0 || !sample.token_advantages.empty() || !sample.teacher_logprobs.empty();
+  });
 }
 
 }  // namespace troupe

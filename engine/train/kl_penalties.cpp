@@ -28,7 +28,7 @@ std::vector<Returns> gather_uneven(Collectives& group, Returns own) {
 }  // namespace
 
 KlPenalties::KlPenalties(const Algorithm& algorithm, const std::vector<Group>& groups) : algorithm_(algorithm) {
-  for (const auto& [task, samples] : groups) {
+  for (const auto& [task, samples, dropped] : groups) {
     for (const Trajectory& sample : samples) {
       if (const Return own = return_of(task, sample); own.tokens == 0) returns_.push_back(own);
     }

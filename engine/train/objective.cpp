@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/where.h>
@@ -20,6 +22,15 @@ Objective::Objective(const Algorithm& algorithm, const MicroBatch& batch, at::Te
       sampled_(at::tensor(batch.sampled_logprobs).to(device)),
       advantages_(at::tensor(batch.advantages).to(device)),
       reference_(std::move(reference)) {
+  const auto filled_up = [&](std::vector<float> column, float absent) {
+    column.resize(batch.advantages.size(), absent);
+    return at::tensor(column).to(device);
+  };
+  if (!batch.token_advantages.empty()) advantages_.add_(filled_up(batch.token_advantages, 0));
+  if (!batch.teacher_logprobs.empty()) {
+    teacher_ = filled_up(batch.teacher_logprobs, NAN);
+    teacher_weights_ = filled_up(batch.teacher_weights, 0);
+  }
   const bool by_length = algorithm.aggregation == Algorithm::Aggregation::sequence_mean;
   std::vector<float> weights;
   std::vector<std::int64_t> begins, ends;
@@ -55,6 +66,7 @@ Objective::Terms Objective::policy_terms(const TokenScores& scores, const at::Te
     }
     return {std::move(loss), at::zeros_like(proximal, at::kBool)};
   }
+  if (algorithm_.loss == Algorithm::Loss::likelihood) return {logprobs.neg(), at::zeros_like(proximal, at::kBool)};
   auto log_ratio = logprobs.sub(algorithm_.decoupled ? proximal : sampled);
   if (algorithm_.loss == Algorithm::Loss::gspo) {
     // The sequence's value, with the token's own gradient. Their mean is the gradient of the sequence's ratio.
@@ -73,12 +85,18 @@ Objective::Terms Objective::policy_terms(const TokenScores& scores, const at::Te
 Objective::Terms Objective::terms(std::int64_t first, const TokenScores& scores) const {
   const auto part = [&](const at::Tensor& all) { return all.narrow(0, first, scores.logprob.size(0)); };
   const at::Tensor &logprobs = scores.logprob, drift = logprobs.detach().sub(part(sampled_));
-  Terms terms = policy_terms(scores, part(sampled_), part(advantages_));
+  at::Tensor advantages = part(advantages_), teacher_kl;
+  if (teacher_.defined()) {
+    teacher_kl = logprobs.detach().sub(part(teacher_));
+    advantages = advantages.sub(teacher_kl.masked_fill(part(teacher_).isnan(), 0).mul(part(teacher_weights_)));
+  }
+  Terms terms = policy_terms(scores, part(sampled_), advantages);
+  terms.teacher_kl = std::move(teacher_kl);
   terms.left_out = at::zeros_like(drift, at::kBool);
   if (algorithm_.importance_weight != Level::none) {
     const auto weight = ratio_of(over(algorithm_.importance_weight, drift));
     terms.loss = terms.loss.mul(weight.clamp_max(algorithm_.importance_cap));
-    terms.clipped = weight.gt(algorithm_.importance_cap).logical_and(part(advantages_).ne(0));
+    terms.clipped = weight.gt(algorithm_.importance_cap).logical_and(advantages.ne(0));
   }
   if (algorithm_.importance_mask != Level::none) {
     const auto weight = over(algorithm_.importance_mask, drift).exp();

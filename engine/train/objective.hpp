@@ -17,6 +17,9 @@ class Objective {
     at::Tensor clipped, left_out;
     /// Undefined without a KL term in the loss.
     at::Tensor kl;
+    /// By how much its log-prob exceeds the teacher's. It is NaN for a token without one, and undefined if none has
+    /// one.
+    at::Tensor teacher_kl;
   };
 
   /// `reference` has the log-probs under the original model, if the loss has a KL term.
@@ -35,6 +38,8 @@ class Objective {
 
   const Algorithm& algorithm_;
   at::Tensor sampled_, advantages_, reference_;
+  /// They are undefined unless a token has a teacher.
+  at::Tensor teacher_, teacher_weights_;
   /// Of each token: its weight in the aggregation, and where its sequence begins and ends.
   at::Tensor weights_, begins_, ends_;
 };

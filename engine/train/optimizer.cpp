@@ -10,7 +10,9 @@
 
 namespace troupe {
 
-double learning_rate(const RunConfig::Trainer& settings, std::int64_t step, std::int64_t last_step) {
+double learning_rate(const RunConfig::Trainer& settings, std::int64_t step, std::int64_t last_step,
+                     std::int64_t start) {
+  step -= start;
   const std::int64_t warmup = settings.warmup_steps;
   const auto share = [](std::int64_t part, std::int64_t whole) {
     return part >= whole ? 1.0 : static_cast<double>(part) / static_cast<double>(whole);
@@ -18,21 +20,22 @@ double learning_rate(const RunConfig::Trainer& settings, std::int64_t step, std:
   if (step <= warmup) return settings.learning_rate * share(step, warmup);
   if (settings.schedule == "constant") return settings.learning_rate;
   // The first step of the decay has the full rate, and the last is one step short of 0.
-  const double done = share(step - warmup - 1, settings.decay_steps.value_or(last_step) - warmup);
+  const double done = share(step - warmup - 1, settings.decay_steps.value_or(last_step) - start - warmup);
   return settings.learning_rate *
          (settings.schedule == "linear" ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2);
 }
 
 Optimizer::Optimizer(const ModelSpec& spec, const RunConfig& config, Share share, std::int64_t updates,
-                     at::Device device)
+                     at::Device device, const std::string& prefix)
     : settings_(config.trainer), updates_(updates) {
   const auto offload = offload_folder(config, settings_.offload, "optimizer");
-  for (const std::string& prefix : moment_prefixes(settings_)) {
+  for (const std::string& moment : moment_prefixes(settings_)) {
     moments_
-        .emplace_back(
-            spec,
-            WeightOptions{
-                .subset = Subset::trained, .share = share, .prefix = prefix, .device = device, .offload = offload})
+        .emplace_back(spec, WeightOptions{.subset = Subset::trained,
+                                          .share = share,
+                                          .prefix = prefix + moment,
+                                          .device = device,
+                                          .offload = offload})
         .zero();
   }
 }

@@ -28,8 +28,13 @@ struct Task {
   std::string source;
   /// The whole row as a JSON object, for rewards that read it.
   std::string fields;
+  /// The prompt before it was tokenized, as JSON: a string or a list of messages. It is set if a stage may read it.
+  std::string messages;
+  /// Its place in the order of the run's source, from 0. A held-out prompt's is below 0.
+  std::int64_t index = 0;
 
-  TROUPE_WIRE(id, held_out, step, epoch, row, min_version, exact, samples, temperature, prompt, answer, source, fields)
+  TROUPE_WIRE(id, held_out, step, epoch, row, min_version, exact, samples, temperature, prompt, answer, source, fields,
+              messages, index)
 };
 
 /// With `tools` a sample waits for the Reply to its Turn.
@@ -49,7 +54,17 @@ struct Figure {
   TROUPE_WIRE(name, value)
 };
 
-/// One completion. The four vectors have an entry per token.
+/// The token at `first` follows the one at `parent`, and not the one before it. A `parent` of -1 is the prompt's last.
+struct Branch {
+  std::int64_t first = 0, parent = -1;
+
+  bool operator==(const Branch&) const = default;
+
+  TROUPE_WIRE(first, parent)
+};
+
+/// All that follows a prompt in one sample: a completion, an episode with tools, or a tree of turns. The first four
+/// vectors have an entry per token. A token is trained where its mask is 1, in the context of those that it follows.
 struct Trajectory {
   std::vector<std::int32_t> tokens;
   std::vector<float> logprobs;
@@ -76,44 +91,27 @@ struct Trajectory {
   /// Whether the prompt, or a tool's reply, has opened the reasoning that `text` goes on with.
   bool starts_in_reasoning = false;
 
+  /// They are ordered by their first tokens. Without any, the tokens are one sequence.
+  std::vector<Branch> branches;
+  /// A stage may fill these two, with an entry per token. The first is added to `advantage`. So is `teacher_weight`
+  /// times the amount by which the second exceeds the token's log-prob under the weights that train on it.
+  std::vector<float> token_advantages, teacher_logprobs;
+  float teacher_weight = 1;
+
   std::string as_written() const { return tagged_text.empty() ? text + stop_text : tagged_text; }
 
   TROUPE_WIRE(tokens, logprobs, versions, loss_mask, text, stop, reward, advantage, details, penalty, messages, notes,
-              stop_text, tagged_text, starts_in_reasoning)
+              stop_text, tagged_text, starts_in_reasoning, branches, token_advantages, teacher_logprobs, teacher_weight)
 };
 
+/// A task and its samples, whose rewards are compared with each other.
 struct Group {
   Task task;
   std::vector<Trajectory> samples;
+  /// A stage sets this to its reason for not training on the group. The source's next task then takes its place.
+  std::string dropped;
 
-  TROUPE_WIRE(task, samples)
-};
-
-/// In a run with tools: what the model has said since the prompt, or since the last Reply.
-struct Turn {
-  /// Without its prompt.
-  Task task;
-  std::int64_t sample = 0;
-  std::vector<std::int32_t> tokens;
-  Stop stop = Stop::none;
-  /// The tokens that the episode has left.
-  std::int64_t room = 0;
-
-  TROUPE_WIRE(task, sample, tokens, stop, room)
-};
-
-/// The tools' tokens, after which the model goes on; or else why the episode ends, and what goes into its Trajectory.
-struct Reply {
-  std::int64_t task = 0, sample = 0;
-  std::vector<std::int32_t> tokens;
-  Stop stop = Stop::none;
-  std::string messages, notes;
-  double reward = 0;
-  std::vector<Figure> details;
-  /// Above 0, the episode first goes back to this many of its tokens, since its instance could not be rebuilt.
-  std::int64_t rewind_to = 0;
-
-  TROUPE_WIRE(task, sample, tokens, stop, messages, notes, reward, details, rewind_to)
+  TROUPE_WIRE(task, samples, dropped)
 };
 
 }  // namespace troupe

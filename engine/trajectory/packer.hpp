@@ -14,6 +14,9 @@ struct MicroBatch {
   /// These have an entry per trained token.
   Targets targets;
   std::vector<float> sampled_logprobs, advantages;
+  /// These end after the last sample that has the column of that name. Before that, a sample without it has NaN for
+  /// the teacher's log-probs and else 0.
+  std::vector<float> token_advantages, teacher_logprobs, teacher_weights;
   /// The oldest version that drew any token of the same sample.
   std::vector<std::int64_t> oldest_versions;
   /// An entry per sample with a trained token, in their order.

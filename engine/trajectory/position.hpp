@@ -1,17 +1,19 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <iterator>
 #include <vector>
 
 #include <troupe/engine/trajectory/group.hpp>
+#include <troupe/engine/trajectory/source.hpp>
 
 namespace troupe {
 
 /// How far a run has come.
 struct Position {
-  /// The prompts are those that are done with: trained, or dropped by dynamic sampling.
+  /// The prompts are those that are done with: trained, or dropped.
   std::int64_t step = 0, prompts = 0;
   /// They are the first in the data order, apart from these places, which a replacement has overtaken. Ascending.
   std::vector<std::int64_t> owed;
@@ -21,14 +23,53 @@ struct Position {
   TROUPE_WIRE(step, prompts, owed, filtered)
 };
 
-/// What stays of a group that dynamic sampling has dropped.
+/// What stays of a group that was dropped.
 struct Filtered {
-  std::int64_t epoch = 0, row = 0;
-  /// Those that have a reward, which is the same for all.
-  std::int64_t samples = 0;
-  double reward = 0;
+  std::int64_t epoch = 0, row = 0, index = 0;
+  std::vector<double> rewards;
+  std::string reason;
 
-  TROUPE_WIRE(epoch, row, samples, reward)
+  /// Returns the mean of the rewards that are numbers, or NaN.
+  double reward() const {
+    double mean = NAN, count = 0;
+    for (const double one : rewards) {
+      if (!std::isnan(one)) mean = ++count == 1 ? one : mean + (one - mean) / count;
+    }
+    return mean;
+  }
+
+  TROUPE_WIRE(epoch, row, index, rewards, reason)
+};
+
+/// The reason for which dynamic sampling drops a group.
+inline constexpr std::string_view equal_rewards_reason = "equal_rewards";
+
+/// Where a program's own source stands. From this a new one goes on as the old one would have.
+struct SourceState {
+  struct OpenPick {
+    std::int64_t index = 0;
+    Pick pick;
+
+    TROUPE_WIRE(index, pick)
+  };
+  /// The source is to observe it before it makes the pick of this index.
+  struct DueResult {
+    std::int64_t before = 0;
+    TaskResult result;
+
+    TROUPE_WIRE(before, result)
+  };
+
+  /// Whether the source has answered at all, and what it saved then.
+  bool has_saved = false;
+  std::string saved;
+  /// The index of its next pick.
+  std::int64_t next = 0;
+  /// Its picks whose steps have not ended, and the results that it has not had. Both are in order.
+  std::vector<OpenPick> open;
+  std::vector<DueResult> due;
+
+  TROUPE_WIRE(has_saved, saved, next, open, due)
 };
 
 /// All that a resume needs beside tensors.
@@ -42,6 +83,8 @@ struct CheckpointState {
   std::vector<std::int64_t> older_versions;
   /// The versions before this one whose pass over the held-out prompts is not finished. The checkpoint has them too.
   std::vector<std::int64_t> unscored_versions;
+  std::int64_t critic_updates = 0;
+  SourceState source;
 
   /// Both lists as one, ascending.
   std::vector<std::int64_t> stored_versions() const {
@@ -50,7 +93,8 @@ struct CheckpointState {
     return all;
   }
 
-  TROUPE_WIRE(position, updates, elapsed_seconds, data_checksum, older_versions, unscored_versions)
+  TROUPE_WIRE(position, updates, elapsed_seconds, data_checksum, older_versions, unscored_versions, critic_updates,
+              source)
 };
 
 /// Some groups of a step. The ledger makes these for all trainers, and the balancer from that one for each.
@@ -61,12 +105,14 @@ struct Batch {
   bool last = false;
   /// From the balancer: the step's so far, on all ranks and in groups that need no work.
   std::int64_t trainable_tokens = 0, trainable_samples = 0;
-  /// For ranks in lockstep: the micro-batches of the replica that has the most from this deal.
+  /// For ranks in lockstep: the micro-batches of the replica that has the most from this batch.
   std::int64_t passes = 0;
   /// From the coordinator, with the last: the samplers are to get the version that the step makes.
   bool publish = false;
+  /// The groups are held-out rows, whose loss the trainers only measure. `step` is then the one that comes next.
+  bool held_out = false;
 
-  TROUPE_WIRE(step, groups, last, trainable_tokens, trainable_samples, passes, publish)
+  TROUPE_WIRE(step, groups, last, trainable_tokens, trainable_samples, passes, publish, held_out)
 };
 
 }  // namespace troupe

@@ -36,8 +36,10 @@ struct StepRecord {
 
 struct HeldOutRecord {
   std::vector<Group> groups;
+  /// Under `sft`, the mean negative log-prob of the groups' trained tokens.
+  double loss = NAN;
 
-  TROUPE_WIRE(groups)
+  TROUPE_WIRE(groups, loss)
 };
 
 /// An actor turns to other work, or with an empty `activity` begins to wait.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string>
 
@@ -25,10 +26,20 @@ struct StepReport {
   /// The share of the prompts' tokens that were in a micro-batch already, and so were not computed again.
   double reused_prompt_share = 0;
   bool published = false;
+  /// The mean by which the log-probs exceed a teacher's, over the tokens that have one.
+  double teacher_kl = NAN;
+  /// The critic's loss and gradient in its first pass, its mean value, and how much of the returns' variance that
+  /// explains.
+  double value_loss = NAN, value_grad_norm = NAN, value_mean = NAN, explained_variance = NAN;
+  /// The share of the values that the clip held in the critic's last pass.
+  double value_clip_fraction = NAN;
+  /// It has only the loss of the held-out rows under the version `step`, and their tokens.
+  bool held_out = false;
 
   TROUPE_WIRE(step, trained_tokens, micro_batches, loss, grad_norm, learning_rate, entropy, kl, clip_fraction,
               left_out_fraction, logprob_gap_mean, logprob_gap_max, skipped, skipped_steps, train_seconds,
-              reduce_seconds, sync_seconds, peak_memory_mib, reused_prompt_share, published)
+              reduce_seconds, sync_seconds, peak_memory_mib, reused_prompt_share, published, teacher_kl, value_loss,
+              value_grad_norm, value_mean, explained_variance, value_clip_fraction, held_out)
 };
 
 }  // namespace troupe

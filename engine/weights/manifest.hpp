@@ -23,11 +23,17 @@ enum class Channel : std::uint16_t {
   base = 3,
   /// All that the first trainer starts from. The channels of the other shares follow.
   trainer = 4,
-  last_trainer = UINT16_MAX,
+  /// The model of the first role in the table, if that has one. The channels of the others follow.
+  stage = 2048,
+  last_stage = UINT16_MAX,
 };
 
 inline Channel trainer_channel(std::int64_t share) {
   return std::bit_cast<Channel>(static_cast<std::uint16_t>(static_cast<std::int64_t>(Channel::trainer) + share));
+}
+
+inline Channel stage_channel(std::int64_t index) {
+  return std::bit_cast<Channel>(static_cast<std::uint16_t>(static_cast<std::int64_t>(Channel::stage) + index));
 }
 
 /// Where the tensors of a version come from.

@@ -4,8 +4,9 @@ project(troupe_examples LANGUAGES CXX)
 
 find_package(troupe REQUIRED)
 
-foreach(name minimal asynchronous colocated custom autoscaler tensors)
+foreach(name minimal asynchronous colocated curriculum custom autoscaler stage_actor tensors two_teachers)
   add_executable(example_${name} ${name}.cpp)
   target_link_libraries(example_${name} PRIVATE troupe::troupe)
 endforeach()
 target_link_libraries(example_autoscaler PRIVATE troupe::caf)
+target_link_libraries(example_stage_actor PRIVATE troupe::caf)

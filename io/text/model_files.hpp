@@ -39,6 +39,9 @@ class ModelFiles {
   /// The file as JSON, or an empty object if the model has none. Throws InputError.
   Json object(const std::string& name) const;
 
+  void put(const std::string& name, std::string bytes) {
+    files_[name] = std::make_shared<std::string>(std::move(bytes));
+  }
   /// Lays an adapter's files over its base model's. A tokenizer replaces all that belongs to the base's.
   void overlay(const ModelFiles& adapter);
 

@@ -141,6 +141,21 @@ std::optional<std::string_view> Regex::extract(std::string_view text) const {
   return match && program_->has_groups() ? matcher.first_group(text) : match;
 }
 
+std::optional<std::string_view> Regex::extract_last(std::string_view text) const {
+  ensure(is_valid_utf8(text), "the text to search is valid UTF-8");
+  Budget budget(text);
+  Matcher& matcher = Matcher::start(budget);
+  std::optional<std::string_view> last;
+  for (std::size_t from = 0; from < text.size();) {
+    const auto match = program_->find(matcher, text, from);
+    if (!match) break;
+    if (!match->empty()) last = program_->has_groups() ? matcher.first_group(text) : *match;
+    const std::size_t end = static_cast<std::size_t>(match->data() - text.data()) + match->size();
+    from = std::max(end, from + first_char(text.substr(from)).size);
+  }
+  return last;
+}
+
 void Regex::find_all(std::string_view text, std::vector<std::string_view>& matches, Budget& budget) const {
   ensure(is_valid_utf8(text), "the text to split is valid UTF-8");
   Matcher& matcher = Matcher::start(budget);

@@ -72,6 +72,12 @@ void add_vocabulary(ModelSpec& spec, const std::string& embedding_module, bool t
                                             Split::outputs, {spec.width});
 }
 
+void add_value_head(ModelSpec& spec) {
+  ensure(spec.output == spec.embedding.tokens, "a model with a value head has no output layer of its own");
+  spec.output = add_linear(spec, {{"score", {1}}}, spec.width, Split::none, /*bias=*/false).weight;
+  spec.has_value_head = true;
+}
+
 ModelSpec read_spec(const Json& config, const std::string& source, std::set<std::string>* asked) {
   const ConfigReader reader(config, source, asked);
   if (reader.has("quantization_config")) reader.refuse("quantization_config", "a model that is not quantized");
@@ -88,9 +94,7 @@ ModelSpec read_spec(const Json& config, const std::string& source, std::set<std:
   ModelSpec spec = families.at(family)(reader);
   check_parameter_count(spec, source);
   spec.family = family;
-  for (Layer& layer : spec.layers) {
-    for (Block& block : layer.blocks) std::visit([&](auto& module) { module.add_state(spec.state); }, block.module);
-  }
+  spec.lay_out_state();
   return spec;
 }
 

@@ -35,6 +35,8 @@ Linear add_linear(ModelSpec& spec, const std::vector<Outputs>& outputs, std::int
 /// Adds a parameter that is no projection. Its rows are these `sections`, and `rest` is the rest of its shape.
 int add_tensor(ModelSpec& spec, ParameterSpec::Kind kind, const std::string& name,
                const std::vector<std::int64_t>& sections, Split split, const std::vector<std::int64_t>& rest = {});
+/// Replaces the output layer of a model whose embeddings are tied by the head of transformers' sequence classifiers.
+void add_value_head(ModelSpec& spec);
 /// Adds the embedding, and the output layer that may be the same parameter.
 void add_vocabulary(ModelSpec& spec, const std::string& embedding_module, bool tied);
 

@@ -37,10 +37,8 @@ TokenScores score_tokens(const Parameters& parameters, const Forest& forest, con
   TORCH_CHECK(trains == (head.loss != nullptr), "score_tokens needs both a loss and gradients, or neither");
   TORCH_CHECK(std::ranges::all_of(targets.tokens, [&](std::int64_t id) { return id >= 0 && id < spec.vocabulary; }),
               "score_tokens needs targets in [0, ", spec.vocabulary, ")");
-  const auto sent = std::bind_front(indices_on, parameters.device());
-  const DeviceInput input{sent(forest.tokens()), sent(forest.positions()), sent(targets.rows),
-                          rope_frequencies(spec, parameters.device())};
-  const at::Tensor tokens = sent(targets.tokens);
+  const DeviceInput input = input_of(parameters, forest, targets.rows);
+  const at::Tensor tokens = indices_on(parameters.device(), targets.tokens);
   ForestSequences sequences(forest);
   Decoder decoder(parameters, input, sequences, options);
   at::Tensor hidden = decoder.forward();

@@ -23,13 +23,32 @@ TIMEOUT_SECONDS = 2
 # Each round has all of these, in an order of its own.
 ROUND = ["kill trainer", "kill rollout", "kill rollout", "kill trainer", "kill job"]
 ROUND += ["freeze trainer", "freeze rollout", "freeze rollout", "cut host", "cut host"]
+# With --all-roles, a round strikes these too. The last three are those of tests/programs/all_roles.cpp.
+FURTHER_ROLES = ["teacher", "reward_model", "chain", "shaper", "watcher"]
 
 
 def lines_of(path: Path) -> list[Any]:
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
 
 
-def write_run(folder: Path, network: list[hosts.Host]) -> Path:
+def further_sections(folder: Path) -> dict[str, Any]:
+    """Saves a teacher and a reward model, and returns the sections of a run with both and with a critic."""
+    import transformers
+
+    tiny = ROOT / "examples/tiny-model"
+    config = transformers.AutoConfig.from_pretrained(tiny, num_labels=1)
+    kinds = {"teacher": transformers.AutoModelForCausalLM, "scorer": transformers.AutoModelForSequenceClassification}
+    transformers.set_seed(0)
+    for name, kind in kinds.items():
+        kind.from_config(config).save_pretrained(shutil.copytree(tiny, folder / name))
+    return {
+        "algorithm": {"name": "ppo"},
+        "teacher": {"path": str(folder / "teacher"), "workers": 2},
+        "reward": {"type": "model", "path": str(folder / "scorer")},
+    }
+
+
+def write_run(folder: Path, network: list[hosts.Host], all_roles: bool) -> Path:
     cluster: dict[str, Any] = {"timeout_seconds": TIMEOUT_SECONDS, "max_restarts": 1000}
     if network:
         ssh = hosts.write_ssh(folder / "ssh", network)
@@ -47,7 +66,7 @@ def write_run(folder: Path, network: list[hosts.Host]) -> Path:
         "cluster": cluster,
         "run": {"dir": "chaos", "deterministic": True},
     }
-    (folder / "run.json").write_text(json.dumps(run))
+    (folder / "run.json").write_text(json.dumps(run | (further_sections(folder) if all_roles else {})))
     return folder / "run.json"
 
 
@@ -113,7 +132,9 @@ def compare(troupe: Path, run: Path, steps: int) -> None:
         result = subprocess.run([troupe, *command, "--set", f"trainer.steps={steps}"], capture_output=True, text=True)
         if result.returncode != 0:
             sys.exit(result.stderr[-2000:])
-    for name in ("final/model.safetensors", f"checkpoints/step_{steps}/optimizer.safetensors", "rollouts.jsonl"):
+    last = run.parent / f"calm/checkpoints/step_{steps}"
+    stored = [path.relative_to(run.parent / "calm") for path in last.rglob("*.safetensors")]
+    for name in ("final/model.safetensors", *stored, "rollouts.jsonl"):
         if (run.parent / "chaos" / name).read_bytes() != (run.parent / "calm" / name).read_bytes():
             sys.exit(f"{name} differs from that of the calm run: see {run.parent}")
     metrics = lines_of(run.parent / "chaos/metrics.jsonl")
@@ -128,16 +149,20 @@ def main() -> None:
     parser.add_argument("troupe", type=Path)
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--all-roles", action="store_true", help="adds a teacher, a critic and every other role")
     arguments = parser.parse_args()
+    troupe = arguments.troupe.with_name("test_all_roles") if arguments.all_roles else arguments.troupe
     network = [hosts.Host(number) for number in (2, 3, 4)] if hosts.enter_namespaces() else []
     if not network:
         print("this system gives no network namespaces, so no host is cut off")
     os.environ.update({"UCX_NET_DEVICES": "eth0", "UCX_TLS": "tcp"} if network else {"UCX_NET_DEVICES": "lo"})
 
     dice, kinds = random.Random(arguments.seed), [fault for fault in ROUND if network or fault != "cut host"]
+    if arguments.all_roles:
+        kinds += [f"{action} {role}" for action in ("kill", "freeze") for role in FURTHER_ROLES]
     faults = [fault for _ in range(arguments.faults) for fault in dice.sample(kinds, len(kinds))][: arguments.faults]
-    run = write_run(Path(tempfile.mkdtemp(prefix="troupe-chaos-")), network)
-    job, kills = Job(arguments.troupe, run), dict[int, float]()
+    run = write_run(Path(tempfile.mkdtemp(prefix="troupe-chaos-")), network, arguments.all_roles)
+    job, kills = Job(troupe, run), dict[int, float]()
     try:
         for fault in faults:
             # Otherwise it strikes while the job is still recovering.
@@ -153,12 +178,12 @@ def main() -> None:
         job.process.kill()
 
     events = lines_of(job.folder / "events.jsonl")
-    restarts = Counter("samplers" if e["role"] == "rollout" else "trainers" for e in events if e["event"] == "restart")
+    restarts = Counter(e["role"] for e in events if e["event"] == "restart")
     delays = [e["time"] - kills[e["pid"]] for e in events if e["event"] == "lost" and e["pid"] in kills]
     print(f"{len(faults)} faults:", ", ".join(f"{fault} {count}" for fault, count in sorted(Counter(faults).items())))
-    print(f"restarts: {restarts['samplers']} of a sampler, {restarts['trainers']} of the trainers")
+    print("restarts:", ", ".join(f"{role} {count}" for role, count in sorted(restarts.items())))
     print(f"the slowest of {len(delays)} deaths was noticed after {max(delays, default=0):.2f} s")
-    compare(arguments.troupe, run, len(lines_of(job.folder / "metrics.jsonl")) + 3)
+    compare(troupe, run, len(lines_of(job.folder / "metrics.jsonl")) + 3)
     shutil.rmtree(run.parent)
 
 

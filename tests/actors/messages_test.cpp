@@ -27,12 +27,13 @@ constexpr std::size_t member_count() {
 template <class... T>
 constexpr bool sends_every_member = ((member_count<T>() == std::tuple_size_v<decltype(T().wire_fields())>) && ...);
 
-static_assert(
-    sends_every_member<Announce, AskShare, GpuReport, GpuShare, PromptSizes, Batch, Blocked, Cancel, Dismiss, Published,
-                       Retain, Stopped, CheckpointState, Event, Failed, Figure, Gather, Gathered, Gone, Group, Halt,
-                       HeldOutRecord, Hello, Joined, Manifest, ModelText, Open, OpenBucket, Opened, Outcome, Peer,
-                       Position, Pull, Pulled, Pulse, Ready, Release, Task, Route, Trajectory, Save, Saved, Seek,
-                       SetupText, Status, StepRecord, StepReport, TensorInfo, Welcome, Whole, Window, Withdraw>);
+static_assert(sends_every_member<Announce, AskShare, GpuReport, GpuShare, PromptSizes, Batch, Blocked, Cancel, Dismiss,
+                                 Published, Retain, Stopped, CheckpointState, Event, Failed, Figure, Gather, Gathered,
+                                 Gone, Group, Halt, HeldOutRecord, Hello, Joined, Manifest, ModelText, Open, OpenBucket,
+                                 Opened, Outcome, Peer, Position, Pull, Pulled, Pulse, Ready, Release, Task, Route,
+                                 Trajectory, Save, Saved, Seek, SetupText, Status, StepRecord, StepReport, TensorInfo,
+                                 Welcome, Whole, Window, Withdraw, Answered, Branch, Composition, Filtered, Location,
+                                 Pick, PickCall, Picks, RoleSpec, RunEvent, SourceState, TaskResult>);
 
 /// Through CAF's own serializer, as between two processes.
 template <class Message>
@@ -60,6 +61,7 @@ TEST_CASE("every message of every role crosses a wire, with NaN and infinity int
   send_all(system, CoordinatorActor::signatures{});
   send_all(system, TrainerActor::signatures{});
   send_all(system, RolloutActor::signatures{});
+  send_all(system, WorkerActor::signatures{});
   send_all(system, EngineActor::signatures{});
   send_all(system, MonitorActor::signatures{});
   send_all(system, TrackerActor::signatures{});

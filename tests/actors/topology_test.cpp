@@ -111,8 +111,7 @@ TEST_CASE("a run that stalls ends, and says what it waited for") {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     return 0;
   };
-  CHECK_THROWS_WITH(Topology(config).reward(stuck).run(),
-                    ContainsSubstring("waiting for the samples or rewards of training row"));
+  CHECK_THROWS_WITH(Topology(config).reward(stuck).run(), ContainsSubstring("waiting for training row"));
 }
 
 TEST_CASE("a group that misses its deadline is issued again, and trained once") {

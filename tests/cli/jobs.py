@@ -64,14 +64,13 @@ class Job:
 
     count = 0
 
-    def __init__(self, command, run, *arguments, **variables):
+    def __init__(self, command, run, *arguments, program=TROUPE, **variables):
         Job.count += 1
         self.folder = run.parent / "run"
         self.log = run.parent / f"output{Job.count}.txt"
         with self.log.open("w") as log:
-            self.process = subprocess.Popen(
-                [TROUPE, command, run, *map(str, arguments)], stdout=log, stderr=log, env=os.environ | variables
-            )
+            words = [program, *filter(None, [command]), run, *map(str, arguments)]
+            self.process = subprocess.Popen(words, stdout=log, stderr=log, env=os.environ | variables)
 
     def __enter__(self):
         return self

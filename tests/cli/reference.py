@@ -9,6 +9,9 @@ from support import load_model, read_lines
 
 # The small hybrid's gradient is several times the other models', and their rate makes its steps chaotic.
 GENTLE = {"learning_rate": 0.03}
+SGD = {"optimizer": "sgd", "learning_rate": 0.5, "max_grad_norm": 0, "micro_batch_tokens": 150}
+BOTH = ["parameters", "optimizer"]
+EVERYTHING = {"ranks": 4, "tensor_parallel": 2, "shard": "full", "activation_checkpointing": ["layer"], "offload": BOTH}
 
 
 def scores(model, row, temperature):
@@ -35,7 +38,9 @@ def set_advantages(rows, algorithm, max_tokens):
         punishment = min(0, (max_tokens - cache - len(row["completion_ids"])) / cache) if cache else 0
         reward = row["reward"] + algorithm["overlong_penalty"] * punishment
         row["A"], row["score"] = reward - paid.flip(0).cumsum(0).flip(0), reward - paid.sum().item()
-    for _, group in groupby(rows if kind != "batch_std" else [], lambda row: (row["epoch"], row["row"])):
+        if kind == "none":
+            row["A"] = torch.zeros_like(paid)
+    for _, group in groupby(rows if kind not in ("batch_std", "none") else [], lambda row: (row["epoch"], row["row"])):
         group = list(group)
         rewards = torch.tensor([row["score"] for row in group], dtype=torch.double)
         baseline = (rewards.sum() - rewards) / (len(group) - 1) if kind == "leave_one_out" else rewards.mean()
@@ -72,8 +77,12 @@ def token_losses(algorithm, row, logprobs, entropy):
     return loss - algorithm["entropy_coef"] * entropy
 
 
-def redo(model, run, reference=None, slack=1):
-    """Takes each logged step in transformers, and checks the logged figures, with `slack` times float32's margins."""
+def redo(model, run, reference=None, slack=1, estimate=None, further=None):
+    """Takes each logged step in transformers, and checks the logged figures, with `slack` times float32's margins.
+
+    `estimate(rows, metrics)` takes the place of set_advantages, and returns whether the step trains the model.
+    `further(row, logprobs)` returns what is added to each token's advantage.
+    """
     config = json.loads((run / "config.json").read_text())
     settings, algorithm, rollout = config["trainer"], config["algorithm"], config["rollout"]
     trained = [p for p in model.parameters() if p.requires_grad]
@@ -94,13 +103,19 @@ def redo(model, run, reference=None, slack=1):
             if algorithm["kl_coef"]:
                 with torch.no_grad():
                     row["reference"], _ = scores(reference, row, rollout["temperature"])
-        set_advantages(rows, algorithm, rollout["max_new_tokens"])
+        if estimate is None:
+            set_advantages(rows, algorithm, rollout["max_new_tokens"])
+        elif not estimate(rows, metrics):
+            continue
         rows = [row for row in rows if len(row["sampled"])]
         tokens = sum(len(row["sampled"]) for row in rows)
         for row in rows:
-            if not (algorithm["kl_coef"] and algorithm["kl_in"] == "reward"):
+            if not (estimate or (algorithm["kl_coef"] and algorithm["kl_in"] == "reward")):
                 assert row["advantage"] == pytest.approx(row["A"][0].item(), abs=1e-5)
-            losses = token_losses(algorithm, row, *scores(model, row, rollout["temperature"]))
+            logprobs, entropy = scores(model, row, rollout["temperature"])
+            if further:
+                row["A"] = row["A"] + further(row, logprobs.detach())
+            losses = token_losses(algorithm, row, logprobs, entropy)
             divisors = {
                 "token_mean": tokens,
                 "sequence_mean": len(rows) * len(losses),
@@ -121,12 +136,16 @@ def flat(model):
     return torch.cat([p.detach().flatten() for p in model.parameters()]).double()
 
 
-def check_change_in_weights(original, run, trained=None, tolerance=1e-3, slack=1):
-    model = load_model(original)
-    before = flat(model)
-    redo(model, run, load_model(original), slack)
-    expected, got = flat(model) - before, flat(load_model(trained or run / "final")) - before
-    error = ((got - expected).norm() / expected.norm()).item()
+def check_change(before, expected, got, tolerance=1e-4):
+    """`before` is flat, and the other two are models."""
+    error = ((flat(got) - flat(expected)).norm() / (flat(expected) - before).norm()).item()
     print(f"relative error of the change: {error:.1e}")
     assert error < tolerance
     return error
+
+
+def check_change_in_weights(original, run, trained=None, tolerance=1e-3, slack=1, **advantages):
+    model = load_model(original)
+    before = flat(model)
+    redo(model, run, load_model(original), slack, **advantages)
+    return check_change(before, model, load_model(trained or run / "final"), tolerance)

@@ -117,6 +117,23 @@ def save_model(folder, family="llama", dtype=torch.float32, shard="1GB", **setti
     return folder
 
 
+def save_classifier(folder, family="llama", **settings):
+    """save_model's, with a random head of one label."""
+    save_model(folder, family, **settings)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder, num_labels=1)
+    torch.nn.init.normal_(model.score.weight, std=0.1)
+    model.save_pretrained(folder)
+    return folder
+
+
+def load_classifier(folder):
+    model, info = transformers.AutoModelForSequenceClassification.from_pretrained(
+        folder, dtype=torch.float32, output_loading_info=True
+    )
+    assert not info["missing_keys"]
+    return model.eval()
+
+
 def load_model(folder):
     model, info = transformers.AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True

@@ -70,10 +70,18 @@ def test_the_fixed_threads_go_by_the_host_with_the_most_trainers(tmp_path, tiny)
     assert json.loads((tmp_path / "run/config.json").read_text())["trainer"]["threads"] == 3
 
 
-def test_chaos_changes_no_bit():
-    command = [sys.executable, ROOT / "scripts/lib/chaos.py", TROUPE, "--faults", "10"]
+@pytest.mark.parametrize(
+    ("arguments", "restarted"),
+    [
+        (["--faults", "10"], ["rollout", "trainer"]),
+        (["--faults", "20", "--all-roles"], ["chain", "teacher", "trainer"]),
+    ],
+    ids=["grpo", "all roles"],
+)
+def test_chaos_changes_no_bit(arguments, restarted):
+    command = [sys.executable, ROOT / "scripts/lib/chaos.py", TROUPE, *arguments]
     result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stderr
-    assert re.search(r"restarts: [1-9]\d* of a sampler, [1-9]\d* of the trainers", result.stdout), result.stdout
+    assert re.search("restarts:.* " + ".* ".join(restarted), result.stdout), result.stdout
     steps, learning = map(int, re.search(r"after (\d+) steps, (\d+) of them", result.stdout).groups())
     assert learning > steps / 2

@@ -1,11 +1,15 @@
 """The C++ examples, and the manual's snippets of them."""
 
+import os
 import re
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from jobs import events_of
-from support import ROOT, TROUPE, read_lines, troupe, write_run
+import torch
+from jobs import ENDLESS, Job, check_each_prompt_once, events_of
+from reference import SGD, check_change_in_weights
+from support import ROOT, TROUPE, read_lines, troupe, write_reward, write_run
 
 OFFLINE = ROOT / "examples/offline.json"
 
@@ -61,6 +65,42 @@ def test_other_processes_use_an_own_loss_and_take_an_added_worker(tmp_path, tiny
     assert {round(line["loss"], 3) for line in read_lines(tmp_path / "run/metrics.jsonl")} == {7}
     drawn = events_of(tmp_path / "run", "first_token")
     assert [event["rank"] for event in drawn] == [0, 1] and len({event["pid"] for event in drawn}) == 2
+
+
+def test_the_curriculum_prefers_rows_that_teach_and_resumes_with_its_state(tmp_path, tiny):
+    source = "def compute_score(solution_str, ground_truth, **_):\n    return len(solution_str) * ground_truth"
+    rows = [{"prompt": f"row {i}", "answer": int(i < 2)} for i in range(10)]
+    sections = {"reward": write_reward(tmp_path, source), "run": {"deterministic": True}}
+    run = write_run(tmp_path, tiny, rows, trainer={"steps": 20}, **sections)
+    for steps in (3, 10, 20):
+        example("curriculum", run, f"trainer.steps={steps}")
+    example("curriculum", run, f"run.dir={tmp_path}/unbroken")
+    samples = read_lines(tmp_path / "run/rollouts.jsonl")
+    assert samples == read_lines(tmp_path / "unbroken/rollouts.jsonl")
+    late = [sample["row"] < 2 for sample in samples if sample["step"] > 12]
+    assert sum(late) > len(late) / 2
+
+
+def test_a_stage_actor_that_is_killed_loses_no_group(tmp_path, tiny):
+    sections = {"trainer": SGD | ENDLESS | {"learning_rate": 0.003}, "rollout": {"temperature": 0.3}}
+    run = write_run(tmp_path, tiny, **sections)
+    with Job(None, run, program=TROUPE.with_name("example_stage_actor")) as job:
+        job.train(2)
+        os.kill(job.pid("repeats", 0), signal.SIGKILL)
+        job.wait_for(lambda: len(job.workers()) == 2)
+        job.train(4)
+        job.process.terminate()
+        assert job.wait() == 0
+    assert re.search(r"repeats x 1 +own processes; restarted alone", job.log.read_text())
+    assert len(set(job.workers())) == 2 and "repeats 0" in (job.folder / "trace.json").read_text()
+    check_each_prompt_once(job.folder)
+
+    def further(row, _):
+        tokens = torch.tensor(row["completion_ids"])
+        return torch.cat([torch.zeros(1), -0.5 * (tokens[1:] == tokens[:-1])])
+
+    assert any(any(sample["token_advantages"]) for sample in read_lines(job.folder / "rollouts.jsonl"))
+    check_change_in_weights(tiny, job.folder, job.folder / f"checkpoints/step_{job.steps()}/model", further=further)
 
 
 def test_tensors_move_between_processes(tmp_path):

@@ -8,14 +8,11 @@ from pathlib import Path
 import pytest
 import torch
 from jobs import ENDLESS, Job, events_of, stand_in_for_ssh
-from reference import GENTLE, check_change_in_weights
+from reference import BOTH, EVERYTHING, GENTLE, SGD, check_change_in_weights
 from safetensors.torch import load_file
 from support import edit_json, read_lines, save_model, sets, troupe, write_run
 
-SGD = {"optimizer": "sgd", "learning_rate": 0.5, "max_grad_norm": 0, "micro_batch_tokens": 150}
-BOTH = ["parameters", "optimizer"]
 BLOCKS = ["attention", "mlp", "norms"]
-EVERYTHING = {"ranks": 4, "tensor_parallel": 2, "shard": "full", "activation_checkpointing": ["layer"], "offload": BOTH}
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ Counts tokens_of(const std::vector<Batch>& shares) {
   Counts tokens;
   for (const Batch& share : shares) {
     tokens.push_back(0);
-    for (const auto& [task, samples] : share.groups) {
+    for (const auto& [task, samples, dropped] : share.groups) {
       tokens.back() += std::ssize(task.prompt);
       for (const Trajectory& sample : samples) tokens.back() += std::ssize(sample.tokens);
     }

@@ -6,7 +6,6 @@
 #include "support/files.hpp"
 #include "support/refusals.hpp"
 #include <troupe/engine/config/run_file.hpp>
-#include <troupe/engine/schedule/ledger.hpp>
 #include <troupe/engine/sources/survey.hpp>
 
 using namespace troupe;
@@ -33,7 +32,8 @@ Tokenize counting(std::atomic<std::int64_t>& calls, std::size_t tokens = 1) {
     const Json& prompt = row.prompt;
     ++calls;
     if (prompt[0]["role"] != "user") throw InputError("{}: no such role", row.where);
-    return std::vector<std::int32_t>(10 + prompt[0]["content"].get<std::string>().size() * tokens / 4);
+    return Prompt{.ids = std::vector<std::int32_t>(10 + prompt[0]["content"].get<std::string>().size() * tokens / 4),
+                  .answer = row.answer};
   };
 }
 
@@ -101,17 +101,4 @@ TEST_CASE("data: one row among many that the template refuses is named at the st
   const auto one_odd = [](std::size_t row) { return conversation(row == 12'345 ? "human" : "user", 800); };
   CHECK_THAT(test::refusal([&] { survey(many_rows(dir, one_odd), counting(calls), 1000); }),
              ContainsSubstring("line 12346: no such role"));
-}
-
-TEST_CASE("data: a task carries its row's source and fields") {
-  RunConfig config;
-  config.trainer.steps = config.trainer.prompts_per_step = 1;
-  config.sync.max_staleness = 0;
-  const Dataset data(std::vector<Prompt>{{0, {1}, "answer", "source", "{}"}});
-  Ledger ledger(config, data, {});
-  ledger.add_worker(0);
-  ledger.admit_held_out(data, 0);
-  const auto assignments = ledger.admit(0);
-  REQUIRE(assignments.size() == 2);
-  for (const auto& [worker, task] : assignments) CHECK(task.answer + task.source + task.fields == "answersource{}");
 }

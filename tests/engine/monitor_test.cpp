@@ -64,7 +64,9 @@ TEST_CASE("each sign of trouble is warned of once, and a healthy run gets no war
 
 TEST_CASE("a track's spans never overlap, and add up to its busy time") {
   std::mt19937 random(GENERATE(1U, 2U, 3U));
-  Timeline timeline(2, 1);
+  RunConfig config;
+  config.trainer.ranks = 2;
+  Timeline timeline{RoleTable(config)};
   std::map<std::string, double> ends;
   double now = 100, total = 0;
   const auto take = [&](const Span& span) {
@@ -80,7 +82,7 @@ TEST_CASE("a track's spans never overlap, and add up to its busy time") {
   }
   std::ranges::for_each(timeline.close(now + 10), take);
   CHECK(total > 100);
-  CHECK(timeline.busy(now + 20).trainer == total / 2);
+  CHECK(timeline.busy(now + 20).roles.back().value == total / 2);
 }
 
 TEST_CASE("a trace goes on after a kill in mid-line, and a full one is set aside whole") {
@@ -108,15 +110,15 @@ TEST_CASE("the live view takes its rates from the last half minute") {
   for (int step = 1; step <= 4; ++step) {
     view.step({{"step", step}, {"reward_mean", step / 4.0}, {"elapsed_seconds", 25 * step}, {"staleness_mean", 1.5}});
   }
-  const auto rows_at = [&](double seconds, std::int64_t tokens, BusySeconds busy) {
+  const auto rows_at = [&](double seconds, std::int64_t tokens, double trainer, double rollout) {
     Status status;
     status.elapsed_seconds = seconds;
     status.tokens_sampled = tokens;
-    return text_of(view.rows(status, busy));
+    return text_of(view.rows(status, {{{"rollout", rollout}, {"reward", 0}, {"trainer", trainer}}}));
   };
-  rows_at(1, 0, {});
-  rows_at(80, 100, {10, 10, 10});
-  const std::string text = rows_at(100, 1100, {25, 15, 10});
+  rows_at(1, 0, 0, 0);
+  rows_at(80, 100, 10, 10);
+  const std::string text = rows_at(100, 1100, 25, 15);
   for (const char* part :
        {"4/8", "1:40 gone, 1:40 left", "_-+#", "50 tokens/s, staleness 1.50", "trainer 75%, rollout 25%, reward 0%"}) {
     CHECK_THAT(text, ContainsSubstring(part));

@@ -98,10 +98,12 @@ TEST_CASE("what is sized fits the GPU, unless not even one sequence does") {
 
 TEST_CASE("the census gives the same shares in whatever order the roles start and allocate") {
   std::vector<GpuReport> roles{{"trainer", 0, "a"}, {"trainer", 1, "b"}, {"rollout", 0, "c"}, {"rollout", 1, "a"}};
+  RunConfig config;
+  config.trainer.ranks = config.rollout.workers = 2;
   std::mt19937 random(2);
   for (int round = 0; round < 20; ++round) {
     std::ranges::shuffle(roles, random);
-    GpuCensus census(2, 2);
+    GpuCensus census(config);
     std::map<std::string, double> free_mib{{"a", 700}, {"b", 800}, {"c", 900}};
     for (GpuReport report : roles) {
       CHECK_FALSE(census.share_of({"rollout", 0, "c"}));

@@ -35,8 +35,8 @@ endfunction()
 
 troupe_plant(bound_off_by_one engine/schedule/versions.cpp
   "step - 1 - staleness_" "step - 2 - staleness_" "no token is staler than the bound|prompts in flight are bounded")
-troupe_plant(lost_work_forgotten engine/schedule/ledger.cpp
-  "State::unassigned;\n    unassigned_.insert(place);" "State::unassigned;" "a job makes progress")
+troupe_plant(lost_work_forgotten engine/schedule/pipeline.cpp
+  "station->waiting.emplace(entry.start.task.step, index);" "" "a job makes progress")
 # The reader either finds other bytes, or memory that the source has given back.
 troupe_plant(bucket_reused_under_reader engine/weights/lender.cpp
   "held.lower_bound(open.finished)" "held.end()" "no bucket changes under a reader|SIGSEGV")

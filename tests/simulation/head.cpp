@@ -1,4 +1,5 @@
 #include "roles.hpp"
+#include <troupe/engine/stages/stage_work.hpp>
 
 namespace troupe::simulation {
 
@@ -44,18 +45,28 @@ Head::Head(Run& own_run, Process& own, Owner owner)
         });
       }),
       owner_(std::move(owner)),
-      coordinator_({run.config, run.train, run.held_out, start.state, run.validated_step(), /*supervised=*/true}, *this,
-                   run.world.now()) {
+      coordinator_({.config = run.config,
+                    .train = run.train,
+                    .held_out = run.held_out,
+                    .start = start.state,
+                    .validated = {run.validated_step()},
+                    .supervised = true,
+                    .picks = run.pick_reader()},
+                   *this, run.world.now()) {
   writer_ = &run.world.make<WriterRole>(*this, process);
   auto& loader = run.world.make<EngineRole>(*this, process, Failed{"loader"});
-  const auto offer = [&](Channel channel, std::int64_t version) {
+  const auto offer = [&](Channel channel, std::int64_t version, Weights weights) {
     Model file(run.config);
-    file.fill(start.weights.at(version));
+    file.fill(weights);
     tracker.handle(loader.publish(channel, version, Snapshot::Kind::streamed, file));
   };
-  for (const auto& [version, weights] : start.weights) offer(Channel::sampler, version);
+  for (const auto& [version, weights] : start.weights) offer(Channel::sampler, version, weights);
   for (std::int64_t share = 0; share < Mesh(run.config.trainer, 0).shares(); ++share) {
-    offer(trainer_channel(share), start.state.position.step);
+    offer(trainer_channel(share), start.state.position.step, start.weights.rbegin()->second);
+  }
+  for (const RoleSpec& role : run.roles) {
+    if (!role.model.empty()) offer(channel_of(run.roles, role.name), 0, Run::weights_of(role));
+    if (role.kind == RoleKind::reward) run.world.make<CalledRole>(*this, process, Failed{role.name});
   }
   tick();
 }
@@ -75,8 +86,8 @@ void Head::handle(Coordinator::Message message) {
 void Head::join(const Joined& joined, WorkerRole& worker) {
   if (auto* trainer = dynamic_cast<TrainerRole*>(&worker)) {
     trainers[joined.rank] = trainer;
-  } else if (auto& known = samplers_[joined.rank]; joined.incarnation >= known.first) {
-    known = {joined.incarnation, dynamic_cast<SamplerRole*>(&worker)};
+  } else if (auto& known = workers_[{joined.role, joined.rank}]; joined.incarnation >= known.first) {
+    known = {joined.incarnation, &worker};
   }
   handle(joined);
 }
@@ -93,13 +104,24 @@ void Head::end() {
 }
 
 void Head::to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) {
-  SamplerRole& sampler = *samplers_.at(rank).second;
+  auto& sampler = dynamic_cast<SamplerRole&>(*workers_.at({sampler_role, rank}).second);
   run.world.post(*this, sampler, [&sampler, message = std::move(message)] { sampler.handle(message); });
 }
 
 void Head::to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) {
+  if (run.config.cluster.colocate && run.scenario.faults == 0 && std::holds_alternative<Batch>(message)) {
+    for (const auto& [name, worker] : workers_) {
+      const auto* sampler = dynamic_cast<const SamplerRole*>(worker.second);
+      require(sampler == nullptr || sampler->is_idle(), "colocated roles take turns");
+    }
+  }
   TrainerRole& trainer = *trainers.at(rank);
   run.world.send(*this, trainer, [&trainer, message = std::move(message)] { trainer.handle(message); });
+}
+
+void Head::to_worker(const std::string& role, std::int64_t rank, CalledRole::Call call) {
+  auto& worker = dynamic_cast<CalledRole&>(*workers_.at({role, rank}).second);
+  run.world.send(*this, worker, [&worker, call = std::move(call)] { worker.handle(call); });
 }
 
 void Head::to_writer(Save save) {
@@ -118,8 +140,13 @@ void Head::to_tracker(Retain retain) {
 }
 
 void Head::to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) {
-  if (const auto* step = std::get_if<StepRecord>(&message)) run.log(*step);
-  if (const auto* pass = std::get_if<HeldOutRecord>(&message)) run.log(*pass);
+  const auto log = [this](const auto& record, std::int64_t step) {
+    run.log(record);
+    if (run.roles.first(RoleKind::listener) == nullptr) return;
+    run.world.send(*this, *this, [this, step] { handle(RunEvent{.step = step}); });
+  };
+  if (const auto* step = std::get_if<StepRecord>(&message)) log(*step, step->report.step);
+  if (const auto* pass = std::get_if<HeldOutRecord>(&message)) log(*pass, pass->groups.front().task.step);
   const auto* event = std::get_if<Event>(&message);
   if (event != nullptr && event->name == "failed") run.has_failed = true;
   if (event != nullptr && event->detail.find("stalled") != std::string::npos) {
@@ -127,7 +154,7 @@ void Head::to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> mes
   }
 }
 
-void Head::to_owner(std::variant<Failed, Stopping, Outcome> message) {
+void Head::to_owner(std::variant<Failed, Answered, Stopping, Outcome> message) {
   run.world.send(*this, *this, [this, message = std::move(message)] { owner_(message); });
 }
 

@@ -8,7 +8,7 @@ Job::Job(Run& run)
     : Actor(run.world.make<Process>()),
       run_(run),
       world_(run.world),
-      placement_{places_of(run.config)},
+      placement_(place_on_hosts(run.config)),
       supervisor_(run.config, placement_, *this) {
   placement_.launched = run.scenario.scheduled ? 0 : placement_.places.size();
   for (std::size_t i = placement_.launched; i < placement_.places.size(); ++i) spawn(i, 0);
@@ -23,12 +23,32 @@ void Job::tick() {
 
 void Job::coordinate() {
   head_ = &world_.make<Head>(run_, process, std::bind_front(&Job::on, this));
+  for (const Place& place : placement_.threads) {
+    Thread& thread = threads_[{place.role, place.rank}];
+    thread.role = &world_.make<CalledRole>(
+        *head_, process, Failed{.role = place.role, .rank = place.rank, .incarnation = thread.incarnation});
+  }
   supervisor_.open(world_.now());
   if (halted_) head_->handle(Halt{});
 }
 
-void Job::on(const std::variant<Failed, Stopping, Outcome>& message) {
-  if (const auto* sampler = std::get_if<Failed>(&message)) return supervisor_.lose(*sampler, world_.now());
+void Job::replace(const Failed& failed) {
+  const auto found = threads_.find({failed.role, failed.rank});
+  if (found == threads_.end()) return supervisor_.lose(failed, world_.now());
+  Thread& thread = found->second;
+  if (failed.incarnation != thread.incarnation) return;
+  ++run_.result.lost_others;
+  // Whoever reads its model from it has to go elsewhere.
+  thread.role->ended = true;
+  head_->tracker.handle(Gone{thread.role->name()});
+  ++thread.incarnation;
+  if (const auto last = thread.restarts.add(failed, run_.config.cluster.max_restarts)) return to_coordinator(*last);
+  thread.role = &world_.make<CalledRole>(
+      *head_, process, Failed{.role = failed.role, .rank = failed.rank, .incarnation = thread.incarnation});
+}
+
+void Job::on(const std::variant<Failed, Answered, Stopping, Outcome>& message) {
+  if (const auto* worker = std::get_if<Failed>(&message)) return replace(*worker);
   supervisor_.close();
   for (const auto& [seat, worker] : members_) {
     world_.send(*this, worker->agent, [worker] {
@@ -39,7 +59,7 @@ void Job::on(const std::variant<Failed, Stopping, Outcome>& message) {
   if (outcome == nullptr) return;
   require(outcome->step <= (run_.checkpoint ? run_.checkpoint->state.position.step : 0), "what is reported is saved");
   head_->end();
-  if (!outcome->failure.restarts_trainers() || halted_) return end(*outcome);
+  if (!outcome->restarts || halted_) return end(*outcome);
   if (const auto given_up = supervisor_.restart_trainers(outcome->failure, world_.now())) return end({0, *given_up});
   ++run_.result.trainer_restarts;
   world_.timer(*this, world_.uniform(0, 1), [this] { coordinate(); });
@@ -83,6 +103,8 @@ void Job::welcome(std::size_t seat) {
     const Failed identity{.role = worker.place.role, .rank = worker.place.rank, .incarnation = worker.incarnation};
     if (identity.role == "rollout") {
       worker.role = &world_.make<SamplerRole>(head, worker, identity);
+    } else if (identity.role != trainer_role) {
+      worker.role = &world_.make<CalledRole>(head, worker, identity);
     } else {
       require(worker.role == nullptr, "a trainer's process serves one coordinator");
       worker.role = &world_.make<TrainerRole>(head, worker, identity);
@@ -102,7 +124,10 @@ void Job::to_coordinator(const Failed& failed) {
   world_.post(*this, *head_, [&head = *head_, failed] { head.handle(failed); });
 }
 
-void Job::log(Event event) { run_.result.lost_samplers += event.name == "lost" && event.role == "rollout" ? 1 : 0; }
+void Job::log(Event event) {
+  if (event.name != "lost" || event.role == trainer_role) return;
+  ++(event.role == sampler_role ? run_.result.lost_samplers : run_.result.lost_others);
+}
 
 void Job::exit(Worker& worker, int status) {
   if (!std::exchange(worker.alive, false)) return;
@@ -137,10 +162,22 @@ void Job::suspend(Worker& worker, bool Process::* condition) {
   world_.timer(*this, timeout + world_.uniform(0, 1), [this, &worker] { exit(worker, worker.frozen ? -SIGKILL : 1); });
 }
 
+void Job::strike_code() {
+  std::vector<CalledRole*> roles;
+  roles.reserve(threads_.size());
+  for (const auto& [name, thread] : threads_) roles.push_back(thread.role);
+  for (const Worker* worker : workers_) roles.push_back(dynamic_cast<CalledRole*>(worker->role));
+  std::erase_if(roles, [](const CalledRole* role) { return role == nullptr || role->ended; });
+  if (roles.empty()) return;
+  CalledRole& role = *roles[world_.pick(0, std::ssize(roles) - 1)];
+  world_.chance(0.5) ? role.hang() : role.fail(Failed::Kind::crash, "its code has thrown");
+}
+
 void Job::strike() {
   if (outcome_) return;
   std::erase_if(workers_, [](const Worker* worker) { return !worker->alive; });
-  const std::int64_t kind = world_.pick(0, 19);
+  const std::int64_t kind = world_.pick(0, 23);
+  if (kind >= 20) return strike_code();
   if (kind == 0) return end({0, {"coordinator", 0, "the whole job was killed"}});
   if (kind == 1 || workers_.empty()) return spawn(std::nullopt, 0);
   if (kind == 2) {

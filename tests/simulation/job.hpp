@@ -28,6 +28,13 @@ class Job : public Actor, Supervisor::Post {
     WorkerRole* role = nullptr;
   };
 
+  /// A worker in process 0.
+  struct Thread {
+    std::int64_t incarnation = 0;
+    Restarts restarts;
+    CalledRole* role = nullptr;
+  };
+
   void start(std::size_t seat, std::int64_t incarnation) override;
   void welcome(std::size_t seat) override;
   void dismiss(std::size_t seat, const std::string& why) override;
@@ -35,7 +42,10 @@ class Job : public Actor, Supervisor::Post {
   void log(Event event) override;
 
   void coordinate();
-  void on(const std::variant<Failed, Stopping, Outcome>& message);
+  void on(const std::variant<Failed, Answered, Stopping, Outcome>& message);
+  void replace(const Failed& failed);
+  /// Has the code of a role of the program throw or hang.
+  void strike_code();
   void end(Outcome outcome);
   void tick();
   void spawn(std::optional<std::size_t> index, std::int64_t incarnation);
@@ -53,6 +63,7 @@ class Job : public Actor, Supervisor::Post {
   std::vector<Worker*> workers_;
   /// By seat.
   std::map<std::size_t, Worker*> members_;
+  std::map<std::pair<std::string, std::int64_t>, Thread> threads_;
   bool halted_ = false;
   std::optional<Outcome> outcome_;
 };

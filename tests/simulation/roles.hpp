@@ -77,6 +77,7 @@ class SamplerRole : public WorkerRole {
   SamplerRole(Head& head, Process& own, const Failed& identity);
 
   void handle(const std::variant<Task, Cancel, Published>& message);
+  bool is_idle() const { return scheduler_.groups() == 0; }
 
  private:
   void work();
@@ -98,6 +99,7 @@ class TrainerRole : public WorkerRole {
  private:
   void work();
   void compute(const Batch& batch);
+  void measure(const Batch& batch);
   void finish_step_if_summed();
   void to_coordinator(const Coordinator::Message& message);
   void announce(const Announce& announce);
@@ -110,6 +112,29 @@ class TrainerRole : public WorkerRole {
   Weights gradient_ = 0;
   /// By step and rank.
   std::map<std::int64_t, std::map<std::int64_t, Weights>> gradients_;
+};
+
+/// The reward, or a worker of a source, a stage or a listener.
+class CalledRole : public WorkerRole {
+ public:
+  using Call = std::variant<Group, PickCall, RunEvent>;
+
+  CalledRole(Head& head, Process& own, const Failed& identity);
+
+  void handle(Call call);
+  /// Its code never returns from now on.
+  void hang() { hangs_ = true; }
+
+ private:
+  void report_ready();
+  void answer(const Call& call);
+  void reward(Group group);
+
+  const RoleSpec& spec_;
+  Model model_;
+  SourceRunner source_;
+  bool hangs_ = false;
+  double busy_until_ = 0;
 };
 
 class WriterRole : public EngineRole {
@@ -127,7 +152,7 @@ class WriterRole : public EngineRole {
 /// One coordinator with the other roles of process 0, and the workers' roles that belong to it.
 class Head : public Actor, Coordinator::Post {
  public:
-  using Owner = std::function<void(std::variant<Failed, Stopping, Outcome>)>;
+  using Owner = std::function<void(std::variant<Failed, Answered, Stopping, Outcome>)>;
 
   Head(Run& own_run, Process& own, Owner owner);
 
@@ -149,16 +174,17 @@ class Head : public Actor, Coordinator::Post {
   void tick();
   void to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) override;
   void to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) override;
+  void to_worker(const std::string& role, std::int64_t rank, CalledRole::Call call) override;
   void to_writer(Save save) override;
   void to_tracker(Retain retain) override;
   void to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) override;
-  void to_owner(std::variant<Failed, Stopping, Outcome> message) override;
+  void to_owner(std::variant<Failed, Answered, Stopping, Outcome> message) override;
 
   Owner owner_;
   Coordinator coordinator_;
   WriterRole* writer_ = nullptr;
-  /// With the incarnation.
-  std::map<std::int64_t, std::pair<std::int64_t, SamplerRole*>> samplers_;
+  /// By role and rank, these are the incarnation and the worker.
+  std::map<std::pair<std::string, std::int64_t>, std::pair<std::int64_t, WorkerRole*>> workers_;
 };
 
 }  // namespace troupe::simulation

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include <troupe/engine/checkpoint/held_out_score.hpp>
+#include <troupe/engine/cluster/placement.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/schedule/ledger.hpp>
 #include <troupe/io/hash.hpp>
@@ -12,9 +13,13 @@
 namespace troupe::simulation {
 namespace {
 
-Dataset dataset_of(std::int64_t rows) {
+Dataset dataset_of(std::int64_t rows, const RunConfig& config) {
   std::vector<Prompt> all(rows);
-  for (std::int64_t row = 0; row < rows; ++row) all[row] = {row, {1}};
+  for (std::int64_t row = 0; row < rows; ++row) {
+    all[row] = {row, {1}};
+    if (is_supervised_learning(config))
+      all[row].samples = {{.tokens = {static_cast<std::int32_t>(row)}, .loss_mask = {1}}};
+  }
   return Dataset(std::move(all));
 }
 
@@ -23,8 +28,9 @@ Dataset dataset_of(std::int64_t rows) {
 Run::Run(const Scenario& own)
     : scenario(own),
       config(own.config),
-      train(dataset_of(own.rows)),
-      held_out(dataset_of(own.held_out_rows)),
+      roles(config),
+      train(dataset_of(own.rows, config)),
+      held_out(dataset_of(own.held_out_rows, config)),
       world(own.seed),
       last_step_(end_of_run(config, own.rows, {}).step) {}
 
@@ -42,6 +48,11 @@ std::size_t Run::length(const Task& task, std::size_t sample) const {
   const double normal = std::sqrt(-2 * std::log(1 - draw(0))) * std::cos(2 * std::numbers::pi * draw(1));
   const std::int64_t tokens = std::llround(scenario.median_tokens * std::exp(scenario.length_sigma * normal));
   return std::clamp<std::int64_t>(tokens, 1, config.rollout.max_new_tokens);
+}
+
+std::optional<PickReader> Run::pick_reader() const {
+  if (roles.first(RoleKind::source) == nullptr) return std::nullopt;
+  return PickReader{train, {}, 100, 100, 100, is_supervised_learning(config)};
 }
 
 StoredCheckpoint Run::rewind() {
@@ -63,7 +74,18 @@ void Run::check(std::int64_t version, Weights weights) const {
   require(history_.contains(version) && history_.at(version) == weights, "a version has the weights of the trainers");
 }
 
+void Run::check_stages(const Group& group) const {
+  for (const Trajectory& sample : group.samples) {
+    const bool is_taught = roles.has_teacher() && group.task.temperature > 0;
+    require(sample.teacher_logprobs.size() == (is_taught ? sample.tokens.size() : 0), "a teacher scores each token");
+    require(sample.details.size() == (roles.find("reward_model") == nullptr ? 0 : 1), "a reward model scores once");
+    require(roles.find("shaper") == nullptr || sample.token_advantages.at(0) == 1, "a group passes a stage once");
+  }
+}
+
 void Run::check(const Group& group) const {
+  check_stages(group);
+  if (is_supervised_learning(config)) return;
   const Task& task = group.task;
   const std::int64_t newest = task.held_out ? task.step : task.step - 1;
   for (std::size_t i = 0; i < group.samples.size(); ++i) {
@@ -117,14 +139,21 @@ void Run::check_logs() {
   for (std::int64_t i = 0; i < epochs * scenario.rows; ++i) {
     once = once && trained.count({i / scenario.rows, i % scenario.rows}) == 1;
   }
+  if (roles.first(RoleKind::source) != nullptr) {
+    // A pick's index is its epoch.
+    once = std::ranges::adjacent_find(trained, {}, [](const auto& task) { return task.first; }) == trained.end();
+  }
   require(once, "each prompt is trained or dropped exactly once per epoch");
   const std::int64_t last = std::ssize(steps_);
-  require(last == last_step_ || config.algorithm.dynamic_sampling == true, "steps are full");
+  require(last == last_step_ || config.algorithm.dynamic_sampling == true || roles.has_own_steps(), "steps are full");
   require(checkpoint && checkpoint->state.position.step == last, "the last step is saved");
   require(scenario.held_out_rows == 0 || validated_step() == last, "the last version is validated");
   for (std::int64_t version = 0; version < last && scenario.held_out_rows > 0 && !has_failed; ++version) {
     require(!is_validated(config, version) || validated_.contains(version), "no stop costs a version its score");
   }
+  require(roles.first(RoleKind::listener) == nullptr || last_heard == last || result.lost_others > 0 ||
+              result.jobs > 1 || has_failed,
+          "a job ends after its listeners have heard of it");
   result.weights = history_.at(last);
 }
 
@@ -132,8 +161,6 @@ std::size_t Run::max_prompts_in_flight() const {
   return (config.sync.max_staleness.value_or(0) + 1) * config.trainer.prompts_per_step + 2 * scenario.held_out_rows;
 }
 
-std::size_t Run::max_pending() const {
-  return 200 + 4 * max_prompts_in_flight() + 20 * (config.rollout.workers + config.trainer.ranks);
-}
+std::size_t Run::max_pending() const { return 200 + 4 * max_prompts_in_flight() + 20 * places_of(config).size(); }
 
 }  // namespace troupe::simulation

@@ -7,6 +7,8 @@
 
 #include "simulate.hpp"
 #include "world.hpp"
+#include <troupe/engine/config/role_table.hpp>
+#include <troupe/engine/sources/picks.hpp>
 #include <troupe/engine/sources/prompts.hpp>
 #include <troupe/engine/trajectory/position.hpp>
 #include <troupe/engine/trajectory/records.hpp>
@@ -32,6 +34,9 @@ class Run {
   static std::int32_t token(Weights weights, const Task& task, std::size_t sample, std::size_t position);
   std::size_t length(const Task& task, std::size_t sample) const;
 
+  static Weights weights_of(const RoleSpec& stage) { return stage.name.size() + 1000; }
+  std::optional<PickReader> pick_reader() const;
+
   /// To the last checkpoint. The versions after it are lost.
   StoredCheckpoint rewind();
   void log(const StepRecord& record);
@@ -51,15 +56,19 @@ class Run {
 
   const Scenario& scenario;
   const RunConfig& config;
+  RoleTable roles;
   Dataset train, held_out;
   std::optional<StoredCheckpoint> checkpoint;
   Result result;
   /// Whether a failure has ended a coordinator. Only that may cost a version its score.
   bool has_failed = false;
+  /// This is the newest step that a listener has had a line of.
+  std::int64_t last_heard = -1;
   World world;
 
  private:
   bool is_steady() const;
+  void check_stages(const Group& group) const;
 
   std::map<std::int64_t, Weights> history_{{0, 1}};
   /// The epoch and row of each step's prompts.

@@ -76,13 +76,7 @@ void SamplerRole::draw(const Scheduler::Step& step) {
   }
   world_.send(*this, head_, [this] { head_.handle(Pulse{1}); });
   for (Group& group : scheduler_.collect()) {
-    // A reward that never returns.
-    if (run_.scenario.loses_groups && world_.unreliable && world_.chance(0.02)) {
-      head_.has_lost_group = true;
-      continue;
-    }
-    for (Trajectory& sample : group.samples) sample.reward = sample.tokens.back() % 2;
-    world_.post(*this, head_, [this, scored = std::move(group)] { head_.handle(scored); });
+    world_.post(*this, head_, [this, sampled = std::move(group)] { head_.handle(sampled); });
   }
 }
 

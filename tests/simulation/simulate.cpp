@@ -4,6 +4,41 @@
 #include <troupe/engine/config/run_file.hpp>
 
 namespace troupe::simulation {
+namespace {
+
+/// Half of the jobs get another algorithm, or further roles.
+void compose(RunConfig& config, World& dice) {
+  if (dice.chance(0.5)) return;
+  const auto add = [&](const char* name, RoleKind kind, std::int64_t count) {
+    const auto where = dice.chance(0.5) ? Location::Where::this_process : Location::Where::own_processes;
+    config.composition.roles.push_back({name, kind, count, {where}, /*deadline_seconds=*/60});
+  };
+  if (dice.chance(0.4)) {
+    add("curriculum", RoleKind::source, 1);
+    config.trainer.epochs.reset();
+    config.trainer.steps = dice.pick(4, 12);
+  }
+  if (dice.chance(0.4)) add("shaper", RoleKind::stage, dice.pick(1, 3));
+  if (dice.chance(0.3)) add("watcher", RoleKind::listener, dice.pick(1, 2));
+  if (dice.chance(0.25)) {
+    config.algorithm = RunConfig().algorithm;
+    config.algorithm.name = "sft";
+    return;
+  }
+  // A teacher's and a reward model's deadline is that of the groups.
+  config.rollout.deadline_seconds = 100;
+  if (dice.chance(0.3)) config.algorithm.name = "ppo";
+  if (dice.chance(0.5)) {
+    config.teacher.path = "stand-in";
+    config.teacher.workers = dice.pick(1, 3);
+  }
+  if (dice.chance(0.3)) {
+    config.reward.type = "model";
+    config.reward.path = "stand-in";
+  }
+}
+
+}  // namespace
 
 Scenario scenario_of(std::uint64_t seed) {
   World dice(~seed);
@@ -36,11 +71,13 @@ Scenario scenario_of(std::uint64_t seed) {
   config.validation.every_steps = dice.pick(0, 4);
   config.validation.keep_best = dice.chance(0.5);
   config.algorithm.dynamic_sampling = config.algorithm.group_size > 1 && dice.chance(0.4);
+  compose(config, dice);
   config = completed(config);
   scenario.decode_seconds = dice.uniform(0.02, 0.3);
   scenario.train_seconds = dice.uniform(0.002, 0.1);
   scenario.bucket_seconds = dice.uniform(0.001, 0.2);
   scenario.write_seconds = dice.uniform(0.1, 5);
+  scenario.call_seconds = dice.uniform(0.001, 0.5);
   scenario.scheduled = dice.chance(0.3);
   scenario.faults = dice.pick(1, 12);
   scenario.faulty_seconds = dice.uniform(5, 40);

@@ -16,6 +16,8 @@ struct Scenario {
   double median_tokens = 3, length_sigma = 0.8;
   /// For a step of a sampler, a token on one trainer, a bucket, and a checkpoint.
   double decode_seconds = 0.1, train_seconds = 0.01, bucket_seconds = 0.01, write_seconds = 1;
+  /// A source, a stage or a listener takes so long for a call.
+  double call_seconds = 0.01;
   /// A scheduler has started the workers, and not process 0.
   bool scheduled = false;
   /// They strike within the first `faulty_seconds`, when messages are unreliable too.
@@ -29,7 +31,8 @@ struct Result {
   /// They depend on every token that was trained, and on the order.
   std::uint64_t weights = 0;
   double seconds = 0;
-  std::int64_t jobs = 0, lost_samplers = 0, trainer_restarts = 0, refusals = 0, reroutes = 0, steps_back = 0;
+  std::int64_t jobs = 0, lost_samplers = 0, lost_others = 0, trainer_restarts = 0, refusals = 0, reroutes = 0,
+               steps_back = 0;
   /// Without the steps in which the pipeline fills and runs dry: the time, the trainers' summed time at work, and
   /// tokens.
   double steady_seconds = 0, trainer_seconds = 0;

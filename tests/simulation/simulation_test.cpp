@@ -26,8 +26,8 @@ TEST_CASE("a simulated job keeps its invariants under every fault, and finishes 
     INFO("replay it with TROUPE_SEEDS=" << seed);
     Scenario scenario = scenario_of(seed);
     const Result result = simulate(scenario);
-    for (const auto count :
-         {&Result::jobs, &Result::lost_samplers, &Result::trainer_restarts, &Result::reroutes, &Result::steps_back}) {
+    for (const auto count : {&Result::jobs, &Result::lost_samplers, &Result::lost_others, &Result::trainer_restarts,
+                             &Result::reroutes, &Result::steps_back}) {
       all.*count += result.*count;
     }
     if (!scenario.config.run.deterministic) continue;
@@ -39,6 +39,7 @@ TEST_CASE("a simulated job keeps its invariants under every fault, and finishes 
   const auto count = static_cast<std::int64_t>(last - first + 1);
   CHECK(all.jobs >= count + count / 10);
   CHECK(all.lost_samplers >= count / 2);
+  CHECK(all.lost_others >= count / 4);
   CHECK(all.trainer_restarts >= count / 2);
   CHECK(all.reroutes >= count / 100);
   CHECK(all.steps_back >= count / 100);

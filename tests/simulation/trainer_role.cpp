@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "roles.hpp"
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/io/hash.hpp>
@@ -75,13 +77,19 @@ void TrainerRole::work() {
   }
 }
 
+void TrainerRole::measure(const Batch& batch) {
+  if (identity_.rank == 0 && batch.last) to_coordinator(StepReport{.step = version_, .held_out = true});
+}
+
 void TrainerRole::compute(const Batch& batch) {
   require(batch.step == version_ + 1, "a trainer gets one step at a time");
+  if (batch.held_out) return measure(batch);
   publishes_ = batch.publish;
   double seconds = 0;
   for (const Group& group : batch.groups) {
     for (const Trajectory& sample : group.samples) {
       for (const std::int32_t token : sample.tokens) gradient_ = mix(gradient_, token);
+      gradient_ = mix(gradient_, std::bit_cast<Weights>(sample.advantage));
       seconds += run_.scenario.train_seconds * static_cast<double>(sample.tokens.size());
     }
   }

@@ -3,6 +3,7 @@
 
 #include <troupe/engine/config/declare.hpp>
 #include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/config/sections/parts.hpp>
 #include <troupe/io/error.hpp>
 
 namespace troupe {
@@ -26,6 +27,9 @@ constexpr std::array presets{
     Preset{"reinforce++", "batch_std", "clipped", "sequence_mean", 0.2, 0.2, 0, false, 0, "k1", "reward"},
     Preset{"gspo", "group_std", "gspo", "sequence_mean", 3e-4, 4e-4},
     Preset{"cispo", "group_std", "cispo", "token_mean", 1, 4},
+    Preset{"ppo", "gae", "clipped", "token_mean", 0.2, 0.2, 0, false, 0, "k1", "reward"},
+    Preset{"distill", "none", "clipped", "token_mean"},
+    Preset{"sft", "none", "likelihood", "token_mean"},
 };
 
 void fill(std::string& part, const char* value) {
@@ -35,6 +39,32 @@ void fill(std::string& part, const char* value) {
 template <class T>
 void fill(std::optional<T>& part, std::type_identity_t<T> value) {
   part = part.value_or(value);
+}
+
+/// Checks the parts that only some algorithms have.
+void check_special_parts(const RunConfig& config, const Require& require) {
+  const AlgorithmConfig& algorithm = config.algorithm;
+  const bool has_teacher = !parts_of(config.teacher, require).empty(), is_sft = is_supervised_learning(config);
+  const bool has_own_stage = std::ranges::count(config.composition.roles, RoleSpec::Kind::stage, &RoleSpec::kind) > 0;
+  require(is_sft == (algorithm.loss == "likelihood"),
+          R"(the loss "likelihood" and algorithm.name "sft" go only with each other)");
+  require(
+      !is_sft || (algorithm.advantage == "none" && algorithm.decoupled != true && algorithm.importance_mask == "none"),
+      "sft samples nothing, so it has no advantages and no importance weights. Remove those keys of algorithm");
+  require(!is_sft || !has_teacher,
+          R"(sft trains on the rows' own completions. Remove the teacher, or set algorithm.name to "distill")");
+  require(is_sft || algorithm.advantage != "none" || has_teacher || has_own_stage,
+          "teacher.path is missing, and without a teacher no token has an advantage. Set it to a folder or a name on "
+          "the hub");
+  require(algorithm.advantage != "none" || (algorithm.dynamic_sampling != true && algorithm.overlong_tokens == 0 &&
+                                            (algorithm.kl_coef == 0 || algorithm.kl_in == "loss")),
+          fmt::format("rewards do not train the model under {}, so algorithm.dynamic_sampling, overlong_tokens and a "
+                      "KL term in the reward cannot act. Remove them",
+                      algorithm.name));
+  require(
+      has_critic(config) || (config.critic == RunConfig().critic && algorithm.gamma == 1 && algorithm.lambda == 1),
+      R"(only the advantage "gae" has a critic, algorithm.gamma and algorithm.lambda. Remove those keys, or set algorithm.name to "ppo")");
+  require(config.critic.revision.empty() || !config.critic.path.empty(), "critic.revision needs critic.path");
 }
 
 }  // namespace
@@ -48,9 +78,14 @@ std::vector<Key> keys_of(AlgorithmConfig& algorithm) {
        "A [preset](algorithms.md#presets), which gives each part that is unset."},
       {"algorithm.group_size", &algorithm.group_size, 8, from(1, 65536), same, "Completions per prompt."},
       {"algorithm.advantage", &algorithm.advantage, nullptr,
-       one_of({"group_std", "group_mean", "leave_one_out", "batch_std", "group_mean_batch_std"}), same,
+       one_of({"group_std", "group_mean", "leave_one_out", "batch_std", "group_mean_batch_std", "gae", "none"}), same,
        "How rewards become advantages."},
-      {"algorithm.loss", &algorithm.loss, nullptr, one_of({"clipped", "gspo", "cispo"}), same, "A token's loss."},
+      {"algorithm.gamma", &algorithm.gamma, 1.0, from(0, 1), same,
+       "Under `gae`, the discount from one of the model's tokens to the next."},
+      {"algorithm.lambda", &algorithm.lambda, 1.0, from(0, 1), same,
+       "Under `gae`, 1 goes by the rewards, and 0 by the critic's next value."},
+      {"algorithm.loss", &algorithm.loss, nullptr, one_of({"clipped", "gspo", "cispo", "likelihood"}), same,
+       "A token's loss."},
       {"algorithm.aggregation", &algorithm.aggregation, nullptr,
        one_of({"token_mean", "sequence_mean", "sequence_sum", "constant"}), same,
        "How the tokens' losses become the step's."},
@@ -138,6 +173,7 @@ AlgorithmConfig with_preset(const RunConfig& config) {
   const bool asks_for_weight = algorithm.importance_weight != "none";
   // A clip acts only on a ratio to the sampler, so a run that sets one gets that ratio.
   const AlgorithmConfig& given = config.algorithm;
+  if (algorithm.name == "sft") fill(algorithm.decoupled, false);
   fill(algorithm.decoupled, leaves_correction_open(given) ? !sets_clip(given) : asks_for_weight);
   fill(algorithm.importance_weight, algorithm.decoupled == true ? "token" : "none");
   if (algorithm.importance_weight != "none") fill(algorithm.importance_cap, 2);
@@ -155,6 +191,7 @@ void complete_algorithm(RunConfig& config, const Require& require) {
   require(algorithm.ratio_cap == 0 || algorithm.ratio_cap > 1, "algorithm.ratio_cap must be above 1, or 0 for none");
   require(algorithm.overlong_tokens <= config.rollout.max_new_tokens,
           "algorithm.overlong_tokens are the last of rollout.max_new_tokens, and cannot be more");
+  check_special_parts(config, require);
   if (algorithm.dynamic_sampling != true) return;
   require(algorithm.group_size > 1,
           "algorithm.dynamic_sampling would drop every group of one. Raise algorithm.group_size");

@@ -22,6 +22,7 @@ struct AlgorithmConfig {
   std::string importance_weight, importance_mask;
   std::optional<double> importance_cap;
   double mask_low{}, mask_high{};
+  double gamma{}, lambda{};
 };
 
 }  // namespace troupe

@@ -45,17 +45,19 @@ std::vector<Key> keys_of(DataConfig& data) {
        "`reward_model.ground_truth`, `answer`, `solution` and `ground_truth`. A resume needs the same answers."},
       {"data.answer_pattern", &data.answer_pattern, nullptr, any, same,
        "A PCRE2 pattern that finds the answer in its field: the first match, or that match's first group."},
+      {"data.completion_field", &data.completion_field, "completion", any, same,
+       "Under `sft`, the field with what to train on: text, or a list of messages."},
       {"data.source_field", &data.source_field, "data_source", any, same,
        "The field that names a row's data source, where rows have one."},
       {"data.max_prompt_tokens", &data.max_prompt_tokens, 1024, from(1), same,
-       "Longer prompts are skipped and counted, never cut. Shrinks to fit the model's context."},
+       "Longer prompts are skipped and counted, never cut. Shrinks to fit the model's context. Under `sft` it counts "
+       "the whole row."},
       {"data.shuffle", &data.shuffle, true, any, same, "Gives each epoch its own order, from `run.seed`."},
   };
 }
 
 void complete(DataConfig& data, const Require& require) {
   const bool task = !data.task.empty();
-  require(task || !data.train.empty(), "there is no data. Set data.train to a file of prompts, or data.task");
   require(!task || (data.train.empty() && data.validation.empty()),
           "data.task brings its own prompts. Remove it, or remove data.train and data.validation");
   require(!task ||

@@ -25,6 +25,7 @@ struct DataConfig {
   std::string task, prompt_field, answer_field, source_field, prompt_template, system_prompt, answer_pattern;
   std::int64_t max_prompt_tokens{};
   bool chat{}, shuffle{};
+  std::string completion_field;
 };
 
 }  // namespace troupe

@@ -1,4 +1,5 @@
 #include <troupe/engine/config/sections/locate.hpp>
+#include <troupe/io/net/hub.hpp>
 
 namespace troupe {
 namespace {
@@ -17,6 +18,15 @@ const std::string* path_in(const Json& word) {
 
 void locate_file(Json& word, const fs::path& base) {
   if (const std::string* text = path_in(word)) word = resolve_path(*text, base).string();
+}
+
+void locate_folder_or_name(Json& word, const fs::path& base) {
+  const std::string* text = path_in(word);
+  if (text == nullptr) return;
+  // A name that is left as it is must not be taken, later on, for a folder of that name in the current one.
+  std::error_code unknown;
+  if (!is_hub_name(*text) || fs::exists(resolve_path(*text, base), unknown) || fs::exists(*text, unknown))
+    locate_file(word, base);
 }
 
 void locate_program(Json& word, const fs::path& base, std::string_view /*where*/) {

@@ -8,6 +8,9 @@
 namespace troupe {
 
 void locate_file(Json& word, const fs::path& base);
+/// A name on the hub stays as it is, unless there is a file or a folder of that name.
+void locate_folder_or_name(Json& word, const fs::path& base);
+
 /// A bare name is left for PATH.
 void locate_program(Json& word, const fs::path& base, std::string_view where);
 /// The program, and each argument that names a file. An empty `base` is the current folder, where a command runs

@@ -33,11 +33,7 @@ void read_template(Json& value, const std::filesystem::path& base, std::string_v
 std::vector<Key> keys_of(ModelConfig& model) {
   using namespace declare;
   return {
-      {"model.path",
-       &model.path,
-       nullptr,
-       {.text = Rule::Text::folder_or_name},
-       same,
+      {"model.path", &model.path, nullptr, folder_or_name(), same,
        "A Hugging Face folder, or the name of a model on the hub. Required."},
       {"model.revision", &model.revision, nullptr, Rule{}, may_change,
        "The branch, tag or commit of a model on the hub: by default `main`. A resume needs the same commit."},

@@ -30,6 +30,7 @@ struct RewardConfig {
   double weight{};
   std::vector<std::string> data_source;
   bool keep_special_tokens{};
+  std::string revision, model, prompt;
 };
 
 }  // namespace troupe

@@ -4,7 +4,7 @@
 #include <stop_token>
 #include <thread>
 
-#include <troupe/engine/reward/judge.hpp>
+#include <troupe/engine/reward/grader.hpp>
 
 namespace troupe {
 namespace {
@@ -12,11 +12,11 @@ namespace {
 // A function cannot be killed. One that is still busy after this long is left to itself.
 constexpr std::chrono::seconds ending_time{5};
 
-/// Shared with the threads, which may outlive the judge.
+/// Shared with the threads, which may outlive the grader.
 struct Bench {
   explicit Bench(RewardPart own_part) : part(std::move(own_part)) {}
 
-  Verdict judge(const Group& group) const {
+  Verdict grade(const Group& group) const {
     const Task& task = group.task;
     Verdict verdict;
     try {
@@ -41,7 +41,7 @@ struct Bench {
       waiting.pop_front();
       ++busy;
       lock.unlock();
-      Verdict verdict = judge(*group);
+      Verdict verdict = grade(*group);
       lock.lock();
       --busy;
       if (ending.stop_requested()) return changed.notify_all();
@@ -52,20 +52,20 @@ struct Bench {
   const RewardPart part;
   std::mutex mutex;
   std::condition_variable changed;
-  std::deque<std::pair<std::shared_ptr<const Group>, Judge::Done>> waiting;
+  std::deque<std::pair<std::shared_ptr<const Group>, Grader::Done>> waiting;
   std::stop_source ending;
   int busy = 0;
 };
 
-class FunctionJudge final : public Judge {
+class FunctionGrader final : public Grader {
  public:
-  explicit FunctionJudge(const RewardPart& part) : bench_(std::make_shared<Bench>(part)) {
+  explicit FunctionGrader(const RewardPart& part) : bench_(std::make_shared<Bench>(part)) {
     while (std::ssize(threads_) < part.settings.workers.value_or(1)) threads_.emplace_back(&Bench::work, bench_);
   }
 
-  FunctionJudge(const FunctionJudge&) = delete;
-  FunctionJudge& operator=(const FunctionJudge&) = delete;
-  ~FunctionJudge() override {
+  FunctionGrader(const FunctionGrader&) = delete;
+  FunctionGrader& operator=(const FunctionGrader&) = delete;
+  ~FunctionGrader() override {
     std::unique_lock lock(bench_->mutex);
     bench_->ending.request_stop();
     bench_->waiting.clear();
@@ -88,6 +88,6 @@ class FunctionJudge final : public Judge {
 
 }  // namespace
 
-std::unique_ptr<Judge> function_judge(const RewardPart& part) { return std::make_unique<FunctionJudge>(part); }
+std::unique_ptr<Grader> function_grader(const RewardPart& part) { return std::make_unique<FunctionGrader>(part); }
 
 }  // namespace troupe

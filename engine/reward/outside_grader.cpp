@@ -1,8 +1,9 @@
-// The rewards that run outside this process: a Python function, a program and a server.
+// The rewards that run outside this process: a Python function, a program, a server and a judge.
 
 #include <fmt/ranges.h>
 
 #include <troupe/engine/config/run_config.hpp>
+#include <troupe/engine/reward/grader.hpp>
 #include <troupe/engine/reward/judge.hpp>
 #include <troupe/engine/reward/protocol.hpp>
 #include <troupe/io/calls/process_tree.hpp>
@@ -65,14 +66,13 @@ std::string token_of(const RewardConfig& part) {
   return token;
 }
 
-Verdict verdict_of(const CallResult& result, std::size_t first, std::size_t count, bool lists_scores) {
+/// `read` gives the scores in an answer.
+Verdict verdict_of(const CallResult& result, std::size_t first, std::size_t count, const auto& read) {
   if (result.kind == CallResult::Kind::timed_out) return {first, std::vector(count, Score{.timed_out = true})};
   if (result.kind != CallResult::Kind::answered)
     return {.problem = result.problem.empty() ? "it failed" : result.problem};
   try {
-    if (!lists_scores) return {first, {score_from(result.answer)}};
-    Verdict verdict{first};
-    for (const Json& score : result.answer.at("scores")) verdict.scores.push_back(score_from(score));
+    Verdict verdict{first, read(result.answer)};
     ensure(verdict.scores.size() == count, "each completion has a score");
     return verdict;
   } catch (const std::exception& error) {
@@ -81,18 +81,23 @@ Verdict verdict_of(const CallResult& result, std::size_t first, std::size_t coun
 }
 
 template <class Pool>
-class OutsideJudge final : public Judge {
+class OutsideGrader final : public Grader {
  public:
-  OutsideJudge(RewardPart part, PromptText prompt_text, Pool::Options options)
+  OutsideGrader(RewardPart part, PromptText prompt_text, Pool::Options options)
       : part_(std::move(part)), prompt_text_(std::move(prompt_text)), pool_(std::move(options)) {}
 
   void score(const std::shared_ptr<const Group>& group, const Done& done) override {
     const std::size_t count = part_.batched ? group->samples.size() : 1;
-    const bool lists_scores = part_.settings.type == "python";
+    const auto read = [lists_scores = part_.settings.type == "python"](const Json& answer) {
+      if (!lists_scores) return std::vector{score_from(answer)};
+      std::vector<Score> scores;
+      for (const Json& score : answer.at("scores")) scores.push_back(score_from(score));
+      return scores;
+    };
     for (std::size_t first = 0; first < group->samples.size(); first += count) {
       pool_.call({[this, group, first] { return request_text(part_, *group, first, prompt_text_); },
                   part_.settings.timeout_seconds,
-                  [=](const CallResult& result) { done(verdict_of(result, first, count, lists_scores)); }});
+                  [=](const CallResult& result) { done(verdict_of(result, first, count, read)); }});
     }
   }
 
@@ -101,6 +106,34 @@ class OutsideJudge final : public Judge {
   const PromptText prompt_text_;
   // Last, since its thread reads the others.
   Pool pool_;
+};
+
+class JudgeGrader final : public Grader {
+ public:
+  JudgeGrader(RewardPart part, PromptText prompt_text, HttpPool::Options options)
+      : part_(std::move(part)),
+        judge_(part_.settings),
+        prompt_text_(std::move(prompt_text)),
+        pool_(std::move(options)) {}
+
+  void score(const std::shared_ptr<const Group>& group, const Done& done) override try {
+    const auto read = [this](const Json& answer) { return std::vector{judge_.score(answer)}; };
+    const std::string prompt = prompt_text_(group->task.prompt, /*skip_special=*/true);
+    for (std::size_t i = 0; i < group->samples.size(); ++i) {
+      pool_.call({[body = judge_.request(group->task, prompt, part_.text_of(group->samples[i]))] { return body; },
+                  part_.settings.timeout_seconds,
+                  [=](const CallResult& result) { done(verdict_of(result, i, 1, read)); }});
+    }
+  } catch (const Error& error) {
+    done({.problem = error.what()});
+  }
+
+ private:
+  const RewardPart part_;
+  const Judge judge_;
+  const PromptText prompt_text_;
+  // Last, since its thread reads the others.
+  HttpPool pool_;
 };
 
 }  // namespace
@@ -121,24 +154,30 @@ RewardPart outside_part(const RewardConfig& settings, const RunConfig& config) {
   const std::string origin = origin_of(settings.url);
   if (origin.empty()) throw InputError("reward.url is no URL. Start it with http:// or https://");
   token_of(settings);
-  return {.settings = settings, .description = "the server " + origin};
+  if (settings.type == "http") return {.settings = settings, .description = "the server " + origin};
+  return {.settings = settings,
+          .description = fmt::format("the judge {} at {}", settings.model, origin),
+          .row_fields = Judge(settings).row_fields()};
 }
 
 std::int64_t processes_of(const RewardPart& part) {
-  return part.function || part.settings.type == "http" ? 1 : part.settings.workers.value_or(default_processes);
+  return part.settings.type == "python" || part.settings.type == "program"
+             ? part.settings.workers.value_or(default_processes)
+             : 1;
 }
 
-std::unique_ptr<Judge> outside_judge(const RewardPart& part, const RunConfig& config, PromptText prompt_text,
-                                     Judge::Notify notify) {
+std::unique_ptr<Grader> outside_grader(const RewardPart& part, const RunConfig& config, PromptText prompt_text,
+                                       Grader::Notify notify) {
   const RewardConfig& settings = part.settings;
-  if (settings.type == "http") {
-    return std::make_unique<OutsideJudge<HttpPool>>(
-        part, std::move(prompt_text),
-        HttpPool::Options{.url = settings.url,
-                          .token = token_of(settings),
-                          .concurrency = settings.concurrency.value_or(default_concurrency),
-                          .retries = settings.retries,
-                          .notify = std::move(notify)});
+  if (settings.type == "http" || settings.type == "judge") {
+    HttpPool::Options options{.url = settings.type == "judge" ? Judge(settings).url() : settings.url,
+                              .token = token_of(settings),
+                              .concurrency = settings.concurrency.value_or(default_concurrency),
+                              .retries = settings.retries,
+                              .notify = std::move(notify)};
+    if (settings.type == "judge")
+      return std::make_unique<JudgeGrader>(part, std::move(prompt_text), std::move(options));
+    return std::make_unique<OutsideGrader<HttpPool>>(part, std::move(prompt_text), std::move(options));
   }
   const bool python = settings.type == "python";
   ProcessPool::Options options = python ? python_options(settings, config, part.sources)
@@ -151,7 +190,7 @@ std::unique_ptr<Judge> outside_judge(const RewardPart& part, const RunConfig& co
   options.retries_errors = true;
   options.frozen_seconds = config.cluster.timeout_seconds;
   options.notify = std::move(notify);
-  return std::make_unique<OutsideJudge<ProcessPool>>(part, std::move(prompt_text), std::move(options));
+  return std::make_unique<OutsideGrader<ProcessPool>>(part, std::move(prompt_text), std::move(options));
 }
 
 }  // namespace troupe

@@ -1,0 +1,48 @@
+#!/usr/bin/env python3
+"""Times a distillation step with the standard step's tokens, in Troupe and in TRL's DistillationTrainer."""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import harness
+import standard_step
+
+TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=4, help="steps per run (default: %(default)s)")
+    parser.add_argument("--micro-batch", type=int, default=8, help="TRL's sequences per pass (default: %(default)s)")
+    parser.add_argument("--only", choices=("troupe", "trl"), help="run just this one")
+    arguments = parser.parse_args()
+    model, teacher = standard_step.fetch_model(), standard_step.fetch_model(TEACHER)
+    prompts = standard_step.make_prompts(model, arguments.steps * standard_step.PROMPTS_PER_STEP)
+    columns = {}
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
+        folder = Path(temporary)
+        harness.write_jsonl(folder / "train.jsonl", [{"prompt": prompt} for prompt in prompts])
+        path = standard_step.write_run_file(folder, model, arguments.steps, 0)
+        run = json.loads(path.read_text()) | {"teacher": {"path": str(teacher)}, "reward": {}}
+        run["algorithm"]["name"] = "distill"
+        path.write_text(json.dumps(run))
+        for name in [arguments.only] if arguments.only else ["troupe", "trl"]:
+            if name == "troupe":
+                process = harness.run([harness.built("troupe"), "train", path])
+                metrics = harness.read_jsonl(path.with_suffix("") / "metrics.jsonl")
+            else:
+                peer = Path(__file__).with_name("trl_trainers.py")
+                command: list[str | Path] = [sys.executable, peer, path, f"--micro-batch={arguments.micro_batch}"]
+                process = harness.run(command, harness.tcmalloc() | harness.HUGE_PAGES)
+                metrics = process.result()
+            standard_step.check_work(name, metrics, arguments.steps)
+            seconds = metrics[-1]["elapsed_seconds"] / len(metrics)
+            columns[name] = {"seconds per step": seconds, "peak memory, GiB": process.peak_mib / 1024}
+    harness.print_table(columns)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+#!/usr/bin/env python3
+"""Takes one epoch of SFT on rows of uneven length, in Troupe and in TRL's SFTTrainer."""
+
+import argparse
+import json
+import random
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import harness
+import standard_step
+
+ROWS_PER_STEP, LONGEST_ROW = 16, 512
+
+
+def uneven_rows(model: Path, count: int) -> list[Any]:
+    """Prompts have 16 to 96 tokens. The completions' lengths are log-normal, with a median of 90."""
+    dice, rows = random.Random(0), []
+    for text in standard_step.make_prompts(model, count, LONGEST_ROW - 1):
+        words = [" " + word for word in text.split()]
+        start = dice.randint(16, 96)
+        end = start + 1 + int(90 * dice.lognormvariate(0, 0.8))
+        rows.append({"prompt": "".join(words[:start]), "completion": "".join(words[start:end])})
+    return rows
+
+
+def run_trl(path: Path, *options: str) -> harness.Finished:
+    peer = Path(__file__).with_name("trl_trainers.py")
+    return harness.run([sys.executable, peer, path, *options], harness.tcmalloc() | harness.HUGE_PAGES)
+
+
+def compare_curves(ours: list[Any], theirs: list[Any]) -> None:
+    pairs = [(one["loss"], other["loss"]) for one, other in zip(ours, theirs, strict=True)]
+    for step, (one, other) in enumerate(pairs, 1):
+        print(f"step {step}: loss {one:.5f} in Troupe, {other:.5f} in TRL")
+    print(f"the largest difference is {max(abs(one - other) for one, other in pairs):.1e}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=6, help="steps of 16 rows (default: %(default)s)")
+    parser.add_argument("--rows", type=Path, help="JSON lines with a prompt and a completion, in place of random words")
+    parser.add_argument("--pack", type=int, nargs="+", default=[512, 1024], help="the lengths that TRL packs to")
+    parser.add_argument("--curve", action="store_true", help="compares the losses, with TRL's rows in Troupe's order")
+    arguments = parser.parse_args()
+    model, count = standard_step.fetch_model(), arguments.steps * ROWS_PER_STEP
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
+        folder, path = Path(temporary), Path(temporary) / "run.json"
+        rows = harness.read_jsonl(arguments.rows)[:count] if arguments.rows else uneven_rows(model, count)
+        harness.write_jsonl(folder / "train.jsonl", rows)
+        trainer = {"steps": arguments.steps, "prompts_per_step": ROWS_PER_STEP, "learning_rate": 1e-4}
+        run = {
+            "model": {"path": str(model), "device": "cpu", "dtype": "float32"},
+            "data": {"train": str(folder / "train.jsonl"), "shuffle": False},
+            "algorithm": {"name": "sft"},
+            "trainer": trainer | {"weight_decay": 0, "max_grad_norm": 1.0},
+            "run": {"dir": str(folder / "run"), "seed": 0},
+        }
+        path.write_text(json.dumps(run))
+        processes = {"troupe": harness.run([harness.built("troupe"), "train", path])}
+        ours = harness.read_jsonl(folder / "run/metrics.jsonl")
+        if arguments.curve:
+            return compare_curves(ours, run_trl(path, "--micro-batch=1").result())
+        processes |= {
+            f"trl, {length}": run_trl(path, f"--pack={length}", "--micro-batch=1") for length in arguments.pack
+        }
+    tokens, columns = sum(line["prompt_tokens"] + line["completion_tokens"] for line in ours), {}
+    for name, process in processes.items():
+        metrics = ours if name == "troupe" else process.result()
+        if name != "troupe" and metrics[-1]["num_tokens"] != tokens:
+            sys.exit(f"{name} has trained on {metrics[-1]['num_tokens']} tokens, and Troupe on {tokens}")
+        rate = tokens / metrics[-1]["elapsed_seconds"]
+        columns[name] = {
+            "tokens per second": rate,
+            "updates": len(metrics),
+            "peak memory, GiB": process.peak_mib / 1024,
+        }
+    return harness.print_table(columns)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <deque>
+
+#include <troupe/engine/train/gradients.hpp>
+#include <troupe/engine/train/optimizer.hpp>
+#include <troupe/engine/train/sharded_model.hpp>
+#include <troupe/models/pass.hpp>
+
+namespace troupe {
+
+/// A rank, and its groups in the Mesh. A group of one is null.
+struct RankGroups {
+  std::int64_t rank = 0;
+  std::unique_ptr<Collectives> replicas, tp_group;
+
+  /// Waits for all ranks, and returns their `sums`, joined by Sums::add() in one order. So all come to the same
+  /// decisions.
+  template <class Sums>
+  Sums join(Sums sums) const {
+    for (Collectives* group : {tp_group.get(), replicas.get()}) {
+      if (group == nullptr) continue;
+      const std::vector<std::string> all = group->gather(wire::encode(sums));
+      sums = wire::decode<Sums>(all.front());
+      for (const std::string& other : std::span(all).subspan(1)) sums.add(wire::decode<Sums>(other));
+    }
+    return sums;
+  }
+};
+
+Recompute recompute_of(const RunConfig::Trainer& settings);
+
+/// Returns the options of a pass over `model` that only goes forward.
+PassOptions forward_pass(ShardedModel& model, const RankGroups& groups, const LayerHook& between_layers);
+
+/// One rank's share of a model that is trained, with its gradients and its optimizer. The policy is one, and so is a
+/// critic.
+class Learner {
+ public:
+  /// `spec`, `config` and `groups` must outlive it. Its tensors' names start with `prefix`.
+  Learner(const ModelSpec& spec, const RunConfig& config, const RankGroups& groups, std::int64_t updates,
+          at::Device device, const std::string& prefix = "");
+
+  ShardedModel& model() { return model_; }
+  const ShardedModel& model() const { return model_; }
+  /// Returns the weights and the moments as of the last whole step.
+  std::vector<Weights*> state();
+  /// Counts the updates up to that step.
+  std::int64_t updates() const { return remembered_updates_.value_or(optimizer_.updates()); }
+  /// Throws if those weights have overflowed.
+  void check_weights(std::int64_t version);
+  void offload();
+
+  /// Returns the options of a pass that adds to the gradients. No other follows one that `is_last` before their sum.
+  PassOptions training_pass(const LayerHook& between_layers, bool is_last);
+  /// Waits for the other ranks, until this one has its share of the summed gradients.
+  void sum_gradients();
+  /// Returns the sum of squares of those of them that no lower rank has too.
+  double own_squares();
+  /// Updates the weights with the summed gradients over `divisor`, which together have this `norm`.
+  void update(double rate, double norm, double divisor);
+  void clear_gradients();
+
+  /// Copies the state off the device, before an update in mid-step. A stop then saves that copy, until forget().
+  void remember();
+  void forget() { remembered_updates_.reset(); }
+
+ private:
+  Gradients& gradients();
+
+  const ModelSpec& spec_;
+  const RunConfig& config_;
+  const RankGroups& groups_;
+  Mesh mesh_;
+  at::Device device_;
+  std::string prefix_;
+  ShardedModel model_;
+  Optimizer optimizer_;
+  std::unique_ptr<Gradients> gradients_;
+  std::deque<Weights> remembered_;
+  std::optional<std::int64_t> remembered_updates_;
+};
+
+}  // namespace troupe

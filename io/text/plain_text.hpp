@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <troupe/io/text/tokenizer.hpp>
+
+/// Keeps what a tool or a model has written from becoming a special token when it goes through a chat template.
+namespace troupe {
+
+/// Returns `text` with a mark inside each special token that it spells.
+std::string as_plain_text(const Tokenizer& tokenizer, std::string text);
+
+/// Encodes a text that has such marks. Their two sides are tokenized apart. `add_special_tokens` is as for
+/// Tokenizer::encode().
+std::vector<std::int32_t> encode_marked(const Tokenizer& tokenizer, std::string_view text,
+                                        bool add_special_tokens = false);
+
+}  // namespace troupe
