@@ -11,20 +11,10 @@
 namespace troupe {
 namespace {
 
-bool is_named_classifier(const Model& model) {
-  return to_text(parse_json_object(model.config, "config.json").value("architectures", Json()))
-             .find("Classification") != std::string::npos;
-}
-
 Model open_stage_model(const RoleSpec& role) {
-  if (role.head == RoleSpec::Head::vocabulary) {
-    ModelConfig settings;
-    settings.revision = role.revision;
-    Model model = open_named_model(role.model, settings);
-    if (is_named_classifier(model)) throw InputError("it is a classifier, and a teacher is a language model");
-    return model;
-  }
   Model model = open_any_model(role.model, role.revision);
+  if (role.head == RoleSpec::Head::vocabulary && model.spec.has_value_head)
+    throw InputError("it is a classifier, and a teacher is a language model");
   if (role.head == RoleSpec::Head::value && !model.spec.has_value_head) {
     throw InputError("it has no tensor score.weight. Give a sequence-classification model with one label");
   }

@@ -79,8 +79,8 @@ void Ledger::replace_dropped(std::vector<Task>& tasks) {
       tally.dropped[node.key()] = summary_of(node.mapped());
       if (!cursor_.empty()) admit_next(step, tasks);
     }
-    // Colocated trainers wait for the later steps too, and no admission comes between.
-    if (in_order && !(config_.cluster.colocate && tally.is_complete())) return;
+    // Trainers that take turns with samplers wait for the later steps too, and no admission comes between.
+    if (in_order && !(config_.cluster.colocate && !is_supervised_learning(config_) && tally.is_complete())) return;
   }
 }
 

@@ -36,7 +36,7 @@ def set_advantages(rows, algorithm, max_tokens):
         if algorithm["kl_coef"] and algorithm["kl_in"] == "reward":
             paid = algorithm["kl_coef"] * divergence(algorithm["kl_estimator"], row["sampled"], row["reference"])
         punishment = min(0, (max_tokens - cache - len(row["completion_ids"])) / cache) if cache else 0
-        reward = row["reward"] + algorithm["overlong_penalty"] * punishment
+        reward = (row["reward"] or 0) + algorithm["overlong_penalty"] * punishment
         row["A"], row["score"] = reward - paid.flip(0).cumsum(0).flip(0), reward - paid.sum().item()
         if kind == "none":
             row["A"] = torch.zeros_like(paid)

@@ -109,7 +109,7 @@ def test_the_policys_text_stays_data_in_a_judges_prompt(tmp_path, tiny, judge):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"prompt": "Rate it"}, "Put {completion} in it"),
+        ({"prompt": "Rate {prompt}"}, "Put {completion} in it"),
         ({"prompt": "{style} {completion}"}, "take it out of reward.prompt"),
         ({"kwargs": {"n": 2}}, "one whole reply"),
     ],
