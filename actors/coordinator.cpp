@@ -87,6 +87,7 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
         pass_on<Group>(),
         pass_on<Picks>(),
         pass_on<Answered>(),
+        pass_on<Wished>(),
         pass_on<RunEvent>(),
         pass_on<StepReport>(),
         pass_on<Save>(),
@@ -139,7 +140,7 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
     if (auto* event = std::get_if<Event>(&message)) *event = stamped(std::move(*event));
     send_any(context_.monitor, std::move(message));
   }
-  void to_owner(std::variant<Failed, Answered, Stopping, Outcome> message) override {
+  void to_owner(std::variant<Failed, Wished, Stopping, Outcome> message) override {
     std::visit([this](auto& content) { self_->anon_send(owner_, std::move(content)); }, message);
   }
 

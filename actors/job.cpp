@@ -67,8 +67,11 @@ class Job {
  private:
   /// Runs one coordinator to its end.
   Outcome coordinate() {
-    context_.process =
+    auto process =
         join_server_ ? std::make_shared<Process>(plan_, ucx_, core_table_) : std::make_shared<Process>(plan_, ucx_);
+    // This pointer has a count of its own, of the roles that start_over() waits for.
+    Process* const address = process.get();
+    context_.process = {address, [owner = std::move(process)](Process*) mutable { owner.reset(); }};
     // The tensors are moved out, so that their files close once they are read: that checkpoint is removed later on.
     context_.coordinator = spawn_coordinator(actors_.system(), context_.process,
                                              {plan_, std::exchange(plan_->initial_tensors, {}), audience()}, self_);
@@ -115,7 +118,7 @@ class Job {
                    [&](const Failed& worker) {
                      threads_.has(worker) ? threads_.replace(context_, worker) : join_server_->replace(worker);
                    },
-                   [&](const Answered& listener) {
+                   [&](Wished listener) {
                      wishes_->rollout_workers += static_cast<int>(listener.more_samplers);
                      if (listener.stops) wishes_->stop = true;
                    },

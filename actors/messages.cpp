@@ -5,6 +5,7 @@ namespace troupe {
 void announce_messages(caf::actor_system_config& config) {
   config.add_message_type<Announce>("Announce")
       .add_message_type<Answered>("Answered")
+      .add_message_type<Wished>("Wished")
       .add_message_type<AskShare>("AskShare")
       .add_message_type<Batch>("Batch")
       .add_message_type<Blocked>("Blocked")

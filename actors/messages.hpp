@@ -94,13 +94,13 @@ using Accepts = caf::typed_actor<caf::reacts_to<Messages>...>;
 template <class Question, class Answer>
 using Answers = caf::replies_to<Question>::template with<Answer>;
 
-using CoordinatorActor = Accepts<Joined, Ready, Pulse, Blocked, Group, Picks, Answered, RunEvent, StepReport, Save,
-                                 Saved, Stopped, Failed, Halt, Work>;
+using CoordinatorActor = Accepts<Joined, Ready, Pulse, Blocked, Group, Picks, Answered, Wished, RunEvent, StepReport,
+                                 Save, Saved, Stopped, Failed, Halt, Work>;
 using TrainerActor = Accepts<Load, Batch, Save, Halt, Work>;
 using RolloutActor = Accepts<Task, Reply, Cancel, Published, Work>;
 using RewardActor = Accepts<Group, Turn, Work>;
 /// A source, a stage or a listener gets the message of its kind.
-using WorkerActor = Accepts<PickCall, Group, RunEvent>;
+using WorkerActor = Accepts<PickCall, Group, RunEvent, Work>;
 /// A Route comes with its holders' engines, and a Pull with the ticket of a sink, which is the engine's until it
 /// answers.
 using EngineActor =

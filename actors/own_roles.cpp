@@ -48,7 +48,8 @@ RoleSpec spec_of(const Role& role, bool is_known_to_workers) {
                 .location = role.location,
                 .deadline_seconds = role.deadline_seconds,
                 .model = model,
-                .data_sources = role.data_sources};
+                .data_sources = role.data_sources,
+                .gives_rewards = role.gives_rewards};
   Location::Where& where = spec.location.where;
   if (where == Location::Where::automatic)
     where = is_known_to_workers || !role.location.hosts.empty() ? Location::Where::own_processes

@@ -38,7 +38,7 @@ class TicketStore {
 
 /// What the actors of one process share, for as long as they have one coordinator. Each member may be used from any
 /// thread.
-class Process {
+class Process : public std::enable_shared_from_this<Process> {
  public:
   /// For a job in one process.
   Process(std::shared_ptr<const Setup> own_setup, std::shared_ptr<ucx::Context> context)

@@ -59,6 +59,9 @@ struct Role {
   std::string model;
   /// For a stage: it gets only the groups of these data sources, unless there are none.
   std::vector<std::string> data_sources;
+  /// A stage that sets rewards, or a source whose finished samples have them, says so here. The run then needs no
+  /// other reward.
+  bool gives_rewards = false;
 };
 
 /// Makes a source of a function from an index to its pick, which then has no state.

@@ -31,6 +31,7 @@ class RoleWorker : public ComputingRole<WorkerActor> {
   Behavior start() {
     event("start");
     join();
+    if (code_.listener) self_->send(self_, Work{});
     spec().model.empty() ? report_ready() : load();
     return {
         [this](const PickCall& call) {
@@ -43,6 +44,11 @@ class RoleWorker : public ComputingRole<WorkerActor> {
         },
         [this](const RunEvent& line) {
           answer("listen", [&] { code_.listener(line, Control::Wishes::control_of(wishes_), worker_); });
+          pass_on_wishes();
+        },
+        [this](Work) {
+          pass_on_wishes();
+          self_->delayed_send(self_, timespan_of(0.05), Work{});
         },
     };
   }
@@ -74,7 +80,13 @@ class RoleWorker : public ComputingRole<WorkerActor> {
       return rest();
     }
     rest();
-    self_->send(context_.coordinator, Answered{name(), rank(), wishes_->rollout_workers.exchange(0), wishes_->stop});
+    self_->send(context_.coordinator, Answered{name(), rank(), context_.incarnation});
+  }
+
+  /// Any thread may use a Control, at any time.
+  void pass_on_wishes() {
+    const Wished wished{wishes_->rollout_workers.exchange(0), wishes_->stop.exchange(false)};
+    if (wished.more_samplers > 0 || wished.stops) self_->send(context_.coordinator, wished);
   }
 
   std::shared_ptr<ScoringModel> model_;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <caf/send.hpp>
 
 #include <troupe/actors/role_actor.hpp>
@@ -10,6 +12,8 @@ void ThreadWorkers::start(const RoleContext& context, const Place& place) {
   thread.place = place;
   RoleContext own = context;
   own.incarnation = thread.incarnation;
+  // A program's code may never return, so the job does not count it among the roles that it waits for.
+  if (std::ranges::count(own_roles_, place.role, &Role::name) > 0) own.process = context.process->shared_from_this();
   thread.actors = spawn_worker(system_, own, place, own_roles_);
 }
 

@@ -15,6 +15,11 @@ class Line {
  public:
   Line(const Spawn<Actor>& spawn, const Worker& worker) : self_(*worker.system), actor_(spawn(worker)) {
     if (!actor_) throw Error("its function has spawned no actor");
+    if (actor_.node() != self_->node() ||
+        caf::actor_cast<caf::abstract_actor*>(actor_)->getf(caf::abstract_actor::is_detached_flag))
+      return;
+    caf::anon_send_exit(actor_, caf::exit_reason::user_shutdown);
+    throw Error("its actor has no thread of its own, and would hold up the others. Spawn it with spawn<caf::detached>");
   }
   Line(const Line&) = delete;
   Line& operator=(const Line&) = delete;

@@ -36,7 +36,7 @@ using SourceActor = caf::typed_actor<caf::replies_to<NextPick>::with<Pick>, caf:
 using StageActor = caf::typed_actor<caf::replies_to<Group>::with<Group>>;
 using ListenerActor = caf::typed_actor<caf::reacts_to<RunEvent, Control>>;
 
-/// Spawns the actor of one worker, in `*worker.system`.
+/// Spawns the actor of one worker, in `*worker.system` and with `caf::detached`.
 template <class Actor>
 using Spawn = std::function<Actor(const Worker& worker)>;
 

@@ -142,7 +142,7 @@ void add_export(CLI::App& app, Action& action) {
   exporter->add_option("RUN_DIR", exporting->run_folder, "The run folder")->required();
   exporter->add_option("--out", exporting->out, "A new or empty folder")->required();
   exporter->add_option("--step", exporting->step, "The checkpoint's step; by default the newest");
-  exporter->add_flag("--best", exporting->best, "Takes the checkpoint with the highest held-out reward")
+  exporter->add_flag("--best", exporting->best, "Takes the checkpoint that did best on the held-out prompts")
       ->excludes("--step");
   exporter->add_flag("--adapter", exporting->adapter,
                      "Writes only the LoRA adapter, as PEFT loads it, and merges nothing");

@@ -11,6 +11,8 @@ namespace troupe {
 using Checksums = std::map<std::string, std::string>;
 
 inline constexpr const char* checksums_name = "checksums.json";
+/// Among the checksums of a run's code, this entry lists a program's sources and stages by name.
+inline constexpr const char* own_roles_entry = "own sources and stages";
 inline constexpr int checkpoint_format_version = 1;
 
 /// Throws InputError.

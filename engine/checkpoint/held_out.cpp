@@ -34,10 +34,7 @@ Json held_out_figures(std::span<const Group> groups, const RunConfig::Validation
   return figures;
 }
 
-std::string main_figure(const Json& line) {
-  if (line.contains("reward_mean")) return "reward_mean";
-  return line.contains("loss") ? "loss" : "teacher_kl";
-}
+std::string main_figure(const Json& line) { return line.value("best_by", "reward_mean"); }
 
 std::vector<Json> read_validations(const fs::path& run_folder) {
   std::vector<Json> lines;
@@ -51,9 +48,9 @@ BestVersion best_checkpoint(const fs::path& run_folder, std::optional<std::uint6
   for (const Json& line : lines) {
     const bool compares = line.at("checksum") == (checksum ? Json(*checksum) : lines.back().at("checksum"));
     const std::int64_t samples = line.value("samples", 0), scored = line.value("scored_samples", samples);
-    if (compares && is_representative(scored, samples) &&
+    const std::string figure = main_figure(line);
+    if (compares && (figure != "reward_mean" || is_representative(scored, samples)) &&
         fs::exists(checkpoint_of(run_folder, line.at("step")).folder)) {
-      const std::string figure = main_figure(line);
       best.consider(line.at("step"), (figure == "reward_mean" ? 1 : -1) * number_in(line, figure));
     }
   }

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <troupe/engine/checkpoint/held_out_score.hpp>
+#include <troupe/engine/config/derived.hpp>
 
 namespace troupe {
 
@@ -58,6 +59,11 @@ double teacher_kl(std::span<const Group> groups) {
 
 void BestVersion::consider(std::int64_t version, double mean_reward) {
   if (version > 0 && !std::isnan(mean_reward) && (step < 0 || mean_reward > reward)) *this = {version, mean_reward};
+}
+
+bool is_ranked_by_teacher(const RunConfig& config, bool has_reward, std::span<const Group> groups) {
+  return config.algorithm.advantage == "none" && !is_supervised_learning(config) &&
+         (!has_reward || !std::isnan(teacher_kl(groups)));
 }
 
 }  // namespace troupe

@@ -41,6 +41,9 @@ inline bool is_representative(std::int64_t scored, std::int64_t samples) { retur
 /// is NaN if no token has a teacher.
 double teacher_kl(std::span<const Group> groups);
 
+/// Whether that, and not their reward, decides which of a run's passes is the best.
+bool is_ranked_by_teacher(const RunConfig& config, bool has_reward, std::span<const Group> groups);
+
 /// The trained version with the highest held-out reward so far, and of equal ones the first. In a run without a
 /// reward, the negative of its loss or of its KL divergence from the teacher stands for that.
 struct BestVersion {

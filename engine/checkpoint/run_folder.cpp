@@ -11,6 +11,7 @@
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/io/partial_folder.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
 namespace {
@@ -126,9 +127,19 @@ Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, const C
   std::vector<std::string> changes;
   if (const auto& checkpoint = resume.checkpoint) {
     changes = breaking_changes(read_run_file(checkpoint->settings_file()), config);
-    if (checkpoint->read_state().data_checksum != data_checksum) changes.emplace_back("data.train: the rows differ");
-    for (const auto& [name, checksum] : checkpoint->read_code_checksums()) {
-      if (code.contains(name) && code.at(name) != checksum) changes.push_back(name + " has changed");
+    const Checksums stored_code = checkpoint->read_code_checksums();
+    const auto roles_of = [](const Checksums& all) {
+      return all.contains(own_roles_entry) ? all.at(own_roles_entry) : "none";
+    };
+    if (roles_of(stored_code) != roles_of(code)) {
+      // They decide what counts of a row, so the data's checksums may differ for that alone.
+      changes.push_back(fmt::format("{}: {} -> {}", own_roles_entry, printable(roles_of(stored_code)), roles_of(code)));
+    } else if (checkpoint->read_state().data_checksum != data_checksum) {
+      changes.emplace_back("data.train: the rows differ");
+    }
+    for (const auto& [name, checksum] : stored_code) {
+      if (name != own_roles_entry && code.contains(name) && code.at(name) != checksum)
+        changes.push_back(name + " has changed");
     }
     add_commit_change(*checkpoint, config, changes);
     if (changes.empty() && !allow_changes) add_model_changes(checkpoint->read_model_checksums(), config, changes);

@@ -5,6 +5,7 @@
 
 #include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/cluster/placement.hpp>
+#include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/io/files.hpp>
@@ -122,7 +123,9 @@ Network choose_network(const RunConfig& config, bool several_hosts) {
         .choose(config.cluster.interface, {"127.0.0.1"});
   }
   std::vector<std::string> guesses;
-  for (const std::string& host : config.cluster.hosts) {
+  std::vector<std::string> hosts = config.cluster.hosts;
+  for (const RoleSpec& role : RoleTable(config)) std::ranges::copy(role.location.hosts, std::back_inserter(hosts));
+  for (const std::string& host : hosts) {
     const std::string address = address_of(host).value_or("127.0.0.1");
     if (is_loopback(address)) continue;
     guesses.push_back(address_towards(address).value_or(""));

@@ -48,12 +48,13 @@ struct RoleSpec {
   Head head = Head::any;
   /// A stage takes the rows of `data_sources`, or all if there are none; but never those of `other_sources`.
   std::vector<std::string> data_sources, other_sources;
+  bool gives_rewards = false;
   /// It is set for a teacher or a reward model of the run file. A teacher has its weight too.
   bool is_built_in = false;
   double weight = 1;
 
   TROUPE_WIRE(name, kind, count, location, deadline_seconds, model, revision, head, data_sources, other_sources,
-              is_built_in, weight)
+              gives_rewards, is_built_in, weight)
 };
 
 /// What a Topology adds to a run file. It is internal.

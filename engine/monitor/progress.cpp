@@ -17,12 +17,13 @@ std::string figure(const Json& value) { return figure_text(value.is_number() ? v
 /// Returns the figure of metrics.jsonl that shows best how a run is doing.
 std::string figure_to_follow(const Plan& plan) {
   if (is_supervised_learning(plan.config)) return "loss";
-  return plan.has_reward ? "reward_mean" : "teacher_kl";
+  const bool is_taught = plan.config.algorithm.advantage == "none" && !plan.stage_models.empty();
+  return plan.has_reward && !is_taught ? "reward_mean" : "teacher_kl";
 }
 
 /// Returns the main figure of a pass, and how many samples a mean reward is of, unless that is all.
 std::string reward_of(const Json& figures) {
-  if (!figures.contains("reward_mean")) return fmt::format("{:.4f}", number_in(figures, main_figure(figures)));
+  if (figures.contains("best_by")) return fmt::format("{:.4f}", number_in(figures, main_figure(figures)));
   const Json &samples = figures.at("samples"), scored = figures.value("scored_samples", samples);
   const std::string reward = figure(figures.at("reward_mean"));
   return scored == samples ? reward
@@ -33,7 +34,7 @@ std::string reward_of(const Json& figures) {
 std::string summary(const Json& figures) {
   std::string reward = reward_of(figures);
   const std::int64_t k = figures["samples"].get<std::int64_t>() / figures["prompts"].get<std::int64_t>();
-  if (k == 1 || !figures.contains("reward_mean")) return reward;
+  if (k == 1 || figures.contains("best_by")) return reward;
   const Json& judged = figures["judged_prompts"];
   return fmt::format("{}, pass@{} {}{}", reward, k, figure(figures["pass_at"][std::to_string(k)]),
                      judged == figures["prompts"] ? "" : fmt::format(" (of {} prompts)", to_text(judged)));
@@ -74,9 +75,9 @@ void Progress::step(const Json& metrics, const StepReport& report) {
   // A terminal keeps about ten lines, to show the trend above the live view.
   if (!terminal_.live() || report.step % std::max<std::int64_t>(1, plan_.end.step / 10) == 0) {
     terminal_.line(fmt::format("step {}/{}  {} {}  entropy {}  staleness {}  {}", report.step, plan_.end.step,
-                               label_of(figure_to_follow(plan_)), figure(metrics[figure_to_follow(plan_)]),
-                               figure(metrics["entropy"]), metrics["staleness_max"].get<std::int64_t>(),
-                               view_.times(metrics["elapsed_seconds"])));
+                               label_of(figure_to_follow(plan_)),
+                               figure_text(number_in(metrics, figure_to_follow(plan_))), figure(metrics["entropy"]),
+                               metrics["staleness_max"].get<std::int64_t>(), view_.times(metrics["elapsed_seconds"])));
   }
   if (!report.skipped.empty()) {
     terminal_.line(fmt::format("warning: step {} made no update ({} so far): {}", report.step, report.skipped_steps,
@@ -88,7 +89,7 @@ void Progress::held_out(const Json& result) {
   if (plan_.evaluates) return;
   terminal_.line(fmt::format("held-out {} after step {}: {}", label_of(main_figure(result)), to_text(result["step"]),
                              summary(result)));
-  if (result.value("by_source", Json()).size() < 2) return;
+  if (result.contains("best_by") || result.value("by_source", Json()).size() < 2) return;
   for (const auto& [source, own] : result["by_source"].items()) {
     terminal_.line(fmt::format("  {}: {}", printable(source), summary(own)));
   }

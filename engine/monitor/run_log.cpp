@@ -214,9 +214,10 @@ Json RunLog::write(const HeldOutRecord& record) {
   }
   line["checksum"] = plan_.held_out_checksum;
   if (is_supervised_learning(plan_.config)) {
-    line["loss"] = record.loss;
+    line.update({{"loss", record.loss}, {"best_by", "loss"}});
   } else {
     if (const double kl = teacher_kl(record.groups); !std::isnan(kl)) line["teacher_kl"] = kl;
+    if (is_ranked_by_teacher(plan_.config, plan_.has_reward, record.groups)) line["best_by"] = "teacher_kl";
     line["examples"] = examples;
   }
   return append(validation_, with_details(std::move(line), record.groups));

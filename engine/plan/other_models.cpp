@@ -49,10 +49,16 @@ void check_reads_samples(const Plan& plan, const Model& model) {
   }
 }
 
-void check_reads_text(const Plan& plan, const Model& classifier) {
+void check_reads_text(Plan& plan, const std::string& role, const Model& classifier) {
   const ClassifierInput input(classifier, plan.date);
   if (plan.train.size() == 0) return;
   input.encode(group_of({}, PromptOrder(plan.train, false, 0).at(0).prompt).task, {.text = "?"});
+  if (const std::int64_t tokens = plan.prompts.longest_of_all() + plan.config.rollout.max_new_tokens;
+      tokens > classifier.spec.context) {
+    plan.warnings.push_back(fmt::format(
+        "{} has {} positions, and a prompt with its sample may have about {} tokens. A longer one gets no score", role,
+        classifier.spec.context, tokens));
+  }
 }
 
 auto naming(const RunConfig& config, std::string_view role, std::string_view path, const auto& work) try {
@@ -72,22 +78,30 @@ std::map<std::string, Model> open_stage_models(const RunConfig& config) {
   return models;
 }
 
-Checksums checksums_of(const std::map<std::string, Model>& models) {
+Checksums checksums_of_roles(const RunConfig& config, const std::map<std::string, Model>& models) {
   constexpr std::size_t bytes_per_tensor = 4096;
   Checksums all;
-  for (const auto& [role, model] : models) {
+  for (const RoleSpec& role : RoleTable(config)) {
+    if (role.kind == RoleKind::source || (role.kind == RoleKind::stage && !role.is_built_in)) {
+      std::string& names = all[own_roles_entry];
+      names += (names.empty() ? "" : ", ") + role.name;
+    }
+    if (role.model.empty()) continue;
+    const Model& model = models.at(role.name);
     std::vector<std::uint64_t> parts{checksum(std::as_bytes(std::span(model.config)))};
     for (const TensorSource& tensor : model.weights) {
       std::vector<std::byte> start(std::min(tensor.bytes, bytes_per_tensor));
       tensor.read(0, start);
       parts.push_back(checksum(start));
     }
-    all[role + ": its model"] = fmt::format("{:016x}", checksum(std::as_bytes(std::span(parts))));
+    // A resume may rename a teacher, but not move it.
+    all[role.is_built_in ? "the model " + role.model : "the model of " + role.name] =
+        fmt::format("{:016x}", checksum(std::as_bytes(std::span(parts))));
   }
   return all;
 }
 
-void check_other_models(const Plan& plan) {
+void check_other_models(Plan& plan) {
   const RunConfig& config = plan.config;
   if (plan.critic) {
     naming(config, "critic", config.critic.path.empty() ? config.model.path : config.critic.path, [&] {
@@ -98,7 +112,7 @@ void check_other_models(const Plan& plan) {
   const RoleTable roles(config);
   for (const auto& [role, model] : plan.stage_models) {
     naming(config, role, roles.at(role).model,
-           [&] { model.spec.has_value_head ? check_reads_text(plan, model) : check_reads_samples(plan, model); });
+           [&] { model.spec.has_value_head ? check_reads_text(plan, role, model) : check_reads_samples(plan, model); });
   }
 }
 

@@ -8,10 +8,12 @@ namespace troupe {
 /// Opens the model of each stage that has one, and downloads it if need be. Throws InputError.
 std::map<std::string, Model> open_stage_models(const RunConfig& config);
 
-/// Returns a checksum for each, from the start of each tensor. That shows another model without reading all of it.
-Checksums checksums_of(const std::map<std::string, Model>& models);
+/// Returns what a resume compares of the roles: the names of a program's own, and a checksum of each model. That is of
+/// the start of each tensor, which shows another model without reading all of it.
+Checksums checksums_of_roles(const RunConfig& config, const std::map<std::string, Model>& models);
 
-/// Throws InputError unless the critic and the stages' models can read what the plan's policy samples.
-void check_other_models(const Plan& plan);
+/// Throws InputError unless the critic and the stages' models can read what the plan's policy samples. It may add a
+/// warning.
+void check_other_models(Plan& plan);
 
 }  // namespace troupe

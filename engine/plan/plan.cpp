@@ -78,7 +78,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   const std::uint64_t data_checksum = rows.train.checksum(has_source ? Json("source") : Json());
   std::map<std::string, Model> stage_models = open_stage_models(config);
   Checksums code = code_checksums(rows.reward, tools);
-  code.merge(checksums_of(stage_models));
+  code.merge(checksums_of_roles(config, stage_models));
   const Resume resume = find_resume(config, data_checksum, code, options.allow_changes);
   const CheckpointState start = start_of(resume, config);
   if (config.run.deterministic && !config.trainer.threads) config.trainer.threads = fixed_threads(config, resume);
@@ -92,7 +92,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
       config.validation.samples, validation_temperature(config), config.rollout.max_new_tokens, config.rollout.stop,
       config.rollout.top_k,      config.rollout.top_p,           config.rollout.dtype,          rows.reward.identity};
   if (!tools.empty()) scoring.push_back({tools.schemas, config.tools.max_turns, config.tools.reward_weight});
-  if (!rows.has_reward) scoring.push_back({config.algorithm.name, Json(code)});
+  if (config.algorithm.advantage == "none") scoring.push_back({config.algorithm.name, Json(code)});
   Plan plan{{.config = config, .model = std::move(model), .start = start}, std::move(tensors)};
   // A program's source may give messages at any time.
   if (has_chats(rows) || (has_source && rows.train.size() == 0)) add_end_of_turn(plan.model);

@@ -35,6 +35,8 @@ struct Plan : Setup {
   bool has_reward = true;
   /// It is set if the job has a source of its own.
   std::optional<PickReader> picks;
+  /// These came up as the rows and the models were read.
+  std::vector<std::string> warnings;
 };
 
 struct PlanOptions {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <limits>
 #include <ranges>
 
@@ -37,19 +38,49 @@ bool has_own_stage(const RunConfig& config) {
   return std::ranges::count(config.composition.roles, RoleKind::stage, &RoleSpec::kind) > 0;
 }
 
-RowNeeds needs_of(const RunConfig& config, const Reward& own_reward, const Tools& tools) {
-  const auto reward = std::make_shared<const Reward>(own_reward);
-  // Under distill, a row without a teacher would teach nothing.
-  std::vector<RoleSpec> teachers;
-  for (const RoleSpec& role : RoleTable(config)) {
-    if (config.algorithm.advantage == "none" && role.head == RoleSpec::Head::vocabulary && !has_own_stage(config))
-      teachers.push_back(role);
+/// Notes which stages the rows are for, as they are read. Threads share one.
+class StageDemand {
+ public:
+  explicit StageDemand(const RunConfig& config)
+      : needs_teacher_(config.algorithm.advantage == "none" && !is_supervised_learning(config)) {
+    std::ranges::copy_if(RoleTable(config), std::back_inserter(stages_), [](const RoleSpec& role) {
+      return role.kind == RoleKind::stage && role.head != RoleSpec::Head::value;
+    });
+    has_rows_ = std::vector<std::atomic<bool>>(stages_.size());
   }
-  const auto objection = [reward, teachers](std::string_view source, std::string_view answer) {
-    const auto is_for_row = [&](const RoleSpec& teacher) { return takes(teacher, {.source = std::string(source)}); };
-    if (teachers.empty() || std::ranges::any_of(teachers, is_for_row)) return reward->objection(source, answer);
+
+  /// Returns why a row of this data source would teach nothing, or an empty text.
+  std::string add_row(std::string_view source) {
+    bool is_taken = false;
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      if (takes(stages_[i], {.source = std::string(source)})) has_rows_[i] = is_taken = true;
+    }
+    if (is_taken || !needs_teacher_) return "";
     return fmt::format("no teacher is for the data source {}. Add it to the data_source of one, or leave one without",
                        to_text(source));
+  }
+
+  std::vector<std::string> warnings() const {
+    std::vector<std::string> all;
+    for (std::size_t i = 0; i < stages_.size(); ++i) {
+      if (!has_rows_[i] && !(stages_[i].data_sources.empty() && stages_[i].other_sources.empty()))
+        all.push_back(fmt::format("no row of the data is for {}. Check its data sources", stages_[i].name));
+    }
+    return all;
+  }
+
+ private:
+  bool needs_teacher_;
+  std::vector<RoleSpec> stages_;
+  std::vector<std::atomic<bool>> has_rows_;
+};
+
+RowNeeds needs_of(const RunConfig& config, const Reward& own_reward, const Tools& tools,
+                  const std::shared_ptr<StageDemand>& demand) {
+  const auto reward = std::make_shared<const Reward>(own_reward);
+  const auto objection = [reward, demand](std::string_view source, std::string_view answer) {
+    const std::string untaught = demand->add_row(source);
+    return untaught.empty() ? reward->objection(source, answer) : untaught;
   };
   const auto required_fields = [reward](std::string_view source) {
     std::vector<std::string> fields;
@@ -68,7 +99,9 @@ Tokenize tokenizer_of(const Plan& plan) {
   const auto encoder = std::make_shared<PromptEncoder>(*model, plan.has_tools ? plan.tools.schemas : Json(), plan.date);
   const auto demonstrations =
       is_supervised_learning(plan.config) ? std::make_shared<Demonstrations>(*encoder) : nullptr;
-  const bool keeps_messages = RoleTable(plan.config).count(RoleKind::stage) > 0;
+  const bool keeps_messages =
+      RoleTable(plan.config).count(RoleKind::stage) > 0 ||
+      std::ranges::any_of(plan.reward.parts, [](const RewardPart& part) { return part.settings.type == "judge"; });
   return [model, encoder, demonstrations, keeps_messages](const Row& row) {
     Prompt prompt{.answer = row.answer,
                   .source = row.source,
@@ -148,8 +181,8 @@ Rows read_run_rows(const RunConfig& config, const RewardFunction& own_reward, co
   if (!built_in && config.data.train.empty() && RoleTable(config).first(RoleKind::source) == nullptr)
     throw InputError("{}: there is no data. Set data.train to a file of prompts, or data.task", config.source);
   const bool is_set = !config.reward.type.empty() || !config.reward.parts.text.empty();
-  const bool others_score =
-      has_own_stage(config) || std::ranges::any_of(std::views::values(tools.by_name), &Tools::Entry::stateful);
+  const bool others_score = std::ranges::any_of(config.composition.roles, &RoleSpec::gives_rewards) ||
+                            std::ranges::any_of(std::views::values(tools.by_name), &Tools::Entry::stateful);
   TaskData task = built_in ? make_task(config.data.task, config.run.seed)
                            : TaskData{.reward = {[](const Completion&) { return 0.0; }}};
   const bool has_reward = !is_supervised_learning(config) &&
@@ -159,7 +192,8 @@ Rows read_run_rows(const RunConfig& config, const RewardFunction& own_reward, co
   } else if (has_reward && (is_set || (!built_in && !others_score))) {
     task.reward = make_reward(config);
   }
-  const RowNeeds needs = needs_of(config, task.reward, tools);
+  const auto demand = std::make_shared<StageDemand>(config);
+  const RowNeeds needs = needs_of(config, task.reward, tools, demand);
   const std::int64_t all = std::numeric_limits<std::int64_t>::max();
   const std::int64_t held_out = config.validation.max_prompts.value_or(all);
   if (built_in) {
@@ -167,15 +201,25 @@ Rows read_run_rows(const RunConfig& config, const RewardFunction& own_reward, co
       if (const std::string objection = needs.objection(row.source, row.answer); !objection.empty())
         throw InputError("{}: {}", row.where, objection);
     }
-    return {stored(task.train, config, all), stored(task.held_out, config, held_out), task.reward, has_reward, needs};
+    return {stored(task.train, config, all),
+            stored(task.held_out, config, held_out),
+            task.reward,
+            has_reward,
+            needs,
+            demand->warnings()};
   }
   const auto train_from = training_files(config.data), held_out_from = held_out_files(config.data);
-  return {read_rows(train_from, config, needs), read_rows(held_out_from, config, needs, held_out), task.reward,
-          has_reward, needs};
+  return {read_rows(train_from, config, needs),
+          read_rows(held_out_from, config, needs, held_out),
+          task.reward,
+          has_reward,
+          needs,
+          demand->warnings()};
 }
 
 void add_prompts(Plan& plan, Rows rows) {
   const RunConfig& config = plan.config;
+  plan.warnings = std::move(rows.warnings);
   plan.prompt_limit = prompt_limit(config, plan.model.spec);
   const Tokenize tokenize = tokenizer_of(plan);
   plan.train = survey(std::move(rows.train), tokenize, plan.prompt_limit);

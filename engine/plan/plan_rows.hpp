@@ -12,6 +12,7 @@ struct Rows {
   Reward reward;
   bool has_reward = true;
   RowNeeds needs;
+  std::vector<std::string> warnings;
 };
 
 /// Needs no model. Throws InputError.

@@ -63,6 +63,23 @@ std::string describe_roles(const RunConfig& config, const RoleTable& roles) {
   return is_plain ? "" : fmt::format("{}", fmt::join(parts, ", "));
 }
 
+std::vector<std::string> idle_settings(const Plan& plan) {
+  const RunConfig &config = plan.config, defaults;
+  std::vector<std::string> warnings;
+  if (config.critic.warmup_steps >= plan.end.step && plan.critic)
+    warnings.emplace_back("all steps are within critic.warmup_steps, so only the critic is trained");
+  for (const RoleSpec& role : RoleTable(config)) {
+    if (role.weight == 0) warnings.push_back(fmt::format("the weight of {} is 0, so it teaches nothing", role.name));
+  }
+  if (is_supervised_learning(config) && (!config.reward.type.empty() || !config.reward.parts.text.empty() ||
+                                         config.algorithm.group_size != defaults.algorithm.group_size ||
+                                         config.rollout.max_new_tokens != defaults.rollout.max_new_tokens ||
+                                         config.rollout.temperature != defaults.rollout.temperature)) {
+    warnings.emplace_back("sft samples nothing, so reward, rollout and algorithm.group_size have no effect");
+  }
+  return warnings;
+}
+
 std::string describe_place(const RoleSpec& role, bool supervised) {
   const auto& [where, hosts, devices] = role.location;
   std::string text = has_processes(role, supervised) ? "own processes" : "this process";
@@ -97,6 +114,8 @@ std::string describe_topology(const RunConfig& config, bool supervised) {
     if (role.kind == RoleKind::trainer && roles.first(RoleKind::sampler) != nullptr)
       lines.emplace_back("-> weights, back to rollout");
   }
+  if (!supervised)
+    lines.emplace_back("With troupe launch, or a Processes, workers have processes of their own and are restarted.");
   return fmt::format("flow    {}", fmt::join(lines, "\n        "));
 }
 
@@ -138,6 +157,9 @@ std::string describe_plan(const Plan& plan) {
   if (plan.dialogue && !plan.dialogue->shows_tools() && config.data.system_prompt.empty())
     text += "\nwarning: the chat template does not show the tools. Unless the prompts do, set data.system_prompt";
   if (const std::string idle = idle_clip_warning(config); plan.sets_clip && !idle.empty()) text += "\nwarning: " + idle;
+  for (const auto& warnings : {plan.warnings, idle_settings(plan)}) {
+    for (const std::string& warning : warnings) text += "\nwarning: " + warning;
+  }
   if (config.algorithm.group_size == 1 && !roles.has_teacher() && !roles.has_own_steps() &&
       Algorithm(config, plan.own).compares_within_groups())
     text += "\nwarning: a group of one has no advantage, so nothing will be learned";

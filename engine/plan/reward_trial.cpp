@@ -123,13 +123,20 @@ std::string try_reward(const Plan& plan) {
     const double weight = part.settings.weight;
     add(fmt::format("{}{}: {}", weight == 1 ? "" : fmt::format("{} x ", weight), part.settings.name, part.description));
   }
+  if (std::ranges::any_of(plan.config.composition.roles, &RoleSpec::gives_rewards))
+    add("what the program's roles give");
   if (text.empty()) add("the task's own");
   // No model is loaded for a check.
-  if (std::ranges::any_of(reward.parts, [](const RewardPart& part) { return !part.role.empty(); })) return text;
+  const auto models = std::ranges::count_if(reward.parts, [](const RewardPart& part) { return !part.role.empty(); });
+  if (models > 0 && models == std::ssize(reward.parts)) return text;
+  if (models > 0) add("without the reward models:");
   std::ranges::sort(scored, {}, [](const Group& group) { return group.task.id; });
   for (const auto& [task, samples, dropped] : scored) {
     add(fmt::format("row {}{}: {}, and {}", task.row, task.source.empty() ? "" : " of " + excerpt(task.source),
                     describe(samples[0]), describe(samples[1])));
+  }
+  for (const Event& event : events) {
+    if (event.name == "warning") text += "\nwarning: " + event.detail;
   }
   return text;
 }

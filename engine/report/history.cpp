@@ -25,6 +25,10 @@ void read_metrics(const fs::path& folder, History& run) {
     const double step = get("step");
     for (const auto& [key, value] : line.items()) add(key, step, get(key));
     add("completion_length", step, get("completion_tokens") / get("samples"));
+    if (is_supervised_learning(run.config)) {
+      run.curves.erase("clip_fraction");
+      return;
+    }
     add("cut_off", step, get("cut_off_samples") / get("samples"));
     add("equal_rewards", step, equal_share(get("equal_reward_groups"), get("filtered_groups"), get("groups")));
     std::size_t staleness = 0;

@@ -31,6 +31,17 @@ Regex markup_of(const std::string& prompt) {
                            fmt::join(tags, "|")));
 }
 
+/// Returns a prompt's text, without the policy's chat template. Several messages each follow their role.
+std::string text_of(const Json& prompt) {
+  if (prompt.is_string()) return prompt;
+  std::vector<std::string> parts;
+  for (const Json& message : prompt) {
+    const std::string role = prompt.size() > 1 ? text_as_written(message["role"]) + ": " : "";
+    parts.push_back(role + text_as_written(message.value("content", Json(""))));
+  }
+  return fmt::format("{}", fmt::join(parts, "\n\n"));
+}
+
 }  // namespace
 
 Judge::Judge(const RewardConfig& settings)
@@ -81,7 +92,8 @@ std::string Judge::as_data(std::string text) const {
 std::string Judge::request(const Task& task, const std::string& prompt, const std::string& completion) const {
   const std::string content = template_.fill([&](const std::string& field) {
     if (field == "completion") return as_data(completion);
-    if (field == "prompt") return as_data(prompt);
+    if (field == "prompt")
+      return as_data(task.messages.empty() ? prompt : text_of(parse_json(task.messages, "a prompt")));
     if (field == "answer") return as_data(task.answer);
     Fields row(parse_as_written(task.fields.empty() ? "{}" : task.fields, "a row"), fmt::format("row {}", task.row));
     return as_data(text_as_written(row.require(field, "Add it, or take it out of reward.prompt")));
@@ -91,13 +103,16 @@ std::string Judge::request(const Task& task, const std::string& prompt, const st
   return to_text(body);
 }
 
-Score Judge::score(const Json& answer) const {
+std::string Judge::reply_in(const Json& answer) {
   const Json::json_pointer place("/choices/0/message");
   if (!answer.contains(place) || !answer.at(place).is_object()) {
     throw Error("it answered {}, which is no chat completion. Check reward.url", excerpt(to_text(answer)));
   }
   const Json content = answer.at(place).value("content", Json());
-  const std::string reply = content.is_string() ? to_valid_utf8(content.get<std::string>()) : "";
+  return content.is_string() ? to_valid_utf8(content.get<std::string>()) : "";
+}
+
+Score Judge::score(const std::string& reply) const {
   // The last match counts, since a judge may quote a score that the policy has given itself.
   std::string_view found = trim(pattern_.extract_last(outside_reasoning(reply)).value_or(""));
   if (found.starts_with('+')) found.remove_prefix(1);

@@ -17,10 +17,13 @@ class Judge {
   std::string url() const;
   /// Returns the fields of a row that the template uses.
   std::vector<std::string> row_fields() const;
-  /// Returns the body of the request. Throws InputError if the row lacks a field.
+  /// Returns the body of the request. `prompt` is for a task that has only tokens. Throws InputError if the row lacks a
+  /// field.
   std::string request(const Task& task, const std::string& prompt, const std::string& completion) const;
-  /// A reply in which the pattern finds no number gives no score. Throws Error if it is no chat completion.
-  Score score(const Json& answer) const;
+  /// Returns the text of an answer. Throws Error if it is no chat completion.
+  static std::string reply_in(const Json& answer);
+  /// A reply in which the pattern finds no number gives no score.
+  Score score(const std::string& reply) const;
 
  private:
   std::string as_data(std::string text) const;

@@ -1,5 +1,8 @@
 // The rewards that run outside this process: a Python function, a program, a server and a judge.
 
+#include <atomic>
+#include <cmath>
+
 #include <fmt/ranges.h>
 
 #include <troupe/engine/config/run_config.hpp>
@@ -114,10 +117,11 @@ class JudgeGrader final : public Grader {
       : part_(std::move(part)),
         judge_(part_.settings),
         prompt_text_(std::move(prompt_text)),
+        notify_(options.notify),
         pool_(std::move(options)) {}
 
   void score(const std::shared_ptr<const Group>& group, const Done& done) override try {
-    const auto read = [this](const Json& answer) { return std::vector{judge_.score(answer)}; };
+    const auto read = [this](const Json& answer) { return std::vector{score_of(Judge::reply_in(answer))}; };
     const std::string prompt = prompt_text_(group->task.prompt, /*skip_special=*/true);
     for (std::size_t i = 0; i < group->samples.size(); ++i) {
       pool_.call({[body = judge_.request(group->task, prompt, part_.text_of(group->samples[i]))] { return body; },
@@ -129,9 +133,23 @@ class JudgeGrader final : public Grader {
   }
 
  private:
+  Score score_of(const std::string& reply) {
+    constexpr std::size_t shown_bytes = 150;
+    Score score = judge_.score(reply);
+    if (std::isnan(score.value) && !has_warned_.exchange(true)) {
+      const std::string end = to_valid_utf8(reply.substr(reply.size() - std::min(reply.size(), shown_bytes)));
+      notify_({.name = "warning",
+               .text = fmt::format("reward.pattern finds no number in the judge's reply that ends \"{}\"",
+                                   printable(end))});
+    }
+    return score;
+  }
+
   const RewardPart part_;
   const Judge judge_;
   const PromptText prompt_text_;
+  const Notify notify_;
+  std::atomic<bool> has_warned_ = false;
   // Last, since its thread reads the others.
   HttpPool pool_;
 };

@@ -202,7 +202,6 @@ void Coordinator::on(Picks picks) {
 
 void Coordinator::on(const Answered& answer) {
   members_.answered(answer, now_);
-  if (answer.stops || answer.more_samplers > 0) post_.to_owner(answer);
   if (phase_ == Phase::running && ledger_.finished()) advance();
 }
 

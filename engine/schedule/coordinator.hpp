@@ -22,12 +22,12 @@ namespace troupe {
 /// tasks, sends their groups through the pipeline, hands batches to the trainers and orders checkpoints. It also says
 /// which versions stay on offer. All workers but the trainers may come and go.
 ///
-/// Messages from one trainer must keep their order. Any others may overtake each other, and all but an Answered and
-/// a RunEvent may come twice.
+/// Messages from one trainer must keep their order. Any others may overtake each other, and all but an Answered, a
+/// Wished and a RunEvent may come twice.
 class Coordinator {
  public:
-  using Message = std::variant<Joined, Ready, Pulse, Blocked, Group, Picks, Answered, RunEvent, StepReport, Save, Saved,
-                               Stopped, Failed, Halt>;
+  using Message = std::variant<Joined, Ready, Pulse, Blocked, Group, Picks, Answered, Wished, RunEvent, StepReport,
+                               Save, Saved, Stopped, Failed, Halt>;
 
   /// No call may come back into the coordinator.
   class Post {
@@ -43,8 +43,8 @@ class Coordinator {
     /// An event has no time yet, and no host unless it is about a failure. If the job has listeners, the line of each
     /// step and pass has to come back as a RunEvent.
     virtual void to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) = 0;
-    /// A Failed is a worker to replace, and an Answered has the wishes of a listener. Nothing follows the Outcome.
-    virtual void to_owner(std::variant<Failed, Answered, Stopping, Outcome> message) = 0;
+    /// A Failed is a worker to replace. Nothing follows the Outcome.
+    virtual void to_owner(std::variant<Failed, Wished, Stopping, Outcome> message) = 0;
   };
 
   /// What it refers to must outlive the coordinator.
@@ -91,6 +91,7 @@ class Coordinator {
   void on(Group group);
   void on(Picks picks);
   void on(const Answered& answer);
+  void on(Wished wished) { post_.to_owner(wished); }
   void on(const RunEvent& line);
   void on(StepReport report);
   void on(const Save& save);

@@ -58,6 +58,9 @@ void Coordinator::watch_for_stall() {
   const double quiet = now_ - progress_at_ - config_.run.stall_seconds;
   // The supervisor has the deadline for joining, and can name who is missing.
   if (quiet < 0 || (run_.supervised && !members_.has_all() && quiet < config_.cluster.join_seconds)) return;
+  if (const auto silent = members_.overdue(now_, config_.run.stall_seconds / 2);
+      phase_ == Phase::running && !silent.empty())
+    return act_on(silent.front());
   // Groups that hang get further tries, as at their deadline, unless the last try has moved nothing at all.
   const bool has_moved = std::exchange(progress_at_, now_) != std::exchange(stalled_at_, now_);
   if (phase_ == Phase::running && has_moved) {

@@ -41,6 +41,7 @@ void Membership::asked(const std::string& role, std::int64_t rank, double now) {
 
 void Membership::answered(const Answered& answer, double now) {
   Member& member = members_[answer.role][answer.rank];
+  if (answer.incarnation != member.incarnation) return;
   member.owed = std::max<std::int64_t>(0, member.owed - 1);
   member.quiet_since = now;
 }
@@ -52,16 +53,18 @@ bool Membership::is_owed_by(RoleKind kind) const {
   });
 }
 
-std::vector<Failed> Membership::overdue(double now) const {
+std::vector<Failed> Membership::overdue(double now, double at_most) const {
   std::vector<Failed> failures;
   for (const auto& [role, members] : members_) {
     const RoleSpec& spec = roles_.at(role);
+    const char* key = spec.is_built_in ? "rollout.deadline_seconds" : "its deadline_seconds";
     for (const auto& [rank, member] : members) {
-      if (member.owed == 0 || now - member.quiet_since <= spec.deadline_seconds) continue;
-      failures.push_back({role, rank,
-                          fmt::format("it has answered nothing for {} s. If it is only slow, raise {}deadline_seconds",
-                                      spec.deadline_seconds, spec.is_built_in ? "rollout." : "its "),
-                          Failed::Kind::lost, member.incarnation});
+      if (member.owed == 0 || now - member.quiet_since <= std::min(spec.deadline_seconds, at_most)) continue;
+      failures.push_back(
+          {role, rank,
+           fmt::format("it has answered nothing for {:.0f} s. If it is only slow, raise {}", now - member.quiet_since,
+                       at_most < spec.deadline_seconds ? "run.stall_seconds" : key),
+           Failed::Kind::lost, member.incarnation});
     }
   }
   return failures;

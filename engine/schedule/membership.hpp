@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <vector>
 
@@ -30,8 +31,9 @@ class Membership {
   void asked(const std::string& role, std::int64_t rank, double now);
   void answered(const Answered& answer, double now);
   bool is_owed_by(RoleKind kind) const;
-  /// Returns a failure for each worker that has owed an answer for longer than its role's deadline.
-  std::vector<Failed> overdue(double now) const;
+  /// Returns a failure for each worker that has owed an answer for longer than its role's deadline, or than
+  /// `at_most` seconds.
+  std::vector<Failed> overdue(double now, double at_most = HUGE_VAL) const;
   /// For a process that was suspended, which is no worker's fault.
   void restart_deadlines(double now);
 

@@ -40,12 +40,17 @@ struct Ready {
 /// A source, a stage or a listener has finished a call.
 struct Answered {
   std::string role;
-  std::int64_t rank = 0;
-  /// These are what a listener has asked of its Control since its last answer.
+  std::int64_t rank = 0, incarnation = 0;
+
+  TROUPE_WIRE(role, rank, incarnation)
+};
+
+/// A listener has asked this of its Control.
+struct Wished {
   std::int64_t more_samplers = 0;
   bool stops = false;
 
-  TROUPE_WIRE(role, rank, more_samplers, stops)
+  TROUPE_WIRE(more_samplers, stops)
 };
 
 /// A role is making progress.

@@ -117,6 +117,10 @@ bool Pipeline::is_awaited(const Entry& entry) const {
   return config_.cluster.colocate || entry.start.task.step <= step_;
 }
 
+bool Pipeline::can_be_late(const Entry& entry) const {
+  return entry.worker && is_awaited(entry) && stations_[entry.station].role.kind != RoleKind::stage;
+}
+
 std::string Pipeline::holder_of(const Entry& entry) const {
   return fmt::format("{} worker {}", stations_[entry.station].role.name, entry.worker.value_or(0));
 }
@@ -138,7 +142,7 @@ std::string Pipeline::start_over(Entry& entry, std::string_view why) {
 std::vector<std::string> Pipeline::reissue_overdue(double now) {
   std::vector<std::string> texts;
   for (auto& [index, entry] : entries_) {
-    if (entry.start.task.held_out || !is_awaited(entry) || !entry.worker ||
+    if (entry.start.task.held_out || !can_be_late(entry) ||
         now - std::max(entry.issued, step_started_) < config_.rollout.deadline_seconds)
       continue;
     if (++entry.misses == max_tries) {
@@ -153,7 +157,7 @@ std::vector<std::string> Pipeline::reissue_overdue(double now) {
 std::vector<std::string> Pipeline::reissue_awaited() {
   std::vector<Entry*> awaited;
   for (auto& [index, entry] : entries_) {
-    if (!entry.worker || !is_awaited(entry)) continue;
+    if (!can_be_late(entry)) continue;
     if (++entry.misses == max_tries) return {};
     awaited.push_back(&entry);
   }

@@ -72,6 +72,8 @@ class Pipeline {
   /// Takes the entry from its worker.
   void recall(Entry& entry);
   std::string start_over(Entry& entry, std::string_view why);
+  /// Whether the step waits for it at a sampler or the reward. A stage's worker has a deadline of its own.
+  bool can_be_late(const Entry& entry) const;
   /// Whether the current step cannot end without it.
   bool is_awaited(const Entry& entry) const;
   /// "rollout worker 2".

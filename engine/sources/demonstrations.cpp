@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <troupe/engine/sources/demonstrations.hpp>
+#include <troupe/io/text/regex.hpp>
 #include <troupe/io/text/special_tokens.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -73,6 +74,31 @@ class TurnTree {
   std::size_t prompt_tokens_ = SIZE_MAX;
 };
 
+/// Throws InputError unless the text of a turn has all that its message says.
+void check_shown(const Json& message, std::string_view turn, std::string_view where) {
+  const auto require = [&](std::string_view text, std::string_view part) {
+    if (turn.find(trim(text)) != std::string_view::npos) return;
+    throw InputError(
+        "{}: the chat template leaves out {} of the assistant's message, so that would not be trained. Set "
+        "model.chat_template to one that shows it, or change the row",
+        where, part);
+  };
+  const auto text_of = [](const Json& object, const char* key) {
+    return object.contains(key) && object[key].is_string() ? object[key].get<std::string>() : "";
+  };
+  // A template may put white space of its own around these tags.
+  static const Regex between_tags(R"((?s)(?:\A|</?think>)\K(?:[^<]++|<(?!/?think>))++)");
+  const std::string content = text_of(message, "content");
+  std::vector<std::string_view> parts;
+  Regex::Budget budget(content);
+  between_tags.find_all(content, parts, budget);
+  for (const std::string_view part : parts) require(part, "some of the content");
+  for (const char* key : {"reasoning_content", "reasoning", "thinking"})
+    require(text_of(message, key), fmt::format("the \"{}\"", key));
+  for (const Json& call : message.value("tool_calls", Json::array()))
+    require(text_of(call.contains("function") ? call["function"] : call, "name"), "a tool call");
+}
+
 }  // namespace
 
 Demonstrations::Demonstrations(const PromptEncoder& encoder) : encoder_(encoder), model_(encoder.model()) {
@@ -124,14 +150,21 @@ void Demonstrations::encode_messages(const Row& row, const Json& completion, Pro
   TurnTree tree;
   Json messages = row.prompt;
   for (const Json& message : completion) {
-    if (message["role"] != "assistant" || message.value("weight", Json(1)) == 0) {
+    if (!is_trained(message)) {
       messages.push_back(message);
       continue;
     }
-    std::string before = encoder_.render(row, messages, true);
-    messages.push_back(message);
+    const bool continues = &message == &completion.front() && !messages.empty() && is_trained(messages.back());
+    std::string before = continues ? encoder_.prompt_text(row) : encoder_.render(row, messages, true);
+    if (continues) {
+      const std::string start = messages.back().value("content", "");
+      messages.back().update(message);
+      messages.back()["content"] = start + message.value("content", "");
+    } else {
+      messages.push_back(message);
+    }
     const std::string whole = encoder_.render(row, messages, false);
-    if (!whole.starts_with(before)) {
+    if (!continues && !whole.starts_with(before)) {
       // The template asks for an answer in another way than it shows one. So a mark finds where it shows that.
       messages.back() = {{"role", "assistant"}, {"content", mark}};
       before = encoder_.render(row, messages, false);
@@ -141,6 +174,7 @@ void Demonstrations::encode_messages(const Row& row, const Json& completion, Pro
                          row.where);
       before.resize(before.rfind(mark));
     }
+    check_shown(message, {std::ranges::mismatch(before, whole).in2, whole.end()}, row.where);
     const Ids context = growing.encode(before), ids = growing.encode(whole);
     const std::size_t start = std::ranges::mismatch(context, ids).in1 - context.begin();
     tree.add(std::span(ids).first(end_of_turn(ids, start)), start);

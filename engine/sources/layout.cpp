@@ -61,6 +61,34 @@ Json text_or_messages(Fields& row, Json& value, const std::string& field, std::s
   return checked_prompt(std::move(content), field, row.where());
 }
 
+/// Whether a completion that is text spells a conversation, and not some other list that the model is to write.
+bool spells_turns(const Fields& row, Json text) {
+  if (!text.is_string() || !spells_messages(text.get_ref<const std::string&>())) return false;
+  static const Regex turn(R"(["']role["']\s*:\s*["']assistant["'])");
+  if (!row.unfold(text)) return turn.search(text.get_ref<const std::string&>());
+  return std::ranges::any_of(
+      text, [](const Json& one) { return one.is_object() && one.value("role", Json()) == "assistant"; });
+}
+
+/// Makes each message's weight 0 or 1, and each call's arguments an object, which OpenAI's files have as text.
+void settle_turns(const Fields& row, Json& messages) {
+  for (Json& message : messages) {
+    if (message.contains("tool_calls")) {
+      for (Json& call : message["tool_calls"]) {
+        Json& function = call.contains("function") ? call["function"] : call;
+        if (function.contains("arguments")) row.unfold(function["arguments"]);
+      }
+    }
+    if (!message.contains("weight")) continue;
+    const Json weight = parse_json(json_as_written(message["weight"]), row.where());
+    if (weight != 0 && weight != 1) {
+      throw InputError(R"({}: a message has the "weight" {}. Give 0 to leave it untrained, or 1)", row.where(),
+                       to_text(weight).substr(0, 100));
+    }
+    message["weight"] = weight == 0 ? 0 : 1;
+  }
+}
+
 bool has_value(Fields& row, std::string_view field) {
   const Json* value = row.find(field);
   return value != nullptr && !value->is_null();
@@ -137,22 +165,23 @@ Json Layout::prompt_of(Fields& row, const std::string& field) const {
 
 std::pair<Json, Json> Layout::demonstration_of(Fields& row) const {
   const std::string& field = data_.completion_field;
-  const auto is_trained = [](const Json& one) {
-    return one["role"] == "assistant" && one.value("weight", Json(1)) != 0;
-  };
+
   Json prompt, completion;
-  if (has_value(row, field) || template_) {
+  if (has_value(row, field) || template_ || field != "completion") {
     prompt = prompt_of(row, data_.prompt_field);
     Json& value = row.require(field, "Add it, or set data.completion_field");
-    const bool is_plain = value.is_primitive() && !spells_messages(text_as_written(value));
+    const bool is_plain = value.is_primitive() && !spells_turns(row, value);
     completion = is_plain ? Json(text_as_written(value)) : text_or_messages(row, value, field, "");
     if (prompt.is_string() && completion.is_string()) return {prompt, completion};
     if (prompt.is_string()) prompt = Json::array({message("user", prompt)});
     if (completion.is_string()) completion = Json::array({message("assistant", completion)});
+    settle_turns(row, prompt);
+    settle_turns(row, completion);
   } else {
     const bool is_named = data_.prompt_field != "prompt" && has_value(row, data_.prompt_field);
     const std::string whole = !is_named && has_value(row, "messages") ? "messages" : data_.prompt_field;
     if (has_value(row, whole)) completion = prompt_of(row, whole);
+    if (completion.is_array()) settle_turns(row, completion);
     if (!completion.is_array() || (whole != "messages" && std::ranges::none_of(completion, is_trained))) {
       row.require(field,
                   R"(Give sft a prompt and a completion, or "messages". data.completion_field names another field)");
@@ -161,12 +190,7 @@ std::pair<Json, Json> Layout::demonstration_of(Fields& row) const {
     prompt = Json::array_t(completion.begin(), first);
     completion.erase(completion.begin(), first);
   }
-  for (const Json& one : completion) {
-    if (const Json weight = one.value("weight", Json(1)); weight != 0 && weight != 1) {
-      throw InputError(R"({}: a message has the "weight" {}. Give 0 to leave it untrained, or 1)", row.where(),
-                       json_as_written(weight).substr(0, 100));
-    }
-  }
+
   if (std::ranges::none_of(completion, is_trained)) {
     throw InputError(R"({}: there is no message of the role "assistant" to train on. Add one, or remove the row)",
                      row.where());

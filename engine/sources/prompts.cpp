@@ -81,6 +81,11 @@ std::string PromptEncoder::with_template(
   }
 }
 
+std::string PromptEncoder::prompt_text(const Row& row) const {
+  return with_template(
+      row, [&](const ChatTemplate& chat, const Json& arguments) { return chat.prompt(row.prompt, tools_, arguments); });
+}
+
 std::string PromptEncoder::render(const Row& row, const Json& messages, bool add_generation_prompt) const {
   return with_template(row, [&](const ChatTemplate& chat, const Json& arguments) {
     return chat.render(messages, add_generation_prompt, tools_, arguments);
@@ -99,10 +104,7 @@ std::vector<std::int32_t> PromptEncoder::prompt(const Row& row) const {
     // Text that spells out the begin token does not get a second one.
     if (ids.size() > 1 && ids[0] == ids[1] && tokenizer.is_special(ids[0])) ids = tokenizer.encode(text, false);
   } else {
-    ids = tokenizer.encode(
-        with_template(row, [&](const ChatTemplate& chat,
-                               const Json& arguments) { return chat.prompt(prompt, tools_, arguments); }),
-        false);
+    ids = tokenizer.encode(prompt_text(row), false);
   }
   if (ids.empty()) throw InputError("{}: the prompt has no tokens. Give it text that the tokenizer knows", where);
   check_ids(ids, where);

@@ -34,6 +34,8 @@ class PromptEncoder {
 
   /// Text is used as it is; messages go through the chat template. Throws InputError, naming the row.
   std::vector<std::int32_t> prompt(const Row& row) const;
+  /// Returns the text from which the model goes on, for a prompt of messages.
+  std::string prompt_text(const Row& row) const;
   /// Returns the text of a conversation of this row, as the chat template writes it.
   std::string render(const Row& row, const Json& messages, bool add_generation_prompt) const;
   /// Text that follows a prompt.

@@ -21,6 +21,11 @@ struct Row {
   std::string completion;
 };
 
+/// Whether a message is one of the assistant's that `sft` may train on.
+inline bool is_trained(const Json& message) {
+  return message["role"] == "assistant" && message.value("weight", Json(1)) != 0;
+}
+
 /// `prompt`, with each content that is a list of text parts joined into one text. Throws InputError unless it is some
 /// text or a list of messages. It comes from `field`.
 Json checked_prompt(Json prompt, std::string_view field, std::string_view where);

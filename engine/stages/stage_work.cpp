@@ -29,6 +29,7 @@ Group run_stage(const std::function<void(Group&)>& stage, const Group& given) {
   Group group = given;
   stage(group);
   group.task = given.task;
+  if (group.task.held_out) group.dropped.clear();
   const auto require = [&](bool holds, std::string_view flaw) {
     if (!holds) throw Error("in row {}, the stage has {}", given.task.row, flaw);
   };

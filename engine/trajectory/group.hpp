@@ -28,7 +28,8 @@ struct Task {
   std::string source;
   /// The whole row as a JSON object, for rewards that read it.
   std::string fields;
-  /// The prompt before it was tokenized, as JSON: a string or a list of messages. It is set if a stage may read it.
+  /// The prompt before it was tokenized, as JSON: a string or a list of messages. It is set if a stage or a judge may
+  /// read it.
   std::string messages;
   /// Its place in the order of the run's source, from 0. A held-out prompt's is below 0.
   std::int64_t index = 0;
@@ -108,7 +109,8 @@ struct Trajectory {
 struct Group {
   Task task;
   std::vector<Trajectory> samples;
-  /// A stage sets this to its reason for not training on the group. The source's next task then takes its place.
+  /// A stage sets this to its reason for not training on the group. The source's next task then takes its place. A
+  /// held-out group stays.
   std::string dropped;
 
   TROUPE_WIRE(task, samples, dropped)

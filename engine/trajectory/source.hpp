@@ -17,7 +17,8 @@ struct Pick {
   /// The tokens of a prompt.
   std::vector<std::int32_t> prompt;
   /// Finished samples, with which nothing is sampled. Of each, the tokens, log-probs, mask, branches, text and reward
-  /// count. An empty mask trains every token, and under `sft` the log-probs may be empty.
+  /// count, and the run's own reward is added to that. An empty mask trains every token, and under `sft` the log-probs
+  /// may be empty.
   std::vector<Trajectory> samples;
 
   TROUPE_WIRE(row, json, prompt, samples)

@@ -28,7 +28,9 @@ troupe::StageActor::behavior_type repeat_penalty(float penalty) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const auto spawn = [](const troupe::Worker& worker) { return worker.system->spawn(repeat_penalty, 0.5F); };
+  const auto spawn = [](const troupe::Worker& worker) {
+    return worker.system->spawn<caf::detached>(repeat_penalty, 0.5F);
+  };
   const troupe::Role repeats{.name = "repeats", .stage = troupe::stage_actor(spawn)};
   const troupe::Processes processes(argc, argv, {repeats});
 

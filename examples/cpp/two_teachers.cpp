@@ -1,4 +1,4 @@
-// Two teachers, chosen by a row's data source. A run file's `teacher.parts` does the same with this very API.
+// Two teachers, chosen by a row's data source. A run file's `teacher.parts` makes such stages too.
 // Usage: example_two_teachers RUN.json MATH_TEACHER CODE_TEACHER [KEY=VALUE...]
 
 #include <exception>

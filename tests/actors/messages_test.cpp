@@ -32,8 +32,8 @@ static_assert(sends_every_member<Announce, AskShare, GpuReport, GpuShare, Prompt
                                  Gone, Group, Halt, HeldOutRecord, Hello, Joined, Manifest, ModelText, Open, OpenBucket,
                                  Opened, Outcome, Peer, Position, Pull, Pulled, Pulse, Ready, Release, Task, Route,
                                  Trajectory, Save, Saved, Seek, SetupText, Status, StepRecord, StepReport, TensorInfo,
-                                 Welcome, Whole, Window, Withdraw, Answered, Branch, Composition, Filtered, Location,
-                                 Pick, PickCall, Picks, RoleSpec, RunEvent, SourceState, TaskResult>);
+                                 Welcome, Whole, Window, Withdraw, Answered, Wished, Branch, Composition, Filtered,
+                                 Location, Pick, PickCall, Picks, RoleSpec, RunEvent, SourceState, TaskResult>);
 
 /// Through CAF's own serializer, as between two processes.
 template <class Message>

@@ -57,8 +57,9 @@ TEST_CASE("a source that is a typed actor has each result once, across resumes")
   for (const int steps : {1, 3, 4}) {
     config.trainer.steps = steps;
     Topology(config)
-        .add({.name = "counter",
-              .source = source_actor([](const Worker& worker) { return worker.system->spawn(counting_source); })})
+        .add({.name = "counter", .source = source_actor([](const Worker& worker) {
+                                   return worker.system->spawn<caf::detached>(counting_source);
+                                 })})
         .run();
   }
   const std::vector<Json> groups = groups_of(config);
@@ -131,7 +132,7 @@ TEST_CASE("stages follow each other in order, and a dropped group makes room for
   const RunConfig config = test::tiny_run(dir.path());
   const auto first = [](Group& group, const Worker&) {
     for (Trajectory& sample : group.samples) sample.reward = 3;
-    if (!group.task.held_out && group.task.index % 3 == 0) group.dropped = "third";
+    if (group.task.held_out || group.task.index % 3 == 0) group.dropped = "third";
   };
   const auto second = [](Group& group, const Worker&) {
     for (Trajectory& sample : group.samples) sample.reward *= 2;
@@ -142,15 +143,34 @@ TEST_CASE("stages follow each other in order, and a dropped group makes room for
   for (const Json& group : groups) CHECK(group["reward"] == 6);
   CHECK(dropped.size() == 12);
   for (const Json& group : dropped) CHECK(group["reason"] == "third");
+  CHECK(lines_of(fs::path(config.run.dir) / "validation.jsonl").back()["reward_mean"] == 6);
+  CHECK_THAT(test::refusal([&] { Topology(config).run(); }), ContainsSubstring("stages: first, second -> none"));
+}
+
+TEST_CASE("a run needs a reward unless one of its roles gives that") {
+  const test::TempDir dir;
+  RunConfig config = test::tiny_run(dir / "run");
+  config.data.task.clear();
+  Role source{.name = "a", .source = source_of([](std::int64_t, const Worker&) {
+                             return Pick{.prompt = {5}, .samples = {{.tokens = {8}, .logprobs = {-1}, .reward = 2.5}}};
+                           })};
+  CHECK_THAT(test::refusal([&] { Topology(config).add(source).add({.name = "b", .stage = pass}).run(); }),
+             ContainsSubstring("reward.type is missing"));
+  source.gives_rewards = true;
+  Topology(config).add(source).run();
+  CHECK(groups_of(config).at(0)["reward"] == 2.5);
 }
 
 TEST_CASE("a listener that is a typed actor stops the run") {
   const test::TempDir dir;
   RunConfig config = test::tiny_run(dir.path());
   config.trainer.steps = 1'000'000;
-  const auto spawn = [](const Worker& worker) { return worker.system->spawn(stopping_listener); };
+  const auto spawn = [](const Worker& worker) { return worker.system->spawn<caf::detached>(stopping_listener); };
   const RunResult result = Topology(config).add({.name = "stopper", .listener = listener_actor(spawn)}).run();
   CHECK((result.step >= 2 && result.final_model.empty()));
+  const auto pooled = [](const Worker& worker) { return worker.system->spawn(stopping_listener); };
+  CHECK_THROWS_WITH(Topology(config).add({.name = "stopper", .listener = listener_actor(pooled)}).run(),
+                    ContainsSubstring("caf::detached"));
 }
 
 TEST_CASE("a topology that cannot work is refused before it has a run folder") {

@@ -64,12 +64,12 @@ class Job:
 
     count = 0
 
-    def __init__(self, command, run, *arguments, program=TROUPE, **variables):
+    def __init__(self, command, run, *arguments, program=None, **variables):
         Job.count += 1
         self.folder = run.parent / "run"
         self.log = run.parent / f"output{Job.count}.txt"
         with self.log.open("w") as log:
-            words = [program, *filter(None, [command]), run, *map(str, arguments)]
+            words = [program or TROUPE, *filter(None, [command]), run, *map(str, arguments)]
             self.process = subprocess.Popen(words, stdout=log, stderr=log, env=os.environ | variables)
 
     def __enter__(self):

@@ -72,10 +72,25 @@ def test_teachers_beside_a_reward_are_chosen_by_data_source(tmp_path, tiny, teac
 
 
 def test_the_example_with_two_teachers_takes_the_same_steps(tmp_path, tiny, teachers):
-    run = write_run(tmp_path, tiny, ROWS, trainer=GENTLE_SGD, reward=NO_REWARD)
-    assert troupe(run, *teachers, program=TROUPE.with_name("example_two_teachers")).stdout == "reached step 3\n"
-    models = [*map(load_model, teachers), None]
-    check_steps(tiny, tmp_path / "run", lambda row: models[row % 3])
+    example = TROUPE.with_name("example_two_teachers")
+    refused = troupe(write_run(tmp_path, tiny, ROWS, reward=NO_REWARD), *teachers, program=example, status=1)
+    assert 'no teacher is for the data source "chat"' in refused.stderr
+    run = write_run(tmp_path, tiny, ROWS[:2], trainer=GENTLE_SGD, reward=NO_REWARD)
+    assert "KL" in troupe(run, *teachers, program=example).stderr
+    check_steps(tiny, tmp_path / "run", [*map(load_model, teachers)].__getitem__)
+
+
+def test_the_best_checkpoint_goes_by_the_teacher_even_with_a_reward(tmp_path, tiny, teachers):
+    sections = {"algorithm": {"name": "distill"}, "teacher": {"path": str(teachers[0])}, "checkpoint": {"keep": 1}}
+    sections |= {"data": {"validation": "train.jsonl"}, "validation": {"every_steps": 1, "keep_best": True}}
+    troupe("train", write_run(tmp_path, tiny, trainer={"steps": 6, "learning_rate": 0.02}, **sections))
+    best = min(read_lines(tmp_path / "run/validation.jsonl")[1:], key=lambda line: line["teacher_kl"])
+    assert {path.name for path in (tmp_path / "run/checkpoints").iterdir()} == {f"step_{best['step']}", "step_6"}
+
+
+def test_a_teacher_that_no_row_is_for_gets_a_warning(tmp_path, tiny):
+    run = write_run(tmp_path, tiny, ROWS, teacher={"path": str(tiny), "data_source": "mth*"})
+    assert "warning: no row of the data is for teacher" in troupe("check", run).stdout
 
 
 def test_a_teacher_with_other_ids_is_refused_by_name(tmp_path, tiny):
@@ -101,4 +116,4 @@ def test_a_run_does_not_resume_with_another_teacher_in_the_same_folder(tmp_path,
     run = write_run(tmp_path, tiny, teacher={"path": "teacher/"}, **DISTILL)
     troupe("train", run, "--set", "trainer.steps=1")
     shutil.copytree(teachers[1], teacher, dirs_exist_ok=True)
-    assert "teacher: its model" in troupe("train", run, status=2).stderr
+    assert "has changed" in troupe("train", run, "--set", "teacher.name=big", status=2).stderr

@@ -49,7 +49,7 @@ def test_models_of_the_wrong_kind_are_refused(tmp_path, tiny):
     both = sets({"reward.path": str(folder), "teacher.path": str(folder)})
     assert "a teacher is a language model" in troupe("check", run, *both, status=2).stderr
     edit_json(folder / "config.json", max_position_embeddings=25)
-    troupe("train", run, *sets({"reward.path": str(folder), "trainer.steps": 1}))
+    assert "has 25 positions" in troupe("train", run, *sets({"reward.path": str(folder), "trainer.steps": 1})).stderr
     rewards = [sample["reward"] for sample in read_lines(tmp_path / "run/rollouts.jsonl")]
     # A text beyond its context gets no score, and is not cut.
     assert None in rewards
@@ -77,7 +77,7 @@ def judge(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         running.calls = []
         running.reward = {"type": "judge", "url": f"http://127.0.0.1:{running.server_port}/v1", "model": "wise"}
-        running.reward |= {"prompt": "{rubric}\n<reply>{completion}</reply>", "pattern": r"Score: (\S+)"}
+        running.reward |= {"prompt": "{rubric}, {prompt}\n<reply>{completion}</reply>", "pattern": r"Score: (\S+)"}
         running.reward |= {"token_variable": "JUDGE_KEY", "kwargs": {"max_tokens": 9}}
         threading.Thread(target=running.serve_forever, args=(0.02,)).start()
         yield running
@@ -87,10 +87,10 @@ def judge(monkeypatch):
 def test_a_judge_is_asked_with_the_template_and_its_last_score_counts(tmp_path, tiny, judge):
     judge.reply = lambda text: "no idea" if text.startswith("rule 1") else f"It says Score: 99 but Score: {len(text)}"
     run = write_run(tmp_path, tiny, CHATS, reward=judge.reward, data={"shuffle": False}, trainer={"steps": 1})
-    troupe("train", run)
+    assert 'no number in the judge\'s reply that ends "no idea"' in troupe("train", run).stderr
     asked = {call["messages"][0]["content"] for call in judge.calls}
     for sample in read_lines(tmp_path / "run/rollouts.jsonl"):
-        text = f"rule {sample['row']}\n<reply>{sample['text']}</reply>"
+        text = f"rule {sample['row']}, ask {sample['row']}\n<reply>{sample['text']}</reply>"
         assert text in asked and sample["reward"] == (None if sample["row"] == 1 else len(text))
     expected = {"path": "/v1/chat/completions", "key": "Bearer secret", "model": "wise", "max_tokens": 9}
     assert all(expected.items() <= call.items() for call in judge.calls)

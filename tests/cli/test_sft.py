@@ -15,6 +15,7 @@ TEMPLATES = {
     # Like Qwen3's, it drops the reasoning of all turns but the last.
     "forgetful": CHAT.replace("BODY", "{{ m.content if loop.last else m.content.split('|')[-1] }}"),
 }
+CALL = {"type": "function", "function": {"name": "lookup", "arguments": '{"x": null}'}}
 NO_REWARD = {"type": None, "pattern": None}
 
 
@@ -33,7 +34,7 @@ def row_of(i):
         {"prompt": f"row {i}", "completion": " ab" * i},
         {"messages": [say("system", "be brief"), *turns]},
         {"prompt": turns[:1], "completion": turns[1:2]},
-        {"messages": [turns[0], turns[1] | {"weight": 0}, *turns[2:]]},
+        {"messages": [turns[0], turns[1] | {"weight": 0.0}, *turns[2:]]},
     ][i % 4]
 
 
@@ -98,6 +99,26 @@ def test_steps_and_held_out_losses_match_transformers(tmp_path, family, template
     assert any("branches" in row for row in read_lines(tmp_path / "run/rollouts.jsonl")) == (template == "forgetful")
 
 
+@pytest.mark.parametrize(
+    ("row", "trained"),
+    [
+        ({"prompt": "a", "completion": '[{"name": "Ann", "role": "CEO"}]'}, '[{"name": "Ann", "role": "CEO"}]</s>'),
+        ({"messages": [say("user", "a"), say("assistant", "", tool_calls=[CALL])]}, 'lookup{"x": null}</s>'),
+        ({"prompt": [say("user", "a"), say("assistant", "It is")], "completion": " 4"}, " 4</s>"),
+    ],
+)
+def test_rows_are_trained_as_they_are_meant(tmp_path, tiny, row, trained):
+    calls = "{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}"
+    model = {
+        "chat_template": CHAT.replace("BODY", "{{ m.content }}" + calls),
+        "template_arguments": {"continue_final_message": True},
+    }
+    run = write_sft(tmp_path, tiny, [row], trainer={"steps": 1})
+    troupe("train", run, *sets({f"model.{key}": value for key, value in model.items()}))
+    sample, decode = read_lines(tmp_path / "run/rollouts.jsonl")[0], AutoTokenizer.from_pretrained(tiny).decode
+    assert decode(sample["completion_ids"]) == trained and decode(sample["prompt_ids"]).count("<s>") < 3
+
+
 def test_a_resumed_run_with_adapters_ends_as_an_unbroken_one(tmp_path, tiny):
     rows = [{"prompt": f"row {i}", "completion": "ab" * i} for i in range(10)]
     run = write_sft(tmp_path, tiny, rows, lora={"rank": 2}, trainer={"steps": 5}, run={"deterministic": True})
@@ -123,6 +144,10 @@ def test_the_final_model_starts_a_run_with_rewards(tmp_path):
         ({"prompt": "a"}, {}, "Give sft a prompt and a completion"),
         ({"messages": [say("user", "a")]}, {}, 'no message of the role "assistant"'),
         ({"messages": [say("user", "a"), say("assistant", "b", weight=0.5)]}, {}, "Give 0 to leave it untrained"),
+        ({"messages": [say("user", "a"), say("assistant", "", tool_calls=[CALL])]}, {}, "leaves out a tool call"),
+        ({"messages": [say("user", "a"), say("assistant", "b", thinking="why")]}, {}, 'leaves out the "thinking"'),
+        ({"prompt": [say("user", "a"), say("assistant", "b")], "completion": "c"}, {}, "continue_final_message"),
+        ({"prompt": [say("user", "a"), say("assistant", "b")]}, {"data.completion_field": "typo"}, '"typo"'),
         ({"prompt": "a", "completion": "b" * 50}, {"data.max_prompt_tokens": 40}, "are over 40 tokens"),
         ({"prompt": "a", "completion": "b"}, {"teacher.path": "examples/tiny-model"}, "Remove the teacher"),
     ],

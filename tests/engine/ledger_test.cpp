@@ -13,9 +13,9 @@ namespace {
 
 /// Only every fourth task's two rewards differ.
 Group answer(const Task& task) {
-  return {
-      task,
-      {test::sample_of({1}, task.index % 4 == 0 ? 1 : 0, task.min_version), test::sample_of({1}, 0, task.min_version)}};
+  Group group{task, {2, test::sample_of({1}, 0, task.min_version)}};
+  group.samples[0].reward = task.index % 4 == 0 ? 1 : 0;
+  return group;
 }
 
 struct Fates {

@@ -82,7 +82,7 @@ TEST_CASE("a track's spans never overlap, and add up to its busy time") {
   }
   std::ranges::for_each(timeline.close(now + 10), take);
   CHECK(total > 100);
-  CHECK(timeline.busy(now + 20).roles.back().value == total / 2);
+  CHECK(timeline.busy(now + 20).roles.front().value == total / 2);
 }
 
 TEST_CASE("a trace goes on after a kill in mid-line, and a full one is set aside whole") {
@@ -114,7 +114,7 @@ TEST_CASE("the live view takes its rates from the last half minute") {
     Status status;
     status.elapsed_seconds = seconds;
     status.tokens_sampled = tokens;
-    return text_of(view.rows(status, {{{"rollout", rollout}, {"reward", 0}, {"trainer", trainer}}}));
+    return text_of(view.rows(status, {{{"trainer", trainer}, {"rollout", rollout}, {"reward", 0}}}));
   };
   rows_at(1, 0, 0, 0);
   rows_at(80, 100, 10, 10);

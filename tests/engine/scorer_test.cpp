@@ -68,7 +68,7 @@ TEST_CASE("reward settings that do not fit are refused with their place") {
                Case{R"({"parts": [{"type": "exact", "wieght": 1}]})", "unknown key \"wieght\""},
                Case{R"({"parts": [{"type": "exact", "parts": []}]})", "unknown key \"parts\""},
                Case{R"({"parts": [{"type": "exact", "weight": "2"}]})", "parts[0].weight is \"2\""},
-               Case{R"({"type": "math", "path": "r.py"})", "only the python reward uses reward.path"},
+               Case{R"({"type": "math", "path": "r.py"})", "only the python or model reward uses reward.path"},
                Case{R"({"path": "r.py"})", "set reward.type to \"python\""},
                Case{R"({"type": "python", "path": "r.py", "module": "r"})", "not both"},
                Case{R"({"type": "python", "path": "absent.py"})", "there is no file"},

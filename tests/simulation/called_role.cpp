@@ -89,7 +89,8 @@ void CalledRole::handle(Call call) {
   world_.timer(*this, busy_until_ - world_.now(), [this, call = std::move(call)] {
     if (hangs_ || (halted_ && spec_.kind != RoleKind::listener)) return;
     answer(call);
-    world_.send(*this, head_, [this] { head_.handle(Answered{identity_.role, identity_.rank}); });
+    world_.send(*this, head_,
+                [this] { head_.handle(Answered{identity_.role, identity_.rank, identity_.incarnation}); });
   });
 }
 

@@ -154,7 +154,7 @@ void Head::to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> mes
   }
 }
 
-void Head::to_owner(std::variant<Failed, Answered, Stopping, Outcome> message) {
+void Head::to_owner(std::variant<Failed, Wished, Stopping, Outcome> message) {
   run.world.send(*this, *this, [this, message = std::move(message)] { owner_(message); });
 }
 

@@ -47,7 +47,7 @@ void Job::replace(const Failed& failed) {
       *head_, process, Failed{.role = failed.role, .rank = failed.rank, .incarnation = thread.incarnation});
 }
 
-void Job::on(const std::variant<Failed, Answered, Stopping, Outcome>& message) {
+void Job::on(const std::variant<Failed, Wished, Stopping, Outcome>& message) {
   if (const auto* worker = std::get_if<Failed>(&message)) return replace(*worker);
   supervisor_.close();
   for (const auto& [seat, worker] : members_) {

@@ -42,7 +42,7 @@ class Job : public Actor, Supervisor::Post {
   void log(Event event) override;
 
   void coordinate();
-  void on(const std::variant<Failed, Answered, Stopping, Outcome>& message);
+  void on(const std::variant<Failed, Wished, Stopping, Outcome>& message);
   void replace(const Failed& failed);
   /// Has the code of a role of the program throw or hang.
   void strike_code();

@@ -152,7 +152,7 @@ class WriterRole : public EngineRole {
 /// One coordinator with the other roles of process 0, and the workers' roles that belong to it.
 class Head : public Actor, Coordinator::Post {
  public:
-  using Owner = std::function<void(std::variant<Failed, Answered, Stopping, Outcome>)>;
+  using Owner = std::function<void(std::variant<Failed, Wished, Stopping, Outcome>)>;
 
   Head(Run& own_run, Process& own, Owner owner);
 
@@ -178,7 +178,7 @@ class Head : public Actor, Coordinator::Post {
   void to_writer(Save save) override;
   void to_tracker(Retain retain) override;
   void to_monitor(std::variant<Event, StepRecord, HeldOutRecord, Status> message) override;
-  void to_owner(std::variant<Failed, Answered, Stopping, Outcome> message) override;
+  void to_owner(std::variant<Failed, Wished, Stopping, Outcome> message) override;
 
   Owner owner_;
   Coordinator coordinator_;

@@ -11,7 +11,7 @@ void compose(RunConfig& config, World& dice) {
   if (dice.chance(0.5)) return;
   const auto add = [&](const char* name, RoleKind kind, std::int64_t count) {
     const auto where = dice.chance(0.5) ? Location::Where::this_process : Location::Where::own_processes;
-    config.composition.roles.push_back({name, kind, count, {where}, /*deadline_seconds=*/60});
+    config.composition.roles.push_back({name, kind, count, {where}, /*deadline_seconds=*/dice.chance(0.5) ? 60. : 600});
   };
   if (dice.chance(0.4)) {
     add("curriculum", RoleKind::source, 1);
@@ -25,8 +25,7 @@ void compose(RunConfig& config, World& dice) {
     config.algorithm.name = "sft";
     return;
   }
-  // A teacher's and a reward model's deadline is that of the groups.
-  config.rollout.deadline_seconds = 100;
+
   if (dice.chance(0.3)) config.algorithm.name = "ppo";
   if (dice.chance(0.5)) {
     config.teacher.path = "stand-in";
