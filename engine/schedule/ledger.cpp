@@ -20,6 +20,28 @@ Filtered summary_of(const Group& group) {
   return summary;
 }
 
+/// Returns a copy without the texts, and of each sample's versions with only the oldest. That is under half the bytes.
+Group for_trainers(const Group& group) {
+  Group copy{group.task};
+  copy.task.fields = copy.task.messages = {};
+  copy.samples.reserve(group.samples.size());
+  for (const Trajectory& sample : group.samples) {
+    copy.samples.push_back({.tokens = sample.tokens,
+                            .logprobs = sample.logprobs,
+                            .versions = {sample.versions.front()},
+                            .loss_mask = sample.loss_mask,
+                            .stop = sample.stop,
+                            .reward = sample.reward,
+                            .advantage = sample.advantage,
+                            .penalty = sample.penalty,
+                            .branches = sample.branches,
+                            .token_advantages = sample.token_advantages,
+                            .teacher_logprobs = sample.teacher_logprobs,
+                            .teacher_weight = sample.teacher_weight});
+  }
+  return copy;
+}
+
 }  // namespace
 
 Position end_of_run(const RunConfig& config, std::int64_t dataset_size, const Position& start) {
@@ -122,7 +144,7 @@ std::optional<Batch> Ledger::next_batch() {
   set_advantages(algorithm_, groups);
   tally.is_closed = tally.is_complete();
   Batch batch{.step = step->first, .last = tally.is_closed};
-  for (const Group* group : groups) batch.groups.push_back(*group);
+  for (const Group* group : groups) batch.groups.push_back(for_trainers(*group));
   tally.training.merge(tally.scored);
   return batch;
 }

@@ -103,6 +103,15 @@ def test_a_stage_actor_that_is_killed_loses_no_group(tmp_path, tiny):
     check_change_in_weights(tiny, job.folder, job.folder / f"checkpoints/step_{job.steps()}/model", further=further)
 
 
+def test_trainers_restart_beside_a_thread_that_was_left_behind(tmp_path, tiny):
+    with Job("hang", write_run(tmp_path, tiny, trainer=ENDLESS), program=TROUPE.with_name("test_all_roles")) as job:
+        job.wait_for(lambda: job.events("restart", role="sleeper"))
+        os.kill(job.pid("trainer", 0), signal.SIGKILL)
+        job.wait_for(lambda: len(job.events("joined", role="trainer")) == 2)
+        job.train(2)
+        assert len(job.events("start", role="coordinator")) == 2
+
+
 def test_tensors_move_between_processes(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         *received, _ = pool.map(lambda role: example("tensors", role, tmp_path).stdout, ["receive", "receive", "send"])

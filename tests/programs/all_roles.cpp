@@ -1,8 +1,11 @@
 // The command's `train` and `launch`, with a source, a stage and a listener beside the run file's roles.
-// Usage: test_all_roles train|launch RUN.json [--set KEY=VALUE]...
+// With `hang`, it is launched with a further listener, whose first thread never returns.
+// Usage: test_all_roles train|launch|hang RUN.json [--set KEY=VALUE]...
 
+#include <atomic>
 #include <exception>
 #include <iostream>
+#include <thread>
 
 #include <troupe/actors/topology.hpp>
 
@@ -29,6 +32,12 @@ void shape(troupe::Group& group, const troupe::Worker& /*worker*/) {
   if (!group.task.held_out && group.task.row % 7 == 0) group.dropped = "seventh";
 }
 
+void sleep_once(const troupe::RunEvent& /*line*/, const troupe::Control& /*control*/,
+                const troupe::Worker& /*worker*/) {
+  static std::atomic<bool> has_slept = false;
+  if (!has_slept.exchange(true)) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -41,11 +50,12 @@ int main(int argc, char** argv) try {
   std::erase(settings, "--set");
   const troupe::RunConfig config = troupe::read_run_file(argv[2], settings);
   troupe::Topology job(config);
-  if (std::string_view(argv[1]) == "launch") {
+  if (std::string_view(argv[1]) != "train") {
     job.processes(processes);
     if (!config.cluster.hosts.empty()) roles[1].location.hosts = {config.cluster.hosts.back()};
   }
   for (const troupe::Role& role : roles) job.add(role);
+  if (std::string_view(argv[1]) == "hang") job.add({.name = "sleeper", .listener = sleep_once, .deadline_seconds = 1});
   const int signal = job.show_progress().stop_on_signals().run().signal;
   return signal == 0 ? 0 : 128 + signal;
 } catch (const std::exception& error) {
