@@ -23,7 +23,7 @@ inline caf::timespan timespan_of(double seconds) {
   return std::chrono::duration_cast<caf::timespan>(std::chrono::duration<double>(seconds));
 }
 
-/// Of a role in this process.
+/// Returns an event of a role in this process.
 inline Event make_event(std::string name, std::string role, std::int64_t rank, std::int64_t version = -1,
                         std::string detail = "", std::vector<Figure> figures = {}) {
   return {std::move(name),   std::move(role),   rank, host_name(), ::getpid(), unix_seconds(), version,
@@ -60,7 +60,7 @@ class RoleActor {
   /// As other engines know this role's.
   Peer peer() const { return peer_of(name_, rank_, context_.incarnation); }
 
-  /// Of the message that is being handled.
+  /// Returns the sender of the message that is being handled.
   template <class Other>
   Other sender() const {
     return caf::actor_cast<Other>(self_->current_sender());

@@ -43,7 +43,7 @@ class Pipeline {
   /// Starts over with each training group that the step has waited for past its deadline, and returns a sentence on
   /// each. Throws after three tries.
   std::vector<std::string> reissue_overdue(double now);
-  /// The same for all groups that the step or a pass waits for. It starts none over if one has had three tries.
+  /// Starts over with all groups that the step or a pass waits for, unless one has had three tries.
   std::vector<std::string> reissue_awaited();
   /// Says in words which group the step waits for. It is empty if there is none.
   std::string waiting_for() const;

@@ -17,7 +17,7 @@ struct Position {
   std::int64_t step = 0, prompts = 0;
   /// They are the first in the data order, apart from these places, which a replacement has overtaken. Ascending.
   std::vector<std::int64_t> owed;
-  /// Those of them that were dropped.
+  /// It counts those of the prompts that were dropped.
   std::int64_t filtered = 0;
 
   TROUPE_WIRE(step, prompts, owed, filtered)
@@ -77,7 +77,7 @@ struct CheckpointState {
   Position position;
   std::int64_t updates = 0;
   double elapsed_seconds = 0;
-  /// Of the rows that `position` counts through.
+  /// This is the checksum of the rows that `position` counts through.
   std::uint64_t data_checksum = 0;
   /// With run.deterministic: the versions before this one that are yet to sample a step. The checkpoint has them too.
   std::vector<std::int64_t> older_versions;

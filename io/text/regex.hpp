@@ -28,7 +28,7 @@ class Regex {
   /// Of the first match in `text`, which must be valid UTF-8: the first group if that took part, or else all of it.
   std::optional<std::string_view> extract(std::string_view text) const;
 
-  /// The same for the last match that is not empty.
+  /// Does as extract() with the last match that is not empty.
   std::optional<std::string_view> extract_last(std::string_view text) const;
 
   /// Appends the matches that do not overlap, from the left, as views of `text`, which must be valid UTF-8.

@@ -10,7 +10,7 @@ namespace troupe {
 /// without parts is its own only part, or has none if it has no type.
 std::vector<RewardConfig> parts_of(const RewardConfig& reward, const Require& require);
 
-/// The same for the teachers. There are none if the section sets no key.
+/// Returns the settings of each teacher. There are none if the section sets no key.
 std::vector<TeacherConfig> parts_of(const TeacherConfig& teacher, const Require& require);
 
 /// Returns the list in a key such as reward.parts, which is empty only if the key is unset.
