@@ -59,14 +59,14 @@ RoleSpec spec_of(const Role& role, bool is_known_to_workers) {
   return spec;
 }
 
-Role code_of(const RoleSpec& spec, const std::vector<Role>& own) {
+Role code_of(const RoleSpec& spec, std::vector<Role> own) {
   if (spec.is_built_in)
     return {.name = spec.name,
             .stage = [spec](Group& group, const Worker& worker) { run_built_in_stage(spec, *worker.model, group); }};
   const auto role = std::ranges::find(own, spec.name, &Role::name);
   if (role == own.end() || kind_of(*role) != spec.kind)
     throw Error("its program has no such role. Check cluster.program");
-  return *role;
+  return std::move(*role);
 }
 
 }  // namespace troupe

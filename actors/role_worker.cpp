@@ -21,9 +21,9 @@ int fixed_threads(const RunConfig& config) {
 
 class RoleWorker : public ComputingRole<WorkerActor> {
  public:
-  RoleWorker(const RoleActor& role, Engine engine, std::size_t slot, const std::vector<Role>& own_roles)
+  RoleWorker(const RoleActor& role, Engine engine, std::size_t slot, std::vector<Role> own_roles)
       : ComputingRole(role, std::move(engine), slot, /*core_weight=*/2, fixed_threads(role.config())),
-        code_(code_of(spec(), own_roles)),
+        code_(code_of(spec(), std::move(own_roles))),
         worker_{name(),        rank(),  spec().count,    setup().prompts.rows, config().run.seed,
                 device_.str(), nullptr, &self_->system()},
         source_([this] { return code_.source(worker_); }) {}

@@ -75,7 +75,7 @@ StageFunction stage_actor(Spawn<StageActor> spawn) {
   return [spawn = std::move(spawn), line = std::shared_ptr<Line<StageActor>>()](Group& group,
                                                                                 const Worker& worker) mutable {
     if (!line) line = std::make_shared<Line<StageActor>>(spawn, worker);
-    line->ask([&](Group& answer) { group = std::move(answer); }, std::move(group));
+    line->ask([&](Group& answer) { group = std::move(answer); }, std::exchange(group, {}));
   };
 }
 

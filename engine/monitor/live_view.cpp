@@ -86,6 +86,7 @@ std::vector<Terminal::Row> LiveView::rows(const Status& status, const BusySecond
   const BusySeconds spent = busy - then.busy;
   const auto percent = [&](double part) { return 100 * std::min(1.0, part / seconds); };
   std::vector<std::string> shares;
+  shares.reserve(spent.roles.size());
   for (const auto& [role, part] : spent.roles) shares.push_back(fmt::format("{} {:.0f}%", role, percent(part)));
   // Without a sampler, it is the trainer's rate in the last step.
   const double rate = figure_ != "loss" || metrics_.is_null()

@@ -140,6 +140,7 @@ std::optional<Batch> Ledger::next_batch() {
   if (!tally.is_complete() && (waits_for_all || tally.scored.empty())) return std::nullopt;
 
   std::vector<Group*> groups;
+  groups.reserve(tally.scored.size());
   for (auto& [index, group] : tally.scored) groups.push_back(&group);
   set_advantages(algorithm_, groups);
   tally.is_closed = tally.is_complete();

@@ -133,7 +133,7 @@ def compare(troupe: Path, run: Path, steps: int) -> None:
         if result.returncode != 0:
             sys.exit(result.stderr[-2000:])
     last = run.parent / f"calm/checkpoints/step_{steps}"
-    stored = [path.relative_to(run.parent / "calm") for path in last.rglob("*.safetensors")]
+    stored = [str(path.relative_to(run.parent / "calm")) for path in last.rglob("*.safetensors")]
     for name in ("final/model.safetensors", *stored, "rollouts.jsonl"):
         if (run.parent / "chaos" / name).read_bytes() != (run.parent / "calm" / name).read_bytes():
             sys.exit(f"{name} differs from that of the calm run: see {run.parent}")
