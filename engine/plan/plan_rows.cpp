@@ -196,25 +196,20 @@ Rows read_run_rows(const RunConfig& config, const RewardFunction& own_reward, co
   const RowNeeds needs = needs_of(config, task.reward, tools, demand);
   const std::int64_t all = std::numeric_limits<std::int64_t>::max();
   const std::int64_t held_out = config.validation.max_prompts.value_or(all);
+  const auto rows_of = [&](RowStore train_rows, RowStore held_out_rows) {
+    return Rows{std::move(train_rows), std::move(held_out_rows), task.reward, has_reward, needs, demand->warnings()};
+  };
   if (built_in) {
     for (const Row& row : task.train) {
       if (const std::string objection = needs.objection(row.source, row.answer); !objection.empty())
         throw InputError("{}: {}", row.where, objection);
     }
-    return {stored(task.train, config, all),
-            stored(task.held_out, config, held_out),
-            task.reward,
-            has_reward,
-            needs,
-            demand->warnings()};
+    return rows_of(stored(task.train, config, all), stored(task.held_out, config, held_out));
   }
   const auto train_from = training_files(config.data), held_out_from = held_out_files(config.data);
-  return {read_rows(train_from, config, needs),
-          read_rows(held_out_from, config, needs, held_out),
-          task.reward,
-          has_reward,
-          needs,
-          demand->warnings()};
+  // The training rows come first, so that a fault in those is the one that is named.
+  RowStore train = read_rows(train_from, config, needs);
+  return rows_of(std::move(train), read_rows(held_out_from, config, needs, held_out));
 }
 
 void add_prompts(Plan& plan, Rows rows) {

@@ -126,20 +126,14 @@ def save_classifier(folder, family="llama", **settings):
     return folder
 
 
+def load_model(folder, kind=transformers.AutoModelForCausalLM):
+    model, info = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    assert not info["missing_keys"]
+    return model.eval()
+
+
 def load_classifier(folder):
-    model, info = transformers.AutoModelForSequenceClassification.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not info["missing_keys"]
-    return model.eval()
-
-
-def load_model(folder):
-    model, info = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not info["missing_keys"]
-    return model.eval()
+    return load_model(folder, transformers.AutoModelForSequenceClassification)
 
 
 def reference_logprobs(model, row, temperature=1.0):

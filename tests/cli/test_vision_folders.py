@@ -28,11 +28,7 @@ def as_on_the_hub(folder, family, **settings):
 
 
 def load_whole(folder):
-    model, info = transformers.AutoModelForImageTextToText.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not info["missing_keys"]
-    return model.eval()
+    return load_model(folder, transformers.AutoModelForImageTextToText)
 
 
 def check_carried(original, export):
