@@ -38,6 +38,13 @@ caf::actor broker_of(caf::actor_system& system) {
   return system.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP"));
 }
 
+/// CAF leaves a broker's mailbox open when the broker ends. A late message would stay there and keep its sender alive,
+/// for whose thread the actor system then waits for ever.
+void close_mailbox_at_exit(const caf::actor& broker) {
+  auto* own = caf::actor_cast<caf::scheduled_actor*>(broker);
+  own->attach_functor([own] { own->caf::scheduled_actor::cleanup({}, nullptr); });
+}
+
 }  // namespace
 
 struct ActorSystem::Parts {
@@ -57,7 +64,9 @@ struct ActorSystem::Parts {
 };
 
 ActorSystem::ActorSystem(std::optional<double> timeout_seconds)
-    : timeout_seconds_(timeout_seconds), parts_(std::make_unique<Parts>(timeout_seconds)) {}
+    : timeout_seconds_(timeout_seconds), parts_(std::make_unique<Parts>(timeout_seconds)) {
+  if (timeout_seconds) close_mailbox_at_exit(broker_of(system()));
+}
 
 ActorSystem::~ActorSystem() {
   const double deadline = steady_seconds() + exit_seconds;
