@@ -33,6 +33,7 @@ troupe_layer(io HEADERS plain COLD "io/(calls/|host|net/(http|hub|interfaces|tls
   LINKS PUBLIC troupe_common
         PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::pcre2 PkgConfig::ucc PkgConfig::ucx PkgConfig::utf8proc
                 PkgConfig::xxhash Iconv::Iconv)
+target_include_directories(troupe_io SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 # io/net/ucx_gate.cpp stands in for some functions of UCX.
 target_link_options(troupe_io INTERFACE LINKER:--export-dynamic-symbol=ucs_*)
 set_source_files_properties(io/hash_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;${troupe_hot}" SKIP_PRECOMPILE_HEADERS ON)
@@ -60,8 +61,8 @@ troupe_layer(models HEADERS plain TENSORS "/(cache|heads|modules)/|/(adapters|de
 include(cmake/backend.cmake)
 
 troupe_layer(engine HEADERS plain
-  TENSORS "train/[^a]|/(checkpoint_(draft|export)|batch_balancer|estimate|inference|packer|sampler.*|scoring_model|sink|start)[.]"
-  COLD "engine/(checkpoint|cluster|config|inference|memory|monitor|plan|report|stages|tools)/" LINKS PUBLIC troupe::models)
+  TENSORS "train/[^a]|/(checkpoint_(draft|export)|batch_balancer|estimate|inference|packer|sampler.*|scoring_model|serving|sink|start)[.]"
+  COLD "engine/(checkpoint|cluster|config|gateway|inference|memory|monitor|plan|report|stages|tools)/" LINKS PUBLIC troupe::models)
 add_custom_target(engine_order COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/engine_order.cmake)
 add_dependencies(troupe_engine engine_order)
 troupe_layer(actors HEADERS actors COLD . LINKS PUBLIC troupe::engine PRIVATE caf::core caf::io)
@@ -69,7 +70,7 @@ set_property(SOURCE engine/cluster/invitation.cpp cli/main.cpp cli/doctor.cpp
   PROPERTY COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 
 add_library(troupe_cli OBJECT cli/main.cpp cli/commands.cpp cli/completion.cpp cli/doctor.cpp cli/eval.cpp
-  cli/inference.cpp cli/run_folder.cpp cli/worker.cpp)
+  cli/inference.cpp cli/run_folder.cpp cli/serve.cpp cli/worker.cpp)
 target_link_libraries(troupe_cli PUBLIC troupe::actors PRIVATE CLI11::CLI11)
 target_compile_options(troupe_cli PRIVATE ${troupe_cold})
 troupe_use_headers(troupe_cli plain)

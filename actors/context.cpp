@@ -6,7 +6,7 @@ using caf::actor_cast;
 
 std::vector<caf::actor> RoleContext::handles() const {
   return {actor_cast<caf::actor>(coordinator), actor_cast<caf::actor>(monitor), actor_cast<caf::actor>(tracker),
-          actor_cast<caf::actor>(rendezvous), actor_cast<caf::actor>(reward)};
+          actor_cast<caf::actor>(rendezvous), actor_cast<caf::actor>(gateway)};
 }
 
 RoleContext RoleContext::from(std::shared_ptr<Process> process, const std::vector<caf::actor>& handles) {
@@ -15,7 +15,7 @@ RoleContext RoleContext::from(std::shared_ptr<Process> process, const std::vecto
           actor_cast<MonitorActor>(handles.at(1)),
           actor_cast<TrackerActor>(handles.at(2)),
           actor_cast<RendezvousActor>(handles.at(3)),
-          actor_cast<RewardActor>(handles.at(4))};
+          actor_cast<GatewayActor>(handles.at(4))};
 }
 
 Peer peer_of(const std::string& role, std::int64_t rank, std::int64_t incarnation) {

@@ -20,8 +20,8 @@ struct RoleContext {
   MonitorActor monitor;
   TrackerActor tracker;
   RendezvousActor rendezvous;
-  /// It is empty under `sft`.
-  RewardActor reward;
+  /// It is empty in a run without episodes.
+  GatewayActor gateway;
   /// It counts the workers that have had this one's place before.
   std::int64_t incarnation = 0;
 
@@ -67,6 +67,7 @@ MonitorActor spawn_monitor(caf::actor_system& system, const RoleContext& context
 TrackerActor spawn_tracker(caf::actor_system& system, const RoleContext& context);
 RendezvousActor spawn_rendezvous(caf::actor_system& system, const RoleContext& context);
 RewardActor spawn_reward(caf::actor_system& system, const RoleContext& context, std::shared_ptr<const Plan> plan);
+GatewayActor spawn_gateway(caf::actor_system& system, const RoleContext& context, std::shared_ptr<const Plan> plan);
 Engine spawn_checkpoint_engine(caf::actor_system& system, const RoleContext& context, const std::string& role,
                                std::int64_t rank);
 EngineActor spawn_loader(caf::actor_system& system, const RoleContext& context, const StartTensors& tensors);

@@ -46,8 +46,8 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
     for (const auto& [checkpoint, text] : plan_->resume.damaged) event("damaged", checkpoint.step, text);
     context_.tracker = own(spawn_tracker(system, context_));
     context_.rendezvous = own(spawn_rendezvous(system, context_));
-    if (process().roles.first(RoleKind::reward) != nullptr)
-      context_.reward = own(spawn_reward(system, context_, plan_));
+    if (process().roles.first(RoleKind::reward) != nullptr) own(spawn_reward(system, context_, plan_));
+    if (plan_->max_episodes > 0) context_.gateway = own(spawn_gateway(system, context_, plan_));
     own(spawn_loader(system, context_, head.tensors));
     const Engine writers = spawn_checkpoint_engine(system, context_, "checkpoint_writer", 0);
     own(writers.actor);
@@ -125,7 +125,12 @@ class CoordinatorRole : public RoleActor<CoordinatorActor>, Coordinator::Post {
   }
 
   void to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) override {
-    send_to<RolloutActor>(sampler_role, rank, std::move(message));
+    if (!context_.gateway || std::holds_alternative<Published>(message))
+      return send_to<RolloutActor>(sampler_role, rank, std::move(message));
+    // A task goes through the gateway, so that it reaches its sampler ahead of its episodes' calls.
+    if (const auto* cancel = std::get_if<Cancel>(&message)) return self_->send(context_.gateway, *cancel);
+    self_->send(context_.gateway, Assignment{std::get<Task>(std::move(message)), rank},
+                workers_.at({sampler_role, rank}).handle);
   }
   void to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) override {
     send_to<TrainerActor>(trainer_role, rank, std::move(message));

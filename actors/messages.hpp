@@ -16,7 +16,6 @@
 #include <troupe/engine/sources/source_calls.hpp>
 #include <troupe/engine/trajectory/records.hpp>
 #include <troupe/engine/trajectory/run_event.hpp>
-#include <troupe/engine/trajectory/turn.hpp>
 #include <troupe/engine/weights/checkpoint_engine.hpp>
 
 /// What each role accepts, and the messages that no class in engine/ needs. A message holds no pointer or tensor, so
@@ -97,8 +96,10 @@ using Answers = caf::replies_to<Question>::template with<Answer>;
 using CoordinatorActor = Accepts<Joined, Ready, Pulse, Blocked, Group, Picks, Answered, Wished, RunEvent, StepReport,
                                  Save, Saved, Stopped, Failed, Halt, Work>;
 using TrainerActor = Accepts<Load, Batch, Save, Halt, Work>;
-using RolloutActor = Accepts<Task, Reply, Cancel, Published, Work>;
-using RewardActor = Accepts<Group, Turn, Work>;
+using RolloutActor = Accepts<Task, Generate, Forget, Cancel, Published, Work>;
+using RewardActor = Accepts<Group, Work>;
+/// An Assignment comes with its sampler.
+using GatewayActor = Accepts<Cancel, Hosting, Generated, Work>::extend<caf::reacts_to<Assignment, caf::actor>>;
 /// A source, a stage or a listener gets the message of its kind.
 using WorkerActor = Accepts<PickCall, Group, RunEvent, Work>;
 /// A Route comes with its holders' engines, and a Pull with the ticket of a sink, which is the engine's until it

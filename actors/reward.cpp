@@ -1,6 +1,6 @@
-// Consumes: finished groups from the coordinator, and with tools each turn of an episode from the rollout workers.
-// Produces: the same groups with rewards, for the coordinator, in the order in which they are scored; replies to turns.
-// Waits for: nothing. The threads and processes of rewards and tools do, and send Work when they have news.
+// Consumes: finished groups from the coordinator.
+// Produces: the same groups with rewards, for the coordinator, in the order in which they are scored.
+// Waits for: nothing. The reward's threads and processes do, and send Work when they have news.
 
 #include <optional>
 
@@ -10,7 +10,6 @@
 #include <troupe/actors/role_actor.hpp>
 #include <troupe/engine/reward/outage_watch.hpp>
 #include <troupe/engine/reward/scorer.hpp>
-#include <troupe/engine/tools/toolbox.hpp>
 
 namespace troupe {
 namespace {
@@ -34,7 +33,6 @@ class RewardRole : public RoleActor<RewardActor> {
           return tokenizer.decode(ids, skip_special);
         },
         wake);
-    if (const auto& dialogue = plan_->dialogue) toolbox_.emplace(plan_->tools, *dialogue, plan_->config.tools, wake);
   }
 
   Behavior start() {
@@ -50,23 +48,14 @@ class RewardRole : public RoleActor<RewardActor> {
           scorer_->submit(std::move(group));
           show_activity();
         },
-        [this](Turn& turn) {
-          end_if_stopping();
-          if (!toolbox_) return;
-          toolbox_->submit(std::move(turn), [this, worker = sender<RolloutActor>()](Reply reply) {
-            self_->send(worker, std::move(reply));
-          });
-          show_activity();
-        },
+
         [this](Work) {
           end_if_stopping();
-          if (toolbox_) report(toolbox_->take());
           if (!scorer_) return;
           Scorer::News news = scorer_->take();
           open_groups_ -= std::ssize(news.scored);
-          std::vector<Group> scored = std::move(news.scored);
-          report(std::move(news));
-          for (Group& group : scored) {
+          report(std::move(news.events), news.failure);
+          for (Group& group : news.scored) {
             DataSource& source = source_of(group);
             follow(source, source.watch.scored(std::move(group), steady_seconds()));
           }
@@ -88,9 +77,7 @@ class RewardRole : public RoleActor<RewardActor> {
 
   /// Nobody wants the results then, and the checkpoint can use the cores.
   void end_if_stopping() {
-    if (!process().halting.stop_requested()) return;
-    scorer_.reset();
-    toolbox_.reset();
+    if (process().halting.stop_requested()) scorer_.reset();
   }
 
   DataSource& source_of(const Group& group) {
@@ -116,19 +103,10 @@ class RewardRole : public RoleActor<RewardActor> {
     show_activity();
   }
 
-  void show_activity() { doing(open_groups_ > 0 || (toolbox_ && toolbox_->is_busy()) ? "score" : ""); }
-
-  void report(auto news) {
-    for (Event& event : news.events) {
-      if (event.pid != 0) event.host = host_name();
-      self_->send(context_.monitor, stamped(std::move(event)));
-    }
-    if (!news.failure.empty()) throw Error("{}", news.failure);
-  }
+  void show_activity() { doing(open_groups_ > 0 ? "score" : ""); }
 
   std::shared_ptr<const Plan> plan_;
   std::optional<Scorer> scorer_;
-  std::optional<Toolbox> toolbox_;
   std::map<std::string, DataSource> sources_;
   std::int64_t open_groups_ = 0;
 };

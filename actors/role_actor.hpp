@@ -71,6 +71,15 @@ class RoleActor {
                 make_event(std::move(name), name_, rank_, version, std::move(detail), std::move(figures)));
   }
 
+  /// Logs what the user's code has done, and fails if there is a `failure`.
+  void report(std::vector<Event> events, const std::string& failure) {
+    for (Event& one : events) {
+      if (one.pid != 0) one.host = host_name();
+      self_->send(context_.monitor, stamped(std::move(one)));
+    }
+    if (!failure.empty()) throw Error("{}", failure);
+  }
+
   /// For the trace, and for how busy the role is. Only a change is sent.
   void doing(std::string_view activity, std::int64_t version = -1) {
     if (doing_.activity == activity && doing_.version == version) return;

@@ -1,7 +1,7 @@
-// Consumes: tasks from the coordinator, and versions, which the checkpoint engine puts into a shadow copy.
-// Produces: finished groups for the coordinator, and with tools each turn for the reward role.
-// Waits for: on a GPU, first its share of the memory; then a task, the reply to a turn, or the version that its next
-// task needs. States: loading, generating, offloaded. With rollout.offload it is offloaded whenever it waits.
+// Consumes: tasks, and the gateway's calls for them; versions, which the checkpoint engine puts into a shadow copy.
+// Produces: finished groups for the coordinator, or in a run of episodes the answers to those calls.
+// Waits for: on a GPU, first its share of the memory; then a task, a call, or the version that its next task needs.
+// States: loading, generating, offloaded. With rollout.offload it is offloaded whenever it has no task that can run.
 
 #include <limits>
 #include <optional>
@@ -58,8 +58,8 @@ class RolloutRole : public ComputingRole<RolloutActor> {
 
   void begin() {
     const Model& model = setup().model;
-    const CacheSize cache = cache_size(model.spec, sized_, setup().prompts.longest_of_all(), setup().has_tools);
-    sampler_ = std::make_unique<Sampler>(model, sized_, cache, setup().has_tools);
+    const CacheSize cache = cache_size(model.spec, sized_, setup().prompts.longest_of_all(), setup().max_episodes > 0);
+    sampler_ = std::make_unique<Sampler>(model, sized_, cache, setup().max_episodes);
     // In one process the trainers wait for the first token, so only a sampler that is added later finds them at work.
     if (!offloads()) record_graphs(/*trainers_wait=*/rank() < config().rollout.workers);
     if (model.spec.has_adapters()) {
@@ -83,7 +83,8 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     event("loading");
     return {
         [](const Task&) -> caf::result<void> { return caf::skip(); },
-        [](const Reply&) {},
+        [](const Generate&) {},
+        [](const Forget&) {},
         [](Cancel) -> caf::result<void> { return caf::skip(); },
         [this](Published published) { learn(published); },
         [this](Work) {
@@ -96,6 +97,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   }
 
   Behavior generating() {
+    is_offloaded_ = false;
     if (offloads()) doing("onload");
     weights_.onload();
     // What was offloaded has come back at other addresses.
@@ -105,6 +107,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   }
 
   Behavior offloaded() {
+    is_offloaded_ = true;
     doing("offload");
     weights_.offload();
     if (lists(config().rollout.offload, "kv_cache")) sampler_->release_cache();
@@ -125,12 +128,21 @@ class RolloutRole : public ComputingRole<RolloutActor> {
           sampler_->scheduler().submit(std::move(task));
           request_turn();
         },
-        [this](Reply& reply) {
-          if (auto complete = sampler_->resume(std::move(reply)); !complete.empty()) pass_on(std::move(complete));
+        [this](Generate& call) {
+          sampler_->scheduler().submit(std::move(call));
+          request_turn();
+        },
+        [this](const Forget& forget) {
+          sampler_->scheduler().forget(forget);
           request_turn();
         },
         [this](Cancel cancel) {
           sampler_->scheduler().cancel(cancel.task);
+          if (context_.gateway) {
+            offload_if_idle();
+            self_->send(context_.gateway, Hosting{cancel.task, /*has_ended=*/true});
+          }
+
           request_turn();
         },
         [this](Published published) { learn(published); },
@@ -178,6 +190,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   }
 
   void decode() {
+    for (const std::int64_t task : sampler_->scheduler().host()) self_->send(context_.gateway, Hosting{task});
     const std::int64_t before = sampler_->tokens_drawn();
     const double started = steady_seconds();
     std::optional<std::vector<Group>> complete;
@@ -204,14 +217,18 @@ class RolloutRole : public ComputingRole<RolloutActor> {
                       "rollout.kv_cache_mib, or lower rollout.max_sequences",
                       sized_.rollout.kv_cache_mib));
     }
-    for (Turn& turn : sampler_->take_turns()) self_->send(context_.reward, std::move(turn));
+    for (Generated& answer : sampler_->scheduler().collect_calls()) self_->send(context_.gateway, std::move(answer));
     pass_on(std::move(*complete));
     request_turn();
   }
 
+  /// Call it before the last groups leave, since a trainer on the same device starts once those are scored.
+  void offload_if_idle() {
+    if (offloads() && !is_offloaded_ && !sampler_->scheduler().has_work()) self_->become(offloaded());
+  }
+
   void pass_on(std::vector<Group> complete) {
-    // Before its last groups leave: a trainer on the same device starts once those are scored.
-    if (offloads() && !sampler_->scheduler().has_work()) self_->become(offloaded());
+    offload_if_idle();
     for (Group& group : complete) self_->send(context_.coordinator, std::move(group));
   }
 
@@ -220,7 +237,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   SamplerWeights weights_;
   /// It is made before the role joins, and so before any message needs it.
   std::unique_ptr<Sampler> sampler_;
-  bool warned_of_evictions_ = false, warned_of_graphs_ = false;
+  bool is_offloaded_ = false, warned_of_evictions_ = false, warned_of_graphs_ = false;
   /// This is how long the latest step took.
   double step_seconds_ = std::numeric_limits<double>::quiet_NaN();
 };

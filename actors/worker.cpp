@@ -16,9 +16,9 @@ namespace troupe {
 namespace {
 
 /// Speaks for a worker's process to the join server, from the main thread.
-class Agent {
+class WorkerProcess {
  public:
-  Agent(Place place, Invitation invitation, LossFunction own_loss, std::vector<Role> own_roles)
+  WorkerProcess(Place place, Invitation invitation, LossFunction own_loss, std::vector<Role> own_roles)
       : place_(std::move(place)),
         invitation_(std::move(invitation)),
         own_loss_(std::move(own_loss)),
@@ -141,8 +141,8 @@ int run_worker(const Place& place, const Invitation& invitation, LossFunction ow
   if (place.slots > 0) bind_to(cores_of_slot(numa_nodes(), place.slot, place.slots));
   raise_descriptor_limit();
   // Never destroyed: a role may be in the middle of a long pass.
-  static auto* const agent = new Agent(place, invitation, std::move(own_loss), std::move(own_roles));
-  return agent->run();
+  static auto* const worker = new WorkerProcess(place, invitation, std::move(own_loss), std::move(own_roles));
+  return worker->run();
 }
 
 }  // namespace troupe

@@ -5,9 +5,12 @@
 #include <string>
 #include <vector>
 
+#include <c10/core/Device.h>
+
 #include <troupe/actors/topology.hpp>
 #include <troupe/engine/memory/fit.hpp>
 #include <troupe/io/formats/json.hpp>
+#include <troupe/models/model_folder.hpp>
 
 /// Each command takes its parsed arguments, writes its results to stdout, and returns the exit status.
 namespace troupe::cli {
@@ -34,7 +37,7 @@ struct CheckArguments : RunArguments {
 int check(const CheckArguments& arguments);
 
 struct EvalArguments : RunArguments {
-  std::string model;
+  std::string model, out;
 };
 
 int eval(const EvalArguments& arguments);
@@ -63,6 +66,15 @@ struct GenerateArguments : ModelArguments {
   bool chat = false, json = false;
 };
 
+struct ServeArguments : ModelArguments {
+  std::string key_file;
+};
+
+/// These two are for the commands that run a model without training it. The second fills the config in.
+Model open_for_inference(const ModelArguments& arguments);
+c10::Device device_for_inference(RunConfig& config);
+
+int serve(const ServeArguments& arguments);
 int generate(const GenerateArguments& arguments);
 int logprobs(const ModelArguments& arguments);
 

@@ -44,6 +44,11 @@ int eval(const EvalArguments& arguments) {
   if (const fs::path trained = fs::path(config.run.dir) / "final"; arguments.model.empty() && fs::exists(trained)) {
     Terminal().line("this scores model.path. For the trained model, add --model " + trained.string());
   }
+  const fs::path out = fs::absolute(arguments.out.empty() ? "." : arguments.out);
+  if (!arguments.out.empty()) {
+    if (fs::exists(out)) throw InputError("--out: {} exists already. Remove it, or give another name", out.string());
+    check_writable(out.parent_path(), "--out");
+  }
   const ScratchFolder scratch;
   const RunConfig defaults;
   config.run.dir = scratch.path();
@@ -60,6 +65,10 @@ int eval(const EvalArguments& arguments) {
   const RunResult result = run_job(config, {.show_progress = true, .stop_on_signals = true, .evaluates = true});
   if (result.signal != 0) return 128 + result.signal;
 
+  if (!arguments.out.empty()) {
+    fs::create_directories(out.parent_path());
+    fs::copy_file(fs::path(scratch.path()) / "rollouts.jsonl", out);
+  }
   Json figures{{"model", config.model.path}};
   figures.update(read_validations(scratch.path()).at(0));
   for (const char* key : {"step", "checksum", "examples", "format_version"}) figures.erase(key);

@@ -15,7 +15,6 @@
 #include <troupe/kernels/cpu/cores.hpp>
 
 namespace troupe::cli {
-namespace {
 
 Model open_for_inference(const ModelArguments& arguments) {
   const std::string &name = arguments.model, &variables = arguments.config.model.template_arguments.text;
@@ -26,13 +25,14 @@ Model open_for_inference(const ModelArguments& arguments) {
   return open_named_model(name.starts_with('~') ? resolve_path(name, ".").string() : name, arguments.config.model);
 }
 
-/// Fills the config in.
 c10::Device device_for_inference(RunConfig& config) {
   choose_device(config);
   const OpenDevice opened = open_device(config, 0);
   for (const std::string& warning : opened.warnings) Terminal().line("warning: " + warning);
   return opened.device;
 }
+
+namespace {
 
 std::vector<Row> rows_of(const GenerateArguments& arguments) {
   std::vector<Row> rows;

@@ -78,15 +78,52 @@ void add_check(CLI::App& app, Action& action) {
       ->default_str("");
 }
 
-void add_model_options(CLI::App& parser, ModelArguments& arguments, double min_temperature) {
+void add_temperature(CLI::App& parser, ModelArguments& arguments, double min) {
+  parser.add_option("--temperature", arguments.temperature, "Divides the logits")->check(between(min, 100));
+}
+
+void add_model_options(CLI::App& parser, ModelArguments& arguments) {
   parser.add_option("--model", arguments.model, "A Hugging Face folder, or a name on the hub")->required();
-  parser.add_option("--temperature", arguments.temperature, "Divides the logits")->check(between(min_temperature, 100));
   parser.add_option("--device", arguments.config.model.device, "As model.device")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}));
   parser.add_option("--dtype", arguments.config.model.dtype, "As model.dtype")
       ->check(CLI::IsMember({"auto", "float32", "bfloat16"}));
   parser.add_option("--template-arguments", arguments.config.model.template_arguments.text,
                     "As model.template_arguments, in JSON");
+}
+
+void add_sampler_options(CLI::App& parser, RunConfig& config) {
+  parser.add_option("--kv-cache-mib", config.rollout.kv_cache_mib, "As rollout.kv_cache_mib")
+      ->check(between(1e-3, 1e7))
+      ->default_str("auto");
+  parser.add_option("--quantization", config.rollout.quantization, "As rollout.quantization")
+      ->check(CLI::IsMember({"none", "int8"}));
+  parser.add_option("--seed", config.run.seed, "Decides the samples");
+}
+
+void add_serve(CLI::App& app, Action& action) {
+  const auto [parser, arguments] = add_command<ServeArguments>(
+      app, action,
+      {"serve", "Answers OpenAI's and Anthropic's clients, without training", "--model runs/run/final --port 8000"},
+      serve);
+  RunConfig& config = arguments->config;
+  GatewayConfig& gateway = config.gateway;
+  gateway.port = 8000;
+  add_model_options(*parser, *arguments);
+  parser->add_option("--host", gateway.host, "As gateway.host");
+  parser->add_option("--port", gateway.port, "As gateway.port")->check(between(0, 65535));
+  parser->add_option("--public-host", gateway.public_host, "As gateway.public_host");
+  parser->add_option("--certificate", gateway.certificate, "As gateway.certificate");
+  parser->add_option("--private-key", gateway.private_key, "As gateway.private_key");
+  parser->add_option("--max-connections", gateway.max_connections, "As gateway.max_connections")
+      ->check(between(1, 1e6));
+  parser->add_option("--key-file", arguments->key_file,
+                     "Holds the API key, or gets a new one. By default a new key is printed");
+  parser->add_option("--max-context-tokens", config.agent.max_context_tokens, "As agent.max_context_tokens")
+      ->check(between(2, 1e9));
+  parser->add_option("--tool-format", config.tools.format, "As tools.format")
+      ->check(CLI::IsMember({"auto", "hermes", "llama", "mistral", "qwen_xml"}));
+  add_sampler_options(*parser, config);
 }
 
 void add_generate(CLI::App& app, Action& action) {
@@ -96,7 +133,8 @@ void add_generate(CLI::App& app, Action& action) {
   RunConfig& config = arguments->config;
   config.source = "generate";
   config.algorithm.group_size = 1;
-  add_model_options(*parser, *arguments, 0);
+  add_model_options(*parser, *arguments);
+  add_temperature(*parser, *arguments, 0);
   // Not a vector option: CLI11 would split a value in brackets at its commas.
   const auto add_texts = [&](const char* name, std::vector<std::string>& texts, const char* help) {
     const auto add = [&texts, name](const std::string& text) {
@@ -117,12 +155,7 @@ void add_generate(CLI::App& app, Action& action) {
       ->check(between(1e-9, 1));
   add_texts("--stop", config.rollout.stop, "Ends a completion at this string; may be repeated");
   parser->add_flag("--ignore-eos", config.rollout.ignore_eos, "Goes on past the model's end tokens");
-  parser->add_option("--kv-cache-mib", config.rollout.kv_cache_mib, "As rollout.kv_cache_mib")
-      ->check(between(1e-3, 1e7))
-      ->default_str("auto");
-  parser->add_option("--quantization", config.rollout.quantization, "As rollout.quantization")
-      ->check(CLI::IsMember({"none", "int8"}));
-  parser->add_option("--seed", config.run.seed, "Decides the samples");
+  add_sampler_options(*parser, config);
   parser->add_flag("--json", arguments->json, "Prints JSON lines, with ids and log-probs");
 }
 
@@ -130,7 +163,8 @@ void add_logprobs(CLI::App& app, Action& action) {
   const auto [scorer, scoring] = add_command<ModelArguments>(
       app, action,
       {"logprobs", "Prints the log-probs of given completions", "--model runs/run/final --data pairs.jsonl"}, logprobs);
-  add_model_options(*scorer, *scoring, lowest_temperature);
+  add_model_options(*scorer, *scoring);
+  add_temperature(*scorer, *scoring, lowest_temperature);
   scorer->add_option("--data", scoring->data, R"(A JSON Lines file with a "prompt" and a "completion" per row)")
       ->required();
 }
@@ -162,6 +196,8 @@ void add_eval(CLI::App& app, Action& action) {
       app, action, {"eval", "Prints the reward and pass@k on the held-out prompts", "run.json --model runs/run/final"},
       eval);
   parser->add_option("--model", arguments->model, "A Hugging Face folder or a name on the hub, in place of model.path");
+  parser->add_option("--out", arguments->out,
+                     "Writes every sample or episode to this file, as rollouts.jsonl has them");
 }
 
 /// Those that are about Troupe itself.
@@ -197,7 +233,8 @@ int run(int argc, char** argv, const Processes& processes) {
   add_worker(app, action);
   add_check(app, action);
   add_run_command(app, action, {"fetch", "Downloads all that a run needs", "run.json"}, fetch);
-  for (const auto add : {add_eval, add_generate, add_logprobs, add_export, add_report, add_helpers}) add(app, action);
+  for (const auto add : {add_eval, add_serve, add_generate, add_logprobs, add_export, add_report, add_helpers})
+    add(app, action);
 
   try {
     app.parse(argc, argv);

@@ -1,7 +1,7 @@
 # Fails if a file of engine/ includes a folder that lies above its own. Run it as a script: cmake -P.
 
-set(order trajectory config reward sources tools weights checkpoint rollout stages train schedule cluster plan memory
-  inference monitor report)
+set(order trajectory config reward sources episodes tools gateway weights checkpoint rollout stages train schedule
+  cluster plan memory inference monitor report)
 
 set(engine ${CMAKE_CURRENT_LIST_DIR}/../engine)
 file(GLOB_RECURSE files RELATIVE ${engine} ${engine}/*.cpp ${engine}/*.hpp)

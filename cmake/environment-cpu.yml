@@ -15,6 +15,7 @@ dependencies:
   - cli11>=2.4,<3
   - fmt>=10
   - libcurl>=8,<9
+  - libboost-headers>=1.84,<2
   - xxhash>=0.8,<0.9
   - libarrow >=21 *cpu
   - libparquet>=21

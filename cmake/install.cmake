@@ -25,7 +25,7 @@ install(CODE "
 
 foreach(header actors/control actors/inspect actors/processes actors/role actors/tensor_link actors/topology
     actors/typed_roles engine/config/composition engine/config/json_setting engine/config/own_parts
-    engine/config/run_config engine/config/sections/algorithm engine/config/sections/data engine/config/sections/model
+    engine/config/run_config engine/config/sections/agent engine/config/sections/algorithm engine/config/sections/data engine/config/sections/model
     engine/config/sections/reward engine/config/sections/teacher engine/config/sections/tools
     engine/reward/reward_function engine/stages/stage_model engine/tools/tool engine/trajectory/group
     engine/trajectory/run_event engine/trajectory/source io/error io/formats/wire)

@@ -5,11 +5,14 @@
 #include <filesystem>
 #include <initializer_list>
 #include <span>
+#include <string_view>
 
 namespace troupe {
 
 /// XXH3, 64 bits.
 std::uint64_t checksum(std::span<const std::byte> bytes);
+
+inline std::uint64_t text_checksum(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
 
 /// The same of a whole file. Throws InputError.
 std::uint64_t file_checksum(const std::filesystem::path& path);

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <troupe/engine/config/algorithm.hpp>
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/keys.hpp>
 #include <troupe/io/error.hpp>
 
@@ -40,6 +41,7 @@ Algorithm::Algorithm(const RunConfig& config, OwnParts own_parts) : own(std::mov
   max_filtered = parts.max_filtered.value_or(0);
   overlong_tokens = parts.overlong_tokens.value_or(0);
   max_tokens = config.rollout.max_new_tokens;
+  limits_sampled_tokens = has_agent(config);
   overlong_penalty = parts.overlong_penalty;
   kl = named<Kl>(parts.kl_estimator, {"k1", "k2", "k3"});
   kl_in_loss = parts.kl_in == "loss" ? parts.kl_coef : 0;

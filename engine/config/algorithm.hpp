@@ -54,6 +54,8 @@ struct Algorithm {
   double ratio_cap, importance_cap;
   bool dynamic_sampling, mask_cut_off, decoupled;
   std::int64_t max_filtered, overlong_tokens, max_tokens;
+  /// With an agent, `max_tokens` does not count the context between the turns.
+  bool limits_sampled_tokens;
   double overlong_penalty;
   Kl kl;
   /// The coefficient is one of these, and the other is 0.

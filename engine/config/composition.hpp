@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -71,6 +72,8 @@ struct Composition {
   std::vector<Placed> placed;
   /// A function takes the place of the run file's reward.
   bool has_own_reward = false;
+
+  bool has_stage() const { return std::ranges::count(roles, RoleSpec::Kind::stage, &RoleSpec::kind) > 0; }
 
   TROUPE_WIRE(roles, placed, has_own_reward)
 };

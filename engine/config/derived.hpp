@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,22 @@ inline std::string sampler_dtype(const RunConfig& config) { return safetensors_d
 
 /// Whether the run trains on given completions, and so has no sampler and no reward.
 inline bool is_supervised_learning(const RunConfig& config) { return config.algorithm.name == "sft"; }
+
+inline bool has_agent(const RunConfig& config) {
+  return !config.agent.path.empty() || !config.agent.module.empty() || !config.agent.command.empty();
+}
+
+/// The most tokens that an agent's call may have with its reply.
+inline std::int64_t context_limit(const RunConfig& config, std::int64_t model_context) {
+  return std::min(config.agent.max_context_tokens, model_context);
+}
+
+/// The most tokens that follow the prompt in this sample of a group.
+inline std::int64_t length_limit(const RunConfig::Rollout& rollout, std::int64_t row, std::int64_t samples,
+                                 std::int64_t sample) {
+  if (rollout.lengths.empty()) return rollout.max_new_tokens;
+  return std::min(rollout.max_new_tokens, rollout.lengths[(row * samples + sample) % rollout.lengths.size()]);
+}
 
 inline bool has_critic(const RunConfig& config) { return config.algorithm.advantage == "gae"; }
 

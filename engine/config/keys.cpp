@@ -39,13 +39,14 @@ std::vector<Key> keys_of(RunConfig::Critic& critic) {
 
 /// The sections that say how the engine runs.
 std::vector<Key> engine_keys(RunConfig& config) {
-  auto& [model, lora, data, reward, tools, algorithm, teacher, critic, rollout, trainer, kernels, sync, validation,
-         checkpoint, cluster, run, source, composition] = config;
+  auto& [model, lora, data, reward, tools, agent, gateway, algorithm, teacher, critic, rollout, trainer, kernels, sync,
+         validation, checkpoint, cluster, run, source, composition] = config;
   return {
       {"rollout.workers", &rollout.workers, 1, from(1, 1024), may_change,
        "Samplers, each with its own weights and KV cache."},
       {"rollout.max_new_tokens", &rollout.max_new_tokens, 256, from(1), same,
-       "The longest completion. With tools, all turns and outputs together."},
+       "The longest completion. With tools it counts all turns and outputs together, and with an agent all sampled "
+       "tokens of an episode."},
       {"rollout.temperature", &rollout.temperature, 1.0, from(0.01, 100), same,
        "Divides the logits, in the sampler and in the trainer."},
       {"rollout.top_k", &rollout.top_k, 0, from(0), same, "Samples among this many likeliest tokens; 0 keeps all."},
@@ -265,9 +266,10 @@ std::vector<Key> engine_keys(RunConfig& config) {
 
 std::vector<Key> keys_of(RunConfig& config) {
   std::vector<Key> keys;
-  for (const std::vector<Key>& section : {keys_of(config.model), keys_of(config.lora), keys_of(config.data),
-                                          keys_of(config.reward), keys_of(config.tools), keys_of(config.algorithm),
-                                          keys_of(config.teacher), keys_of(config.critic), engine_keys(config)}) {
+  for (const std::vector<Key>& section :
+       {keys_of(config.model), keys_of(config.lora), keys_of(config.data), keys_of(config.reward),
+        keys_of(config.tools), keys_of(config.agent), keys_of(config.gateway), keys_of(config.algorithm),
+        keys_of(config.teacher), keys_of(config.critic), engine_keys(config)}) {
     keys.insert(keys.end(), section.begin(), section.end());
   }
   return keys;

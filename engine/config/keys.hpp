@@ -69,6 +69,8 @@ std::vector<Key> keys_of(ModelConfig& model);
 std::vector<Key> keys_of(DataConfig& data);
 std::vector<Key> keys_of(RewardConfig& reward);
 std::vector<Key> keys_of(ToolsConfig& tools);
+std::vector<Key> keys_of(AgentConfig& agent);
+std::vector<Key> keys_of(GatewayConfig& gateway);
 std::vector<Key> keys_of(AlgorithmConfig& algorithm);
 std::vector<Key> keys_of(TeacherConfig& teacher);
 
@@ -87,6 +89,7 @@ void complete(ModelConfig& model, const Require& require);
 void complete(DataConfig& data, const Require& require);
 void complete(RewardConfig& reward, const Require& require);
 void complete(ToolsConfig& tools, const Require& require);
+void complete_agent(const RunConfig& config, const Require& require);
 void complete_algorithm(RunConfig& config, const Require& require);
 
 /// Whether the section, as the user gave it, says nothing about how stale samples are corrected for.

@@ -57,7 +57,7 @@ void check_name(const std::string& name, const Require& require) {
           fmt::format("{} is no name for a role. Use up to {} small letters, digits and underscores", to_text(name),
                       max_name_bytes));
   require(!lists({"coordinator", "monitor", "loader", "tracker", "rendezvous", "checkpoint", "checkpoint_engine",
-                  "checkpoint_writer", "tool", "listener"},
+                  "checkpoint_writer", "tool", "agent", "gateway", "listener"},
                  name),
           fmt::format("Troupe has an actor named {} itself. Give the role another name", name));
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include <troupe/engine/config/composition.hpp>
+#include <troupe/engine/config/sections/agent.hpp>
 #include <troupe/engine/config/sections/algorithm.hpp>
 #include <troupe/engine/config/sections/data.hpp>
 #include <troupe/engine/config/sections/model.hpp>
@@ -36,6 +37,8 @@ struct RunConfig {
   RewardConfig reward;
 
   ToolsConfig tools;
+  AgentConfig agent;
+  GatewayConfig gateway;
 
   AlgorithmConfig algorithm;
   TeacherConfig teacher;

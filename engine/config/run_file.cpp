@@ -155,6 +155,7 @@ RunConfig completed(RunConfig config) {
   complete(config.reward, require);
   complete(config.tools, require);
   complete_algorithm(config, require);
+  complete_agent(config, require);
   require(!config.run.dir.empty(), "run.dir is missing. Set it to the folder for the results");
   require(!config.trainer.steps || !config.trainer.epochs,
           "set trainer.steps or trainer.epochs, and the other to null");
@@ -198,13 +199,13 @@ Json to_run_file(RunConfig config) {
 bool runs_own_code(const RunConfig& config) {
   const auto& reward = config.reward;
   const auto& tools = config.tools;
-  return !config.composition.roles.empty() || !reward.url.empty() || !reward.command.empty() ||
+  return has_agent(config) || !config.composition.roles.empty() || !reward.url.empty() || !reward.command.empty() ||
          !tools.command.empty() ||
          !(reward.path + reward.module + reward.parts.text + tools.path + tools.module).empty();
 }
 
 bool has_private_errors(const RunConfig& config, std::string_view role) {
-  return role == reward_role || role == "tool" ||
+  return role == reward_role || role == "tool" || role == "agent" || role == "gateway" ||
          std::ranges::count(config.composition.roles, role, &RoleSpec::name) > 0;
 }
 

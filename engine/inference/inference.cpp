@@ -31,6 +31,8 @@ c10::ScalarType packed_type(const Model& model, const RunConfig& config) {
   return troupe::packed_type(config);
 }
 
+}  // namespace
+
 std::unique_ptr<Weights> load_for_decoding(const Model& model, const RunConfig& config, c10::Device device) {
   WeightOptions options = decoding_options(config, device);
   options.packed_type = packed_type(model, config);
@@ -42,7 +44,11 @@ std::unique_ptr<Weights> load_for_decoding(const Model& model, const RunConfig& 
   return rounded;
 }
 
-}  // namespace
+void size_for_device(const Model& model, RunConfig& config, c10::Device device, std::int64_t longest_prompt) {
+  if (device.is_cpu()) return;
+  const double spare_mib = gpu::driver()->free_mib(device) - (1 - usable_share) * gpu::info(device).memory_mib;
+  size_sampler(config.rollout, spare_mib, kv_sequence_mib(model.spec, config, longest_prompt));
+}
 
 void generate(const Model& model, const std::vector<Row>& rows, RunConfig config, c10::Device device,
               double temperature, const std::function<void(const Group&)>& done) {
@@ -55,12 +61,10 @@ void generate(const Model& model, const std::vector<Row>& rows, RunConfig config
   }
   if (config.rollout.kv_cache_mib > 0) require_one_sequence(model.spec, config, longest);
   const std::unique_ptr<Weights> weights = load_for_decoding(model, config, device);
-  if (!device.is_cpu()) {
-    const double spare_mib = gpu::driver()->free_mib(device) - (1 - usable_share) * gpu::info(device).memory_mib;
-    size_sampler(config.rollout, spare_mib, kv_sequence_mib(model.spec, config, longest));
+  size_for_device(model, config, device, longest);
+  if (!device.is_cpu())
     config.rollout.max_sequences =
         std::min(config.rollout.max_sequences, std::ssize(rows) * config.algorithm.group_size);
-  }
   Sampler sampler(model, config, cache_size(model.spec, config, longest));
   sampler.record_graphs(std::array<const Parameters*, 1>{weights.get()});
   sampler.scheduler().swapped(0);

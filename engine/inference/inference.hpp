@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include <c10/core/Device.h>
@@ -9,6 +10,12 @@
 
 /// A model by itself, outside a run. choose_device() has filled the config in, and `device` is open.
 namespace troupe {
+
+class Weights;
+
+std::unique_ptr<Weights> load_for_decoding(const Model& model, const RunConfig& config, c10::Device device);
+/// On a GPU, gives the KV cache the memory that is free once the weights are loaded.
+void size_for_device(const Model& model, RunConfig& config, c10::Device device, std::int64_t longest_prompt);
 
 /// Samples config.algorithm.group_size completions of each row, as config.rollout says but at `temperature`, and gives
 /// each group to `done` in the order of the rows. Throws InputError before any sampling.

@@ -262,7 +262,8 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
   // A GPU's cache takes up all its memory from the start.
   const CacheSize used =
       uses_gpu(config)
-          ? cache_size(spec, limited_to_work(config, workload), workload.prompts.longest_of_all(), workload.has_tools)
+          ? cache_size(spec, limited_to_work(config, workload), workload.prompts.longest_of_all(),
+                       workload.has_episodes)
           : CacheSize{sequences * pages_for(rollout.max_new_tokens) + prompts * pages_for(workload.prompts.mean),
                       sequences + prompts};
   const double cache = std::min(rollout.kv_cache_mib, cache_mib(spec, config, used));
@@ -304,8 +305,8 @@ RoleMemory role_memory(const RunConfig& config, const Workload& workload, const 
 Workload workload_of(const Setup& setup) {
   std::size_t carried = 0;
   for (const TensorSource& tensor : setup.model.carried) carried += tensor.bytes;
-  Workload workload{setup.model.spec, setup.prompts,   setup.start.position.step,
-                    setup.end.step,   setup.has_tools, mib(carried, 1)};
+  Workload workload{setup.model.spec, setup.prompts,          setup.start.position.step,
+                    setup.end.step,   setup.max_episodes > 0, mib(carried, 1)};
   if (setup.critic) workload.critic = setup.critic->spec;
   for (const auto& [role, model] : setup.stage_models) workload.stage_models.emplace(role, model.spec);
   return workload;

@@ -18,7 +18,7 @@ struct Workload {
   PromptSizes prompts;
   /// The steps that the run starts after and ends with.
   std::int64_t first_step = 0, last_step = 0;
-  bool has_tools = false;
+  bool has_episodes = false;
   /// The size of the tensors that the first process keeps for the exports.
   double carried_mib = 0;
   std::optional<ModelSpec> critic;

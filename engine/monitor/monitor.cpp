@@ -15,7 +15,7 @@ Monitor::Monitor(const Plan& plan, const Event& own, bool show_progress, Listene
       log_(plan),
       board_(plan.config.run.dir, own.time),
       trace_(plan.config.run.dir),
-      timeline_(RoleTable(plan.config)),
+      timeline_(RoleTable(plan.config), plan.max_episodes > 0),
       health_(plan.config, plan.has_reward) {
   if (show_progress) progress_.emplace(plan);
   read_log(fs::path(plan.config.run.dir) / "metrics.jsonl", [this](const Json& metrics) {

@@ -5,6 +5,7 @@
 #include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/gateway/keys.hpp>
 #include <troupe/engine/monitor/run_log.hpp>
 #include <troupe/engine/train/advantages.hpp>
 
@@ -20,11 +21,15 @@ File open_log(const Plan& plan, const char* name) { return {fs::path(plan.config
 /// NaN becomes null.
 Json append(File& log, Json line) {
   line["format_version"] = log_format_version;
-  log.write(to_text(line) + '\n');
+  log.write(without_keys(to_text(line)) + '\n');
   return line;
 }
 
-std::string key_of(const std::string& detail) { return detail.starts_with("tools/") ? detail : "reward/" + detail; }
+std::string key_of(const std::string& detail) {
+  const bool is_troupes =
+      detail.starts_with("tools/") || detail.starts_with("episode/") || detail.starts_with("agent/");
+  return is_troupes ? detail : "reward/" + detail;
+}
 
 struct Totals {
   explicit Totals(const StepRecord& record) {
@@ -39,16 +44,18 @@ struct Totals {
     for (const Group& group : record.groups) {
       prompt_tokens += std::ssize(group.task.prompt);
       if (has_equal_rewards(group)) ++equal_reward_groups;
-      for (const Trajectory& sample : group.samples) add(sample, group.task.step - 1);
+      for (const Trajectory& sample : group.samples) add(group.task, sample);
     }
   }
 
-  void add(const Trajectory& sample, std::int64_t trained_version) {
+  void add(const Task& task, const Trajectory& sample) {
+    const std::int64_t trained_version = task.step - 1;
+    const auto [oldest, newest] = versions_of(task, sample);
     ++samples;
     completion_tokens += std::ssize(sample.tokens);
     if (sample.stop == Stop::length) ++cut_off;
-    if (sample.versions.front() != sample.versions.back()) ++partial;
-    staleness_max = std::max(staleness_max, trained_version - sample.versions.front());
+    if (oldest != newest) ++partial;
+    staleness_max = std::max(staleness_max, trained_version - oldest);
     for (const std::int64_t version : sample.versions) {
       staleness += trained_version - version;
       const auto bin = static_cast<std::size_t>(std::max<std::int64_t>(0, trained_version - version));
@@ -94,6 +101,31 @@ Json with_details(Json line, const std::vector<Group>& groups) {
   return line;
 }
 
+/// Each turn has the text that it added to the context, and then the text that was sampled.
+Json turns_of(const Trajectory& sample, const Tokenizer& tokenizer) {
+  const auto text = [&](std::int64_t first, std::int64_t end) {
+    return tokenizer.decode(std::span(sample.tokens).subspan(first, end - first), false);
+  };
+  Json turns = Json::array();
+  // It maps the last token of each branch so far to that branch's number.
+  std::map<std::int64_t, std::int64_t> leaves{{-1, 0}};
+  std::int64_t start = 0;
+  for (const auto [first, end] : sample.turns) {
+    const auto branch = std::ranges::lower_bound(sample.branches, start, {}, &Branch::first);
+    const std::int64_t parent = branch != sample.branches.end() && branch->first == start ? branch->parent : start - 1;
+    const auto leaf = leaves.extract(parent);
+    const std::int64_t number = leaf ? leaf.mapped() : std::ssize(leaves);
+    leaves.emplace(end - 1, number);
+    const auto before = std::ranges::upper_bound(sample.turns, parent, {}, &Turn::end) - sample.turns.begin();
+    turns.push_back({{"branch", number},
+                     {"follows", parent < 0 ? Json() : Json(before)},
+                     {"context", text(start, first)},
+                     {"text", text(first, end)}});
+    start = end;
+  }
+  return turns;
+}
+
 Json sample_line(const Task& task, std::size_t index, const Trajectory& sample) {
   Json line{{"step", task.step},
             {"epoch", task.epoch},
@@ -128,16 +160,21 @@ RunLog::RunLog(const Plan& plan)
       validation_(open_log(plan, "validation.jsonl")),
       events_(open_log(plan, "events.jsonl")) {}
 
+void RunLog::write_samples(const Group& group) {
+  const Tokenizer& tokenizer = plan_.model.tokenizer;
+  for (std::size_t i = 0; i < group.samples.size(); ++i) {
+    const Trajectory& sample = group.samples[i];
+    Json line = sample_line(group.task, i, sample);
+    if (i == 0) line["prompt"] = tokenizer.decode(group.task.prompt, true);
+    if (!sample.turns.empty()) line["turns"] = turns_of(sample, tokenizer);
+    if (!plan_.has_reward) line["reward"] = nullptr;
+    append(rollouts_, std::move(line));
+  }
+}
+
 Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
   const auto logged = std::min(std::ssize(record.groups), plan_.config.run.log_groups_per_step);
-  for (const Group& group : std::span(record.groups).first(logged)) {
-    for (std::size_t i = 0; i < group.samples.size(); ++i) {
-      Json line = sample_line(group.task, i, group.samples[i]);
-      if (i == 0) line["prompt"] = plan_.model.tokenizer.decode(group.task.prompt, true);
-      if (!plan_.has_reward) line["reward"] = nullptr;
-      append(rollouts_, std::move(line));
-    }
-  }
+  for (const Group& group : std::span(record.groups).first(logged)) write_samples(group);
   const StepReport& report = record.report;
   for (const Filtered& group : record.filtered) {
     append(dropped_, {{"step", report.step},
@@ -196,6 +233,9 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
 }
 
 Json RunLog::write(const HeldOutRecord& record) {
+  // An evaluation has a scratch folder, from which `troupe eval` copies these.
+  for (const Group& group : std::span(record.groups).first(plan_.evaluates ? record.groups.size() : 0))
+    write_samples(group);
   Json examples = Json::array();
   for (const auto& [task, samples, dropped] :
        std::span(record.groups).first(std::min(record.groups.size(), held_out_examples))) {

@@ -21,6 +21,8 @@ class RunLog {
   void sync();
 
  private:
+  void write_samples(const Group& group);
+
   const Plan& plan_;
   File metrics_, rollouts_, dropped_, validation_, events_;
 };

@@ -13,8 +13,9 @@ BusySeconds BusySeconds::operator-(const BusySeconds& before) const {
   return spent;
 }
 
-Timeline::Timeline(const RoleTable& roles) {
+Timeline::Timeline(const RoleTable& roles, bool has_gateway) {
   for (const RoleSpec& role : roles.by_device()) teams_[roles_.emplace_back(role.name)].size = role.count;
+  if (has_gateway) teams_[roles_.emplace_back("gateway")].size = 1;
 }
 
 void Timeline::Team::count(Actor& actor, double until) {

@@ -33,7 +33,7 @@ struct BusySeconds {
 class Timeline {
  public:
   /// Workers beyond those of the table count once they have been at work.
-  explicit Timeline(const RoleTable& roles);
+  explicit Timeline(const RoleTable& roles, bool has_gateway = false);
 
   /// Returns the span that this ends.
   std::optional<Span> note(const Doing& doing);

@@ -39,19 +39,20 @@ void check_same_ids(const Tokenizer& policy, const Tokenizer& other) {
 
 void check_reads_samples(const Plan& plan, const Model& model) {
   check_same_ids(plan.model.tokenizer, model.tokenizer);
-  const std::int64_t tokens =
-      plan.prompts.longest_of_all() + (is_supervised_learning(plan.config) ? 0 : plan.config.rollout.max_new_tokens);
+  const std::int64_t tokens = plan.agent
+                                  ? context_limit(plan.config, plan.model.spec.context)
+                                  : plan.prompts.longest_of_all() +
+                                        (is_supervised_learning(plan.config) ? 0 : plan.config.rollout.max_new_tokens);
   if (tokens > model.spec.context) {
-    throw InputError(
-        "it has {} positions, and a prompt with its sample may have {} tokens. Lower data.max_prompt_tokens or "
-        "rollout.max_new_tokens",
-        model.spec.context, tokens);
+    throw InputError("it has {} positions, and a prompt with its sample may have {} tokens. Lower {}",
+                     model.spec.context, tokens,
+                     plan.agent ? "agent.max_context_tokens" : "data.max_prompt_tokens or rollout.max_new_tokens");
   }
 }
 
 void check_reads_text(Plan& plan, const std::string& role, const Model& classifier) {
   const ClassifierInput input(classifier, plan.date);
-  if (plan.train.size() == 0) return;
+  if (plan.train.size() == 0 || plan.agent) return;
   input.encode(group_of({}, PromptOrder(plan.train, false, 0).at(0).prompt).task, {.text = "?"});
   if (const std::int64_t tokens = plan.prompts.longest_of_all() + plan.config.rollout.max_new_tokens;
       tokens > classifier.spec.context) {

@@ -21,16 +21,17 @@ namespace troupe {
 namespace {
 
 /// By a file's name, so that the run's folder may move. Files of one name share an entry.
-Checksums code_checksums(const Reward& reward, const Tools& tools) {
+Checksums code_checksums(const Reward& reward, const Tools& tools, const std::optional<Agent>& agent) {
   Checksums all;
   const auto add = [&](std::string_view owner, const Sources& sources) {
     for (const auto& [path, text] : sources) {
       all[fmt::format("{}: {}", owner, fs::path(path).filename().string())] +=
-          fmt::format("{:016x}", checksum(std::as_bytes(std::span(text))));
+          fmt::format("{:016x}", text_checksum(text));
     }
   };
   for (const RewardPart& part : reward.parts) add("reward", part.sources);
   add("tools", tools.sources);
+  if (agent) add("agent", agent->sources);
   return all;
 }
 
@@ -62,6 +63,19 @@ std::int64_t fixed_threads(const RunConfig& config, const Resume& resume) {
   return std::max<std::int64_t>(1, (cores - cores / 4) / most_trainers_on_a_host(config));
 }
 
+void prepare_episodes(Plan& plan) {
+  const RunConfig& config = plan.config;
+  const Dialogue& dialogue = plan.dialogue.emplace(plan.model, config.tools.format, plan.date);
+  if (!plan.tools.by_name.empty()) {
+    dialogue.require_answers(/*of_tools=*/true);
+    dialogue.format();
+  }
+  if (plan.tools.user) dialogue.require_answers(/*of_tools=*/false);
+  // A sampler hosts enough to keep the agent's processes busy, or else to fill its own steps.
+  plan.max_episodes = plan.agent ? plan.agent->episodes_at_once + config.algorithm.group_size
+                                 : std::max(samples_in_flight(config), 2 * config.rollout.max_sequences);
+}
+
 }  // namespace
 
 Plan make_plan(RunConfig config, const PlanOptions& options) {
@@ -73,11 +87,14 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
     check_writable(offload_folder(config), config.source + ": cluster.offload_dir");
   }
   Tools tools = make_tools(config, options.tools);
+  Require{config.source}(tools.empty() || !has_agent(config),
+                         "an agent runs its own tools. Remove the section tools, or the section agent");
+  const std::optional<Agent> agent = has_agent(config) ? std::optional(make_agent(config)) : std::nullopt;
   Rows rows = read_run_rows(config, options.reward, tools);
   const bool has_source = RoleTable(config).first(RoleKind::source) != nullptr;
   const std::uint64_t data_checksum = rows.train.checksum(has_source ? Json("source") : Json());
   std::map<std::string, Model> stage_models = open_stage_models(config);
-  Checksums code = code_checksums(rows.reward, tools);
+  Checksums code = code_checksums(rows.reward, tools, agent);
   code.merge(checksums_of_roles(config, stage_models));
   const Resume resume = find_resume(config, data_checksum, code, options.allow_changes);
   const CheckpointState start = start_of(resume, config);
@@ -92,10 +109,12 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
       config.validation.samples, validation_temperature(config), config.rollout.max_new_tokens, config.rollout.stop,
       config.rollout.top_k,      config.rollout.top_p,           config.rollout.dtype,          rows.reward.identity};
   if (!tools.empty()) scoring.push_back({tools.schemas, config.tools.max_turns, config.tools.reward_weight});
+  if (agent)
+    scoring.push_back({config.agent.function, config.agent.kwargs.text, config.agent.max_context_tokens, Json(code)});
   if (config.algorithm.advantage == "none") scoring.push_back({config.algorithm.name, Json(code)});
   Plan plan{{.config = config, .model = std::move(model), .start = start}, std::move(tensors)};
   // A program's source may give messages at any time.
-  if (has_chats(rows) || (has_source && rows.train.size() == 0)) add_end_of_turn(plan.model);
+  if (agent || has_chats(rows) || (has_source && rows.train.size() == 0)) add_end_of_turn(plan.model);
   plan.base_dtype = plan.initial_tensors.base_dtype(config);
   plan.model_commit = resume.checkpoint ? resume.checkpoint->read_model_commit() : commit_of(config.model);
   plan.sets_clip = has_own_clip;
@@ -106,8 +125,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   if (has_critic(config))
     plan.critic = std::make_shared<Model>(open_critic(config, resume.checkpoint, plan.initial_tensors));
   plan.tools = std::move(tools);
-  plan.has_tools = !plan.tools.empty();
-  if (plan.has_tools) plan.dialogue.emplace(plan.model, plan.tools.schemas, config);
+  plan.agent = agent;
   plan.data_checksum = data_checksum;
   plan.held_out_checksum = rows.held_out.checksum(scoring);
   plan.resume = resume;
@@ -115,6 +133,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   const ModelSpec& spec = plan.model.spec;
   check_tensor_parallel(spec, config.trainer.tensor_parallel, config.source + ": trainer.tensor_parallel");
   plan.date = resume.checkpoint ? resume.checkpoint->read_date() : today();
+  if (agent || !plan.tools.empty()) prepare_episodes(plan);
   add_prompts(plan, std::move(rows));
   check_other_models(plan);
   if (config.rollout.kv_cache_mib > 0 && !is_supervised_learning(config))

@@ -3,6 +3,7 @@
 #include <string>
 
 #include <troupe/engine/checkpoint/start.hpp>
+#include <troupe/engine/gateway/agent.hpp>
 #include <troupe/engine/plan/setup.hpp>
 #include <troupe/engine/sources/picks.hpp>
 #include <troupe/engine/sources/prompts.hpp>
@@ -17,8 +18,11 @@ struct Plan : Setup {
   Dataset train, held_out;
   Reward reward;
   Tools tools;
-  /// Only with tools.
+  std::optional<Agent> agent;
+  /// It is set in a run with tools or an agent.
   std::optional<Dialogue> dialogue;
+  /// Nothing but the agent scores an episode.
+  bool needs_agents_score = false;
   std::int64_t prompt_limit = 0;
   /// These are the checksums of the training rows, and of the held-out rows with how they are sampled and scored.
   std::uint64_t data_checksum = 0, held_out_checksum = 0;

@@ -24,6 +24,7 @@ RowStore stored(std::vector<Row> rows, const RunConfig& config, std::int64_t max
       row.completion = to_text(
           row.prompt.is_string() ? Json(row.answer) : Json::array({{{"role", "assistant"}, {"content", row.answer}}}));
     }
+    if (has_agent(config) && row.fields.empty()) row.fields = to_text({{"prompt", row.prompt}, {"answer", row.answer}});
     store.add(RowStore::Packed(row));
   }
   return store;
@@ -32,10 +33,6 @@ RowStore stored(std::vector<Row> rows, const RunConfig& config, std::int64_t max
 bool has_chats(const RowStore& rows) {
   return std::ranges::any_of(std::views::iota(std::int64_t{0}, rows.size()),
                              [&](std::int64_t row) { return rows.outline(row).shape != 0; });
-}
-
-bool has_own_stage(const RunConfig& config) {
-  return std::ranges::count(config.composition.roles, RoleKind::stage, &RoleSpec::kind) > 0;
 }
 
 /// Notes which stages the rows are for, as they are read. Threads share one.
@@ -89,27 +86,45 @@ RowNeeds needs_of(const RunConfig& config, const Reward& own_reward, const Tools
     }
     return fields;
   };
-  return {reward->answer, reward->needs_fields || !tools.empty() || has_own_stage(config), objection, required_fields,
-          is_supervised_learning(config)};
+  using Use = RowNeeds::PromptUse;
+  return {reward->answer,
+          reward->needs_fields || !tools.empty() || has_agent(config) || config.composition.has_stage(),
+          objection,
+          required_fields,
+          is_supervised_learning(config),
+          has_agent(config)         ? Use::none
+          : tools.observing.empty() ? Use::required
+                                    : Use::optional};
+}
+
+/// An agent or an environment that makes up its own tasks needs no data.
+RowStore blank_rows(const RunConfig& config, const RowNeeds& needs) {
+  constexpr int count = 1024;
+  const RowStore::Packed blank(
+      Layout(config, needs).read(Fields(Json::object(), config.source + ": a row without data.train")));
+  RowStore store(offload_folder(config));
+  for (int i = 0; i < count; ++i) store.add(blank);
+  return store;
 }
 
 /// It has a model of its own, since a plan's moves and is replaced.
 Tokenize tokenizer_of(const Plan& plan) {
   const auto model = std::make_shared<const Model>(plan.model);
-  const auto encoder = std::make_shared<PromptEncoder>(*model, plan.has_tools ? plan.tools.schemas : Json(), plan.date);
+  const auto encoder =
+      std::make_shared<PromptEncoder>(*model, plan.tools.empty() ? Json() : plan.tools.schemas, plan.date);
   const auto demonstrations =
       is_supervised_learning(plan.config) ? std::make_shared<Demonstrations>(*encoder) : nullptr;
   const bool keeps_messages =
-      RoleTable(plan.config).count(RoleKind::stage) > 0 ||
+      !plan.tools.empty() || RoleTable(plan.config).count(RoleKind::stage) > 0 ||
       std::ranges::any_of(plan.reward.parts, [](const RewardPart& part) { return part.settings.type == "judge"; });
-  return [model, encoder, demonstrations, keeps_messages](const Row& row) {
+  return [model, encoder, demonstrations, keeps_messages, is_for_agent = has_agent(plan.config)](const Row& row) {
     Prompt prompt{.answer = row.answer,
                   .source = row.source,
                   .fields = row.fields,
                   .messages = keeps_messages ? to_text(row.prompt) : ""};
     if (demonstrations) {
       demonstrations->encode(row, prompt);
-    } else {
+    } else if (!is_for_agent) {
       prompt.ids = encoder->prompt(row);
     }
     return prompt;
@@ -139,6 +154,8 @@ void count_prompts(const Plan& plan) {
 }
 
 std::int64_t prompt_limit(const RunConfig& config, const ModelSpec& spec) {
+  if (has_agent(config))
+    return std::max<std::int64_t>(1, context_limit(config, spec.context) - config.rollout.max_new_tokens);
   const std::int64_t room = spec.context - (is_supervised_learning(config) ? 0 : config.rollout.max_new_tokens);
   if (room < 1) {
     throw InputError(
@@ -168,9 +185,9 @@ PromptSizes sizes_of(const Plan& plan) {
     for (const Trajectory& given : prompt.samples) sizes.mean_trained += std::ranges::count(given.loss_mask, 1);
   }
   sizes.mean_trained = sample.empty() ? plan.prompt_limit : sizes.mean_trained / std::ssize(sample);
-  // A program's source may give any prompt within the limit.
-  if (plan.picks) sizes.longest = plan.prompt_limit;
-  if (data.rows() == 0) sizes.mean = plan.prompt_limit;
+  // A program's source, an agent or an environment may give any prompt within the limit.
+  if (plan.picks || plan.agent || !plan.tools.observing.empty()) sizes.longest = plan.prompt_limit;
+  if (data.rows() == 0 || plan.agent) sizes.mean = plan.prompt_limit;
   return sizes;
 }
 
@@ -178,11 +195,14 @@ PromptSizes sizes_of(const Plan& plan) {
 
 Rows read_run_rows(const RunConfig& config, const RewardFunction& own_reward, const Tools& tools) {
   const bool built_in = !config.data.task.empty();
-  if (!built_in && config.data.train.empty() && RoleTable(config).first(RoleKind::source) == nullptr)
+  const bool lacks_data =
+      !built_in && config.data.train.empty() && RoleTable(config).first(RoleKind::source) == nullptr;
+  if (lacks_data && !has_agent(config) && tools.observing.empty())
     throw InputError("{}: there is no data. Set data.train to a file of prompts, or data.task", config.source);
   const bool is_set = !config.reward.type.empty() || !config.reward.parts.text.empty();
-  const bool others_score = std::ranges::any_of(config.composition.roles, &RoleSpec::gives_rewards) ||
-                            std::ranges::any_of(std::views::values(tools.by_name), &Tools::Entry::stateful);
+  const bool roles_score = std::ranges::any_of(config.composition.roles, &RoleSpec::gives_rewards);
+  const bool others_score =
+      roles_score || !tools.stateful.empty() || (has_agent(config) && config.algorithm.advantage != "none");
   TaskData task = built_in ? make_task(config.data.task, config.run.seed)
                            : TaskData{.reward = {[](const Completion&) { return 0.0; }}};
   const bool has_reward = !is_supervised_learning(config) &&
@@ -197,7 +217,13 @@ Rows read_run_rows(const RunConfig& config, const RewardFunction& own_reward, co
   const std::int64_t all = std::numeric_limits<std::int64_t>::max();
   const std::int64_t held_out = config.validation.max_prompts.value_or(all);
   const auto rows_of = [&](RowStore train_rows, RowStore held_out_rows) {
-    return Rows{std::move(train_rows), std::move(held_out_rows), task.reward, has_reward, needs, demand->warnings()};
+    return Rows{std::move(train_rows),
+                std::move(held_out_rows),
+                task.reward,
+                has_reward,
+                needs,
+                demand->warnings(),
+                has_reward && !own_reward && !is_set && !built_in && !roles_score};
   };
   if (built_in) {
     for (const Row& row : task.train) {
@@ -208,13 +234,14 @@ Rows read_run_rows(const RunConfig& config, const RewardFunction& own_reward, co
   }
   const auto train_from = training_files(config.data), held_out_from = held_out_files(config.data);
   // The training rows come first, so that a fault in those is the one that is named.
-  RowStore train = read_rows(train_from, config, needs);
+  RowStore train = lacks_data ? blank_rows(config, needs) : read_rows(train_from, config, needs);
   return rows_of(std::move(train), read_rows(held_out_from, config, needs, held_out));
 }
 
 void add_prompts(Plan& plan, Rows rows) {
   const RunConfig& config = plan.config;
   plan.warnings = std::move(rows.warnings);
+  plan.needs_agents_score = rows.needs_agents_score;
   plan.prompt_limit = prompt_limit(config, plan.model.spec);
   const Tokenize tokenize = tokenizer_of(plan);
   plan.train = survey(std::move(rows.train), tokenize, plan.prompt_limit);
@@ -236,7 +263,8 @@ void add_prompts(Plan& plan, Rows rows) {
                   plan.prompt_limit,
                   plan.model.spec.context,
                   plan.model.spec.vocabulary,
-                  is_supervised_learning(config)};
+                  is_supervised_learning(config),
+                  has_agent(config)};
   }
   count_prompts(plan);
   plan.prompts = sizes_of(plan);

@@ -13,6 +13,8 @@ struct Rows {
   bool has_reward = true;
   RowNeeds needs;
   std::vector<std::string> warnings;
+  /// It is as in a Plan.
+  bool needs_agents_score = false;
 };
 
 /// Needs no model. Throws InputError.

@@ -95,6 +95,7 @@ std::string describe_work(const RoleSpec& role, const RunConfig& config) {
   std::string text = role.model.empty() ? "" : "; holds " + role.model;
   if (!role.data_sources.empty()) text += fmt::format("; for {}", fmt::join(role.data_sources, ", "));
   if (role.data_sources.empty() && !role.other_sources.empty()) text += "; for the other sources";
+  if (role.kind == RoleKind::sampler && has_agent(config)) text += "; answers the agent through the gateway";
   if (role.kind == RoleKind::trainer && has_critic(config)) text += "; holds the critic too";
   return text;
 }
@@ -146,15 +147,23 @@ std::string describe_plan(const Plan& plan) {
   if (plan.critic)
     text += fmt::format("critic  {}: {}\n", config.critic.path.empty() ? "from the model" : config.critic.path,
                         describe(plan.critic->spec));
-  if (plan.dialogue) {
+  if (plan.dialogue && !plan.tools.by_name.empty()) {
     text +=
         fmt::format("tools   {}; {} format, at most {} turns\n", fmt::join(std::views::keys(plan.tools.by_name), ", "),
                     name_of(plan.dialogue->format()), config.tools.max_turns);
   }
+  if (plan.tools.user)
+    text += fmt::format("user    the environment answers, in at most {} turns\n", config.tools.max_turns);
+  if (plan.agent) {
+    text += fmt::format("agent   {}; {} episodes at once, each with {} sampled tokens in contexts of {}\n",
+                        plan.agent->description, plan.agent->episodes_at_once, config.rollout.max_new_tokens,
+                        context_limit(config, spec.context));
+  }
   text += fmt::format("folder  {}", config.run.dir);
   if (plan.resume.checkpoint) text += fmt::format(", resuming after step {}", plan.start.position.step);
   for (const auto& damage : plan.resume.damaged) text += "\nwarning: " + damage.text;
-  if (plan.dialogue && !plan.dialogue->shows_tools() && config.data.system_prompt.empty())
+  if (plan.dialogue && !plan.tools.by_name.empty() && !plan.dialogue->shows(plan.tools.schemas) &&
+      config.data.system_prompt.empty())
     text += "\nwarning: the chat template does not show the tools. Unless the prompts do, set data.system_prompt";
   if (const std::string idle = idle_clip_warning(config); plan.sets_clip && !idle.empty()) text += "\nwarning: " + idle;
   for (const auto& warnings : {plan.warnings, idle_settings(plan)}) {

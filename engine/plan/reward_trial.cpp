@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <semaphore>
 #include <set>
 
@@ -40,23 +41,31 @@ std::string good_text(const Reward& reward, const Task& task) {
 }
 
 /// Makes each sample an episode of one turn, so that the reward gets what it will in the run.
-void play_episodes(const Plan& plan, const Dialogue& dialogue, std::vector<Group>& groups) {
+std::vector<Group> play_episodes(const Plan& plan, const Dialogue& dialogue, const std::vector<Group>& groups) {
+  std::deque<std::variant<Task, Generate, Forget, Cancel>> orders;
+  Episodes episodes(INT64_MAX, 0, [&](std::int64_t /*rank*/, auto order) { orders.push_back(std::move(order)); });
   std::counting_semaphore<> news(0);
-  Toolbox toolbox(plan.tools, dialogue, plan.config.tools, [&] { news.release(); });
-  for (auto& [task, samples, dropped] : groups) {
-    for (Trajectory& sample : samples) {
-      toolbox.submit({task, &sample - samples.data(), sample.tokens, Stop::length}, [&sample](Reply reply) {
-        sample.messages = std::move(reply.messages);
-        sample.notes = std::move(reply.notes);
-        sample.reward = reply.reward;
-      });
+  Toolbox toolbox({plan.tools, dialogue, plan.config, plan.prompt_limit}, episodes, [&] { news.release(); });
+  std::map<std::int64_t, const Group*> given;
+  for (const Group& group : groups) episodes.assign({(given[group.task.id] = &group)->task});
+  std::vector<Group> played;
+  while (played.size() < groups.size()) {
+    if (orders.empty()) news.acquire();
+    const auto [events, failure] = toolbox.take();
+    const auto warning = std::ranges::find(events, "warning", &Event::name);
+    if (!failure.empty() || warning != events.end())
+      throw InputError("{}: in a trial of the tools, {}", plan.config.source,
+                       failure.empty() ? warning->detail : failure);
+    for (const auto& order : std::exchange(orders, {})) {
+      if (const auto* task = std::get_if<Task>(&order)) episodes.receive(Hosting{task->id});
+      if (const auto* cancel = std::get_if<Cancel>(&order)) episodes.receive(Hosting{cancel->task, /*has_ended=*/true});
+      if (const auto* call = std::get_if<Generate>(&order))
+        episodes.receive(Generated{call->call, given.at(call->task)->samples.at(episodes.sample_of(call->episode))});
     }
+    while (const auto episode = episodes.start_next()) toolbox.play(*episode);
+    std::ranges::move(episodes.take_finished(), std::back_inserter(played));
   }
-  while (toolbox.episodes() > 0) {
-    news.acquire();
-    const std::string failure = toolbox.take().failure;
-    if (!failure.empty()) throw InputError("{}: in a trial of the tools, {}", plan.config.source, failure);
-  }
+  return played;
 }
 
 std::string describe(const Trajectory& sample) {
@@ -73,6 +82,7 @@ std::string show_prompt(const Plan& plan) {
   const std::vector<Group> groups = first_groups(plan);
   if (groups.empty())
     return plan.picks ? "prompt  none, until the source picks one" : "prompt  none, since the run has no step";
+  if (plan.agent) return fmt::format("row     {}: {}", groups.front().task.row, excerpt(groups.front().task.fields));
   const auto show = [&](std::string_view label, std::span<const std::int32_t> ids) {
     const auto quoted = [&](auto part) { return to_text(plan.model.tokenizer.decode(part, false)); };
     return fmt::format("{} row {}, {} tokens: {}", label, groups.front().task.row, ids.size(),
@@ -93,15 +103,25 @@ std::string show_prompt(const Plan& plan) {
 
 std::string try_reward(const Plan& plan) {
   if (!plan.has_reward) return "reward  none";
+  if (plan.agent && plan.needs_agents_score) return "reward  what the agent gives";
   const Tokenizer& tokenizer = plan.model.tokenizer;
   std::vector<Group> groups;
   for (auto& [task, given, dropped] : first_groups(plan)) {
     std::vector<Trajectory> samples{{.text = good_text(plan.reward, task)}, {.text = std::string(shrug)}};
-    for (Trajectory& sample : samples) sample.tokens = tokenizer.encode(sample.text, false);
+    for (Trajectory& sample : samples) {
+      sample.tokens = tokenizer.encode(sample.text, false);
+      // A tokenizer need not know any letter of the text.
+      if (sample.tokens.empty()) sample.tokens = {0};
+      sample.logprobs.resize(sample.tokens.size());
+      sample.versions.resize(sample.tokens.size());
+      sample.stop = Stop::length;
+      if (plan.agent) sample.messages = to_text(Json::array({{{"role", "assistant"}, {"content", sample.text}}}));
+    }
     task.id = task.index;
+    task.samples = std::ssize(samples);
     groups.push_back({std::move(task), std::move(samples)});
   }
-  if (const auto& dialogue = plan.dialogue) play_episodes(plan, *dialogue, groups);
+  if (plan.dialogue && !plan.agent) groups = play_episodes(plan, *plan.dialogue, groups);
   // Someone is waiting for the result, and a failure that would pass is worth knowing of too.
   Reward reward = plan.reward;
   for (RewardPart& part : reward.parts) part.settings.retries = std::min<std::int64_t>(1, part.settings.retries);
@@ -119,6 +139,7 @@ std::string try_reward(const Plan& plan) {
 
   std::string text;
   const auto add = [&](const std::string& line) { text += (text.empty() ? "reward  " : "\n        ") + line; };
+  if (plan.agent) add("what the agent gives, and for an episode that it gives nothing:");
   for (const RewardPart& part : reward.parts) {
     const double weight = part.settings.weight;
     add(fmt::format("{}{}: {}", weight == 1 ? "" : fmt::format("{} x ", weight), part.settings.name, part.description));

@@ -10,7 +10,7 @@ SetupText text_of(const Setup& setup) {
                  setup.start,
                  setup.end,
                  setup.prompts,
-                 setup.has_tools,
+                 setup.max_episodes,
                  setup.own.loss != nullptr,
                  setup.base_dtype,
                  setup.config.composition};
@@ -27,7 +27,7 @@ Setup setup_from(const SetupText& text, LossFunction own_loss) {
               text.start,
               text.end,
               text.prompts,
-              text.has_tools,
+              text.max_episodes,
               text.base_dtype,
               {.loss = std::move(own_loss)}};
   setup.config.composition = text.composition;

@@ -34,7 +34,8 @@ struct Setup {
   CheckpointState start;
   Position end;
   PromptSizes prompts;
-  bool has_tools = false;
+  /// A sampler hosts so many episodes at once. It is 0 in a run with neither tools nor an agent.
+  std::int64_t max_episodes = 0;
   /// The type in which checkpoints keep the model that the run began with, as safetensors spells it.
   std::string base_dtype = "F32";
   /// These do not travel: a worker has the loss from its own program.
@@ -63,7 +64,8 @@ struct SetupText {
   CheckpointState start;
   Position end;
   PromptSizes prompts;
-  bool has_tools = false, has_own_loss = false;
+  std::int64_t max_episodes = 0;
+  bool has_own_loss = false;
   std::string base_dtype;
   Composition composition;
   /// Its config is empty unless the run has one. It has no files, since the policy's tokenizer serves.
@@ -72,7 +74,7 @@ struct SetupText {
   /// It counts the days since 1970.
   std::int64_t date = 0;
 
-  TROUPE_WIRE(config, model, start, end, prompts, has_tools, has_own_loss, base_dtype, composition, critic,
+  TROUPE_WIRE(config, model, start, end, prompts, max_episodes, has_own_loss, base_dtype, composition, critic,
               stage_models, date)
 };
 

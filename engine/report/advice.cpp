@@ -26,6 +26,12 @@ std::string advice_for(const History& run) {
         "The reward timed out on {} of the samples, so mend that first, or raise reward.timeout_seconds.",
         percent(late));
   }
+  if (const double failed = (run.total("agent/errors") + run.total("agent/timeouts")) /
+                            std::max<double>(1, run.curve("agent/errors").size());
+      failed > 0.5) {
+    return fmt::format("The agent failed in {} of the episodes, so mend that first: events.jsonl has the causes.",
+                       percent(failed));
+  }
   const RunConfig& config = run.config;
   const double trainer = run.share("trainer_busy_seconds"), rollout = run.share("rollout_busy_seconds");
   const double reward = run.share("reward_busy_seconds");
@@ -53,9 +59,17 @@ std::string advice_for(const History& run) {
   // Calls are pending for most of a run whose latency is hidden, too.
   if (trainer < full && rollout < full && reward > rollout && reward > notable) {
     return waited + fmt::format(
-                        ", and rewards or tools were pending for {}. Run more at once (reward.workers, "
-                        "reward.concurrency, tools.workers), or raise sync.max_staleness to hide their latency.",
+                        ", and rewards were pending for {}. Run more at once (reward.workers, "
+                        "reward.concurrency), or raise sync.max_staleness to hide their latency.",
                         percent(reward));
+  }
+  if (const double away = run.share("gateway_busy_seconds");
+      trainer < full && rollout < full && away > rollout && away > notable) {
+    return waited + fmt::format(
+                        ", and episodes were in {} for {}. Run more at once ({}), or raise sync.max_staleness to hide "
+                        "their latency.",
+                        has_agent(config) ? "the agent" : "the tools", percent(away),
+                        has_agent(config) ? "agent.workers, agent.concurrency" : "tools.workers, tools.concurrency");
   }
   if (config.cluster.colocate) {
     return fmt::format(

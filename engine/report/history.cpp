@@ -52,8 +52,9 @@ void read_events(const fs::path& folder, History& run) {
   read_log(folder / "events.jsonl", [&](const Json& line) {
     const std::string name = text_in(line, "event"), role = text_in(line, "role"), host = text_in(line, "host");
     if (name == "start" && role == "monitor") own_host = host;
-    if (const std::string detail =
-            role == "tool" ? "the tools keep failing: see events.jsonl" : text_in(line, "detail");
+    if (const std::string detail = role == "tool"    ? "the tools keep failing: see events.jsonl"
+                                   : role == "agent" ? "the agent has failed: see events.jsonl"
+                                                     : text_in(line, "detail");
         name == "warning" && run.warnings.size() < shown_incidents && !lists(run.warnings, detail)) {
       run.warnings.push_back(detail);
     }
@@ -134,7 +135,8 @@ std::vector<std::string> History::other_roles() const {
   for (const auto& [key, points] : curves) {
     if (!key.ends_with(ending)) continue;
     std::string role = key.substr(0, key.size() - ending.size());
-    if (!lists({trainer_role, sampler_role, reward_role, "checkpoint"}, role)) roles.push_back(std::move(role));
+    if (!lists({trainer_role, sampler_role, reward_role, "gateway", "checkpoint"}, role))
+      roles.push_back(std::move(role));
   }
   return roles;
 }

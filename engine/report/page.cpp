@@ -88,6 +88,10 @@ Html curves(Runs runs) {
                               std::pair("explained_variance", "Variance that the critic explains"),
                               std::pair("entropy", "Entropy"),
                               std::pair("completion_length", "Tokens per completion"),
+                              std::pair("episode/turns", "Turns per episode"),
+                              std::pair("episode/branches", "Branches per episode"),
+                              std::pair("episode/reused_share", "Share of context reused"),
+                              std::pair("agent/seconds", "Seconds in the agent"),
                               std::pair("equal_rewards", "Groups of equal rewards"),
                               std::pair("cut_off", "Share of samples cut off"),
                               std::pair("grad_norm", "Gradient norm"),
@@ -101,17 +105,31 @@ Html curves(Runs runs) {
   return all += staleness_chart(runs);
 }
 
-/// A tool's error may quote a key, and the model may repeat it in any later turn.
-Json up_to_first_error(const Json& messages) {
-  Json shown = Json::array();
-  for (const Json& message : messages) {
-    if (text_in(message, "role") == "tool" && text_in(message, "content").starts_with("Error: ")) {
-      shown.push_back({{"role", "tool"}, {"content", "Error: see rollouts.jsonl for this and the turns after it"}});
-      break;
+/// Shows an episode's first and last turns, each with what it added to the context.
+Html turns_of(const Json& line) {
+  constexpr std::size_t shown_at_each_end = 6;
+  const Json& turns = line.at("turns");
+  // A tool's error may quote a key, and the model may repeat it in any later turn.
+  const bool hides_errors = number_in(line, "tools/errors") > 0;
+  Html all;
+  for (std::size_t i = 0; i < turns.size(); ++i) {
+    const Json& turn = turns[i];
+    if (hides_errors && i > 0 && text_in(turn, "context").find("Error: ") != std::string::npos)
+      return all += html(R"(<p class="note">Error: see rollouts.jsonl for this and the turns after it</p>)");
+    if (i >= shown_at_each_end && i + shown_at_each_end < turns.size()) {
+      if (i == shown_at_each_end)
+        all += html(R"(<p class="note">{} more turns</p>)", turns.size() - 2 * shown_at_each_end);
+      continue;
     }
-    shown.push_back(message);
+    const double branch = number_in(turn, "branch"), follows = number_in(turn, "follows");
+    std::string place;
+    if (branch > 0) place = fmt::format(", branch {}", branch + 1);
+    if (i > 0 && (follows + 1 != static_cast<double>(i) || branch != number_in(turns[i - 1], "branch")))
+      place += std::isnan(follows) ? ", from the prompt" : fmt::format(", from turn {}", follows + 1);
+    all += html(R"(<p class="note">turn {}{}</p><pre><span class="context">{}</span>{}</pre>)", i + 1, place,
+                shortened(text_in(turn, "context")), shortened(text_in(turn, "text")));
   }
-  return shown;
+  return all;
 }
 
 /// The prompt, with its best and its worst sample.
@@ -122,10 +140,9 @@ Html group_of(const LoggedGroup& group) {
   if (worst == best) worst = &group.back();
   Html samples;
   for (const Json* line : {best, worst}) {
-    const std::string text =
-        line->contains("messages") ? to_text(up_to_first_error(line->at("messages")), 1) : text_in(*line, "text");
-    samples += html(R"(<div class="sample"><b>{}</b><pre>{}</pre></div>)", figure_text(number_in(*line, "reward")),
-                    shortened(text));
+    const bool is_episode = line->contains("turns") && line->at("turns").is_array();
+    samples += html(R"(<div class="sample"><b>{}</b><div>{}</div></div>)", figure_text(number_in(*line, "reward")),
+                    is_episode ? turns_of(*line) : html("<pre>{}</pre>", shortened(text_in(*line, "text"))));
     if (worst == best) break;
   }
   const std::string answer = text_in(group[0], "answer");

@@ -32,12 +32,13 @@ bool OutageWatch::holds_any() const {
 }
 
 OutageWatch::Orders OutageWatch::scored(Group group, double now) {
-  const bool has_any = std::ranges::any_of(group.samples, has_score);
+  const bool has_any =
+      std::ranges::any_of(group.samples, [](const Trajectory& one) { return has_score(one) && !one.is_scored; });
   if (group.task.id == probe_id) return has_any ? probe_passed() : probe_failed(group, now);
   Entry& entry = entries_.at(group.task.id);
-  // Its tools have left it without a reward already.
-  const bool is_void =
-      std::ranges::all_of(entry.group.samples, [](const Trajectory& one) { return std::isnan(one.reward); });
+  // Its tools or its agent have left the reward nothing to score.
+  const bool is_void = std::ranges::all_of(
+      entry.group.samples, [](const Trajectory& one) { return std::isnan(one.reward) || one.is_scored; });
   if (!has_any && !is_void) {
     entry.result = std::move(group);
     return std::exchange(is_probing_, true) ? Orders() : probe();
@@ -110,6 +111,7 @@ void OutageWatch::pass_on(Group group, Orders& orders) {
   const std::int64_t number = entries_.extract(group.task.id).mapped().number;
   for (const Trajectory& sample : group.samples) {
     if (group.task.held_out) break;
+    if (sample.is_scored) continue;
     has_score(sample) ? streak_.succeeded(number) : streak_.failed(number, cause_of(group.task, sample));
   }
   if (streak_.length() >= FailureStreak::limit) {

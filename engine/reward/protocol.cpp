@@ -34,6 +34,8 @@ std::string request_text(const RewardPart& part, const Group& group, std::size_t
     add("transcript", "transcripts", text_of(sample.tokens, !part.settings.keep_special_tokens));
     if (!sample.notes.empty()) add("tools", "tools", parse_json(sample.notes, "an episode"));
   }
+  if (object.contains("messages") && !task.messages.empty())
+    object["opening"] = parse_json(task.messages, "an episode");
   std::string text = to_text(object);
   text.pop_back();
   // The row goes in as text, so that an integer of any length stays what it is.

@@ -170,11 +170,16 @@ class Reward:
         prompt = field(row, self.settings["prompt_field"]) or row.get("prompt") or request["prompt"]
         if self.settings["chat"] and isinstance(prompt, str):
             prompt = [{"role": "user", "content": prompt}]
-        if self.settings["system_prompt"] and prompt[0]["role"] != "system":
+        if self.settings["system_prompt"] and prompt and prompt[0]["role"] != "system":
             prompt = [{"role": "system", "content": self.settings["system_prompt"]}, *prompt]
-        completions = request["completions"]
+        completions, own_prompts = request["completions"], {}
         if "messages" in request:
-            completions = request["messages"]
+            # Each episode may have opened with messages of its own.
+            starts = [[message["role"] for message in one] + ["assistant"] for one in request["messages"]]
+            pairs = [(one, roles.index("assistant")) for one, roles in zip(request["messages"], starts)]
+            completions = [one[start:] for one, start in pairs]
+            if isinstance(opening := request.get("opening"), list):
+                own_prompts = {"prompts": [copy.deepcopy(opening) + one[:start] for one, start in pairs]}
         elif isinstance(prompt, list):
             completions = [[{"role": "assistant", "content": text}] for text in completions]
         columns = {name: value for name, value in row.items() if name not in ("prompt", "completion")}
@@ -182,6 +187,7 @@ class Reward:
         finished_steps = request["step"] if request["held_out"] else request["step"] - 1
         return {
             **repeated({"ground_truth": self.ground_truth(request), **columns, "prompts": prompt}, request),
+            **own_prompts,
             **({"environments": states} if states else {}),
             "completions": completions,
             "completion_ids": request["completion_ids"],

@@ -45,7 +45,14 @@ void Scorer::submit(Group group) {
   }
   const std::int64_t ticket = next_ticket_++;
   Open& open = open_[ticket];
+  // The reward never sees a sample that has its score, or has been left out, already.
+  for (std::size_t index = group.samples.size(); index-- > 0;) {
+    if (!group.samples[index].is_scored) continue;
+    open.set_aside.emplace(index, std::move(group.samples[index])).first->second.notes = {};
+    group.samples.erase(group.samples.begin() + static_cast<std::ptrdiff_t>(index));
+  }
   open.group = std::make_shared<Group>(std::move(group));
+  if (open.group->samples.empty()) return inbox_.deliver({ticket, 0, {}});
   open.scores.resize(graders_.size());
   for (std::size_t part = 0; part < graders_.size(); ++part) {
     if (!reward_.parts[part].applies_to(open.group->task.source)) continue;
@@ -85,11 +92,13 @@ void Scorer::record(Delivery delivery, News& news) {
          .detail = fmt::format("the part {} has given no number for any of {} samples, and so adds nothing",
                                to_text(reward_.parts[part].settings.name), declined)});
   }
-  std::ranges::move(verdict.scores, &open.scores[part][verdict.first]);
+  if (!verdict.scores.empty()) std::ranges::move(verdict.scores, &open.scores[part][verdict.first]);
   open.missing -= verdict.scores.size();
   if (open.missing > 0) return;
   for (std::size_t index = 0; index < open.group->samples.size(); ++index) sum(open, index);
-  news.scored.push_back(std::move(*open.group));
+  std::vector<Trajectory>& samples = news.scored.emplace_back(std::move(*open.group)).samples;
+  for (auto& [index, sample] : open.set_aside)
+    samples.insert(samples.begin() + static_cast<std::ptrdiff_t>(index), std::move(sample));
   open_.erase(ticket);
 }
 

@@ -38,6 +38,8 @@ class Scorer {
     /// By part and sample. A part that is not for this row has none.
     std::vector<std::vector<Score>> scores;
     std::size_t missing = 0;
+    /// These samples are taken out of the group meanwhile. They go by their places in it.
+    std::map<std::size_t, Trajectory> set_aside;
   };
 
   struct Delivery {

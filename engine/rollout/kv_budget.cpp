@@ -39,11 +39,11 @@ void require_one_sequence(const ModelSpec& spec, const RunConfig& config, std::i
                    std::ceil(needed));
 }
 
-CacheSize cache_size(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt, bool has_tools) {
+CacheSize cache_size(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt, bool has_episodes) {
   require_one_sequence(spec, config, longest_prompt);
   const CacheSize one = one_sequence(spec, config, longest_prompt);
-  // More than every sequence that runs or waits for a tool can fill would only be address space.
-  const std::int64_t most = config.rollout.max_sequences + (has_tools ? samples_in_flight(config) : 0) + 1;
+  // More than every sequence that runs or waits for its next call can fill would only be address space.
+  const std::int64_t most = config.rollout.max_sequences + (has_episodes ? samples_in_flight(config) : 0) + 1;
   const double sequences =
       std::min(config.rollout.kv_cache_mib / cache_mib(spec, config, one), static_cast<double>(most));
   const auto times = [&](std::int64_t count) {

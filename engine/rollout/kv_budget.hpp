@@ -24,6 +24,6 @@ void require_one_sequence(const ModelSpec& spec, const RunConfig& config, std::i
 /// What rollout.kv_cache_mib buys, with pages and states in the ratio of such a sequence. Throws InputError unless it
 /// holds one.
 CacheSize cache_size(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt,
-                     bool has_tools = false);
+                     bool has_episodes = false);
 
 }  // namespace troupe

@@ -38,14 +38,24 @@ void PagePool::release(PageList& list) {
   for (const std::int32_t page : std::views::reverse(list.pages)) {
     if (--pages_[page].holders > 0) continue;
     if (const auto offer = std::exchange(pages_[page].offer, std::nullopt)) offers_.erase(*offer);
-    if (pages_[page].snapshot != no_state) {
-      free_slots_.push_back(std::exchange(pages_[page].snapshot, no_state));
-      --snapshots_;
-    }
+    if (pages_[page].snapshot != no_state) drop_snapshot(pages_[page]);
     free_.push_back(page);
   }
   if (list.slot != no_state) free_slots_.push_back(list.slot);
   list = {};
+}
+
+void PagePool::drop_snapshot(Page& page) {
+  free_slots_.push_back(std::exchange(page.snapshot, no_state));
+  --snapshots_;
+}
+
+void PagePool::drop_inner_snapshots(const PageList& list, const std::function<bool(std::int32_t slot)>& is_needed) {
+  bool is_first = true;
+  for (const std::int32_t page : list.pages) {
+    const std::int32_t slot = pages_[page].snapshot;
+    if (slot != no_state && !std::exchange(is_first, false) && !is_needed(slot)) drop_snapshot(pages_[page]);
+  }
 }
 
 PagePool::Key PagePool::key_of(const PageList& list, std::span<const std::int32_t> prompt, std::int64_t index) {

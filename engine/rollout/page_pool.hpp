@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -54,6 +55,8 @@ class PagePool {
   /// Offers other prompts the pages of `list` that have become whole since it had `old_tokens`. With recurrent layers
   /// it offers them only as the list reaches its fork, and then makes its slot their snapshot.
   void offer(PageList& list, std::span<const std::int32_t> prompt, std::int64_t old_tokens);
+  /// Frees the snapshots on the list's pages but for the first, which is the likeliest to serve other prompts too.
+  void drop_inner_snapshots(const PageList& list, const std::function<bool(std::int32_t slot)>& is_needed);
   /// Call it when the weights change. No prompt that starts later gets a page of one that has started already.
   void start_generation();
 
@@ -68,6 +71,7 @@ class PagePool {
     std::optional<Offers::iterator> offer;
   };
 
+  void drop_snapshot(Page& page);
   static Key key_of(const PageList& list, std::span<const std::int32_t> prompt, std::int64_t index);
 
   /// Only as far as pages have been used.

@@ -12,10 +12,15 @@
 namespace troupe {
 namespace {
 
-std::int64_t length_limit(const RunConfig::Rollout& rollout, const Task& task, std::size_t sample) {
-  if (rollout.lengths.empty()) return rollout.max_new_tokens;
-  const std::size_t turn = (task.row * task.samples + sample) % rollout.lengths.size();
-  return std::min(rollout.max_new_tokens, rollout.lengths[turn]);
+/// Adds the likeliest tokens of a row of logits to the call's answer, with their log-probs as draw_token() gives those.
+void add_alternatives(Scheduler::Call& call, const at::Tensor& logits) {
+  const Sampling& sampling = call.order.sampling;
+  const at::Tensor scaled = logits.cpu().div(sampling.temperature == 0 ? 1 : sampling.temperature);
+  const auto [logprobs, tokens] = scaled.log_softmax(0).topk(std::min(sampling.alternatives, logits.numel()));
+  for (std::int64_t i = 0; i < tokens.numel(); ++i) {
+    call.answer.alternatives.push_back(
+        {static_cast<std::int32_t>(tokens.const_data_ptr<std::int64_t>()[i]), logprobs.const_data_ptr<float>()[i]});
+  }
 }
 
 /// The earliest stop string, as a part of `text`, among those that reach past the first `old_size` bytes.
@@ -38,11 +43,11 @@ bool opens_reasoning(std::span<const std::int32_t> tokens, const Tokenizer& toke
   return ends_in_reasoning(tokenizer.decode(tokens.last(start - tokens.rbegin()), false));
 }
 
-/// Fills in the texts of a sample that has stopped. `said` is its last turn.
-void set_texts(Trajectory& sample, std::span<const std::int32_t> said, const Tokenizer& tokenizer) {
+/// Fills in the texts of a sample that has stopped.
+void set_texts(Trajectory& sample, const Tokenizer& tokenizer) {
+  std::span<const std::int32_t> said = sample.tokens;
   sample.text = tokenizer.decode(said, true, sample.text.size());
   if (sample.stop == Stop::end_token) said = said.first(said.size() - 1);
-  sample.tagged_text.clear();
   if (std::ranges::none_of(said, [&](std::int32_t token) { return tokenizer.is_special(token); })) return;
   sample.tagged_text = tokenizer.decode(said, false);
   if (const std::size_t at = sample.tagged_text.rfind(sample.stop_text);
@@ -54,7 +59,8 @@ void set_texts(Trajectory& sample, std::span<const std::int32_t> said, const Tok
 
 }  // namespace
 
-Sampler::Sampler(const Model& model, const RunConfig& config, CacheSize size, bool has_tools)
+Sampler::Sampler(const Model& model, const RunConfig& config, CacheSize size, std::int64_t max_episodes,
+                 std::int64_t kept_branches)
     : model_(model),
       config_(config),
       scheduler_({.cache = size,
@@ -63,9 +69,10 @@ Sampler::Sampler(const Model& model, const RunConfig& config, CacheSize size, bo
                   .partial_rollout = config.sync.partial_rollout,
                   .recompute_on_swap = config.sync.recompute_kv_cache,
                   .deterministic = config.run.deterministic,
-                  .steps_before_held_out = staleness_in_use(config) + 1}),
-      size_(size),
-      has_tools_(has_tools) {
+                  .steps_before_held_out = staleness_in_use(config) + 1,
+                  .max_episodes = max_episodes,
+                  .kept_branches = kept_branches}),
+      size_(size) {
   ensure((size.states > 0) == (model.spec.state.recurrent_layers > 0),
          "a cache has slots exactly if the model needs them");
 }
@@ -94,51 +101,47 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
   if (!cache_) cache_.emplace(model_.spec.state, size_, weights.options());
   const at::Tensor logits = cache_->extend(weights, input, step.batch, between_layers);
 
+  const RunConfig::Rollout& rollout = config_.rollout;
   std::vector<DrawOrder> orders;
-  std::vector<std::pair<Group*, std::size_t>> samples;
   for (std::int64_t row = 0; row < std::ssize(step.draws); ++row) {
-    const auto& [group, first, count] = step.draws[row];
+    const auto& [group, first, count, call] = step.draws[row];
+    if (call != nullptr) {
+      const Sampling& own = call->order.sampling;
+      orders.push_back({row,
+                        {own.temperature, own.top_k, own.top_p},
+                        random_uniform({call->order.seed, std::ssize(call->answer.completion.tokens)})});
+      if (own.alternatives > 0) add_alternatives(*call, logits[row]);
+      continue;
+    }
     const Task& task = group->task;
     for (std::size_t i = first; i < first + count; ++i) {
-      samples.emplace_back(group, i);
       orders.push_back({row,
-                        {task.temperature, config_.rollout.top_k, config_.rollout.top_p},
+                        {task.temperature, rollout.top_k, rollout.top_p},
                         random_uniform({config_.run.seed, task.epoch, task.row, static_cast<std::int64_t>(i),
                                         std::ssize(group->samples[i].tokens)})});
     }
   }
   const std::vector<Draw> draws = draw_tokens(logits, orders);
   gpu::synchronize(weights.device());
-  for (std::size_t i = 0; i < draws.size(); ++i) append(*samples[i].first, samples[i].second, draws[i]);
+  auto draw = draws.begin();
+  Sampling of_run{.stop = rollout.stop, .ignore_eos = rollout.ignore_eos};
+  for (const auto& [group, first, count, call] : step.draws) {
+    if (call != nullptr) {
+      append(call->answer.completion, *draw++, std::span(call->order.prompt).first(call->prompt_tokens),
+             call->order.sampling);
+      continue;
+    }
+    for (std::size_t i = first; i < first + count; ++i) {
+      of_run.max_tokens = length_limit(rollout, group->task.row, group->task.samples, static_cast<std::int64_t>(i));
+      append(group->samples[i], *draw++, group->task.prompt, of_run);
+    }
+  }
   tokens_drawn_ += std::ssize(draws);
   return scheduler_.collect();
 }
 
-std::vector<Group> Sampler::resume(Reply reply) {
-  Trajectory* sample = scheduler_.find(reply.task, reply.sample);
-  if (sample == nullptr) return {};
-  ensure(sample->stop == Stop::tools, "a reply is to a turn");
-  sample->stop = reply.stop;
-  if (reply.stop == Stop::none || reply.rewind_to > 0) sample->text = sample->stop_text = sample->tagged_text = "";
-  if (reply.rewind_to > 0) scheduler_.rewind(reply.task, reply.sample, reply.rewind_to);
-  if (reply.stop == Stop::none) {
-    sample->tokens.insert(sample->tokens.end(), reply.tokens.begin(), reply.tokens.end());
-    sample->logprobs.resize(sample->tokens.size(), 0);
-    sample->versions.resize(sample->tokens.size(), std::int64_t{sample->versions.back()});
-    sample->loss_mask.resize(sample->tokens.size(), 0);
-    return {};
-  }
-  sample->messages = std::move(reply.messages);
-  sample->notes = std::move(reply.notes);
-  sample->reward = reply.reward;
-  sample->details = std::move(reply.details);
-  return scheduler_.collect();
-}
-
-void Sampler::append(Group& group, std::size_t index, Draw draw) {
-  Trajectory& sample = group.samples[index];
-  const RunConfig::Rollout& rollout = config_.rollout;
-  const std::int64_t limit = length_limit(rollout, group.task, index);
+void Sampler::append(Trajectory& sample, Draw draw, std::span<const std::int32_t> prompt,
+                     const Sampling& sampling) const {
   const auto [token, logprob] = draw;
   sample.tokens.push_back(token);
   sample.logprobs.push_back(logprob);
@@ -146,9 +149,10 @@ void Sampler::append(Group& group, std::size_t index, Draw draw) {
   sample.loss_mask.push_back(1);
 
   const std::size_t old_size = sample.text.size();
-  const bool ends = !rollout.ignore_eos && std::ranges::count(model_.end_tokens, token) > 0;
+  const bool ends = (!sampling.ignore_eos && std::ranges::count(model_.end_tokens, token) > 0) ||
+                    std::ranges::count(sampling.stop_tokens, token) > 0;
   if (!ends) sample.text += model_.tokenizer.token_bytes(token);
-  if (const auto stop = find_stop(sample.text, old_size, rollout.stop); !stop.empty()) {
+  if (const auto stop = find_stop(sample.text, old_size, sampling.stop); !stop.empty()) {
     sample.stop_text = stop;
     sample.text.resize(stop.data() - sample.text.data());
     sample.stop = Stop::stop_string;
@@ -157,22 +161,11 @@ void Sampler::append(Group& group, std::size_t index, Draw draw) {
   } else {
     // A special token can match a stop string, but is no part of the text.
     if (model_.tokenizer.is_special(token)) sample.text.resize(old_size);
-    if (std::ssize(sample.tokens) >= limit) sample.stop = Stop::length;
+    if (std::ssize(sample.tokens) >= sampling.max_tokens) sample.stop = Stop::length;
   }
   if (sample.stop == Stop::none) return;
-  const auto& mask = sample.loss_mask;
-  const auto said = std::span(sample.tokens).last(std::ranges::find(mask.rbegin(), mask.rend(), 0) - mask.rbegin());
-  set_texts(sample, said, model_.tokenizer);
-  const auto before = std::span(sample.tokens).first(sample.tokens.size() - said.size());
-  sample.starts_in_reasoning =
-      opens_reasoning(before.empty() ? std::span(group.task.prompt) : before, model_.tokenizer);
-  if (!has_tools_) return;
-  turns_.push_back({group.task,
-                    static_cast<std::int64_t>(index),
-                    {said.begin(), said.end()},
-                    std::exchange(sample.stop, Stop::tools),
-                    limit - std::ssize(sample.tokens)});
-  turns_.back().task.prompt = {};
+  set_texts(sample, model_.tokenizer);
+  sample.starts_in_reasoning = opens_reasoning(prompt, model_.tokenizer);
 }
 
 }  // namespace troupe

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include <troupe/engine/rollout/scheduler.hpp>
-#include <troupe/engine/trajectory/turn.hpp>
 #include <troupe/kernels/sampling/sampling.hpp>
 #include <troupe/models/cache/kv_cache.hpp>
 #include <troupe/models/model_folder.hpp>
@@ -17,8 +16,9 @@ struct RunConfig;
 /// Generates completions with continuous batching. A step is schedule, run, draw.
 class Sampler {
  public:
-  /// `model` and `config` must outlive it.
-  Sampler(const Model& model, const RunConfig& config, CacheSize size, bool has_tools = false);
+  /// `model` and `config` must outlive it. The last two are as in Scheduler::Options.
+  Sampler(const Model& model, const RunConfig& config, CacheSize size, std::int64_t max_episodes = 0,
+          std::int64_t kept_branches = Scheduler::Options().kept_branches);
 
   /// Takes tasks, and says when the weights may change.
   Scheduler& scheduler() { return scheduler_; }
@@ -31,25 +31,19 @@ class Sampler {
   /// this completes, or nothing if there was no work that could run. By then the device has finished with the weights.
   std::optional<std::vector<Group>> step(const Parameters& weights, const LayerHook& between_layers = {});
 
-  /// With tools: the turns that have ended since the last call. Each of those samples waits for a reply.
-  std::vector<Turn> take_turns() { return std::exchange(turns_, {}); }
-  /// Returns the group, if this completes it.
-  std::vector<Group> resume(Reply reply);
-
   /// Gives the memory of the KV cache back until the next step. The scheduler must have no work.
   void release_cache();
 
   std::int64_t tokens_drawn() const { return tokens_drawn_; }
 
  private:
-  void append(Group& group, std::size_t index, Draw draw);
+  /// `prompt` is what precedes the sample.
+  void append(Trajectory& sample, Draw draw, std::span<const std::int32_t> prompt, const Sampling& sampling) const;
 
   const Model& model_;
   const RunConfig& config_;
   Scheduler scheduler_;
   CacheSize size_;
-  bool has_tools_;
-  std::vector<Turn> turns_;
   std::optional<KvCache> cache_;
   std::int64_t tokens_drawn_ = 0;
 };

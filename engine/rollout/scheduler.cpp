@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include <troupe/engine/rollout/scheduler.hpp>
 
@@ -9,7 +10,8 @@ Scheduler::Scheduler(const Options& options) : options_(options), pool_(options.
 }
 
 void Scheduler::submit(Task task) {
-  ensure(!task.prompt.empty() && task.samples > 0, "a task has a prompt and asks for samples");
+  ensure((!task.prompt.empty() || options_.max_episodes > 0) && task.samples > 0,
+         "a task has a prompt and asks for samples");
   if (!task.exact) published(task.min_version);
   const Queue queue = queue_of(task);
   if (const auto [others, is_first] = waiting_.try_emplace(queue); !is_first)
@@ -25,7 +27,7 @@ Scheduler::Queue Scheduler::queue_of(const Task& task) const {
 }
 
 void Scheduler::insert(Entries::iterator before, Task task) {
-  const auto samples = static_cast<std::size_t>(task.samples);
+  const auto samples = static_cast<std::size_t>(options_.max_episodes > 0 ? 0 : task.samples);
   entries_.insert(before, {{std::move(task), std::vector<Trajectory>(samples)}, std::vector<PageList>(1 + samples)});
 }
 
@@ -50,21 +52,6 @@ void Scheduler::cancel(std::int64_t id) {
   drop([&](const Task& task) { return task.id == id; });
 }
 
-Trajectory* Scheduler::find(std::int64_t id, std::size_t index) {
-  const auto entry = std::ranges::find(entries_, id, [](const Entry& one) { return one.group.task.id; });
-  return entry == entries_.end() ? nullptr : &entry->group.samples.at(index);
-}
-
-void Scheduler::rewind(std::int64_t id, std::size_t index, std::size_t tokens) {
-  Entry& entry = *std::ranges::find(entries_, id, [](const Entry& one) { return one.group.task.id; });
-  Trajectory& sample = entry.group.samples.at(index);
-  sample.tokens.resize(tokens);
-  sample.logprobs.resize(tokens);
-  sample.versions.resize(tokens);
-  sample.loss_mask.resize(tokens);
-  pool_.release(entry.cached[1 + index]);
-}
-
 void Scheduler::drop(const std::function<bool(const Task&)>& unwanted) {
   for (auto& [queue, tasks] : waiting_) std::erase_if(tasks, unwanted);
   for (auto entry = entries_.begin(); entry != entries_.end();) {
@@ -74,6 +61,7 @@ void Scheduler::drop(const std::function<bool(const Task&)>& unwanted) {
     }
     hand_on_lead(entry);
     for (PageList& cached : entry->cached) pool_.release(cached);
+    for (std::list<Call>* calls : {&entry->calls, &entry->kept}) drop_calls(*calls, [](const Call&) { return true; });
     entry = entries_.erase(entry);
   }
 }
@@ -87,68 +75,65 @@ void Scheduler::evict(PageList& cached) {
   pool_.release(cached);
 }
 
-void Scheduler::evict_waiting(Entry& entry) {
-  for (std::size_t i = 0; i < entry.group.samples.size(); ++i) {
-    if (entry.group.samples[i].stop == Stop::tools) evict(entry.cached[1 + i]);
-  }
-  if (entry.only_waits()) evict(entry.cached.front());
-}
-
-bool Scheduler::reserve(PageList& target, std::int64_t tokens) {
+bool Scheduler::reserve(PageList& target, std::int64_t tokens, const Step& step) {
   const auto lacks = [&] { return !pool_.has_room(target, tokens); };
+  bool is_later = true;
+  const auto take = [&](PageList& victim) {
+    is_later = is_later && &victim != &target;
+    if (is_later && lacks()) evict(victim);
+  };
   for (auto entry = entries_.rbegin(); entry != entries_.rend() && lacks(); ++entry) {
-    evict_waiting(*entry);
+    // An earlier episode is likely to call again at once, so it keeps its pages while the step has other work.
+    for (; (is_later || step.tokens.empty()) && !entry->kept.empty() && lacks(); entry->kept.pop_front())
+      evict(entry->kept.front().cached);
+    for (Call& call : std::views::reverse(entry->calls)) take(call.cached);
+    for (PageList& cached : std::views::reverse(entry->cached)) take(cached);
   }
-  for (auto entry = entries_.rbegin(); lacks(); ++entry) {
-    for (auto victim = entry->cached.rbegin(); victim != entry->cached.rend() && lacks(); ++victim) {
-      if (&*victim == &target) return false;
-      evict(*victim);
-    }
-  }
+  if (lacks()) return false;
   pool_.grow(target, tokens);
   return true;
 }
 
-std::int64_t Scheduler::fork_of(const Entry& entry) const {
-  const auto prompt = std::span(entry.group.task.prompt).first(entry.group.task.prompt.size() - 1);
+std::int64_t Scheduler::fork_of(std::span<const std::int32_t> prompt) const {
   std::int64_t longest = 0;
-  for (const Entry& other : entries_) {
-    if (&other == &entry) continue;
-    longest = std::max(longest, std::ranges::mismatch(prompt, other.group.task.prompt).in1 - prompt.begin());
+  const auto compare = [&, start = prompt.first(prompt.size() - 1)](const std::vector<std::int32_t>& other) {
+    if (other.data() != prompt.data())
+      longest = std::max(longest, std::ranges::mismatch(start, other).in1 - start.begin());
+  };
+  for (const Entry& entry : entries_) {
+    if (options_.max_episodes == 0) compare(entry.group.task.prompt);
+    for (const Call& call : entry.calls) compare(call.order.prompt);
+    for (const Call& call : entry.kept) compare(call.order.prompt);
   }
   return longest / page_tokens * page_tokens;
 }
 
-bool Scheduler::start_prompt(Entry& entry) {
-  const auto& prompt = entry.group.task.prompt;
-  PageList& cached = entry.cached.front() = pool_.start_prompt(prompt);
-  if (!reserve(cached, std::ssize(prompt))) {
+bool Scheduler::start_prompt(std::span<const std::int32_t> prompt, PageList& cached, const Step& step) {
+  cached = pool_.start_prompt(prompt);
+  if (!reserve(cached, std::ssize(prompt), step)) {
     pool_.release(cached);
     return false;
   }
   // A snapshot costs a slot and a step, which a few tokens are not worth.
   constexpr std::int64_t min_saving = 64;
-  if (const std::int64_t fork = pool_.has_states() ? fork_of(entry) : 0; fork >= cached.tokens + min_saving)
+  if (const std::int64_t fork = pool_.has_states() ? fork_of(prompt) : 0; fork >= cached.tokens + min_saving)
     cached.fork = fork;
   prompt_tokens_ += std::ssize(prompt);
   reused_tokens_ += cached.tokens;
   return true;
 }
 
-bool Scheduler::feed(Entry& entry, std::size_t index, Step& step, std::int64_t& prefill) {
-  const auto& prompt = entry.group.task.prompt;
-  const auto& tokens = index == 0 ? prompt : entry.group.samples[index - 1].tokens;
-  PageList& cached = entry.cached[index];
-  // A completion's newest token is a decode row, which costs nothing of the prefill budget.
-  const std::int64_t decoded = index == 0 ? 0 : 1;
+bool Scheduler::feed(std::span<const std::int32_t> tokens, PageList& cached, const PageList& prefix, bool decodes,
+                     Step& step, std::int64_t& prefill) {
+  const std::int64_t decoded = decodes ? 1 : 0;
   const std::int64_t stop = cached.tokens < cached.fork ? cached.fork : std::ssize(tokens);
   const std::int64_t end = std::min(stop, cached.tokens + prefill + decoded);
   if (end == cached.tokens) return end == std::ssize(tokens);
-  if (!reserve(cached, std::ssize(tokens))) return false;
+  if (!reserve(cached, std::ssize(tokens), step)) return false;
   prefill -= end - cached.tokens - decoded;
 
   if (pool_.has_states()) {
-    const PageList& before = cached.tokens > 0 ? cached : entry.cached.front();
+    const PageList& before = cached.tokens > 0 ? cached : prefix;
     step.batch.runs.push_back({static_cast<std::int32_t>(step.tokens.size()),
                                static_cast<std::int32_t>(end - cached.tokens), before.latest_slot, cached.slot});
     cached.latest_slot = cached.slot;
@@ -159,12 +144,12 @@ bool Scheduler::feed(Entry& entry, std::size_t index, Step& step, std::int64_t& 
     table.insert(table.end(), part.pages.begin(), part.pages.end());
     return run;
   };
-  const PageRun prefix = index == 0 ? PageRun{} : add_pages(entry.cached.front());
+  const PageRun shared = prefix.pages.empty() ? PageRun{} : add_pages(prefix);
   for (PageRun own = add_pages(cached); cached.tokens < end; ++cached.tokens) {
     ++own.length;
     step.tokens.push_back(tokens[cached.tokens]);
-    step.positions.push_back(prefix.length + cached.tokens);
-    step.batch.rows.push_back({prefix, own});
+    step.positions.push_back(shared.length + cached.tokens);
+    step.batch.rows.push_back({shared, own});
   }
   return end == std::ssize(tokens);
 }
@@ -177,9 +162,9 @@ bool Scheduler::schedule(Entry& entry, Step& step, std::int64_t& prefill, std::i
     sequences -= static_cast<std::int64_t>(count);
   };
   PageList& prompt = entry.cached.front();
-  if (prompt.pages.empty() && (prefill == 0 || !start_prompt(entry))) return false;
+  if (prompt.pages.empty() && (prefill == 0 || !start_prompt(entry.group.task.prompt, prompt, step))) return false;
   const std::int64_t old_tokens = prompt.tokens;
-  const bool is_whole = feed(entry, 0, step, prefill);
+  const bool is_whole = feed(entry.group.task.prompt, prompt, {}, false, step, prefill);
   // A layer stores the keys of all of a step's rows before any row attends, so this step can use these pages too.
   pool_.offer(prompt, entry.group.task.prompt, old_tokens);
   if (!is_whole) return false;
@@ -191,7 +176,7 @@ bool Scheduler::schedule(Entry& entry, Step& step, std::int64_t& prefill, std::i
   if (pool_.has_states() && prompt.tokens > old_tokens) return false;
   for (std::size_t i = 0; i < samples.size() && sequences > 0; ++i) {
     if (samples[i].stop != Stop::none) continue;
-    if (!feed(entry, 1 + i, step, prefill)) return false;
+    if (!feed(samples[i].tokens, entry.cached[1 + i], prompt, true, step, prefill)) return false;
     draw(i, 1);
   }
   return true;
@@ -217,7 +202,8 @@ Scheduler::Step Scheduler::next_step() {
     if (!may_run(entry)) pool_.release(entry.cached.front());
   }
   for (auto entry = entries_.begin(); entry != entries_.end() && sequences > 0; ++entry) {
-    if (!may_run(*entry) || entry->only_waits()) continue;
+    if (entry->is_hosted && !schedule_calls(*entry, step, prefill, sequences)) break;
+    if (!may_run(*entry) || options_.max_episodes > 0) continue;
     hand_on_lead(entry);
     if (!schedule(*entry, step, prefill, sequences)) break;
   }
@@ -227,9 +213,9 @@ Scheduler::Step Scheduler::next_step() {
 std::vector<Group> Scheduler::collect() {
   std::vector<Group> complete;
   for (auto entry = entries_.begin(); entry != entries_.end();) {
-    bool running = false;
+    bool running = options_.max_episodes > 0;
     for (std::size_t i = 0; i < entry->group.samples.size(); ++i) {
-      if (const Stop stop = entry->group.samples[i].stop; stop == Stop::none || stop == Stop::tools) {
+      if (entry->group.samples[i].stop == Stop::none) {
         running = true;
       } else {
         pool_.release(entry->cached[1 + i]);
@@ -284,6 +270,11 @@ void Scheduler::swapped(std::int64_t version) {
   pool_.start_generation();
   for (Entry& entry : entries_) {
     // Half a prompt under the old weights would taint samples that count as drawn wholly by the new.
+    for (Call& call : entry.calls) {
+      if (options_.recompute_on_swap || (call.answer.completion.tokens.empty() && !call.goes_on))
+        pool_.release(call.cached);
+    }
+    drop_calls(entry.kept, [&](const Call&) { return options_.recompute_on_swap; });
     if (entry.started() && !options_.recompute_on_swap) continue;
     for (PageList& cached : entry.cached) pool_.release(cached);
   }

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include <troupe/engine/rollout/page_pool.hpp>
-#include <troupe/engine/trajectory/group.hpp>
+#include <troupe/engine/trajectory/generation.hpp>
 
 namespace troupe {
 
@@ -20,7 +20,10 @@ namespace troupe {
 ///
 /// Groups are served by step, then as they arrive. A group's prompt is cached once and shared by its completions. When
 /// pages run out, the newest work gives up its pages and computes them again later, so the oldest always goes on.
-/// Before that, the pages go of samples that wait for tools, so that a slow tool holds nobody up.
+///
+/// In a run of episodes it draws no samples of a task. It hosts the task, which keeps the weights as a running group
+/// does, and answers the gateway's calls for it. An episode keeps its pages between two calls, but gives them up rather
+/// than let the sampler idle. scheduler_calls.cpp has that part.
 class Scheduler {
  public:
   struct Options {
@@ -31,12 +34,29 @@ class Scheduler {
     bool partial_rollout = true, recompute_on_swap = false, deterministic = false;
     /// A held-out prompt is served after this many steps, so that the trainers have work while it holds the version.
     std::int64_t steps_before_held_out = 0;
+    /// Above 0 the run has episodes, and no further task is hosted while those that are have this many.
+    std::int64_t max_episodes = 0;
+    /// An episode keeps the pages of this many of its latest branches.
+    std::int64_t kept_branches = 4;
   };
 
-  /// The completions that draw their next token from one row of logits: all of a group's for the first token.
+  /// The caller of next_step() appends to the completion of its `answer`.
+  struct Call {
+    /// The sampled tokens are added to its prompt as they go through the model, so that they share its pages.
+    Generate order;
+    Generated answer;
+    PageList cached;
+    std::size_t prompt_tokens = 0;
+    /// It has the pages of an earlier call.
+    bool goes_on = false;
+  };
+
+  /// The completions that draw their next token from one row of logits: all of a group's for the first token, or a
+  /// call's.
   struct Draws {
     Group* group;
     std::size_t first, count;
+    Call* call = nullptr;
   };
 
   struct Step {
@@ -56,16 +76,20 @@ class Scheduler {
 
   void submit(Task task);
   void cancel(std::int64_t id);
-  /// Null if its task was cancelled.
-  Trajectory* find(std::int64_t id, std::size_t index);
-  /// Cuts a sample that find() has found back to its first `tokens`, and gives up its pages.
-  void rewind(std::int64_t id, std::size_t index, std::size_t tokens);
   /// While it has none, no page holds anything that is still needed.
   bool has_work() const;
   /// Empty if nothing can run. The caller runs it, appends the tokens that it draws, and marks the samples that stop.
   Step next_step();
   /// Frees the pages of the samples that have stopped, and returns the groups that are complete.
   std::vector<Group> collect();
+
+  /// Returns the ids of the tasks that it hosts from now on.
+  std::vector<std::int64_t> host();
+  /// These two ignore a task that it does not host.
+  void submit(Generate call);
+  void forget(const Forget& forget);
+  /// Returns the answers to the calls that have stopped.
+  std::vector<Generated> collect_calls();
 
   void published(std::int64_t version);
   /// What to get into the shadow copy, if that is free. It is an older version if a task that was issued again
@@ -93,8 +117,12 @@ class Scheduler {
     /// It is the first of its Queue, and has not been scheduled yet.
     bool leads_queue = true;
 
-    bool started() const { return !group.samples.front().tokens.empty(); }
-    bool only_waits() const { return std::ranges::count(group.samples, Stop::none, &Trajectory::stop) == 0; }
+    bool is_hosted = false;
+    /// The open calls are in the order in which they came. Those that are kept for their pages are in that of their
+    /// ends.
+    std::list<Call> calls, kept;
+
+    bool started() const { return is_hosted || (!group.samples.empty() && !group.samples.front().tokens.empty()); }
   };
 
   /// Tasks that are served at the same turn, and need the same version. Until one is scheduled, only the first of
@@ -111,17 +139,26 @@ class Scheduler {
   bool may_run(const Entry& entry) const;
   /// Adds the group's work to `step`. False if no later group may run in it.
   bool schedule(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences);
-  /// Adds rows for the uncached tokens of part `index`. True if that reaches its last token.
-  bool feed(Entry& entry, std::size_t index, Step& step, std::int64_t& prefill);
+  /// Adds rows for the tokens that `cached` lacks, which follow those of `prefix`. True if that reaches the last one.
+  /// With `decodes`, the last was just sampled, and costs nothing of the prefill budget.
+  bool feed(std::span<const std::int32_t> tokens, PageList& cached, const PageList& prefix, bool decodes, Step& step,
+            std::int64_t& prefill);
   /// Gives a prompt that has no pages all that it needs, the first ones shared if they can be. False if there is no
   /// room.
-  bool start_prompt(Entry& entry);
-  /// Returns the number of tokens, in whole pages, that the prompt shares with the entry that is most like it.
-  std::int64_t fork_of(const Entry& entry) const;
+  bool start_prompt(std::span<const std::int32_t> prompt, PageList& cached, const Step& step);
+  /// Returns the number of tokens, in whole pages, that the prompt shares with the other one that is most like it.
+  std::int64_t fork_of(std::span<const std::int32_t> prompt) const;
   /// Gets pages for `tokens`, from later work if need be.
-  bool reserve(PageList& target, std::int64_t tokens);
+  bool reserve(PageList& target, std::int64_t tokens, const Step& step);
   void evict(PageList& cached);
-  void evict_waiting(Entry& entry);
+
+  Entry* hosted(std::int64_t task);
+  /// It does for the entry's calls what schedule() does for samples.
+  bool schedule_calls(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences);
+  /// Gives the call the pages of the earlier one that it goes on from, or else starts its prompt.
+  bool start_call(Entry& entry, Call& call, const Step& step);
+  void drop_calls(std::list<Call>& calls, const std::function<bool(const Call&)>& unwanted);
+  bool is_about_to_read(std::int32_t slot) const;
 
   Options options_;
   Entries entries_;

@@ -67,9 +67,13 @@ std::vector<Batch> BatchBalancer::divide(Batch batch) {
   std::ranges::fill(tokens_, 0);
   if (batch.last) trainable_ = samples_ = 0;
   if (!in_lockstep_) return shares;
-  std::int64_t passes = 0;
-  for (const Batch& share : shares) passes = std::max(passes, std::ssize(pack(share.groups, micro_batch_tokens_)));
-  for (Batch& share : shares) share.passes = passes;
+  std::int64_t passes = 0, pieces = 0;
+  for (const Batch& share : shares) {
+    const std::deque<MicroBatch> packed = pack(share.groups, micro_batch_tokens_);
+    passes = std::max(passes, std::ssize(packed));
+    pieces = std::max(pieces, std::ranges::count_if(packed, &MicroBatch::is_piece));
+  }
+  for (Batch& share : shares) std::tie(share.passes, share.pieces) = std::pair(passes, pieces);
   return shares;
 }
 

@@ -32,8 +32,8 @@ std::vector<Group> HeldOutPasses::begin(std::int64_t version) {
 void HeldOutPasses::add(Group group) {
   const std::int64_t version = group.task.step, row = group.task.row;
   for (Trajectory& sample : group.samples) {
-    ensure(sample.versions.front() == version && sample.versions.back() == version,
-           "one version has sampled the group");
+    const auto [oldest, newest] = versions_of(group.task, sample);
+    ensure(oldest == version && newest == version, "one version has sampled the group");
     if (!std::isfinite(sample.reward)) sample.reward = NAN;
   }
   passes_.at(version).groups.emplace(row, std::move(group));

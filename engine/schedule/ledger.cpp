@@ -28,7 +28,7 @@ Group for_trainers(const Group& group) {
   for (const Trajectory& sample : group.samples) {
     copy.samples.push_back({.tokens = sample.tokens,
                             .logprobs = sample.logprobs,
-                            .versions = {sample.versions.front()},
+                            .versions = {versions_of(group.task, sample).min},
                             .loss_mask = sample.loss_mask,
                             .stop = sample.stop,
                             .reward = sample.reward,
@@ -121,8 +121,9 @@ std::vector<Task> Ledger::admit() {
 void Ledger::scored(Group group) {
   const Task& task = group.task;
   for (const Trajectory& sample : group.samples) {
-    ensure(sample.versions.front() >= task.min_version, "no token is staler than the bound");
-    ensure(!task.exact || sample.versions.back() == task.min_version, "one version has sampled the group");
+    const auto [oldest, newest] = versions_of(task, sample);
+    ensure(oldest >= task.min_version, "no token is staler than the bound");
+    ensure(!task.exact || newest == task.min_version, "one version has sampled the group");
   }
   Tally& tally = steps_.at(task.step);
   --tally.unscored;

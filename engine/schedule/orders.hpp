@@ -4,6 +4,7 @@
 #include <string>
 
 #include <troupe/engine/schedule/failure.hpp>
+#include <troupe/engine/trajectory/generation.hpp>
 #include <troupe/engine/trajectory/position.hpp>
 
 /// What the coordinator tells the other roles, and what they tell it.
@@ -65,12 +66,6 @@ struct Blocked {
   std::int64_t rank = 0;
 
   TROUPE_WIRE(rank)
-};
-
-struct Cancel {
-  std::int64_t task = 0;
-
-  TROUPE_WIRE(task)
 };
 
 /// From the coordinator to a trainer of each share, which publishes its tensors and sends it back; then to the

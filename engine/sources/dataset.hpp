@@ -19,6 +19,8 @@ struct Prompt {
   std::string answer, source, fields, messages;
   /// Under `sft`, the one sample that the row brings along.
   std::vector<Trajectory> samples;
+  /// It is false for a pick that is over the limit, which then has only its row.
+  bool fits = true;
 
   /// Counts the tokens that the limit on a row's length is for.
   std::int64_t length() const { return std::ssize(ids) + (samples.empty() ? 0 : std::ssize(samples.front().tokens)); }

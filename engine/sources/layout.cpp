@@ -238,8 +238,21 @@ std::string Layout::answer_of(Fields& row) const {
 }
 
 Row Layout::read(Fields row) const {
-  auto [prompt, completion] =
-      needs_.completion ? demonstration_of(row) : std::pair(prompt_of(row, data_.prompt_field), Json());
+  using Use = RowNeeds::PromptUse;
+  // An agent gets any prompt as it is, unless the run file says how to make one.
+  const bool makes_prompt =
+      template_ ||
+      (needs_.prompt == Use::none && (data_.chat || !data_.system_prompt.empty() || data_.prompt_field != "prompt"));
+  Json prompt = "", completion;
+  if (needs_.completion) {
+    std::tie(prompt, completion) = demonstration_of(row);
+  } else if (makes_prompt || needs_.prompt == Use::required ||
+             (needs_.prompt == Use::optional && has_value(row, data_.prompt_field))) {
+    prompt = prompt_of(row, data_.prompt_field);
+  } else if (needs_.prompt == Use::optional) {
+    prompt = Json::array({message("user", "")});
+    if (!data_.system_prompt.empty()) prompt.insert(prompt.begin(), message("system", data_.system_prompt));
+  }
   Row read{std::move(prompt), answer_of(row), row.where()};
   if (needs_.completion) read.completion = json_as_written(completion);
   if (read.prompt.is_array()) read.template_arguments = template_arguments_of(row);
@@ -259,7 +272,7 @@ Row Layout::read(Fields row) const {
   for (const char* name : {"reward_model", "extra_info"}) {
     if (Json* field = row.find(name)) row.unfold(*field);
   }
-  if (template_) {
+  if (makes_prompt) {
     Json fields = row.object();
     fields["prompt"] = read.prompt;
     read.fields = json_as_written(fields);

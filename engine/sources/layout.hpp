@@ -26,6 +26,8 @@ struct RowNeeds {
   std::function<std::vector<std::string>(std::string_view source)> required_fields;
   /// Row::completion
   bool completion = false;
+  /// An agent reads the row itself. An environment's observation may stand in for a missing prompt.
+  enum class PromptUse : std::uint8_t { required, optional, none } prompt = PromptUse::required;
 };
 
 /// TRL's columns `chat_template_kwargs` and `tools`, as one object in text; empty if the row has neither.

@@ -30,13 +30,18 @@ Prompt PickReader::read(const Pick& pick, std::int64_t index) const {
   require(pick.row < data.rows(), fmt::format("has row {}, but the data has {} rows", pick.row, data.rows()));
   require(std::ranges::all_of(pick.prompt, is_token), "has a token in its prompt that the model does not");
 
+  require(!has_agent || pick.prompt.empty() || !pick.samples.empty(),
+          "has a prompt of tokens, but an agent takes a row");
+
   Prompt prompt{index, pick.prompt};
   if (!pick.json.empty()) (prompt = parse(pick.json, where)).row = index;
   if (pick.row >= 0) {
     data.count(std::array{static_cast<std::size_t>(pick.row)});
-    if (!data.fits(pick.row)) return {pick.row};
+    if (!data.fits(pick.row)) return {.row = pick.row, .fits = false};
     prompt = data.prompt(pick.row);
   }
+  require(pick.samples.empty() || !prompt.ids.empty(),
+          "has samples, which need a prompt of tokens in a run with an agent");
   if (!pick.samples.empty()) prompt.samples.clear();
   bool fits = prompt.length() <= max_tokens;
   for (const Trajectory& given : pick.samples) {
@@ -62,7 +67,7 @@ Prompt PickReader::read(const Pick& pick, std::int64_t index) const {
     prompt.samples.back().loss_mask.resize(count, 1);
   }
   require(!is_supervised_learning || !prompt.samples.empty(), "has no sample, and sft has no sampler to draw one");
-  return fits ? prompt : Prompt{prompt.row};
+  return fits ? prompt : Prompt{.row = prompt.row, .fits = false};
 }
 
 Group group_of(Task task, Prompt prompt) {
@@ -80,7 +85,7 @@ Group group_of(Task task, Prompt prompt) {
     task.samples = std::ssize(prompt.samples);
     task.exact = false;
   }
-  return {std::move(task), std::move(prompt.samples)};
+  return {std::move(task), std::move(prompt.samples), prompt.fits ? "" : "too_long"};
 }
 
 }  // namespace troupe

@@ -7,7 +7,7 @@ namespace troupe {
 
 /// Turns a source's picks into prompts.
 struct PickReader {
-  /// Returns a prompt without ids for a pick that is too long. Throws InputError for one that is not valid.
+  /// Throws InputError for a pick that is not valid.
   Prompt read(const Pick& pick, std::int64_t index) const;
 
   Dataset data;
@@ -18,6 +18,7 @@ struct PickReader {
   std::int64_t vocabulary = 0;
   /// Whether the run has no sampler, and so no use for log-probs.
   bool is_supervised_learning = false;
+  bool has_agent = false;
 };
 
 /// Returns the task with its prompt, and with any finished samples, which count as drawn by the version that trains or

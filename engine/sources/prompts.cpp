@@ -2,6 +2,7 @@
 #include <ctime>
 
 #include <troupe/engine/sources/prompts.hpp>
+#include <troupe/io/text/plain_text.hpp>
 #include <troupe/io/text/utf8.hpp>
 
 namespace troupe {
@@ -82,8 +83,9 @@ std::string PromptEncoder::with_template(
 }
 
 std::string PromptEncoder::prompt_text(const Row& row) const {
-  return with_template(
-      row, [&](const ChatTemplate& chat, const Json& arguments) { return chat.prompt(row.prompt, tools_, arguments); });
+  return with_template(row, [&](const ChatTemplate& chat, const Json& arguments) {
+    return chat.prompt(row.prompt, tools_.empty() ? Json() : tools_, arguments);
+  });
 }
 
 std::string PromptEncoder::render(const Row& row, const Json& messages, bool add_generation_prompt) const {
@@ -99,10 +101,7 @@ std::vector<std::int32_t> PromptEncoder::prompt(const Row& row) const {
   std::vector<std::int32_t> ids;
   if (prompt.is_string()) {
     if (!tools_.is_null()) throw InputError("{}: the prompt is text, but tools need messages. Set data.chat", where);
-    const auto& text = prompt.get_ref<const std::string&>();
-    ids = tokenizer.encode(text, true);
-    // Text that spells out the begin token does not get a second one.
-    if (ids.size() > 1 && ids[0] == ids[1] && tokenizer.is_special(ids[0])) ids = tokenizer.encode(text, false);
+    ids = encode_prompt(tokenizer, prompt.get_ref<const std::string&>());
   } else {
     ids = tokenizer.encode(prompt_text(row), false);
   }

@@ -16,8 +16,6 @@ struct Record {
   TROUPE_WIRE(prompt, answer, where, source, fields, template_arguments, completion)
 };
 
-std::uint64_t checksum_of(const std::string& text) { return checksum(std::as_bytes(std::span(text))); }
-
 std::uint32_t shape_of(const Row& row) {
   if (row.prompt.is_string()) return 0;
   std::string names = row.template_arguments;
@@ -26,7 +24,7 @@ std::uint32_t shape_of(const Row& row) {
     for (const auto& member : message.get_ref<const Json::object_t&>()) names.append(1, ' ').append(member.first);
     names += '\n';
   }
-  return static_cast<std::uint32_t>(checksum_of(names)) | 1U;
+  return static_cast<std::uint32_t>(text_checksum(names)) | 1U;
 }
 
 }  // namespace
@@ -38,8 +36,8 @@ RowStore::Packed::Packed(const Row& row) {
        {&prompt, &row.answer, &row.where, &row.source, &row.fields, &row.template_arguments, &row.completion})
     wire::put(bytes, *part);
   const bool plain = row.source.empty() && row.fields.empty();
-  checksum = checksum_of(prompt + row.completion + row.template_arguments + row.answer +
-                         (plain ? "" : '\n' + row.source + '\n' + row.fields));
+  checksum = text_checksum(prompt + row.completion + row.template_arguments + row.answer +
+                           (plain ? "" : '\n' + row.source + '\n' + row.fields));
   outline = {static_cast<std::uint32_t>(prompt.size() + row.completion.size()), shape_of(row)};
 }
 
@@ -72,7 +70,7 @@ Row RowStore::at(std::size_t row) const {
 }
 
 std::uint64_t RowStore::checksum(const Json& settings) const {
-  std::vector<std::uint64_t> parts{checksum_of(to_text(settings))};
+  std::vector<std::uint64_t> parts{text_checksum(to_text(settings))};
   parts.reserve(entries_.size() + 1);
   for (const Entry& entry : entries_) parts.push_back(entry.checksum);
   return troupe::checksum(std::as_bytes(std::span(parts)));

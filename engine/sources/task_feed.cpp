@@ -24,8 +24,7 @@ std::vector<Group> TaskFeed::take() {
     } else if (const auto pick = open_.find(task.index); reader_ && pick != open_.end()) {
       // A group is known by its epoch and row, which seed its samples too, and a source may pick a row again.
       task.epoch = task.index;
-      Group& group = groups.emplace_back(group_of(std::move(task), reader_->read(pick->second, pick->first)));
-      if (group.task.prompt.empty()) group.dropped = "too_long";
+      groups.push_back(group_of(std::move(task), reader_->read(pick->second, pick->first)));
     } else {
       asked_.push_back(std::move(task));
     }

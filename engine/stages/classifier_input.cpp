@@ -5,15 +5,6 @@
 #include <troupe/models/families/config_overrides.hpp>
 
 namespace troupe {
-namespace {
-
-void make_plain(const Tokenizer& tokenizer, Json& value) {
-  if (value.is_string()) value = as_plain_text(tokenizer, value);
-  if (value.is_primitive()) return;
-  for (Json& member : value) make_plain(tokenizer, member);
-}
-
-}  // namespace
 
 ClassifierInput::ClassifierInput(const Model& model, std::chrono::year_month_day date)
     : model_(model),
@@ -27,6 +18,8 @@ std::vector<std::int32_t> ClassifierInput::encode(const Task& task, const Trajec
     throw InputError("row {} has a prompt of tokens, and a classifier needs its text", task.row);
   const Tokenizer& tokenizer = model_.tokenizer;
   Json prompt = parse_json(task.messages, "a prompt");
+  // The opening of an episode may hold what its environment has written.
+  if (!sample.turns.empty()) make_plain(tokenizer, prompt);
   std::vector<std::int32_t> ids;
   if (prompt.is_string()) {
     const std::string text = prompt.get<std::string>() + as_plain_text(tokenizer, sample.text);
@@ -39,7 +32,7 @@ std::vector<std::int32_t> ClassifierInput::encode(const Task& task, const Trajec
     Json turns = sample.messages.empty() ? Json::array({{{"role", "assistant"}, {"content", sample.text}}})
                                          : parse_json(sample.messages, "an episode");
     make_plain(tokenizer, turns);
-    if (prompt.back()["role"] == "assistant" && !turns.empty()) {
+    if (!prompt.empty() && prompt.back()["role"] == "assistant" && !turns.empty()) {
       // The sample goes on with that message.
       turns.front()["content"] = prompt.back().value("content", "") + turns.front().value("content", "");
       prompt.erase(prompt.size() - 1);

@@ -66,6 +66,7 @@ std::vector<double> ScoringModel::scores(const Group& group) {
     samples.clear();
   };
   for (std::size_t i = 0; i < group.samples.size(); ++i) {
+    if (group.samples[i].is_scored) continue;
     const std::vector<std::int32_t> ids = input_->encode(group.task, group.samples[i]);
     if (std::ssize(ids) > model_.spec.context) continue;
     if (forest.rows() + std::ssize(ids) - forest.shared_tokens(ids) > config_.trainer.micro_batch_tokens) run();

@@ -42,7 +42,8 @@ Group run_stage(const std::function<void(Group&)>& stage, const Group& given) {
             "changed a sample's tokens, log-probs, versions or branches");
     require(std::ranges::equal(now.loss_mask, before.loss_mask, std::less_equal()),
             "unmasked a token, or changed the length of a mask");
-    require(now.messages == before.messages, "changed the messages of an episode");
+    require(now.messages == before.messages && now.turns == before.turns,
+            "changed the messages or the turns of an episode");
     for (const std::vector<float>* column : {&now.token_advantages, &now.teacher_logprobs}) {
       require((column->empty() || column->size() == now.tokens.size()) &&
                   std::ranges::all_of(*column, [](float one) { return std::isfinite(one); }),

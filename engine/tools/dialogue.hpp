@@ -1,45 +1,73 @@
 #pragma once
 
-#include <span>
+#include <chrono>
+#include <optional>
 #include <vector>
 
 #include <troupe/engine/tools/tool_calls.hpp>
 #include <troupe/engine/trajectory/group.hpp>
-#include <troupe/engine/trajectory/turn.hpp>
 #include <troupe/io/text/chat_template.hpp>
 #include <troupe/models/model_folder.hpp>
 
 namespace troupe {
 
-struct RunConfig;
+/// A conversation, as a chat template takes it.
+struct Chat {
+  Json messages = Json::array();
+  /// These are the schemas of the tools and the template's further variables. Each may be null.
+  Json tools, arguments;
+  /// The model is to go on with the last message, which is the assistant's.
+  bool continues = false;
+};
 
-/// How one model talks to tools. An episode is never rendered again, since a template may drop or respell what the
-/// model has said. Instead, the template shows what stands between a made-up call and the next turn.
+/// How one model's conversations become tokens, and its completions messages. What the model has said is never rendered
+/// again, since a template may drop or respell it. Instead, the template shows what follows a made-up reply.
 class Dialogue {
  public:
-  /// Throws InputError if the model's template cannot show a tool's output.
-  Dialogue(const Model& model, const Json& schemas, const RunConfig& config);
+  /// `format` is as tools.format. It takes any model, and its methods throw InputError for what that cannot do.
+  Dialogue(const Model& model, std::string_view format, std::chrono::year_month_day date);
 
-  CallFormat format() const { return format_; }
-  /// Whether the template tells the model of the tools.
-  bool shows_tools() const { return shows_tools_; }
+  /// Throws unless Troupe can read the model's calls.
+  CallFormat format() const;
+  /// Throws unless the template can show the model an answer: a tool's, or else the user's.
+  void require_answers(bool of_tools) const;
+  /// Whether the template tells the model of these tools.
+  bool shows(const Json& tools) const;
 
-  ParsedTurn parse(const Turn& turn) const;
-  /// The tokens from the end of `turn` up to where the model goes on. `outputs` are messages of the role "tool". Their
-  /// text never becomes a special token.
-  std::vector<std::int32_t> reply(const Turn& turn, Json outputs) const;
+  /// Text in the chat becomes a special token wherever it spells one, unless it has been through make_plain().
+  std::vector<std::int32_t> prompt(const Chat& chat) const;
+  /// Returns the tokens from the end of the assistant's message at `reply`, which the model has ended with
+  /// `last_token`, up to where it goes on. Their text never becomes a special token. It returns nothing if the template
+  /// does not show where that message ends.
+  std::optional<std::vector<std::int32_t>> continuation(Chat chat, std::size_t reply, std::int32_t last_token) const;
+
+  /// Returns the assistant's message, with any `reasoning_content` apart. It has `tool_calls` only if `tools` is not
+  /// null.
+  Json message_of(const Trajectory& completion, const Json& tools) const;
+  const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
-  std::string render(const Json& outputs, const Json& row = Json::object()) const;
-  /// From the token that ends the made-up call.
-  std::string_view after_call(std::string_view rendered) const;
+  const ChatTemplate& chat_template() const;
+  std::string render(const Chat& chat) const;
+  /// Returns the rendering after the message at `reply`, from any token that ends it.
+  std::optional<std::string> text_after(Chat chat, std::size_t reply) const;
+  /// Returns where the first end token is spelled, or npos.
+  std::size_t find_end(std::string_view text) const;
+  void examine_template(std::string_view format);
 
   Tokenizer tokenizer_;
   std::vector<std::int32_t> end_tokens_;
-  ChatTemplate template_;
-  Json schemas_, opening_;
-  CallFormat format_ = CallFormat::hermes;
-  bool shows_tools_ = false;
+  std::string folder_;
+  std::optional<ChatTemplate> template_;
+  /// No client can guess it, so no message holds it.
+  std::string mark_;
+  std::optional<CallFormat> format_;
+  /// These say why there is no template, and why no format.
+  std::string template_flaw_, format_flaw_;
+  bool ends_calls_ = false, shows_reasoning_ = false;
 };
+
+/// Returns a short chat in which the assistant has had a turn, with a call if the `answers` to it begin with a tool's.
+Chat made_up_chat(const Json& answers, const Json& tools);
 
 }  // namespace troupe

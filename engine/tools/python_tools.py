@@ -68,12 +68,27 @@ def plain_result(result: Any) -> tuple[Any, None]:
     return result, None
 
 
+def text_of_parts(parts: Any) -> str | None:
+    """Joins a list of content parts. It returns None unless all are text."""
+    if isinstance(parts, list) and parts and all(isinstance(one, dict) and one.get("type") == "text" for one in parts):
+        return "".join(str(part.get("text", "")) for part in parts)
+    return None
+
+
+def observed(result: Any) -> str:
+    text = result if isinstance(result, str) else text_of_parts(result)
+    if text is None and result:
+        raise TypeError(f"reset() returned {result!r:.200}. Return text, a list of text parts, or None")
+    return text or ""
+
+
 class Episode:
     """The instances of one episode, and a thread of their own for plain methods, so that a slow one delays no other."""
 
     def __init__(self, number: int, row: dict[str, Any]) -> None:
         self.name, self.row = f"{os.getpid()}-{number}", row
         self.instances: dict[Any, Any] = {}
+        self.observation = ""
         self.thread = ThreadPoolExecutor(1)
         info = row.get("extra_info")
         self.tools_kwargs = (info.get("tools_kwargs") if isinstance(info, dict) else None) or {}
@@ -104,18 +119,18 @@ class Episode:
 class Environment:
     """A class as TRL's environment_factory takes it: its public methods are tools."""
 
-    def __init__(self, factory: Any, kwargs: dict[str, Any], schema_of: Callable[..., Any]) -> None:
+    def __init__(self, factory: Any, kwargs: dict[str, Any], schema_of: Callable[..., Any], user_method: str) -> None:
         self.factory, self.kwargs = factory, kwargs
         self.schemas = [
             schema_of(method, name, {"self"})
             for name, method in inspect.getmembers(factory, inspect.isfunction)
-            if not name.startswith("_") and name not in ("reset", "get_reward")
+            if not name.startswith("_") and name not in ("reset", "get_reward", user_method)
         ]
 
     async def create(self, episode: Episode) -> Any:
         instance = await episode.run(self.factory, **self.kwargs)
-        if hasattr(instance, "reset") and await episode.run(instance.reset, **offered(instance.reset, episode.row)):
-            raise TypeError("reset() returned text, but a group shares its prompt. Put that text into the data")
+        if hasattr(instance, "reset"):
+            episode.observation += observed(await episode.run(instance.reset, **offered(instance.reset, episode.row)))
         return instance
 
     async def call(self, episode: Episode, name: str, arguments: dict[str, Any]) -> tuple[Any, float | None]:
@@ -160,7 +175,7 @@ class VerlTool:
 
 class Tools:
     def __init__(self, settings: dict[str, Any], load: Callable[[str, str, str], Any]) -> None:
-        self.max_output = settings["max_output"]
+        self.max_output, self.user_method = settings["max_output"], settings["user_method"]
         schemas: dict[str, Any] = {}
         exec(compile(settings["schemas"], "<troupe>", "exec"), schemas)
         self.schema_of = schemas["schema_of"]
@@ -172,6 +187,11 @@ class Tools:
             entry = {"name": entry} if isinstance(entry, str) else entry
             found = load(settings["path"], settings["module"], entry["name"])
             self.add(found, entry["name"].rpartition(".")[2], entry.get("kwargs", {}), entry.get("schema"))
+        environments = [one for one in self.classes if isinstance(one, Environment)]
+        self.observers = [one for one in environments if hasattr(one.factory, "reset")]
+        self.users = [one for one in environments if hasattr(one.factory, self.user_method)]
+        if self.user_method and len(self.users) != 1:
+            raise TypeError(f"{len(self.users)} classes have the method {self.user_method}. tools.user_method needs 1")
 
     def add(self, found: Any, name: str, kwargs: dict[str, Any], schema: Any) -> None:
         tool: Any
@@ -179,7 +199,10 @@ class Tools:
             is_verls = hasattr(found, "create") and hasattr(found, "execute")
             if schema and not is_verls:
                 raise TypeError(f"each method of {name} gets its schema from its type hints. Remove its schema")
-            tool = VerlTool(found, kwargs, schema) if is_verls else Environment(found, kwargs, self.schema_of)
+            if is_verls:
+                tool = VerlTool(found, kwargs, schema)
+            else:
+                tool = Environment(found, kwargs, self.schema_of, self.user_method)
             self.classes.append(tool)
             kind, schemas = "stateful", tool.schemas
         else:
@@ -195,9 +218,10 @@ class Tools:
 
     def __call__(self, request: dict[str, Any]) -> Any:
         if "describe" in request:
-            return {"tools": self.described}
+            return {"tools": self.described, "observes": bool(self.observers), "user": bool(self.users)}
         if "episode" in request:
-            return self.end(request) if "end" in request else self.call_method(request)
+            handlers = {"end": self.end, "reset": self.reset, "message": self.answer_as_user, "name": self.call_method}
+            return next(handle for key, handle in handlers.items() if key in request)(request)
         function, unpack = self.by_name[request["name"]]
         try:
             result = function(request["arguments"])
@@ -211,8 +235,8 @@ class Tools:
             # TRL's rewards get a list as it is.
             with contextlib.suppress(Exception):
                 answer["list"] = as_json(result, MAX_LIST_BYTES)
-            if result and all(isinstance(part, dict) and part.get("type") == "text" for part in result):
-                answer["output"] = "".join(str(part.get("text", "")) for part in result)
+            if (text := text_of_parts(result)) is not None:
+                answer["output"] = text
         return {**answer, "output": answer["output"][: self.max_output + 1]}
 
     def failed(self, error: BaseException) -> dict[str, Any]:
@@ -225,12 +249,29 @@ class Tools:
         except MISHAPS as error:
             return self.failed(error)
 
-    async def call_method(self, request: dict[str, Any]) -> dict[str, Any]:
+    async def episode_with(self, request: dict[str, Any], tools: list[Any]) -> Episode:
+        """Returns the request's episode, once that has an instance of each of these."""
         episode = self.episodes.setdefault(request["episode"], Episode(request["episode"], request["row"]))
-        episode.follow(request["messages"])
+        for tool in tools:
+            if tool not in episode.instances:
+                episode.instances[tool] = await tool.create(episode)
+        return episode
+
+    async def reset(self, request: dict[str, Any]) -> dict[str, Any]:
+        return {"output": (await self.episode_with(request, self.observers)).observation}
+
+    async def answer_as_user(self, request: dict[str, Any]) -> dict[str, Any]:
+        episode = await self.episode_with(request, self.users)
+        try:
+            said = await episode.run(getattr(episode.instances[self.users[0]], self.user_method), request["message"])
+            return {} if said is None else self.answer(said)
+        except MISHAPS as error:
+            return self.failed(error)
+
+    async def call_method(self, request: dict[str, Any]) -> dict[str, Any]:
         tool = self.by_name[request["name"]]
-        if tool not in episode.instances:
-            episode.instances[tool] = await tool.create(episode)
+        episode = await self.episode_with(request, [tool])
+        episode.follow(request["messages"])
         return await self.later(tool.call(episode, request["name"], request["arguments"]), tuple)
 
     async def end(self, request: dict[str, Any]) -> dict[str, Any]:

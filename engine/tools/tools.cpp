@@ -25,6 +25,7 @@ std::string add(Tools& tools, Json schema, Tools::Entry entry) {
   }
   std::string name = function.at("name");
   if (!tools.by_name.emplace(name, entry).second) throw InputError("two tools are named {}. Rename one", to_text(name));
+  if (entry.stateful) tools.stateful.insert(entry.host);
   tools.schemas.push_back(std::move(schema));
   return name;
 }
@@ -33,11 +34,23 @@ Json describe(const ProcessPool::Options& options, std::string_view what, double
   CallResult result = call_once(options, R"({"describe": true})", seconds);
   if (result.kind != CallResult::Kind::answered)
     throw InputError("the tools of {} do not load:\n{}", what, result.problem);
-  if (const Json listed = result.answer.value("tools", Json()); !listed.is_array() || listed.empty()) {
+  const bool speaks = result.answer.value("observes", Json()) == true || result.answer.value("user", Json()) == true;
+  if (const Json listed = result.answer.value("tools", Json()); !listed.is_array() || (listed.empty() && !speaks)) {
     throw InputError(R"({} described its tools as {}. Give a list of schemas as "tools")", what,
                      excerpt(to_text(result.answer)));
   }
   return std::move(result.answer);
+}
+
+/// Notes what a host's instances say beside their tools' outputs. Returns whether they say anything.
+bool add_speech(Tools& tools, Host host, const Json& description) {
+  const bool observes = description.value("observes", Json()) == true,
+             is_user = description.value("user", Json()) == true;
+  if (is_user && tools.user) throw InputError("both tools.user_method and tools.command answer as the user. Keep one");
+  if (observes) tools.observing.insert(host);
+  if (is_user) tools.user = host;
+  if (observes || is_user) tools.stateful.insert(host);
+  return observes || is_user;
 }
 
 void add_python(Tools& tools, const RunConfig& config) {
@@ -50,6 +63,7 @@ void add_python(Tools& tools, const RunConfig& config) {
                               {"schemas", python_schemas},
                               {"functions", parse_json(settings.functions.text, "tools.functions")},
                               {"folder", fs::absolute(config.source).parent_path().string()},
+                              {"user_method", settings.user_method},
                               {"max_output", settings.max_output_bytes}};
   const std::string what =
       fmt::format("{}{} in {} (tools.interpreter)", settings.path, settings.module, settings.interpreter);
@@ -58,6 +72,8 @@ void add_python(Tools& tools, const RunConfig& config) {
   tools.sources = answer.at("sources").get<Sources>();
   const ProcessPool::Options options =
       python_pool(settings.interpreter, python_service, service_settings, tools.sources);
+  if (add_speech(tools, Host::shared_python, answer))
+    (tools.pools[Host::shared_python] = options).calls_per_process = settings.concurrency;
   for (const Json& tool : answer.at("tools")) {
     const Host host = tool.at("kind") == "plain" ? Host::plain_python : Host::shared_python;
     add(tools, tool.at("schema"), {host, tool.at("kind") == "stateful"});
@@ -71,8 +87,8 @@ void add_program(Tools& tools, const ToolsConfig& settings) {
   options.unchanged = sources_of_command(settings.command);
   tools.sources.insert(options.unchanged.begin(), options.unchanged.end());
   if (answer.value("concurrent", Json()) == true) options.calls_per_process = settings.concurrency;
-  for (const Json& schema : answer.at("tools"))
-    add(tools, schema, {Host::program, answer.value("stateful", Json()) == true});
+  const bool is_stateful = add_speech(tools, Host::program, answer) || answer.value("stateful", Json()) == true;
+  for (const Json& schema : answer.at("tools")) add(tools, schema, {Host::program, is_stateful});
 }
 
 }  // namespace

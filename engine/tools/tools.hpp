@@ -2,6 +2,8 @@
 
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -24,11 +26,15 @@ struct Tools {
     bool stateful = false;
   };
 
-  bool empty() const { return by_name.empty(); }
+  bool empty() const { return by_name.empty() && stateful.empty(); }
 
   std::map<std::string, Entry> by_name;
   /// In OpenAI's form, in the order in which they were given.
   Json schemas = Json::array();
+  /// These hosts have an instance for each episode. Some of those may add an observation to the prompt, and one may
+  /// answer as the user.
+  std::set<Host> stateful, observing;
+  std::optional<Host> user;
   /// Of each host but `own` that has a tool.
   std::map<Host, ProcessPool::Options> pools;
   std::map<std::string, OwnTool> own;

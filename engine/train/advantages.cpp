@@ -101,11 +101,13 @@ std::vector<float> estimate_gae(std::span<const float> rewards, std::span<const 
 void apply_rules(const Algorithm& algorithm, Group& group) {
   for (Trajectory& sample : group.samples) {
     if (!std::isfinite(sample.reward)) sample.reward = std::numeric_limits<double>::quiet_NaN();
+    const std::int64_t length =
+        algorithm.limits_sampled_tokens ? std::ranges::count(sample.loss_mask, 1) : std::ssize(sample.tokens);
     const bool lacks_reward = std::isnan(sample.reward) && algorithm.advantage != Estimator::none;
     if (lacks_reward || (algorithm.mask_cut_off && sample.stop == Stop::length)) {
       std::ranges::fill(sample.loss_mask, 0);
     }
-    const std::int64_t over = std::ssize(sample.tokens) - (algorithm.max_tokens - algorithm.overlong_tokens);
+    const std::int64_t over = length - (algorithm.max_tokens - algorithm.overlong_tokens);
     if (over <= 0 || algorithm.overlong_tokens == 0) continue;
     sample.penalty =
         algorithm.overlong_penalty * static_cast<double>(over) / static_cast<double>(algorithm.overlong_tokens);

@@ -32,18 +32,20 @@ Critic::Critic(const ModelSpec& spec, const RunConfig& config, const RankGroups&
                at::Device device)
     : config_(config), groups_(groups), learner_(spec, config, groups, updates, device, critic_prefix) {}
 
-Critic::Targets Critic::targets_of(MicroBatch& batch, std::vector<float> values, std::vector<float> rewards) const {
+Critic::Targets Critic::targets_of(MicroBatch& batch, std::vector<float> values, std::vector<float> rewards) {
   rewards.resize(values.size());
   for (float& reward : rewards) reward = -reward;
   batch.advantages.clear();
   for (const Return& sample : batch.samples) {
     const std::size_t first = batch.advantages.size();
     const auto own = std::span(rewards).subspan(first, sample.tokens);
-    own.back() += static_cast<float>(sample.score);
+    own.back() += static_cast<float>(batch.later_tokens == 0 ? sample.score : from_later_piece_);
     std::ranges::copy(estimate_gae(own, std::span(values).subspan(first, sample.tokens), config_.algorithm.gamma,
                                    config_.algorithm.lambda),
                       std::back_inserter(batch.advantages));
   }
+  const AlgorithmConfig& algorithm = config_.algorithm;
+  from_later_piece_ = algorithm.gamma * (values.front() + algorithm.lambda * batch.advantages.front());
   std::vector<float> returns(values.size());
   std::ranges::transform(values, batch.advantages, returns.begin(), std::plus());
   return {std::move(values), std::move(returns)};
@@ -67,7 +69,8 @@ std::vector<float> Critic::slopes_of(std::span<const float> values, const Target
 
 void Critic::work(std::deque<MicroBatch>& batches, const Penalties& penalties, const LayerHook& between_layers) {
   if (next_ == batches.size()) return end_epoch(batches);
-  MicroBatch& batch = batches[next_];
+  // It goes from the last to the first, since a piece of a tree needs the advantages of the piece after it.
+  MicroBatch& batch = batches[batches.size() - 1 - next_];
   const bool is_first = targets_.size() == next_;
   const std::vector<float> paid = is_first ? penalties(batch) : std::vector<float>();
   Sums sums;

@@ -59,7 +59,7 @@ class Critic {
     std::vector<float> values, returns;
   };
 
-  Targets targets_of(MicroBatch& batch, std::vector<float> values, std::vector<float> rewards) const;
+  Targets targets_of(MicroBatch& batch, std::vector<float> values, std::vector<float> rewards);
   /// Returns the gradient of the summed loss, and counts that loss.
   std::vector<float> slopes_of(std::span<const float> values, const Targets& targets, Sums& sums) const;
   void end_epoch(std::deque<MicroBatch>& batches);
@@ -70,6 +70,8 @@ class Critic {
   std::int64_t epochs_left_ = 0;
   std::size_t next_ = 0;
   std::vector<Targets> targets_;
+  /// It stands for all later tokens of a tree, as a reward at the last token of the piece before them.
+  double from_later_piece_ = 0;
   Sums sums_, first_, last_;
   bool is_sound_ = true;
 };

@@ -39,16 +39,19 @@ KlPenalties::KlPenalties(const Algorithm& algorithm, const std::vector<Group>& g
 void KlPenalties::add(const MicroBatch& batch, std::span<const float> estimates) {
   std::vector<double>& surpluses = surpluses_.emplace_back();
   if (batch.idle) return;
-  for (Return sample : batch.samples) {
-    double paid = 0;
-    for (const float estimate : estimates.subspan(surpluses.size(), sample.tokens)) {
-      surpluses.push_back(paid);
-      sample.surplus += paid;
-      sample.surplus_squares += paid * paid;
-      paid += algorithm_.kl_in_reward * estimate;
+  for (const Return& part : batch.samples) {
+    if (batch.earlier_tokens == 0) {
+      returns_.emplace_back(part).tokens += batch.later_tokens;
+      paid_ = 0;
     }
-    sample.score -= paid;
-    returns_.push_back(sample);
+    Return& sample = returns_.back();
+    for (const float estimate : estimates.subspan(surpluses.size(), part.tokens)) {
+      surpluses.push_back(paid_);
+      sample.surplus += paid_;
+      sample.surplus_squares += paid_ * paid_;
+      paid_ += algorithm_.kl_in_reward * estimate;
+    }
+    if (batch.later_tokens == 0) sample.score -= paid_;
   }
 }
 
@@ -62,11 +65,14 @@ void KlPenalties::apply(std::deque<MicroBatch>& batches, Collectives* replicas, 
   }
   const Advantages advantages = estimate_advantages(algorithm_.advantage, all);
   for (std::size_t i = 0; i < batches.size(); ++i) {
-    for (std::size_t token = 0; token < surpluses_[i].size(); ++next) {
-      for (const std::size_t end = token + all[next].tokens; token < end; ++token) {
+    if (batches[i].idle) continue;
+    std::size_t token = 0;
+    for (const Return& part : batches[i].samples) {
+      for (const std::size_t end = token + part.tokens; token < end; ++token) {
         batches[i].advantages[token] =
             static_cast<float>(advantages.values[next] + advantages.per_surplus * surpluses_[i][token]);
       }
+      if (batches[i].later_tokens == 0) ++next;
     }
   }
 }

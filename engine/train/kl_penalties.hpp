@@ -25,6 +25,8 @@ class KlPenalties {
   std::size_t untrained_ = 0;
   /// Of each micro-batch's tokens.
   std::vector<std::vector<double>> surpluses_;
+  /// The latest sample has paid this much so far. Its next piece goes on from there.
+  double paid_ = 0;
 };
 
 }  // namespace troupe

@@ -21,7 +21,9 @@ Objective::Objective(const Algorithm& algorithm, const MicroBatch& batch, at::Te
     : algorithm_(algorithm),
       sampled_(at::tensor(batch.sampled_logprobs).to(device)),
       advantages_(at::tensor(batch.advantages).to(device)),
-      reference_(std::move(reference)) {
+      reference_(std::move(reference)),
+      other_tokens_(batch.earlier_tokens + batch.later_tokens),
+      other_drift_(batch.other_drift) {
   const auto filled_up = [&](std::vector<float> column, float absent) {
     column.resize(batch.advantages.size(), absent);
     return at::tensor(column).to(device);
@@ -36,7 +38,7 @@ Objective::Objective(const Algorithm& algorithm, const MicroBatch& batch, at::Te
   std::vector<std::int64_t> begins, ends;
   for (const Return& sample : batch.samples) {
     const std::int64_t begin = std::ssize(weights), end = begin + sample.tokens;
-    const float weight = by_length ? 1 / static_cast<float>(sample.tokens) : 1;
+    const float weight = by_length ? 1 / static_cast<float>(sample.tokens + other_tokens_) : 1;
     weights.resize(end, batch.idle ? 0 : weight);
     begins.resize(end, begin);
     ends.resize(end, end);
@@ -47,12 +49,13 @@ Objective::Objective(const Algorithm& algorithm, const MicroBatch& batch, at::Te
   ends_ = at::tensor(ends).to(device);
 }
 
-at::Tensor Objective::over(Level level, const at::Tensor& log_ratios) const {
+at::Tensor Objective::over(Level level, const at::Tensor& log_ratios, double others) const {
   if (level == Level::token) return log_ratios;
   ensure(log_ratios.size(0) == begins_.size(0), "a loss over sequences gets all tokens at once");
   const auto running = at::constant_pad_nd(log_ratios.cumsum(0, at::kDouble), {1, 0});
-  const auto sums = running.index_select(0, ends_).sub(running.index_select(0, begins_));
-  return (level == Level::sequence ? sums : sums.div(ends_.sub(begins_))).to(log_ratios.scalar_type());
+  const auto sums = running.index_select(0, ends_).sub(running.index_select(0, begins_)).add(others);
+  return (level == Level::sequence ? sums : sums.div(ends_.sub(begins_).add(other_tokens_)))
+      .to(log_ratios.scalar_type());
 }
 
 Objective::Terms Objective::policy_terms(const TokenScores& scores, const at::Tensor& sampled,
@@ -70,7 +73,8 @@ Objective::Terms Objective::policy_terms(const TokenScores& scores, const at::Te
   auto log_ratio = logprobs.sub(algorithm_.decoupled ? proximal : sampled);
   if (algorithm_.loss == Algorithm::Loss::gspo) {
     // The sequence's value, with the token's own gradient. Their mean is the gradient of the sequence's ratio.
-    log_ratio = logprobs.sub(proximal).add(over(Level::sequence_mean, log_ratio.detach()));
+    log_ratio = logprobs.sub(proximal).add(
+        over(Level::sequence_mean, log_ratio.detach(), algorithm_.decoupled ? 0 : other_drift_));
   }
   const auto ratio = ratio_of(log_ratio);
   const double low = 1 - algorithm_.clip_low, high = 1 + algorithm_.clip_high;
@@ -94,12 +98,12 @@ Objective::Terms Objective::terms(std::int64_t first, const TokenScores& scores)
   terms.teacher_kl = std::move(teacher_kl);
   terms.left_out = at::zeros_like(drift, at::kBool);
   if (algorithm_.importance_weight != Level::none) {
-    const auto weight = ratio_of(over(algorithm_.importance_weight, drift));
+    const auto weight = ratio_of(over(algorithm_.importance_weight, drift, other_drift_));
     terms.loss = terms.loss.mul(weight.clamp_max(algorithm_.importance_cap));
     terms.clipped = weight.gt(algorithm_.importance_cap).logical_and(advantages.ne(0));
   }
   if (algorithm_.importance_mask != Level::none) {
-    const auto weight = over(algorithm_.importance_mask, drift).exp();
+    const auto weight = over(algorithm_.importance_mask, drift, other_drift_).exp();
     terms.left_out = weight.lt(algorithm_.mask_low).logical_or(weight.gt(algorithm_.mask_high));
     terms.loss = terms.loss.masked_fill(terms.left_out, 0);
   }

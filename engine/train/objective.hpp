@@ -33,11 +33,15 @@ class Objective {
  private:
   /// The loss of the algorithm or the program alone, and where it is clipped.
   Terms policy_terms(const TokenScores& scores, const at::Tensor& sampled, const at::Tensor& advantages) const;
-  /// Gives each token the log of its ratio at that level, from those of the single tokens.
-  at::Tensor over(Algorithm::Level level, const at::Tensor& log_ratios) const;
+  /// Gives each token the log of its ratio at that level, from those of the single tokens. `others` is their sum
+  /// over the other pieces of a tree.
+  at::Tensor over(Algorithm::Level level, const at::Tensor& log_ratios, double others) const;
 
   const Algorithm& algorithm_;
   at::Tensor sampled_, advantages_, reference_;
+  /// Both are 0 unless the micro-batch is a piece of a tree.
+  std::int64_t other_tokens_;
+  double other_drift_;
   /// They are undefined unless a token has a teacher.
   at::Tensor teacher_, teacher_weights_;
   /// Of each token: its weight in the aggregation, and where its sequence begins and ends.

@@ -94,7 +94,33 @@ void Trainer::add(Batch batch) {
   std::deque<MicroBatch> packed = pack(std::move(batch.groups), config_.trainer.micro_batch_tokens);
   ensure(!mesh_.in_lockstep() || std::ssize(packed) <= batch.passes, "the balancer has counted the passes");
   if (mesh_.shards_state()) packed.resize(batch.passes, idle_micro_batch());
-  std::ranges::move(packed, std::back_inserter(packed_));
+  queue(std::move(packed), mesh_.shards_state() ? batch.pieces : 0);
+}
+
+void Trainer::queue(std::deque<MicroBatch> batches, std::int64_t pieces) {
+  if (!batches.empty() && algorithm_.needs_whole_sequences() && !is_held_out_)
+    batches.front().measuring_passes = std::max(pieces, std::ranges::count_if(batches, &MicroBatch::is_piece));
+  std::ranges::move(batches, std::back_inserter(packed_));
+}
+
+void Trainer::measure_pieces(const LayerHook& between_layers) {
+  const auto drift_of = [&](const MicroBatch& batch) {
+    const PassOptions options = forward_pass(policy_.model(), groups_, between_layers);
+    const TokenScores scores = score_tokens(policy_.model().whole(), batch.forest, batch.targets, head(), options);
+    return total(scores.logprob.cpu().sub(at::tensor(batch.sampled_logprobs)));
+  };
+  std::int64_t passes = std::exchange(packed_.front().measuring_passes, 0);
+  double sum = 0;
+  for (auto piece = packed_.begin(), first = piece; piece != packed_.end() && piece->measuring_passes == 0; ++piece) {
+    if (!piece->is_piece()) continue;
+    if (piece->earlier_tokens == 0) std::tie(first, sum) = std::pair(piece, 0.0);
+    piece->other_drift = -drift_of(*piece);
+    sum -= piece->other_drift;
+    --passes;
+    for (; piece->later_tokens == 0 && first <= piece; ++first) first->other_drift += sum;
+  }
+  // Sharded replicas meet in every pass.
+  for (; passes > 0; --passes) drift_of(idle_micro_batch());
 }
 
 VocabularyHead Trainer::head() const {
@@ -136,9 +162,10 @@ void Trainer::run_critic(const LayerHook& between_layers) {
 }
 
 void Trainer::run_policy(const LayerHook& between_layers) {
-  const MicroBatch batch =
-      packed_.empty() ? take_micro_batch(pending_, config_.trainer.micro_batch_tokens) : std::move(packed_.front());
-  if (!packed_.empty()) packed_.pop_front();
+  if (packed_.empty()) queue(take_pieces(pending_, config_.trainer.micro_batch_tokens), 0);
+  if (packed_.front().measuring_passes > 0) return measure_pieces(between_layers);
+  const MicroBatch batch = std::move(packed_.front());
+  packed_.pop_front();
   if (batch.trained_tokens() == 0) return;
 
   const bool needs_reference = algorithm_.kl_in_loss > 0 && !is_held_out_;

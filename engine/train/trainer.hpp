@@ -87,6 +87,10 @@ class Trainer {
   std::vector<float> sampled_kl(const MicroBatch& batch, const LayerHook& between_layers);
   /// Measures one micro-batch for a KL term in the reward, or after the last sets the advantages.
   void penalize(const LayerHook& between_layers);
+  /// With sharded replicas, `pieces` is the most pieces of trees that any has among these micro-batches.
+  void queue(std::deque<MicroBatch> batches, std::int64_t pieces);
+  /// Gives each piece among the micro-batches that were queued first its `other_drift`.
+  void measure_pieces(const LayerHook& between_layers);
   void run_critic(const LayerHook& between_layers);
   void run_policy(const LayerHook& between_layers);
   void count(const MicroBatch& batch, const Objective& objective, const TokenScores& scores);

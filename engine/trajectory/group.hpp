@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -22,14 +23,15 @@ struct Task {
   bool exact = false;
   std::int64_t samples = 1;
   double temperature = 1;
+  /// Once a group of episodes is finished, it is what they all begin with, which may be nothing.
   std::vector<std::int32_t> prompt;
   std::string answer;
   /// The row's data source, if it has one.
   std::string source;
   /// The whole row as a JSON object, for rewards that read it.
   std::string fields;
-  /// The prompt before it was tokenized, as JSON: a string or a list of messages. It is set if a stage or a judge may
-  /// read it.
+  /// The prompt before it was tokenized, as JSON: a string or a list of messages. It is set if a stage, a judge or an
+  /// episode may read it.
   std::string messages;
   /// Its place in the order of the run's source, from 0. A held-out prompt's is below 0.
   std::int64_t index = 0;
@@ -38,13 +40,14 @@ struct Task {
               messages, index)
 };
 
-/// With `tools` a sample waits for the Reply to its Turn.
-enum class Stop : std::uint8_t { none, end_token, stop_string, length, max_turns, tools };
+/// An episode that its agent has ended has the stop `agent`.
+enum class Stop : std::uint8_t { none, end_token, stop_string, length, max_turns, agent };
 
 constexpr std::string_view name_of(Stop stop) {
   if (stop == Stop::end_token) return "eos";
   if (stop == Stop::stop_string) return "stop_string";
   if (stop == Stop::max_turns) return "max_turns";
+  if (stop == Stop::agent) return "agent";
   return stop == Stop::length ? "length" : "none";
 }
 
@@ -64,6 +67,15 @@ struct Branch {
   TROUPE_WIRE(first, parent)
 };
 
+/// The tokens of an episode from `first` up to `end` were sampled in one call.
+struct Turn {
+  std::int64_t first = 0, end = 0;
+
+  bool operator==(const Turn&) const = default;
+
+  TROUPE_WIRE(first, end)
+};
+
 /// All that follows a prompt in one sample: a completion, an episode with tools, or a tree of turns. The first four
 /// vectors have an entry per token. A token is trained where its mask is 1, in the context of those that it follows.
 struct Trajectory {
@@ -81,7 +93,7 @@ struct Trajectory {
   std::vector<Figure> details;
   /// For its length. It comes off the reward where advantages are worked out.
   double penalty = 0;
-  /// An episode's turns and outputs, as a JSON list of messages. Empty in a run without tools.
+  /// The conversation of an episode's last turn, after the task's `messages`, as a JSON list. It is otherwise empty.
   std::string messages;
   /// Until it is scored: what its tools leave for the reward, as a JSON object.
   std::string notes;
@@ -98,12 +110,23 @@ struct Trajectory {
   /// times the amount by which the second exceeds the token's log-prob under the weights that train on it.
   std::vector<float> token_advantages, teacher_logprobs;
   float teacher_weight = 1;
+  /// Only an episode has turns. They are in the order of its calls.
+  std::vector<Turn> turns;
+  /// Its agent has given it a reward, or has failed. The run's reward then leaves it alone.
+  bool is_scored = false;
 
   std::string as_written() const { return tagged_text.empty() ? text + stop_text : tagged_text; }
 
   TROUPE_WIRE(tokens, logprobs, versions, loss_mask, text, stop, reward, advantage, details, penalty, messages, notes,
-              stop_text, tagged_text, starts_in_reasoning, branches, token_advantages, teacher_logprobs, teacher_weight)
+              stop_text, tagged_text, starts_in_reasoning, branches, token_advantages, teacher_logprobs, teacher_weight,
+              turns, is_scored)
 };
+
+/// Returns the oldest and the newest version that drew a token. An episode without any has the task's `min_version`.
+inline std::ranges::min_max_result<std::int64_t> versions_of(const Task& task, const Trajectory& sample) {
+  if (sample.versions.empty()) return {task.min_version, task.min_version};
+  return std::ranges::minmax(sample.versions);
+}
 
 /// A task and its samples, whose rewards are compared with each other.
 struct Group {

@@ -26,12 +26,25 @@ struct MicroBatch {
   /// Its loss is 0 whatever the tokens: it only keeps a replica in step with the others.
   bool idle = false;
 
+  /// A tree that is too large is split into pieces, which follow each other. Each is a micro-batch with that one
+  /// sample. These count the sample's trained tokens in the pieces before this one, and in those after it.
+  std::int64_t earlier_tokens = 0, later_tokens = 0;
+  /// A loss over whole sequences needs this sum of the other pieces' log-probs less their sampled ones. The trainer
+  /// makes so many forward passes to measure it, before it trains on this micro-batch and on those that came with it.
+  double other_drift = 0;
+  std::int64_t measuring_passes = 0;
+
+  bool is_piece() const { return earlier_tokens + later_tokens > 0; }
   std::int64_t trained_tokens() const { return std::ssize(targets.tokens); }
 };
 
 /// Takes samples from the front of `groups` until the next group would pass `max_tokens`. A group that is too large by
 /// itself is split and repeats its prompt, and a sequence that is too large runs alone.
 MicroBatch take_micro_batch(std::deque<Group>& groups, std::int64_t max_tokens);
+
+/// Returns that micro-batch, unless it is a tree that is too large. Each piece of that repeats the tokens that its own
+/// follow, and has no more rows than `max_tokens` or the tree's longest path.
+std::deque<MicroBatch> take_pieces(std::deque<Group>& groups, std::int64_t max_tokens);
 
 /// Packs all the groups, and leaves out any micro-batch that trains no token.
 std::deque<MicroBatch> pack(std::vector<Group> groups, std::int64_t max_tokens);

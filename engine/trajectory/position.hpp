@@ -107,12 +107,14 @@ struct Batch {
   std::int64_t trainable_tokens = 0, trainable_samples = 0;
   /// For ranks in lockstep: the micro-batches of the replica that has the most from this batch.
   std::int64_t passes = 0;
+  /// For those ranks too: the most of these micro-batches that are pieces of a tree, on any replica.
+  std::int64_t pieces = 0;
   /// From the coordinator, with the last: the samplers are to get the version that the step makes.
   bool publish = false;
   /// The groups are held-out rows, whose loss the trainers only measure. `step` is then the one that comes next.
   bool held_out = false;
 
-  TROUPE_WIRE(step, groups, last, trainable_tokens, trainable_samples, passes, publish, held_out)
+  TROUPE_WIRE(step, groups, last, trainable_tokens, trainable_samples, passes, pieces, publish, held_out)
 };
 
 }  // namespace troupe

@@ -15,6 +15,12 @@ std::optional<Json> parse_answer(std::string_view text) {
   }
 }
 
+std::string with_member(const Json& request, std::string_view name, std::string_view json) {
+  std::string text = to_text(request);
+  text.pop_back();
+  return text += fmt::format(R"(,"{}":{}}})", name, json.empty() ? "{}" : json);
+}
+
 double pause_before_retry(std::int64_t failures) { return std::min(60.0, 0.5 * std::exp2(failures - 1)); }
 
 std::string excerpt(std::string_view text) {

@@ -53,6 +53,10 @@ struct CallNotice {
 /// Reads JSON as Python writes it: NaN and Infinity become null. Nothing if it is not JSON.
 std::optional<Json> parse_answer(std::string_view text);
 
+/// Returns a request with one more member, which is JSON text or else empty for `{}`. It goes in as it is, so that an
+/// integer of any length stays what it is.
+std::string with_member(const Json& request, std::string_view name, std::string_view json);
+
 /// Half a second after the first failure, and twice as long after each further one, up to a minute.
 double pause_before_retry(std::int64_t failures);
 

@@ -6,9 +6,9 @@
 #include <ranges>
 #include <thread>
 
-#include <fmt/ranges.h>
 #include <sys/eventfd.h>
 
+#include <troupe/io/calls/output.hpp>
 #include <troupe/io/calls/process_pool.hpp>
 #include <troupe/io/calls/process_tree.hpp>
 #include <troupe/io/clock.hpp>
@@ -35,8 +35,7 @@ constexpr double patience_seconds = 0.05;
 // A process with several calls keeps their deadlines itself, and has this long to say so.
 constexpr double grace_seconds = 1;
 constexpr double farewell_seconds = 1;
-constexpr double output_burst_lines = 1000, output_lines_per_second = 10;
-constexpr std::size_t kept_lines = 20, max_output_bytes = 2000;
+
 constexpr std::int64_t greeting_id = 0;
 
 struct Task {
@@ -46,8 +45,12 @@ struct Task {
   double since = 0;
   /// It has shared a process that was lost. Only on its own can it be blamed.
   bool alone = false;
+  /// It is set for an attempt().
+  std::optional<std::stop_token> abandon;
   std::int64_t losses = 0, errors = 0;
   std::string first_loss;
+
+  bool is_abandoned() const { return abandon && abandon->stop_requested(); }
 };
 
 struct Slot {
@@ -55,12 +58,14 @@ struct Slot {
   /// The processes that it has lost.
   std::int64_t life = 0;
   bool ready = false, used = false;
+  /// It may still be at work on an abandoned call, and is replaced once it has answered the others.
+  bool retires = false;
   double started = 0;
   std::optional<double> stopped_since;
   std::map<std::int64_t, Task> sent;
   /// Of its sessions.
   std::deque<Task> waiting;
-  std::deque<std::string> last_output;
+  LastOutput last_output;
 };
 
 std::string line_of(std::int64_t id, double seconds, std::string_view object) {
@@ -77,11 +82,6 @@ CallResult result_of(Json answer, double seconds) {
   if (answer.value("timed_out", Json()) == true)
     return {Kind::timed_out, {}, fmt::format("no answer in {} s", seconds)};
   return {Kind::answered, std::move(answer)};
-}
-
-std::string with_output(std::string text, const Slot& slot) {
-  if (slot.last_output.empty()) return text;
-  return text += fmt::format(". Its last output:\n{}", fmt::join(slot.last_output, "\n"));
 }
 
 }  // namespace
@@ -152,11 +152,8 @@ class ProcessPool::Loop {
   void start(Slot& slot) {
     if (!broken_.empty()) return;
     try {
-      for (const auto& [path, text] : options_.unchanged) {
-        if (read_file(path) == text) continue;
-        broken_ = path + " has changed since the run started. Undo that, or go on with --allow-changes";
-        return;
-      }
+      broken_ = first_change(options_.unchanged);
+      if (!broken_.empty()) return;
       slot.process = std::make_unique<ProcessTree>(options_.command);
     } catch (const std::exception& error) {
       return note_failed_start(error.what());
@@ -204,7 +201,7 @@ class ProcessPool::Loop {
       return true;
     }
     auto sent = slot.sent.extract(id);
-    if (sent.empty()) return false;
+    if (sent.empty()) return slot.retires;
     const Call& call = sent.mapped().call;
     CallResult result = result_of(std::move(*answer), call.seconds);
     if (result.kind == Kind::timed_out) notify(slot, "timeout", result.problem);
@@ -220,19 +217,7 @@ class ProcessPool::Loop {
   }
 
   void take_output(Slot& slot, std::string_view line) {
-    line = trim_end(line.substr(0, max_output_bytes));
-    if (line.empty()) return;
-    slot.last_output.emplace_back(line);
-    if (slot.last_output.size() > kept_lines) slot.last_output.pop_front();
-    const double earned = output_lines_per_second * (now_ - std::exchange(output_at_, now_));
-    output_credit_ = std::min(output_burst_lines, output_credit_ + earned);
-    if (output_credit_ < 1) {
-      ++dropped_lines_;
-      return;
-    }
-    --output_credit_;
-    const std::int64_t dropped = std::exchange(dropped_lines_, 0);
-    notify(slot, "output", dropped > 0 ? fmt::format("({} lines left out) {}", dropped, line) : std::string(line));
+    if (auto text = ration_.pass(slot.last_output.add(line), now_)) notify(slot, "output", std::move(*text));
   }
 
   /// Replaces a process that has died, is frozen or has passed a deadline.
@@ -242,6 +227,8 @@ class ProcessPool::Loop {
       for (int i = 0; i < 2; ++i) exchange_lines(slot);
       return replace(slot, describe_status(*status));
     }
+    if (std::erase_if(slot.sent, [](const auto& sent) { return sent.second.is_abandoned(); }) > 0) slot.retires = true;
+    if (slot.retires && slot.sent.empty()) return replace(slot, "had a call that was given up");
     slot.stopped_since = slot.process->is_stopped() ? std::optional(slot.stopped_since.value_or(now_)) : std::nullopt;
     const double grace = options_.calls_per_process > 1 ? grace_seconds : 0;
     const auto late = std::ranges::find_if(
@@ -255,7 +242,7 @@ class ProcessPool::Loop {
       const bool shared = slot.sent.size() > 1;
       if (!shared || late->second.session) {
         notify(slot, "timeout", problem);
-        slot.sent.extract(late).mapped().call.done({Kind::timed_out, {}, with_output(problem, slot)});
+        slot.sent.extract(late).mapped().call.done({Kind::timed_out, {}, slot.last_output.explain(problem)});
       }
       replace(slot, "gave " + problem, shared);
     }
@@ -263,7 +250,7 @@ class ProcessPool::Loop {
 
   void replace(Slot& slot, const std::string& what, bool shared = false) {
     notify(slot, "lost", "its process " + what);
-    const std::string why = with_output("its process " + what, slot);
+    const std::string why = slot.last_output.explain("its process " + what);
     Slot old = std::exchange(slot, {.life = slot.life + 1});
     old.process.reset();
     slot.waiting = std::move(old.waiting);
@@ -272,7 +259,7 @@ class ProcessPool::Loop {
     for (auto& [id, task] : std::views::reverse(old.sent)) {
       if (task.first_loss.empty()) task.first_loss = why;
       task.alone = task.alone || shared;
-      if (task.session) {
+      if (task.session || task.abandon) {
         task.call.done({Kind::lost, {}, why, shared});
       } else if (!shared && ++task.losses > options_.retries) {
         const std::string tries = task.losses > 1 ? fmt::format("{} tries failed. At the first, ", task.losses) : "";
@@ -286,7 +273,7 @@ class ProcessPool::Loop {
   }
 
   bool has_room(const Slot& slot, const Task& task) const {
-    if (!slot.ready || slot.stopped_since) return false;
+    if (!slot.ready || slot.stopped_since || slot.retires) return false;
     if (slot.sent.empty()) return true;
     return std::ssize(slot.sent) < options_.calls_per_process && !task.alone && !slot.sent.begin()->second.alone;
   }
@@ -365,8 +352,8 @@ class ProcessPool::Loop {
   std::multimap<double, Task> paused_;
   AwakeClock clock_;
   double now_ = 0, next_tick_ = 0, grown_at_ = 0;
-  double output_credit_ = output_burst_lines, output_at_ = 0;
-  std::int64_t next_id_ = greeting_id + 1, failed_starts_ = 0, dropped_lines_ = 0;
+  OutputRation ration_;
+  std::int64_t next_id_ = greeting_id + 1, failed_starts_ = 0;
   std::size_t sessions_ = 0;
   /// `broken_` says why no process can start, once that is so.
   std::string first_failed_start_, broken_;
@@ -384,6 +371,10 @@ ProcessPool::~ProcessPool() = default;
 
 void ProcessPool::call(Call call, std::shared_ptr<Session> session) {
   loop_->submit({std::move(call), std::move(session)});
+}
+
+void ProcessPool::attempt(Call call, bool alone, std::stop_token abandon) {
+  loop_->submit({.call = std::move(call), .alone = alone, .abandon = std::move(abandon)});
 }
 
 std::shared_ptr<ProcessPool::Session> ProcessPool::new_session(bool alone) {

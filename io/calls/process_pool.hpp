@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,10 @@ class ProcessPool {
 
   /// The caller bounds the calls that wait.
   void call(Call call, std::shared_ptr<Session> session = nullptr);
+  /// Makes a call that is never tried again, and so is lost with its process. With `alone`, it has that process to
+  /// itself. Once `abandon` is requested it gets no result, and its process is killed as soon as that costs no other
+  /// call.
+  void attempt(Call call, bool alone, std::stop_token abandon);
   /// With `alone`, its process has no other call while it has one of these.
   static std::shared_ptr<Session> new_session(bool alone = false);
 

@@ -68,7 +68,25 @@ Descriptor never_blocking(Descriptor descriptor) {
   return descriptor;
 }
 
-pid_t start_keeper(char* const* arguments, const Descriptors& descriptors) {
+/// The pointers end with a null one, and are into `words`.
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
+std::vector<std::string> environment_with(const Variables& variables) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    if (!variables.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+  }
+  for (const auto& [name, value] : variables) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
+pid_t start_keeper(std::vector<std::string> words, std::vector<std::string> entries, const Descriptors& descriptors) {
+  const std::vector<char*> arguments = pointers_to(words), variables = pointers_to(entries);
   const auto prepare = [&] {
     for (int number = 1; number < NSIG; ++number) ::signal(number, SIG_DFL);
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -76,7 +94,7 @@ pid_t start_keeper(char* const* arguments, const Descriptors& descriptors) {
     // A library's socket that stayed open here would hide this process's death from its peers.
     ::syscall(close_range_call, descriptors.size(), ~0U, 0);
   };
-  return start_child(SIGTERM, prepare, [&] { ::execv(arguments[0], arguments); });
+  return start_child(SIGTERM, prepare, [&] { ::execve(arguments[0], arguments.data(), variables.data()); });
 }
 
 }  // namespace
@@ -94,16 +112,15 @@ std::string find_program(const std::string& name) {
   throw InputError("cannot run {}: it is not in PATH", name);
 }
 
-ProcessTree::ProcessTree(const std::vector<std::string>& command)
+ProcessTree::ProcessTree(const std::vector<std::string>& command, const Variables& variables)
     : output_{max_answer_bytes}, errors_{max_error_line_bytes} {
   std::vector<std::string> words{"/bin/sh", "-c", keeper_script, "keeper", find_program(command.front())};
   words.insert(words.end(), command.begin() + 1, command.end());
-  std::vector<char*> arguments(words.size() + 1);
-  std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
   const Descriptor nothing = out_of_the_way(Descriptor(::open("/dev/null", O_RDWR | O_CLOEXEC)));
   KeeperPipe in, out, errors, id;
-  keeper_ = start_keeper(arguments.data(), {nothing.get(), out.writer.get(), nothing.get(), in.reader.get(),
-                                            errors.writer.get(), id.writer.get()});
+  keeper_ = start_keeper(
+      std::move(words), environment_with(variables),
+      {nothing.get(), out.writer.get(), nothing.get(), in.reader.get(), errors.writer.get(), id.writer.get()});
   if (keeper_ < 0) throw Error("cannot start {}: {}", command.front(), last_error());
 
   id.writer = Descriptor();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,12 +16,15 @@ namespace troupe {
 /// The absolute path of a program, which is looked up in PATH unless its name has a slash. Throws InputError.
 std::string find_program(const std::string& name);
 
+using Variables = std::map<std::string, std::string>;
+
 /// A program that exchanges lines with this process, and all that it starts, in whatever session or group. They are
 /// killed when the program ends, when this object does, and when the thread that made it does, even by SIGKILL.
 class ProcessTree {
  public:
   /// Throws InputError if the program is not found, and Error if no process can be made.
-  explicit ProcessTree(const std::vector<std::string>& command);
+  /// `variables` are set in its environment, over those of this process.
+  explicit ProcessTree(const std::vector<std::string>& command, const Variables& variables = {});
   ProcessTree(const ProcessTree&) = delete;
   ProcessTree& operator=(const ProcessTree&) = delete;
   /// Waits for two seconds at most.
@@ -31,6 +35,7 @@ class ProcessTree {
   /// For its stdin. What does not fit the pipe waits for flush().
   void send(std::string_view bytes);
   void flush();
+  bool has_unsent() const { return !unsent_.empty(); }
   void close_input() { input_ = Descriptor(); }
 
   /// The whole lines that it has written since the last call. A very long one comes in pieces.

@@ -18,4 +18,12 @@ Sources sources_of_command(const std::vector<std::string>& command) {
   return sources;
 }
 
+std::string first_change(const Sources& sources) {
+  for (const auto& [path, text] : sources) {
+    if (read_file(path) != text)
+      return path + " has changed since the run started. Undo that, or go on with --allow-changes";
+  }
+  return "";
+}
+
 }  // namespace troupe

@@ -28,6 +28,17 @@ std::string as_plain_text(const Tokenizer& tokenizer, std::string text) {
   }
 }
 
+void make_plain(const Tokenizer& tokenizer, Json& value) {
+  if (value.is_string()) value = as_plain_text(tokenizer, value);
+  if (value.is_primitive()) return;
+  for (Json& member : value) make_plain(tokenizer, member);
+}
+
+std::vector<std::int32_t> encode_prompt(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens) {
+  const std::vector<std::int32_t> ids = tokenizer.encode(text, add_special_tokens);
+  return ids.size() > 1 && ids[0] == ids[1] && tokenizer.is_special(ids[0]) ? tokenizer.encode(text, false) : ids;
+}
+
 std::vector<std::int32_t> encode_marked(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens) {
   std::vector<std::int32_t> tokens;
   for (const auto piece : std::views::split(text, seam)) {

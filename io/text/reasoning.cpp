@@ -46,6 +46,17 @@ bool ends_in_reasoning(std::string_view text) {
   });
 }
 
+Reasoned split_reasoning(std::string_view text, bool starts_inside) {
+  const std::string_view start = trim_start(text);
+  const auto opening = std::ranges::find_if(openings, [&](std::string_view tag) { return start.starts_with(tag); });
+  if (opening == openings.end() && !starts_inside) return {.rest = text};
+  const std::string_view tag = opening == openings.end() ? "" : *opening, inside = start.substr(tag.size());
+  const std::string_view closing =
+      std::ranges::min(closings, {}, [&](std::string_view one) { return inside.find(one); });
+  const std::size_t end = inside.find(closing);
+  return {tag, trim(inside.substr(0, end)), end == nowhere ? "" : trim_start(inside.substr(end + closing.size()))};
+}
+
 std::string_view outside_reasoning(std::string_view text, bool starts_inside) {
   const std::size_t start = after_last_closing(text), opened = first_opening(text);
   if (starts_inside && start == 0) return "";

@@ -11,6 +11,14 @@ bool is_reasoning_tag(std::string_view text);
 /// mentioned.
 bool ends_in_reasoning(std::string_view text);
 
+struct Reasoned {
+  /// The tag that opens the reasoning is empty unless it stands in the text.
+  std::string_view tag, reasoning, rest;
+};
+
+/// Takes apart a text that begins with reasoning. Any other is all `rest`. `starts_inside` is as below.
+Reasoned split_reasoning(std::string_view text, bool starts_inside = false);
+
 /// What follows the last closing tag, up to any further opening one; or if that is blank, what precedes the
 /// reasoning. With `starts_inside`, the prompt has opened the
 /// reasoning, so a text that never closes it has nothing else.

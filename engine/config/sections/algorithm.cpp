@@ -45,7 +45,6 @@ void fill(std::optional<T>& part, std::type_identity_t<T> value) {
 void check_special_parts(const RunConfig& config, const Require& require) {
   const AlgorithmConfig& algorithm = config.algorithm;
   const bool has_teacher = !parts_of(config.teacher, require).empty(), is_sft = is_supervised_learning(config);
-  const bool has_own_stage = std::ranges::count(config.composition.roles, RoleSpec::Kind::stage, &RoleSpec::kind) > 0;
   require(is_sft == (algorithm.loss == "likelihood"),
           R"(the loss "likelihood" and algorithm.name "sft" go only with each other)");
   require(
@@ -53,7 +52,7 @@ void check_special_parts(const RunConfig& config, const Require& require) {
       "sft samples nothing, so it has no advantages and no importance weights. Remove those keys of algorithm");
   require(!is_sft || !has_teacher,
           R"(sft trains on the rows' own completions. Remove the teacher, or set algorithm.name to "distill")");
-  require(is_sft || algorithm.advantage != "none" || has_teacher || has_own_stage,
+  require(is_sft || algorithm.advantage != "none" || has_teacher || config.composition.has_stage(),
           "teacher.path is missing, and without a teacher no token has an advantage. Set it to a folder or a name on "
           "the hub");
   require(algorithm.advantage != "none" || (algorithm.dynamic_sampling != true && algorithm.overlong_tokens == 0 &&

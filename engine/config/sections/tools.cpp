@@ -32,13 +32,15 @@ std::vector<Key> keys_of(ToolsConfig& tools) {
       {"tools.module", &tools.module, nullptr, text, same, "A module to import, in place of `tools.path`."},
       {"tools.functions", &tools.functions, nullptr, Rule{.list = true, .prepare = one_as_list}, same,
        "Its functions and classes to offer: each a name, or an object with a `name` and any of `kwargs` and `schema`."},
+      {"tools.user_method", &tools.user_method, nullptr, text, same,
+       "The method of a class that answers as the user when a turn has no call. It is then no tool."},
       {"tools.interpreter", &tools.interpreter, "python3", Rule{.prepare = locate_program}, may_change,
        "The Python that runs them, 3.9 or later: a name in `PATH`, or a path."},
       {"tools.command", &tools.command, Json::array(), Rule{.or_one = true, .prepare = locate_command}, same,
        "A program that offers tools in JSON lines, and its arguments. No shell reads them."},
       {"tools.format", &tools.format, "auto", one_of({"auto", "hermes", "llama", "mistral", "qwen_xml"}), same,
-       "How the model writes a call. `auto` goes by its chat template."},
-      {"tools.max_turns", &tools.max_turns, 8, from(1, 1e6), same, "The turns of an episode whose calls are answered."},
+       "How the model writes a call, also for an agent. `auto` goes by its chat template."},
+      {"tools.max_turns", &tools.max_turns, 8, from(1, 1e6), same, "The turns of an episode that are answered."},
       {"tools.max_calls", &tools.max_calls, 8, from(1, 1024), same, "The calls of one turn. Further ones are ignored."},
       {"tools.max_output_bytes", &tools.max_output_bytes, 4096, from(1, 1e6), same, "A longer output is cut."},
       {"tools.timeout_seconds", &tools.timeout_seconds, 60.0, positive(1e6), may_change,
@@ -55,7 +57,7 @@ std::vector<Key> keys_of(ToolsConfig& tools) {
 
 void complete(ToolsConfig& tools, const Require& require) {
   if (tools.functions.text.empty()) {
-    return require(tools.path.empty() && tools.module.empty(),
+    return require(tools.path.empty() && tools.module.empty() && tools.user_method.empty(),
                    "tools.functions is missing. Name the functions and classes that the model may call");
   }
   require(tools.path.empty() != tools.module.empty(), "tools.functions needs tools.path or tools.module, and not both");

@@ -10,7 +10,7 @@ namespace troupe {
 
 /// The run file's section `tools`.
 struct ToolsConfig {
-  std::string path, module, interpreter;
+  std::string path, module, interpreter, user_method;
   JsonSetting functions;
   std::vector<std::string> command;
 

@@ -1,0 +1,269 @@
+#include <algorithm>
+#include <array>
+#include <thread>
+#include <vector>
+
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/detached.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/ssl.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
+#include <boost/beast/http.hpp>
+#include <poll.h>
+
+#include <troupe/io/error.hpp>
+#include <troupe/io/host.hpp>
+#include <troupe/io/net/http_server.hpp>
+
+namespace troupe {
+namespace {
+
+namespace asio = boost::asio;
+namespace beast = boost::beast;
+namespace http = beast::http;
+using asio::awaitable, asio::use_awaitable, asio::ip::tcp;
+using boost::system::error_code;
+using std::chrono::milliseconds, std::chrono::seconds;
+using Parser = http::request_parser<http::string_body>;
+
+// A connection has the first of these to show a key. After that it may idle, or take over one message, for the second.
+constexpr seconds greeting_time{10}, idle_time{120};
+constexpr milliseconds watch_interval{100};
+// So many connections past the limit are told why they are refused. Any more are only closed.
+constexpr std::int64_t max_refused = 64;
+
+asio::ip::address address_of(const HttpServer::Options& options) {
+  error_code invalid;
+  const auto address = asio::ip::make_address(options.address, invalid);
+  if (invalid) throw InputError("the host \"{}\" is no IP address. Give one such as 127.0.0.1", options.address);
+  return address;
+}
+
+std::optional<asio::ssl::context> tls_of(const HttpServer::Options& options) {
+  if (options.certificate.empty() != options.private_key.empty())
+    throw InputError("TLS needs both a certificate and its private key");
+  if (options.certificate.empty()) {
+    if (address_of(options).is_loopback()) return std::nullopt;
+    throw InputError(
+        "{} is no loopback address, so keys would cross the network. Give a certificate and its private key",
+        options.address);
+  }
+  asio::ssl::context tls(asio::ssl::context::tls_server);
+  SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
+  // OpenSSL would ask on the terminal.
+  tls.set_password_callback([](std::size_t, asio::ssl::context::password_purpose) { return std::string(); });
+  try {
+    tls.use_certificate_chain_file(options.certificate);
+    tls.use_private_key_file(options.private_key, asio::ssl::context::pem);
+  } catch (const boost::system::system_error& error) {
+    throw InputError("{} and {} must be a certificate and its private key, as PEM files without a password: {}",
+                     options.certificate, options.private_key, error.code().message());
+  }
+  return tls;
+}
+
+HttpServer::Request head_of(const Parser::value_type& message) {
+  const std::string target(message.target());
+  HttpServer::Request request{.method = std::string(message.method_string()),
+                              .path = target.substr(0, target.find('?'))};
+  for (const auto& field : message) {
+    std::string name(field.name_string());
+    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+    request.headers[name] = std::string(field.value());
+  }
+  return request;
+}
+
+/// Returns the status and the reason for a request that could not be read. It throws if the client has gone.
+std::pair<int, std::string> flaw_of(const error_code& error) {
+  if (error == http::error::body_limit)
+    return {413, fmt::format("the body is over {} bytes", HttpServer::max_body_bytes)};
+  if (error == http::error::header_limit)
+    return {431, fmt::format("the headers are over {} bytes", HttpServer::max_header_bytes)};
+  if (error == http::error::end_of_stream || error.category() != make_error_code(http::error::bad_method).category())
+    throw boost::system::system_error(error);
+  return {400, "this is not valid HTTP: " + error.message()};
+}
+
+bool has_hung_up(int socket) {
+  pollfd polled{socket, POLLRDHUP, 0};
+  return ::poll(&polled, 1, 0) > 0;
+}
+
+}  // namespace
+
+class HttpServer::Loop {
+ public:
+  Loop(const Options& options, Handler& handler)
+      : handler_(handler), max_connections_(options.max_connections), tls_(tls_of(options)) {
+    raise_descriptor_limit();
+    try {
+      acceptor_ = tcp::acceptor(io_, {address_of(options), options.port});
+    } catch (const boost::system::system_error& error) {
+      throw InputError("cannot listen on port {} of {}: {}", options.port, options.address, error.code().message());
+    }
+    port_ = acceptor_.local_endpoint().port();
+    asio::co_spawn(io_, accept(), asio::detached);
+    asio::co_spawn(io_, watch(), asio::detached);
+    thread_ = std::jthread([this](const std::stop_token& stop) {
+      const std::stop_callback end(stop, [this] { io_.stop(); });
+      io_.run();
+    });
+  }
+
+  std::uint16_t port() const { return port_; }
+
+  void respond(std::int64_t request, Response response) {
+    asio::post(io_, [this, request, given = std::move(response)]() mutable {
+      const auto found = waiting_.find(request);
+      if (found == waiting_.end()) return;
+      found->second->response = std::move(given);
+      found->second->bell.cancel();
+    });
+  }
+
+ private:
+  /// A request that the handler has. Cancelling the timer wakes its connection.
+  struct Waiting {
+    int socket;
+    asio::steady_timer bell;
+    std::optional<Response> response;
+  };
+
+  awaitable<void> pause() { co_await asio::steady_timer(io_, watch_interval).async_wait(use_awaitable); }
+
+  awaitable<void> accept() {
+    for (;;) {
+      error_code error;
+      tcp::socket socket = co_await acceptor_.async_accept(asio::redirect_error(use_awaitable, error));
+      // When descriptors run out, the caller stays in the queue, and would be offered again at once.
+      if (error) co_await pause();
+      if (error || connections_ >= max_connections_ + max_refused) continue;
+      socket.set_option(tcp::no_delay(true), error);
+      const bool is_refused = ++connections_ > max_connections_;
+      // An exception means that the client has gone, or has let a deadline pass.
+      asio::co_spawn(io_, connect(beast::tcp_stream(std::move(socket)), is_refused),
+                     [this](const std::exception_ptr&) { --connections_; });
+    }
+  }
+
+  awaitable<void> watch() {
+    for (;;) {
+      co_await pause();
+      for (const auto& [id, waiting] : waiting_) {
+        if (has_hung_up(waiting->socket)) waiting->bell.cancel();
+      }
+    }
+  }
+
+  awaitable<void> connect(beast::tcp_stream plain, bool is_refused) {
+    plain.expires_after(greeting_time);
+    if (tls_) {
+      asio::ssl::stream<beast::tcp_stream&> secure(plain, *tls_);
+      co_await secure.async_handshake(asio::ssl::stream_base::server, use_awaitable);
+      co_await serve(secure, plain, is_refused);
+    } else {
+      co_await serve(plain, plain, is_refused);
+    }
+    // Closing a socket with unread bytes resets it, and the client would then lose the response.
+    plain.socket().shutdown(tcp::socket::shutdown_send);
+    plain.expires_after(greeting_time);
+    for (std::vector<char> unread(max_header_bytes);;)
+      co_await plain.async_read_some(asio::buffer(unread), use_awaitable);
+  }
+
+  /// Returns once the connection is to end. `plain` is the stream under any TLS.
+  template <class Stream>
+  awaitable<void> serve(Stream& stream, beast::tcp_stream& plain, bool is_refused) {
+    beast::flat_buffer buffer;
+    for (bool goes_on = true; goes_on; plain.expires_after(idle_time)) {
+      Parser parser;
+      parser.header_limit(max_header_bytes);
+      parser.body_limit(max_body_bytes);
+      error_code error;
+      co_await http::async_read_header(stream, buffer, parser, asio::redirect_error(use_awaitable, error));
+      Request request = head_of(parser.get());
+      std::pair<int, std::string> flaw;
+      if (!error && is_refused) flaw = {503, fmt::format("the server has its {} connections open", max_connections_)};
+      if (!error && !handler_.is_authorized(request)) flaw = {401, "the API key is wrong, or has ended"};
+      if (!error && flaw.first == 0) {
+        plain.expires_after(idle_time);
+        if (beast::iequals(request.header("expect"), "100-continue")) {
+          const Response go_on{100};
+          co_await write(stream, go_on, true);
+        }
+        co_await http::async_read(stream, buffer, parser, asio::redirect_error(use_awaitable, error));
+      }
+      if (error) flaw = flaw_of(error);
+      if (flaw.first != 0) {
+        const Response refusal = handler_.refusal(request, flaw.first, flaw.second);
+        co_await write(stream, refusal, false);
+        co_return;
+      }
+      request.body = std::move(parser.get().body());
+      const std::int64_t id = request.id = next_id_++;
+      const std::optional<Response> response = co_await ask_handler(std::move(request), plain.socket().native_handle());
+      plain.expires_after(idle_time);
+      const bool was_delivered = response ? co_await write(stream, *response, parser.keep_alive()) : false;
+      handler_.finished(id, was_delivered);
+      goes_on = was_delivered && parser.keep_alive();
+    }
+  }
+
+  /// Returns nothing if the client hangs up.
+  awaitable<std::optional<Response>> ask_handler(Request request, int socket) {
+    Waiting waiting{socket, asio::steady_timer(io_, asio::steady_timer::time_point::max())};
+    const auto entry = waiting_.emplace(request.id, &waiting).first;
+    handler_.receive(std::move(request));
+    error_code cancelled;
+    co_await waiting.bell.async_wait(asio::redirect_error(use_awaitable, cancelled));
+    waiting_.erase(entry);
+    if (has_hung_up(socket)) waiting.response.reset();
+    co_return std::move(waiting.response);
+  }
+
+  template <class Stream>
+  static awaitable<bool> write(Stream& stream, const Response& response, bool keeps_alive) {
+    http::response<http::span_body<const char>> message(static_cast<http::status>(response.status), 11);
+    message.set(http::field::content_type, response.content_type);
+    message.keep_alive(keeps_alive);
+    message.body() = {response.body.data(), response.body.size()};
+    if (response.status >= 200) message.prepare_payload();
+    error_code error;
+    co_await http::async_write(stream, message, asio::redirect_error(use_awaitable, error));
+    co_return !error;
+  }
+
+  Handler& handler_;
+  std::int64_t max_connections_, connections_ = 0, next_id_ = 0;
+  std::optional<asio::ssl::context> tls_;
+  std::map<std::int64_t, Waiting*> waiting_;
+  asio::io_context io_{1};
+  tcp::acceptor acceptor_{io_};
+  std::uint16_t port_ = 0;
+  // It comes last, so that it has ended before any other member does.
+  std::jthread thread_;
+};
+
+std::string HttpServer::Request::header(const std::string& name) const {
+  const auto found = headers.find(name);
+  return found == headers.end() ? "" : found->second;
+}
+
+void HttpServer::check(const Options& options) {
+  address_of(options);
+  tls_of(options);
+}
+
+HttpServer::HttpServer(const Options& options, Handler& handler) : loop_(std::make_unique<Loop>(options, handler)) {}
+
+HttpServer::~HttpServer() = default;
+
+std::uint16_t HttpServer::port() const { return loop_->port(); }
+
+void HttpServer::respond(std::int64_t request, Response response) { loop_->respond(request, std::move(response)); }
+
+}  // namespace troupe
