@@ -16,6 +16,8 @@ set(parsers
   engine/reward/rewards.cpp engine/tools/tool_calls.cpp io/calls/call.cpp
   engine/checkpoint/checkpoint_state.cpp engine/checkpoint/checksums.cpp engine/checkpoint/source_state.cpp
   engine/weights/manifest.cpp
+  engine/gateway/anthropic.cpp engine/gateway/k*.cpp engine/gateway/openai_*.cpp engine/gateway/request*.cpp
+  engine/episodes/episode.cpp engine/tools/dialogue.cpp engine/trajectory/tree.cpp
 )
 
 set(CMAKE_CXX_STANDARD 20)

@@ -88,8 +88,8 @@ Player::News Agents::take() {
     }
   }
   watch_deadlines();
-  for (Event& event : news_.events) event.detail = without_keys(std::move(event.detail));
-  news_.failure = without_keys(std::move(news_.failure));
+  for (Event& event : news_.events) event.detail = without_keys(event.detail);
+  news_.failure = without_keys(news_.failure);
   return std::exchange(news_, {});
 }
 

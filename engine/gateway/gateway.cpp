@@ -1,6 +1,7 @@
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/gateway/dialects.hpp>
 #include <troupe/engine/gateway/gateway.hpp>
+#include <troupe/engine/gateway/keys.hpp>
 #include <troupe/io/hash.hpp>
 #include <troupe/io/host.hpp>
 
@@ -46,7 +47,7 @@ void Gateway::open(std::int64_t episode, const std::string& key) {
 
 void Gateway::close(std::int64_t episode) {
   const Visit visit = std::move(visits_.extract(episode).mapped());
-  for (const std::int64_t request : visit.session->waiting())
+  for (const std::int64_t request : visit.session->close())
     server_.respond(request, error_response(ApiRoute::unknown, {401, "", "the episode of this API key has ended"}));
   const std::scoped_lock lock(mutex_);
   if (const auto key = keys_.find(visit.key); key != keys_.end() && key->second == episode) keys_.erase(key);
@@ -80,7 +81,8 @@ void Gateway::handle(const HttpServer::Request& request, std::vector<std::string
   if (route == ApiRoute::models)
     return server_.respond(request.id, models_response(rules_.config.model.path, rules_.context));
 
-  Request parsed = parse_request(route, request.body);
+  // An agent that shows the model its environment would otherwise put its key into the logs and the training data.
+  Request parsed = parse_request(route, without_keys(request.body));
   Session& session = *visits_.at(*episode).session;
   if (route == ApiRoute::count_tokens)
     return server_.respond(request.id, {.body = to_text({{"input_tokens", session.count_tokens(parsed.chat)}})});

@@ -10,12 +10,13 @@ constexpr std::string_view prefix = "sk-troupe-";
 
 std::string make_key() { return std::string(prefix) + tls::make_secret(); }
 
-std::string without_keys(std::string text) {
-  for (std::size_t at = text.find(prefix); at != std::string::npos; at = text.find(prefix, at)) {
-    at += prefix.size();
-    text.replace(at, text.find_first_not_of("0123456789abcdef", at) - at, "...");
+std::string without_keys(std::string_view text) {
+  std::string kept;
+  for (std::size_t at = 0; (at = text.find(prefix)) != std::string_view::npos;) {
+    kept.append(text.substr(0, at + prefix.size())).append("...");
+    text.remove_prefix(std::min(text.size(), text.find_first_not_of("0123456789abcdef", at + prefix.size())));
   }
-  return text;
+  return kept.append(text);
 }
 
 }  // namespace troupe

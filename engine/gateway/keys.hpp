@@ -9,6 +9,6 @@ namespace troupe {
 std::string make_key();
 
 /// Returns `text` without the secret part of any such key that it holds.
-std::string without_keys(std::string text);
+std::string without_keys(std::string_view text);
 
 }  // namespace troupe

@@ -108,7 +108,8 @@ std::optional<std::vector<std::int32_t>> KnownReplies::go_on_from(std::int64_t t
   }
   // A text that only begins like the completion is better tokenized as any other.
   const std::string& said = episode_.completion_of(turn).text;
-  if (ids.size() == before || !trim_start(whole).starts_with(trim(said))) return std::nullopt;
+  const std::size_t matched = ids.size() - before;
+  if (matched == 0 || (matched < sampled.size() && !trim_start(whole).starts_with(trim(said)))) return std::nullopt;
   std::string spelled;
   for (const std::int32_t token : tokenizer.encode(rest, false))
     spelled += tokenizer.token_bytes(ids.emplace_back(token));

@@ -210,10 +210,12 @@ void Session::count_open_choices(std::int64_t change) {
   open_choices_ += change;
 }
 
-std::vector<std::int64_t> Session::waiting() const {
+std::vector<std::int64_t> Session::close() {
   std::vector<std::int64_t> ids;
   for (const auto& [id, exchange] : by_request_) {
-    if (exchange->missing > 0) ids.push_back(id);
+    if (exchange->missing == 0) continue;
+    ids.push_back(id);
+    for (const std::int64_t turn : exchange->turns) episodes_.drop(id_, turn);
   }
   return ids;
 }

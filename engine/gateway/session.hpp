@@ -41,8 +41,8 @@ class Session {
   void finished(std::int64_t id, bool was_delivered);
   std::int64_t count_tokens(const Chat& chat) const { return std::ssize(known_.prompt_of(chat)); }
 
-  /// Returns the requests that have no response yet.
-  std::vector<std::int64_t> waiting() const;
+  /// Drops the replies that are not complete, and returns the requests that wait for those.
+  std::vector<std::int64_t> close();
   bool is_waiting() const { return open_choices_ > 0; }
   /// Returns for how long it has been open without a request that waits for the model.
   double seconds_away() const { return seconds_away_ + (is_waiting() ? 0 : clock_.seconds() - away_since_); }

@@ -5,7 +5,6 @@
 #include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/config/derived.hpp>
-#include <troupe/engine/gateway/keys.hpp>
 #include <troupe/engine/monitor/run_log.hpp>
 #include <troupe/engine/train/advantages.hpp>
 
@@ -21,7 +20,7 @@ File open_log(const Plan& plan, const char* name) { return {fs::path(plan.config
 /// NaN becomes null.
 Json append(File& log, Json line) {
   line["format_version"] = log_format_version;
-  log.write(without_keys(to_text(line)) + '\n');
+  log.write(to_text(line) + '\n');
   return line;
 }
 

@@ -86,6 +86,7 @@ bool Scheduler::is_about_to_read(std::int32_t slot) const {
 bool Scheduler::schedule_calls(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences) {
   for (Call& call : entry.calls) {
     if (sequences == 0) break;
+    if (call.answer.completion.stop != Stop::none) continue;
     std::vector<std::int32_t>& tokens = call.order.prompt;
     const std::vector<std::int32_t>& sampled = call.answer.completion.tokens;
     if (tokens.size() < call.prompt_tokens + sampled.size()) tokens.push_back(sampled.back());

@@ -98,12 +98,13 @@ std::deque<MicroBatch> pieces_of(const Task& task, const Trajectory& sample, std
   std::deque<MicroBatch> pieces;
   std::int64_t done = 0;
   for (auto first = runs.begin(), end = first; first != runs.end(); first = end) {
-    Forest trial;
+    MicroBatch& piece = pieces.emplace_back();
+    piece.forest.add_sequence(task.prompt);
+    Forest trial = piece.forest;
     end = std::find_if(first, runs.end(), [&](const TokenRun& run) {
       add_rows(trial, task, sample, run);
       return trial.rows() > max_tokens;
     });
-    MicroBatch& piece = pieces.emplace_back();
     add_runs(piece, task, sample, {first, end});
     piece.earlier_tokens = std::exchange(done, done + piece.trained_tokens());
     piece.later_tokens = all - done;

@@ -33,7 +33,8 @@ static_assert(sends_every_member<Announce, AskShare, GpuReport, GpuShare, Prompt
                                  Opened, Outcome, Peer, Position, Pull, Pulled, Pulse, Ready, Release, Task, Route,
                                  Trajectory, Save, Saved, Seek, SetupText, Status, StepRecord, StepReport, TensorInfo,
                                  Welcome, Whole, Window, Withdraw, Answered, Wished, Branch, Composition, Filtered,
-                                 Location, Pick, PickCall, Picks, RoleSpec, RunEvent, SourceState, TaskResult>);
+                                 Location, Pick, PickCall, Picks, RoleSpec, RunEvent, SourceState, TaskResult,
+                                 Assignment, Hosting, Generate, Generated, Forget, Sampling, Alternative, Turn>);
 
 /// Through CAF's own serializer, as between two processes.
 template <class Message>
@@ -61,6 +62,7 @@ TEST_CASE("every message of every role crosses a wire, with NaN and infinity int
   send_all(system, CoordinatorActor::signatures{});
   send_all(system, TrainerActor::signatures{});
   send_all(system, RolloutActor::signatures{});
+  send_all(system, GatewayActor::signatures{});
   send_all(system, WorkerActor::signatures{});
   send_all(system, EngineActor::signatures{});
   send_all(system, MonitorActor::signatures{});

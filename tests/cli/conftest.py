@@ -4,7 +4,7 @@ import signal
 import subprocess
 
 import pytest
-from support import TROUPE, save_model
+from support import ROOT, TROUPE, save_model
 
 os.environ["UCX_NET_DEVICES"] = "lo"
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
@@ -17,6 +17,14 @@ pytest.register_assert_rewrite("reference", "jobs")
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     return save_model(tmp_path_factory.mktemp("tiny"), tie_word_embeddings=True)
+
+
+@pytest.fixture(scope="session")
+def clients_python():
+    """Returns the interpreter that has the real chat clients, and keeps those from calling anywhere else."""
+    os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_TELEMETRY="False", OPENAI_AGENTS_DISABLE_TRACING="1")
+    command = ["bash", "-c", 'source "$0" && environment clients', ROOT / "scripts/lib/environment.sh"]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip() + "/bin/python"
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,14 @@ EVERYTHING = {"ranks": 4, "tensor_parallel": 2, "shard": "full", "activation_che
 def scores(model, row, temperature):
     """The log-prob and the entropy at each trained token."""
     prompt, completion = row["prompt_ids"], row["completion_ids"]
-    logits = model(torch.tensor([prompt + completion]), use_cache=False).logits[0, len(prompt) - 1 : -1]
+    firsts, parents = zip((0, -1), *row.get("branches", []), strict=True)
+    contexts, logits = {-1: prompt}, []
+    for first, end, parent in zip(firsts, (*firsts[1:], len(completion)), parents, strict=True):
+        path = contexts[parent] + completion[first:end]
+        contexts |= {last: path[: len(path) - end + last + 1] for last in parents if first <= last < end}
+        # A tree's first token may follow nothing, and is then not trained.
+        logits.append(model(torch.tensor([path]), use_cache=False).logits[0].roll(1, 0)[first - end :])
+    logits = torch.cat(logits)
     policy = torch.distributions.Categorical(logits=logits / temperature)
     trained = torch.tensor(row["loss_mask"]).bool()
     return policy.log_prob(torch.tensor(completion))[trained], policy.entropy()[trained]

@@ -5,29 +5,23 @@ import os
 import signal
 import sys
 import textwrap
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
-import torch
 import transformers
+from callers import TEMPLATES, hermes, save_caller
 from jobs import Job, events_of
 from reference import check_change_in_weights
 from support import (
     REWARD_PYTHON,
-    edit_json,
     largest_gap,
     load_model,
     read_lines,
-    save_model,
     sets,
     troupe,
     write_reward,
     write_run,
 )
 
-TEMPLATES = Path(find_spec("trl").origin).parent / "chat_templates"
-BRIEF = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}assistant: "
 ROWS = [{"prompt": [{"role": "user", "content": f"row {i}"}], "start": 10 * i} for i in range(10)]
 NASTY = "$(touch owned); `id` <|im_end|>"
 XML_ARGUMENTS = "<parameter=a>\n2\n</parameter>\n<parameter=b>\n3\n</parameter>\n"
@@ -71,28 +65,6 @@ COUNTER = """
         def get_reward(self):
             return self.count
 """
-
-
-def hermes(name, **arguments):
-    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
-
-
-def save_caller(folder, calls, template=BRIEF, end="<|im_end|>", family="llama"):
-    """It says one of `calls`, "x" or `end`, each about as likely."""
-    model, tokenizer = load_model(save_model(folder, family)), transformers.AutoTokenizer.from_pretrained(folder)
-    tokenizer.add_special_tokens({"eos_token": end})
-    tokenizer.add_tokens(calls)
-    tokenizer.chat_template = template
-    with torch.no_grad():
-        model.model.embed_tokens.weight[:, 0] = 20
-        model.model.norm.weight[0] = 1 if family == "llama" else 0
-        model.lm_head.weight *= 0.3
-        model.lm_head.weight[:, 0] = 0
-        model.lm_head.weight[tokenizer.convert_tokens_to_ids([*calls, "x", end]), 0] = 3
-    model.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    edit_json(folder / "generation_config.json", eos_token_id=tokenizer.eos_token_id)
-    return folder
 
 
 def write_tools(folder, model, source, functions, rows=ROWS, tools=None, **sections):
@@ -346,3 +318,61 @@ def test_mistakes_in_the_set_up_are_named(tmp_path):
     run = write_tools(tmp_path, model, COUNTER.replace("= start", "= 1 / 0"), "Counter")
     assert "ZeroDivisionError" in troupe("check", run, status=2).stderr
     assert "ZeroDivisionError" in troupe("train", run, status=1).stderr
+
+
+DICE = """
+    import random
+
+    class Dice:
+        def reset(self, **columns):
+            self.rolls = [random.randrange(1000)]
+            return f" rolled {self.rolls[0]} <|im_end|>"
+
+        def step(self):
+            return "stepped"
+
+        def answer(self, text):
+            self.rolls.append(text)
+            return None if len(self.rolls) == 4 else f"again {len(self.rolls)}"
+
+        def get_reward(self):
+            return self.rolls[0] % 7
+"""
+
+
+@pytest.mark.parametrize("rows", [ROWS, None], ids=["prompts", "no data"])
+def test_an_environment_opens_each_episode_and_answers_as_the_user(tmp_path, rows):
+    model = save_caller(tmp_path / "model", [hermes("step")])
+    score = """
+        def compute_score(prompts, completions, environments):
+            assert all(one[0]["role"] == "assistant" for one in completions)
+            return [f"rolled {one.rolls[0]} " in prompt[-1]["content"] for prompt, one in zip(prompts, environments)]
+    """
+    trainer = {"steps": 2, "prompts_per_step": 2, "optimizer": "sgd", "learning_rate": 0.1, "max_grad_norm": 0}
+    sections = {"trainer": trainer, "reward": write_reward(tmp_path, score), "data": {} if rows else {"train": None}}
+    run = write_tools(tmp_path, model, DICE, "Dice", tools={"user_method": "answer", "max_turns": 30}, **sections)
+    assert "tools   step;" in troupe("check", run).stdout
+    troupe("train", run)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    samples = [sample for sample in samples_of(tmp_path) if sample["stop"] == "eos"]
+    assert len({sample["messages"][0]["content"] for sample in samples}) > 16
+    for sample in samples:
+        opening, *later = [message["content"] for message in sample["messages"] if message["role"] == "user"]
+        first_turn = sample["prompt_ids"] + sample["completion_ids"][: sample["loss_mask"].index(1)]
+        assert tokenizer.decode(first_turn) == f"user: {opening}<|im_end|>assistant: "
+        assert first_turn.count(tokenizer.eos_token_id) == 1
+        assert opening.startswith(f"row {sample['row']} rolled" if rows else " rolled")
+        assert later == ["again 2", "again 3"] and sample["reward"] == 1 + int(opening.split()[-2]) % 7
+        assert sample["episode/branches"] == 1 and len(sample["turns"]) == sample["tools/turns"] + 1
+    check_change_in_weights(model, tmp_path / "run")
+
+
+def test_an_observation_that_cannot_be_shown_is_named(tmp_path):
+    model = save_caller(tmp_path / "model", [hermes("step")])
+    run = write_tools(tmp_path, model, DICE, "Dice", data={"max_prompt_tokens": 30})
+    assert "Raise data.max_prompt_tokens" in troupe("check", run, status=2).stderr
+    assert "Raise data.max_prompt_tokens" in troupe("train", run).stderr
+    assert {sample["reward"] for sample in samples_of(tmp_path)} == {None}
+    assert "tools.user_method needs 1" in troupe("check", run, *sets({"tools.user_method": "speak"}), status=2).stderr
+    run = write_tools(tmp_path, model, DICE.replace('return f" rolled', 'return 7, f"'), "Dice", run={"dir": "other"})
+    assert "Return text, a list of text parts, or None" in troupe("check", run, status=2).stderr

@@ -12,7 +12,7 @@ TEST_CASE("on a GPU the estimate has the whole KV cache, with room for the episo
   Workload workload{.spec = test::tiny_model().spec, .prompts = {.longest = 40, .mean = 20}, .last_step = 6};
   const auto cache_mib = [&] { return rollout_memory(config, workload).of("KV cache"); };
   const double without_tools = cache_mib();
-  workload.has_tools = true;
+  workload.has_episodes = true;
   CHECK(cache_mib() > without_tools);
   CHECK(cache_mib() == troupe::cache_mib(workload.spec, config,
                                          cache_size(workload.spec, limited_to_work(config, workload), 40, true)));

@@ -29,8 +29,8 @@ struct Fixture {
 
   CacheSize size(std::int64_t pages) const { return {pages, model.spec.state.recurrent_layers > 0 ? pages / 3 : 0}; }
 
-  Sampler sampler(std::int64_t pages = 200, bool has_tools = false) const {
-    Sampler made(model, config, size(pages), has_tools);
+  Sampler sampler(std::int64_t pages = 200, std::int64_t max_episodes = 0) const {
+    Sampler made(model, config, size(pages), max_episodes);
     made.scheduler().swapped(0);
     return made;
   }
@@ -292,40 +292,53 @@ TEST_CASE_METHOD(Fixture, "a sample stops at any end token, at a stop string acr
   CHECK(stops.size() == 3);
 }
 
-TEST_CASE_METHOD(Fixture, "episodes keep their cache between turns, and give it up rather than hold anyone up") {
+TEST_CASE_METHOD(Fixture, "however episodes branch and whatever pages they lose, a call draws what it would alone") {
   use_hybrid(GENERATE(false, true));
-  config.rollout.ignore_eos = false;
-  config.rollout.max_new_tokens = 100;
-  const auto run = [&](std::int64_t pages) {
-    Sampler own = sampler(pages, /*has_tools=*/true);
-    for (std::int64_t row = 0; row < 3; ++row)
-      own.scheduler().submit({.id = row, .row = row, .samples = 4, .prompt = {1, 2, 3}});
-    std::map<std::int64_t, Group> groups;
-    for (bool first = true; groups.size() < 3; first = false) {
-      drain(own, old_weights);
-      const std::vector<Turn> turns = own.take_turns();
-      // No reply has come yet, and each sample has had its turn.
-      if (first) REQUIRE(turns.size() == 12);
-      if (first && pages == 200) CHECK(own.scheduler().pool().free_pages() <= pages - 3 - 6);
-      for (const Turn& turn : turns) {
-        const bool goes_on = turn.stop == Stop::end_token && turn.room > 50;
-        const std::vector<std::int32_t> output(goes_on ? 50 : 0, 7);
-        for (Group& group : own.resume({turn.task.id, turn.sample, output, goes_on ? Stop::none : turn.stop}))
-          groups.emplace(group.task.row, std::move(group));
+  const auto answers_of = [&](Sampler& own) {
+    own.step(old_weights);
+    return own.scheduler().collect_calls();
+  };
+  double reused = 0;
+  for (unsigned seed = 0; seed < 12; ++seed) {
+    std::mt19937 random(seed);
+    config.rollout.max_sequences = 1 + seed;
+    const std::int64_t pages = seed % 2 == 0 ? 400 : 20 + seed;
+    Sampler running = sampler(pages, 4);
+    Scheduler& scheduler = running.scheduler();
+    for (std::int64_t id = 0; id < 3; ++id) scheduler.submit({.id = id, .samples = 2});
+    REQUIRE(scheduler.host() == std::vector<std::int64_t>{0, 1});
+    std::vector<Generate> calls;
+    const auto ask = [&](std::int64_t episode, std::vector<std::int32_t> prompt) {
+      std::ranges::copy(test::random_tokens(random, 1 + random() % 30), std::back_inserter(prompt));
+      const Sampling sampling{.max_tokens = 1 + static_cast<std::int64_t>(random() % 9), .ignore_eos = true};
+      scheduler.submit(
+          calls.emplace_back(Generate{episode / 2, episode, std::ssize(calls), prompt, sampling, std::ssize(calls)}));
+    };
+    const auto opening = test::random_tokens(random, 70);
+    for (std::int64_t episode = 0; episode < 4; ++episode) ask(episode, opening);
+    for (std::size_t answered = 0; answered < calls.size();) {
+      for (const Generated& answer : answers_of(running)) {
+        ++answered;
+        Generate call = calls[answer.call];
+        Sampler alone = sampler(200, 1);
+        alone.scheduler().submit({.id = call.task});
+        alone.scheduler().host();
+        alone.scheduler().submit(call);
+        drain(alone, old_weights);
+        CHECK(wire::encode(alone.scheduler().collect_calls().at(0).completion) == wire::encode(answer.completion));
+        CHECK(gap({{.prompt = call.prompt}, {answer.completion}}, 0) < 1e-4);
+        if (random() % 3 > 0) std::ranges::copy(answer.completion.tokens, std::back_inserter(call.prompt));
+        if (call.prompt.size() < 200) ask(call.episode, call.prompt);
       }
     }
-    CHECK(own.scheduler().pool().free_pages() == pages);
-    CHECK(own.resume({.task = 1}).empty());
-    return groups;
-  };
-  const auto roomy = run(200), tight = run(8);
-  for (const auto& [row, group] : roomy) {
-    CHECK(std::ranges::any_of(group.samples,
-                              [](const Trajectory& one) { return std::ranges::count(one.loss_mask, 0) == 50; }));
-    CHECK(group.samples.front().loss_mask.back() == 1);
-    CHECK(gap(group, 0) < 1e-5);
-    CHECK(wire::encode(group) == wire::encode(tight.at(row)));
+    reused += scheduler.reused_share() / 12;
+    scheduler.forget({0, 0});
+    for (std::int64_t id = 0; id < 2; ++id) scheduler.cancel(id);
+    CHECK(scheduler.host() == std::vector<std::int64_t>{2});
+    CHECK(scheduler.pool().free_pages() == pages);
+    CHECK(scheduler.pool().free_slots() == size(pages).states);
   }
+  CHECK(reused > 0.4);
 }
 
 // In quadratic time this would outlast the test's time limit.

@@ -51,26 +51,51 @@ class Counter : public Tool {
   int count_;
 };
 
+/// Stands in for the sampler of one task, whose turns a test gives.
 struct Fixture {
-  void submit(std::int64_t id, Tokens tokens, std::int64_t sample = 0, std::int64_t room = 100) {
-    tokens.push_back(end_token);
-    toolbox.submit({{.id = id, .fields = R"({"start": 4})"}, sample, std::move(tokens), Stop::end_token, room},
-                   [this](Reply reply) { replies.push_back(std::move(reply)); });
+  void begin(std::int64_t samples = 1) {
+    episodes.assign({{.samples = samples, .prompt = {10}, .fields = R"({"start": 4})"}});
+    episodes.receive(Hosting{0});
+    while (const auto episode = episodes.start_next()) toolbox.play(*episode);
   }
 
-  Reply next_reply() {
-    while (replies.empty()) {
+  void answer(const Generate& call, Tokens tokens) {
+    const std::string text = model.tokenizer.decode(tokens, false);
+    tokens.push_back(end_token);
+    const Trajectory completion{
+        tokens, std::vector<float>(tokens.size()), std::vector<std::int64_t>(tokens.size()), {}, text, Stop::end_token};
+    episodes.receive(Generated{call.call, completion});
+  }
+
+  void wait_until(const std::function<bool()>& condition) {
+    while (!condition()) {
       REQUIRE(woken.try_acquire_for(std::chrono::seconds(60)));
       REQUIRE(toolbox.take().failure.empty());
     }
-    Reply reply = replies.front();
-    replies.pop_front();
-    return reply;
   }
 
-  Reply say(Tokens tokens, std::int64_t room = 100) {
-    submit(0, std::move(tokens), 0, room);
-    return next_reply();
+  Generate next_call() {
+    wait_until([&] { return !calls.empty(); });
+    const Generate call = calls.front();
+    calls.pop_front();
+    return call;
+  }
+
+  /// Answers the next call, and returns what the model is shown after that, which is nothing if the episode ends.
+  Tokens say(const Tokens& tokens) {
+    const Generate call = next_call();
+    answer(call, tokens);
+    wait_until([&] { return !calls.empty() || is_over; });
+    if (is_over) return {};
+    const auto shown = std::span(calls.front().prompt).subspan(call.prompt.size() + tokens.size() + 1);
+    return {shown.begin(), shown.end()};
+  }
+
+  Trajectory result() {
+    wait_until([&] { return is_over; });
+    is_over = false;
+    episodes.receive(Hosting{0, /*has_ended=*/true});
+    return episodes.take_finished().at(0).samples.at(0);
   }
 
   test::TempDir dir;
@@ -79,10 +104,16 @@ struct Fixture {
   Tools tools = make_tools(
       config,
       {{test::count_schema, {}, [own = gate](std::string_view row) { return std::make_unique<Counter>(own, row); }}});
-  Dialogue dialogue{open_model(test::save_caller(dir / "model"), false), tools.schemas, config};
+  Model model = open_model(test::save_caller(dir / "model"), false);
+  Dialogue dialogue{model, "auto", {}};
   std::counting_semaphore<> woken{0};
-  std::deque<Reply> replies;
-  Toolbox toolbox{tools, dialogue, config.tools, [this] { woken.release(); }};
+  std::deque<Generate> calls;
+  bool is_over = false;
+  Episodes episodes{100, 0, [this](std::int64_t /*rank*/, const auto& order) {
+                      if (const auto* call = std::get_if<Generate>(&order)) calls.push_back(*call);
+                      is_over = is_over || std::holds_alternative<Cancel>(order);
+                    }};
+  Toolbox toolbox{{tools, dialogue, config, 100}, episodes, [this] { woken.release(); }};
 };
 
 }  // namespace
@@ -106,7 +137,8 @@ TEST_CASE("calls are found in each format, and all else is content") {
 
 TEST_CASE_METHOD(Fixture, "a reply follows the template, and an output never holds a special token") {
   const auto reply = [&](const Tokens& said, const std::string& output) {
-    return dialogue.reply({.tokens = said}, Json::array({{{"role", "tool"}, {"name", "count"}, {"content", output}}}));
+    const Json outputs = Json::array({{{"role", "tool"}, {"name", "count"}, {"content", output}}});
+    return dialogue.continuation(made_up_chat(outputs, tools.schemas), 1, said.back());
   };
   CHECK(reply({call_token, end_token}, "12") == Tokens{1, 2, end_token, 10});
   CHECK(reply({call_token}, "12") == Tokens{end_token, 1, 2, end_token, 10});
@@ -114,64 +146,72 @@ TEST_CASE_METHOD(Fixture, "a reply follows the template, and an output never hol
   CHECK(reply({call_token, end_token}, "1<end>2<end>") == Tokens{1, 2, end_token, 10});
 
   write_file(dir / "model/chat_template.jinja", "{{ messages[0].content }}<end>");
-  CHECK_THAT(test::refusal([&] { Dialogue(open_model(dir / "model", false), tools.schemas, config).format(); }),
+  CHECK_THAT(test::refusal([&] { Dialogue(open_model(dir / "model", false), "auto", {}).require_answers(true); }),
              ContainsSubstring("does not show a call"));
 }
 
 TEST_CASE_METHOD(Fixture, "an episode has one instance, which gets the row and gives a reward") {
   config.tools.max_calls = 2;
   config.tools.reward_weight = 0.5;
-  CHECK(say({call_token}).tokens == Tokens{5, end_token, 10});
-  CHECK(say({3, call_token, call_token, call_token}).tokens == Tokens{6, end_token, 7, end_token, 10});
-  const Reply last = say({7});
+  begin();
+  CHECK(say({call_token}) == Tokens{5, end_token, 10});
+  CHECK(say({3, call_token, call_token, call_token}) == Tokens{6, end_token, 7, end_token, 10});
+  CHECK(say({7}).empty());
+  const Trajectory last = result();
   CHECK(last.stop == Stop::end_token);
   CHECK(last.reward == 3.5);
+  CHECK(last.turns.size() == 3);
   const Json messages = parse_json(last.messages, "");
   CHECK(messages.size() == 6);
   CHECK(messages.back().at("content") == "7");
-  CHECK(toolbox.episodes() == 0);
+  CHECK_FALSE(toolbox.is_busy());
   CHECK(gate->alive == 0);
 }
 
 TEST_CASE_METHOD(Fixture, "an episode ends at its last turn, or where an output leaves no room") {
   config.tools.max_turns = 1;
-  CHECK(say({call_token}, 4).stop == Stop::none);
-  CHECK(say({call_token}).stop == Stop::max_turns);
-  const Reply cut = say({call_token}, 3);
+  config.rollout.max_new_tokens = 6;
+  begin();
+  CHECK_FALSE(say({call_token}).empty());
+  CHECK(calls.front().sampling.max_tokens == 1);
+  say({call_token});
+  CHECK(result().stop == Stop::max_turns);
+  config.rollout.max_new_tokens = 5;
+  begin();
+  say({call_token});
+  const Trajectory cut = result();
   CHECK(cut.stop == Stop::length);
-  CHECK(cut.tokens.empty());
+  CHECK(cut.tokens == Tokens{call_token, end_token});
 }
 
 TEST_CASE_METHOD(Fixture, "a slow call holds up no other episode, and after its deadline the instance is rebuilt") {
-  CHECK(say({call_token}).tokens.front() == 5);
+  begin(2);
+  const Generate slow = next_call(), quick = next_call();
+  answer(slow, {call_token});
+  const Generate second = next_call();
   gate->armed_for = 6;
   config.tools.timeout_seconds = 2;
-  submit(0, {call_token});
+  answer(second, {call_token});
   config.tools.timeout_seconds = 60;
-  submit(0, {call_token}, 1);
-  CHECK(next_reply().sample == 1);
-  CHECK(next_reply().sample == 0);
-  CHECK(say({call_token}).tokens.front() == 6);
-  CHECK_THAT(say({}).messages, ContainsSubstring("Error: the tool took too long"));
+  answer(quick, {call_token});
+  const Generate other = next_call();
+  CHECK(other.episode == quick.episode);
+  CHECK(say({call_token}).front() == 6);
+  answer(next_call(), {});
+  answer(other, {});
+  CHECK_THAT(result().messages, ContainsSubstring("Error: the tool took too long"));
   gate->opening.set_value();
 }
 
-TEST_CASE_METHOD(Fixture, "the episodes of a prompt that is issued again are forgotten") {
+TEST_CASE_METHOD(Fixture, "an episode goes on with the same instance when its task goes to another sampler") {
+  begin();
   say({call_token});
-  submit(1, {call_token}, 1);
-  CHECK(next_reply().task == 1);
-  CHECK(toolbox.episodes() == 1);
-}
-
-TEST_CASE_METHOD(Fixture, "a call whose prompt is issued again keeps the tools busy no longer") {
-  gate->armed_for = 5;
-  submit(0, {call_token});
-  while (gate->armed_for != 0) std::this_thread::yield();
-  CHECK(toolbox.is_busy());
-  submit(1, {call_token});
-  CHECK(next_reply().task == 1);
-  CHECK_FALSE(toolbox.is_busy());
-  gate->opening.set_value();
+  const Generate lost = next_call();
+  episodes.assign({{.id = 1}, 1});
+  is_over = false;
+  episodes.receive(Hosting{1});
+  CHECK((calls.at(0).task == 1 && calls.at(0).prompt == lost.prompt && calls.at(0).seed == lost.seed));
+  CHECK(say({call_token}).front() == 6);
 }
 
 TEST_CASE("tools without a name, or with the same, are refused") {

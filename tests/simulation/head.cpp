@@ -68,6 +68,7 @@ Head::Head(Run& own_run, Process& own, Owner owner)
     if (!role.model.empty()) offer(channel_of(run.roles, role.name), 0, Run::weights_of(role));
     if (role.kind == RoleKind::reward) run.world.make<CalledRole>(*this, process, Failed{role.name});
   }
+  if (run.scenario.episodes_at_once > 0) gateway = &run.world.make<GatewayRole>(*this);
   tick();
 }
 
@@ -105,7 +106,15 @@ void Head::end() {
 
 void Head::to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) {
   auto& sampler = dynamic_cast<SamplerRole&>(*workers_.at({sampler_role, rank}).second);
-  run.world.post(*this, sampler, [&sampler, message = std::move(message)] { sampler.handle(message); });
+  if (gateway == nullptr || std::holds_alternative<Published>(message)) {
+    return run.world.post(*this, sampler, [&sampler, message = std::move(message)] {
+      std::visit([&](const auto& content) { sampler.handle(content); }, message);
+    });
+  }
+  run.world.send(*this, *this, [this, rank, &sampler, message = std::move(message)] {
+    if (const auto* task = std::get_if<Task>(&message)) return gateway->assign({*task, rank}, sampler);
+    gateway->handle(std::get<Cancel>(message));
+  });
 }
 
 void Head::to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) {

@@ -5,6 +5,7 @@
 
 #include "run.hpp"
 #include <troupe/engine/config/mesh.hpp>
+#include <troupe/engine/episodes/episodes.hpp>
 #include <troupe/engine/rollout/scheduler.hpp>
 #include <troupe/engine/schedule/coordinator.hpp>
 #include <troupe/engine/weights/checkpoint_engine.hpp>
@@ -76,17 +77,20 @@ class SamplerRole : public WorkerRole {
  public:
   SamplerRole(Head& head, Process& own, const Failed& identity);
 
-  void handle(const std::variant<Task, Cancel, Published>& message);
+  using Message = std::variant<Task, Generate, Forget, Cancel, Published>;
+
+  void handle(const Message& message);
   bool is_idle() const { return scheduler_.groups() == 0; }
 
  private:
   void work();
   void draw(const Scheduler::Step& step);
+  void tell_gateway(const std::variant<Hosting, Generated>& message);
 
   Scheduler scheduler_;
   Model serving_, shadow_;
   bool busy_ = false;
-  std::deque<std::variant<Task, Cancel, Published>> mailbox_;
+  std::deque<Message> mailbox_;
   std::optional<std::int64_t> arrived_;
 };
 
@@ -137,6 +141,23 @@ class CalledRole : public WorkerRole {
   double busy_until_ = 0;
 };
 
+/// Its agent thinks between its turns, and now and then leaves a reply out of its history.
+class GatewayRole : public Actor {
+ public:
+  explicit GatewayRole(Head& head);
+
+  void assign(const Assignment& assignment, SamplerRole& sampler);
+  void handle(std::variant<Cancel, Hosting, Generated> message);
+
+ private:
+  void advance();
+  void play(std::int64_t episode, std::vector<std::int32_t> prompt);
+
+  Head& head_;
+  std::map<std::int64_t, SamplerRole*> samplers_;
+  Episodes episodes_;
+};
+
 class WriterRole : public EngineRole {
  public:
   WriterRole(Head& head, Process& own);
@@ -167,6 +188,8 @@ class Head : public Actor, Coordinator::Post {
   /// Whether a group has gone to a reward that never returns.
   bool has_lost_group = false;
   Tracker tracker;
+  /// It is null in a run without episodes.
+  GatewayRole* gateway = nullptr;
   std::map<std::string, EngineRole*> engines;
   std::map<std::int64_t, TrainerRole*> trainers;
 

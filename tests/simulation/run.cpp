@@ -41,6 +41,11 @@ std::int32_t Run::token(Weights weights, const Task& task, std::size_t sample, s
       33);
 }
 
+std::int32_t Run::call_token(Weights weights, std::int64_t seed, std::size_t position) {
+  const auto drawn = random_bits({static_cast<std::int64_t>(weights), seed, static_cast<std::int64_t>(position)}) % 2;
+  return static_cast<std::int32_t>(weights % 1'000'003 * 2 + drawn);
+}
+
 std::size_t Run::length(const Task& task, std::size_t sample) const {
   const auto draw = [&](std::int64_t which) {
     return random_uniform({config.run.seed, task.epoch, task.row, static_cast<std::int64_t>(sample), which});
@@ -90,13 +95,17 @@ void Run::check(const Group& group) const {
   const std::int64_t newest = task.held_out ? task.step : task.step - 1;
   for (std::size_t i = 0; i < group.samples.size(); ++i) {
     const Trajectory& sample = group.samples[i];
-    require(std::ranges::is_sorted(sample.versions) && sample.versions.back() <= newest, "a sample's versions rise");
-    require(newest - sample.versions.front() <= (task.held_out ? 0 : config.sync.max_staleness),
-            "no token is staler than the bound");
-    const bool is_whole = config.run.deterministic || !config.sync.partial_rollout;
-    require(!is_whole || sample.versions.front() == sample.versions.back(), "one version draws a sample");
+    const auto [oldest, latest] = versions_of(task, sample);
+    // An episode may go on with another sampler, which has other weights.
+    const bool is_episode = !sample.turns.empty();
+    require((is_episode || std::ranges::is_sorted(sample.versions)) && latest <= newest, "a sample's versions rise");
+    require(newest - oldest <= (task.held_out ? 0 : config.sync.max_staleness), "no token is staler than the bound");
+    const bool is_whole = config.run.deterministic || (!config.sync.partial_rollout && !is_episode);
+    require(!is_whole || oldest == latest, "one version draws a sample");
     for (std::size_t at = 0; at < sample.tokens.size(); ++at) {
-      require(sample.tokens[at] == token(history_.at(sample.versions[at]), task, i, at),
+      const Weights weights = history_.at(sample.versions[at]);
+      require(is_episode ? sample.loss_mask[at] == 0 || sample.tokens[at] / 2 == call_token(weights, 0, 0) / 2
+                         : sample.tokens[at] == token(weights, task, i, at),
               "no token comes from a lost version");
     }
   }
@@ -161,6 +170,8 @@ std::size_t Run::max_prompts_in_flight() const {
   return (config.sync.max_staleness.value_or(0) + 1) * config.trainer.prompts_per_step + 2 * scenario.held_out_rows;
 }
 
-std::size_t Run::max_pending() const { return 200 + 4 * max_prompts_in_flight() + 20 * places_of(config).size(); }
+std::size_t Run::max_pending() const {
+  return 200 + (scenario.episodes_at_once > 0 ? 16 : 4) * max_prompts_in_flight() + 20 * places_of(config).size();
+}
 
 }  // namespace troupe::simulation

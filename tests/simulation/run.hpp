@@ -32,6 +32,8 @@ class Run {
 
   /// A sample's token, and its length, depend on nothing else.
   static std::int32_t token(Weights weights, const Task& task, std::size_t sample, std::size_t position);
+  /// All but its last bit tell which weights drew it.
+  static std::int32_t call_token(Weights weights, std::int64_t seed, std::size_t position);
   std::size_t length(const Task& task, std::size_t sample) const;
 
   static Weights weights_of(const RoleSpec& stage) { return stage.name.size() + 1000; }

@@ -4,25 +4,27 @@
 namespace troupe::simulation {
 namespace {
 
-Scheduler::Options options_of(const RunConfig& config) {
+Scheduler::Options options_of(const Scenario& scenario) {
+  const RunConfig& config = scenario.config;
   return {.cache = {(pages_for(config.rollout.max_new_tokens) + 1) * (config.rollout.max_sequences + 1)},
           .max_sequences = config.rollout.max_sequences,
           .partial_rollout = config.sync.partial_rollout,
           .deterministic = config.run.deterministic,
-          .steps_before_held_out = staleness_in_use(config) + 1};
+          .steps_before_held_out = staleness_in_use(config) + 1,
+          .max_episodes = scenario.episodes_at_once};
 }
 
 }  // namespace
 
 SamplerRole::SamplerRole(Head& head, Process& own, const Failed& identity)
     : WorkerRole(head, own, identity),
-      scheduler_(options_of(run_.config)),
+      scheduler_(options_of(run_.scenario)),
       serving_(run_.config),
       shadow_(run_.config) {
   world_.post(*this, head_, [this] { head_.join({"rollout", identity_.rank, identity_.incarnation}, *this); });
 }
 
-void SamplerRole::handle(const std::variant<Task, Cancel, Published>& message) {
+void SamplerRole::handle(const Message& message) {
   mailbox_.push_back(message);
   work();
 }
@@ -31,7 +33,12 @@ void SamplerRole::work() {
   if (busy_ || halted_) return;
   for (auto& message : std::exchange(mailbox_, {})) {
     if (auto* task = std::get_if<Task>(&message)) scheduler_.submit(std::move(*task));
-    if (const auto* cancel = std::get_if<Cancel>(&message)) scheduler_.cancel(cancel->task);
+    if (auto* call = std::get_if<Generate>(&message)) scheduler_.submit(std::move(*call));
+    if (const auto* forget = std::get_if<Forget>(&message)) scheduler_.forget(*forget);
+    if (const auto* cancel = std::get_if<Cancel>(&message)) {
+      scheduler_.cancel(cancel->task);
+      if (head_.gateway != nullptr) tell_gateway(Hosting{cancel->task, /*has_ended=*/true});
+    }
     if (const auto* published = std::get_if<Published>(&message)) scheduler_.published(published->version);
   }
   // A task that comes twice is sampled twice.
@@ -52,6 +59,7 @@ void SamplerRole::work() {
       work();
     });
   }
+  for (const std::int64_t task : scheduler_.host()) tell_gateway(Hosting{task});
   Scheduler::Step step = scheduler_.next_step();
   if (step.tokens.empty()) return;
   busy_ = true;
@@ -62,9 +70,22 @@ void SamplerRole::work() {
   });
 }
 
+void SamplerRole::tell_gateway(const std::variant<Hosting, Generated>& message) {
+  world_.send(*this, head_,
+              [this, message] { std::visit([&](const auto& content) { head_.gateway->handle(content); }, message); });
+}
+
 void SamplerRole::draw(const Scheduler::Step& step) {
   const Weights weights = serving_.whole();
-  for (const auto& [group, first, count] : step.draws) {
+  for (const auto& [group, first, count, call] : step.draws) {
+    if (call != nullptr) {
+      Trajectory& said = call->answer.completion;
+      said.tokens.push_back(Run::call_token(weights, call->order.seed, said.tokens.size()));
+      said.versions.push_back(scheduler_.version());
+      said.logprobs.push_back(0);
+      if (std::ssize(said.tokens) == call->order.sampling.max_tokens) said.stop = Stop::length;
+      continue;
+    }
     for (std::size_t i = first; i < first + count; ++i) {
       Trajectory& sample = group->samples[i];
       sample.tokens.push_back(Run::token(weights, group->task, i, sample.tokens.size()));
@@ -75,6 +96,7 @@ void SamplerRole::draw(const Scheduler::Step& step) {
     }
   }
   world_.send(*this, head_, [this] { head_.handle(Pulse{1}); });
+  for (const Generated& answer : scheduler_.collect_calls()) tell_gateway(answer);
   for (Group& group : scheduler_.collect()) {
     world_.post(*this, head_, [this, sampled = std::move(group)] { head_.handle(sampled); });
   }

@@ -81,6 +81,7 @@ Scenario scenario_of(std::uint64_t seed) {
   scenario.faults = dice.pick(1, 12);
   scenario.faulty_seconds = dice.uniform(5, 40);
   scenario.loses_groups = dice.chance(0.4);
+  if (config.algorithm.name != "sft" && dice.chance(0.3)) scenario.episodes_at_once = dice.pick(1, 12);
   return scenario;
 }
 

@@ -25,6 +25,8 @@ struct Scenario {
   double faulty_seconds = 0;
   /// Meanwhile the reward never returns for some groups.
   bool loses_groups = false;
+  /// Above 0, an agent plays the samples as episodes.
+  std::int64_t episodes_at_once = 0;
 };
 
 struct Result {

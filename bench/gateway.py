@@ -1,0 +1,80 @@
+#!/usr/bin/env python3
+"""Times calls to `troupe serve` on loopback, with a real tokenizer and a model that takes almost no time."""
+
+import http.client
+import json
+import resource
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+from typing import Any
+
+import harness
+import standard_step
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+CALLS, OPEN_CALLS = 500, 2000
+SHAPE = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "head_dim": 8}
+
+
+class Caller:
+    def __init__(self, address: str, key: str) -> None:
+        self.connection, self.key = http.client.HTTPConnection(address), key
+
+    def send(self, messages: list[Any], max_tokens: int = 1) -> None:
+        body = json.dumps({"messages": messages, "max_tokens": max_tokens, "ignore_eos": True}).encode()
+        self.connection.request("POST", "/v1/chat/completions", body, {"Authorization": f"Bearer {self.key}"})
+
+    def receive(self) -> Any:
+        return json.load(self.connection.getresponse())["choices"][0]["message"]
+
+
+def milliseconds(caller: Caller, texts: list[str], turns: int) -> dict[str, float]:
+    """Times the calls that go on with a conversation of so many turns, by one more of 32 tokens."""
+    messages: list[Any] = []
+    for text in texts[:turns]:
+        caller.send(messages := [*messages, {"role": "user", "content": text}], 32)
+        messages.append(caller.receive())
+    times = []
+    for text in texts[turns:]:
+        started = time.perf_counter()
+        caller.send([*messages, {"role": "user", "content": text}])
+        caller.receive()
+        times.append(1000 * (time.perf_counter() - started))
+    return {"median ms": statistics.median(times), "99th percentile": statistics.quantiles(times, n=100)[-1]}
+
+
+def main() -> None:
+    source = standard_step.fetch_model()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * OPEN_CALLS, 2 * OPEN_CALLS))
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
+        config = AutoConfig.from_pretrained(source, **SHAPE, num_attention_heads=1, num_key_value_heads=1)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+        command = [str(harness.built("troupe")), "serve", "--model", folder, "--port", "0"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            assert server.stdout is not None
+            try:
+                url, key = (server.stdout.readline().strip().partition("=")[2] for _ in range(2))
+                address, texts = url.split("/")[2], standard_step.make_prompts(source, CALLS, 24)
+                columns = {
+                    f"turn {turns + 1}": milliseconds(Caller(address, key), texts, turns) for turns in (0, 7, 79)
+                }
+                harness.print_table(columns, ratios=False)
+
+                callers = [Caller(address, key) for _ in range(OPEN_CALLS)]
+                started = time.perf_counter()
+                for number, caller in enumerate(callers):
+                    caller.send([{"role": "user", "content": str(number)}], 100)
+                sent = time.perf_counter()
+                replies = [caller.receive() for caller in callers]
+                later = time.perf_counter() - sent
+                print(f"{len(replies)} calls were opened in {sent - started:.2f} s, and answered {later:.1f} s later")
+            finally:
+                server.send_signal(signal.SIGINT)
+
+
+if __name__ == "__main__":
+    main()
