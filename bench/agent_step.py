@@ -6,6 +6,7 @@ With --long it shows instead how Troupe's time and memory grow with the turns of
 
 import argparse
 import json
+import math
 import re
 import sys
 import tempfile
@@ -87,7 +88,9 @@ def measure(contestant: str, steps: int, work: Workload, trl_options: tuple[str,
             process = harness.run([sys.executable, HERE / "trl_agent.py", path, *trl_options], variables)
             metrics = process.result()
     found = {(line["prompt_tokens"], line["completion_tokens"]) for line in metrics}
-    if not work.rewrites and found != {expected := (work.prompts * PROMPT_TOKENS, work.tokens())}:
+    expected = (work.prompts * PROMPT_TOKENS, work.tokens())
+    # A turn whose last token happens to be the template's end token is not given another.
+    if not work.rewrites and not all(math.dist(counts, expected) < work.tokens() / 1000 for counts in found):
         sys.exit(f"{contestant} should have had {expected} prompt and later tokens in each step, but had {found}")
     figures = {"seconds per step": metrics[-1]["elapsed_seconds"] / steps, "peak memory, GiB": process.peak_mib / 1024}
     if work.prompts == 1:
@@ -100,7 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=2, help="steps per run (default: %(default)s)")
     parser.add_argument("--only", choices=("troupe", "trl"), help="run just this one")
-    parser.add_argument("--cache", choices=("static", "paged"), default="paged", help="TRL's KV cache")
+    parser.add_argument("--cache", choices=("static", "dynamic", "paged"), default="static", help="TRL's KV cache")
     parser.add_argument("--micro-batch", type=int, default=2, help="TRL's sequences per pass (default: %(default)s)")
     parser.add_argument("--long", action="store_true", help="one group of two, at 20, 40 and 80 turns")
     arguments = parser.parse_args()

@@ -48,7 +48,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run_file", type=Path)
     parser.add_argument("--micro-batch", type=int, required=True)
-    parser.add_argument("--cache", choices=("static", "paged"), required=True)
+    parser.add_argument("--cache", choices=("static", "dynamic", "paged"), required=True)
     arguments = parser.parse_args()
     run = json.loads(arguments.run_file.read_text())
     # TRL leaves out the end token of a turn that was cut, so its environment says one more word.

@@ -70,8 +70,8 @@ def main() -> None:
 
     logs = {"": Log(folder / "metrics.jsonl"), "validation/": Log(folder / "validation.jsonl")}
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    # These two may hold addresses and arguments that are not for sharing.
-    config = {section: keys for section, keys in config.items() if section not in ("reward", "tools")}
+    # These sections may hold addresses and arguments that are not for sharing.
+    config = {section: keys for section, keys in config.items() if section not in ("reward", "tools", "agent")}
     with wandb.init(project=arguments.project, name=arguments.name or folder.name, config=config) as run:
         # Not W&B's own step, which cannot go back: a validation ends after later steps.
         run.define_metric("*", step_metric="step")

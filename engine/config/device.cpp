@@ -10,7 +10,6 @@ namespace troupe {
 namespace {
 
 constexpr std::int64_t cpu_sequences = 64;
-constexpr double cpu_cache_mib = 2048;
 
 std::size_t count_gpus() {
   const gpu::Inventory& found = gpu::inventory();

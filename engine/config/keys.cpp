@@ -73,8 +73,9 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "Completions that a worker decodes at once. `auto` is 64 on a CPU. On a GPU it is as many as the KV cache holds "
        "at their full length, up to 1,024."},
       {"rollout.kv_cache_mib", &rollout.kv_cache_mib, "auto", or_auto(positive(1e7)), may_change,
-       "Each worker's budget for keys and values. `auto` is 2,048 on a CPU, where only the part in use takes up "
-       "memory. On a GPU it is the free memory that the weights and any trainer there leave."},
+       "Each worker's budget for keys and values. `auto` is 2,048 on a CPU, which grows if one sequence needs more. "
+       "Only the part in use takes up "
+       "memory there. On a GPU it is the free memory that the weights and any trainer there leave."},
       {"rollout.deadline_seconds", &rollout.deadline_seconds, 3600.0, positive(), may_change,
        "A group that its step has waited for this long is cancelled and issued again."},
 

@@ -163,6 +163,9 @@ void Episodes::end(std::int64_t episode, Ending ending) {
   std::tie(sample.stop, sample.reward, sample.is_scored) = std::tie(ending.stop, ending.reward, ending.is_scored);
   sample.notes = std::move(ending.notes);
   std::ranges::move(ending.details, std::back_inserter(sample.details));
+  // An agent that sends texts or ids has no conversation, but a reward looks for its last reply there.
+  if (ending.messages.empty() && !sample.turns.empty())
+    ending.messages = Json::array({{{"role", "assistant"}, {"content", sample.text}}});
   open.conversations[playing.sample] = {std::move(ending.messages), ending.opening};
   if (++open.ended == open.group.task.samples && open.group.task.id >= 0)
     to_sampler_(open.sampler, Cancel{open.group.task.id});

@@ -37,8 +37,8 @@ Agent python_agent(const RunConfig& config) {
   const std::int64_t workers = settings.workers.value_or(default_function_workers);
   ProcessPool::Options pool = python_pool(settings.interpreter, python_service, service, sources);
   pool.calls_per_process = result.answer.at("shares_process") == true ? settings.concurrency : 1;
-  // The spare ones start only while others retire, or hold episodes that wait for a new sampler.
-  pool.processes = 2 * workers;
+  // The spare ones start only while others retire, or hold the episodes of samplers that were lost.
+  pool.processes = (2 + config.rollout.workers) * workers;
   pool.retries = settings.retries;
   pool.frozen_seconds = config.cluster.timeout_seconds;
   return {pool, workers * pool.calls_per_process, sources, name};

@@ -27,7 +27,8 @@ void add_message(const Json& given, Json& messages) {
       message["reasoning_content"] =
           message.value("reasoning_content", "") + text_member(block, "thinking", "messages");
     } else {
-      message["content"] = message.value("content", "") + text_of_content(Json::array({block}), "messages");
+      const std::string before = message.value("content", "");
+      message["content"] = before + (before.empty() ? "" : "\n") + text_of_content(Json::array({block}), "messages");
     }
   }
   if (!has_results || message["content"] != "") messages.push_back(std::move(message));

@@ -10,6 +10,9 @@ namespace troupe {
 void read_openai(RequestFields& fields, Request& request);
 void read_anthropic(RequestFields& fields, Request& request);
 
+/// Mends a text that goes on from its prompt, since some tokenizers drop a space at the start of what they decode.
+std::string with_first_space(const std::string& text, const Trajectory& completion, const Tokenizer& tokenizer);
+
 /// A stream has the finished reply, as the events that its client expects.
 HttpServer::Response openai_response(const Request& request, const Reply& reply, const Tokenizer& tokenizer);
 HttpServer::Response anthropic_response(const Request& request, const Reply& reply);

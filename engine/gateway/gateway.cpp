@@ -18,6 +18,8 @@ std::string public_host_of(const GatewayConfig& settings) {
   return settings.host == "0.0.0.0" || settings.host == "::" ? host_name() : settings.host;
 }
 
+Refusal ended() { return {401, "", "the episode of this API key has ended"}; }
+
 /// The clients of OpenAI and Anthropic count their tries in the first header.
 bool is_retry(const HttpServer::Request& request) {
   const std::string tries = request.header("x-stainless-retry-count");
@@ -47,8 +49,7 @@ void Gateway::open(std::int64_t episode, const std::string& key) {
 
 void Gateway::close(std::int64_t episode) {
   const Visit visit = std::move(visits_.extract(episode).mapped());
-  for (const std::int64_t request : visit.session->close())
-    server_.respond(request, error_response(ApiRoute::unknown, {401, "", "the episode of this API key has ended"}));
+  visit.session->close(ended());
   const std::scoped_lock lock(mutex_);
   if (const auto key = keys_.find(visit.key); key != keys_.end() && key->second == episode) keys_.erase(key);
 }
@@ -68,7 +69,7 @@ HttpServer::Response Gateway::refusal(const HttpServer::Request& request, int st
 
 void Gateway::handle(const HttpServer::Request& request, std::vector<std::string>& warnings) {
   const std::optional<std::int64_t> episode = episode_of(request);
-  if (!episode) throw Refusal(401, "", "the episode of this API key has ended");
+  if (!episode) throw ended();
   const ApiRoute route = route_of(request.path);
   if (route == ApiRoute::unknown) {
     throw Refusal(
@@ -93,7 +94,9 @@ void Gateway::handle(const HttpServer::Request& request, std::vector<std::string
         "model.chat_template to one that does");
   }
   const std::uint64_t identity = text_checksum(request.path + request.header("idempotency-key") + request.body);
+  const bool streams = parsed.stream;
   session.handle(request.id, std::move(parsed), identity, is_retry(request));
+  if (streams) server_.promise_events(request.id);
   episode_of_request_[request.id] = *episode;
 }
 

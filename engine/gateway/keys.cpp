@@ -13,8 +13,10 @@ std::string make_key() { return std::string(prefix) + tls::make_secret(); }
 std::string without_keys(std::string_view text) {
   std::string kept;
   for (std::size_t at = 0; (at = text.find(prefix)) != std::string_view::npos;) {
-    kept.append(text.substr(0, at + prefix.size())).append("...");
-    text.remove_prefix(std::min(text.size(), text.find_first_not_of("0123456789abcdef", at + prefix.size())));
+    at += prefix.size();
+    const std::size_t end = std::min(text.size(), text.find_first_not_of("0123456789abcdef", at));
+    kept.append(text.substr(0, at)).append(end > at ? "..." : "");
+    text.remove_prefix(end);
   }
   return kept.append(text);
 }

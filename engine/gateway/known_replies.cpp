@@ -72,27 +72,28 @@ std::optional<std::int64_t> KnownReplies::find(std::uint64_t digest, const Json&
   return best ? std::optional(best->second) : std::nullopt;
 }
 
-std::vector<std::int32_t> KnownReplies::prompt_of(const Chat& chat) const {
+KnownReplies::ChatPrompt KnownReplies::prompt_of(const Chat& chat) const {
   const std::vector<std::uint64_t> digests = digests_of(chat);
-  for (std::size_t reply = chat.messages.size() - (chat.continues ? 1 : 0); reply-- > 0;) {
+  const std::size_t whole_messages = chat.messages.size() - (chat.continues ? 1 : 0);
+  if (const auto turn = chat.continues ? find(digests.back(), chat.messages.back()) : std::nullopt;
+      turn && episode_.completion_of(*turn).stop == Stop::length)
+    return {episode_.ids_of(*turn), digests[whole_messages]};
+  for (std::size_t reply = whole_messages; reply-- > 0;) {
     const std::optional<std::int64_t> turn = find(digests[reply + 1], chat.messages[reply]);
     if (!turn) continue;
     std::vector<std::int32_t> ids = episode_.ids_of(*turn);
     const auto more = dialogue_.continuation(chat, reply, ids.back());
     if (!more) continue;
     ids.insert(ids.end(), more->begin(), more->end());
-    return ids;
+    return {std::move(ids), digests[whole_messages]};
   }
   Chat plain = chat;
   for (Json* part : {&plain.messages, &plain.tools, &plain.arguments}) make_plain(dialogue_.tokenizer(), *part);
-  return dialogue_.prompt(plain);
+  return {dialogue_.prompt(plain), digests[whole_messages]};
 }
 
-void KnownReplies::add(const Chat& chat, const Json& reply, std::int64_t turn) {
-  Json whole = reply;
-  if (chat.continues) whole["content"] = chat.messages.back().value("content", "") + reply.value("content", "");
-  const std::uint64_t before = digests_of(chat)[chat.messages.size() - (chat.continues ? 1 : 0)];
-  replies_.emplace(digest_after(before, whole), Entry{turn, spelling_of(whole)});
+void KnownReplies::add(std::uint64_t digest, const Json& reply, std::int64_t turn) {
+  replies_.emplace(digest_after(digest, reply), Entry{turn, spelling_of(reply)});
 }
 
 std::optional<std::vector<std::int32_t>> KnownReplies::go_on_from(std::int64_t turn, std::string_view rest) const {

@@ -16,9 +16,16 @@ class KnownReplies {
   /// These must outlive it.
   KnownReplies(const Dialogue& dialogue, const Episode& episode) : dialogue_(dialogue), episode_(episode) {}
 
+  struct ChatPrompt {
+    std::vector<std::int32_t> ids;
+    /// It is that of all that precedes the reply's message.
+    std::uint64_t digest = 0;
+  };
+
   /// Renders only what follows the last reply that it knows. No text of the chat becomes a special token.
-  std::vector<std::int32_t> prompt_of(const Chat& chat) const;
-  void add(const Chat& chat, const Json& reply, std::int64_t turn);
+  ChatPrompt prompt_of(const Chat& chat) const;
+  /// `reply` is the whole message, with any beginning that the client gave it.
+  void add(std::uint64_t digest, const Json& reply, std::int64_t turn);
 
   /// Encodes only what follows the sampled tokens that the text spells.
   std::vector<std::int32_t> prompt_of(std::string_view text, bool add_special_tokens) const;

@@ -57,8 +57,10 @@ void read_chat(RequestFields& fields, Request& request) {
   if (choice == "none") request.max_calls = 0;
   chat.arguments = fields.take("chat_template_kwargs");
   if (!chat.arguments.is_null()) check_template_arguments(chat.arguments, "chat_template_kwargs");
-  require_of("chat_template_kwargs", !chat.arguments.contains("tools"),
-             "cannot hold the tools. Give them as \"tools\"");
+  for (const char* name : {"tools", "continue_final_message"}) {
+    require_of("chat_template_kwargs", !chat.arguments.contains(name),
+               fmt::format("cannot hold \"{}\". Give that as a parameter of its own", name));
+  }
   chat.continues = fields.flag("continue_final_message");
   require_of("continue_final_message", !chat.continues || chat.messages.back()["role"] == "assistant",
              "needs a last message of the assistant");

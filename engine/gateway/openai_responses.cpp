@@ -51,10 +51,7 @@ class Writer {
       text = completion.as_written();
       if (text.ends_with(completion.stop_text)) text.resize(text.size() - completion.stop_text.size());
     }
-    // The text goes on from the prompt, but some tokenizers drop a space at the start of what they decode.
-    const bool has_lost_space =
-        !text.empty() && !text.starts_with(' ') && tokenizer_.token_bytes(completion.tokens.front()).starts_with(' ');
-    return has_lost_space ? ' ' + text : text;
+    return with_first_space(text, completion, tokenizer_);
   }
 
   std::string name_of(std::int32_t token) const {
@@ -144,6 +141,12 @@ std::vector<Json> chunks_of(Json choice) {
 }
 
 }  // namespace
+
+std::string with_first_space(const std::string& text, const Trajectory& completion, const Tokenizer& tokenizer) {
+  const bool has_lost_space =
+      !text.empty() && !text.starts_with(' ') && tokenizer.token_bytes(completion.tokens.front()).starts_with(' ');
+  return has_lost_space ? ' ' + text : text;
+}
 
 HttpServer::Response openai_response(const Request& request, const Reply& reply, const Tokenizer& tokenizer) {
   const bool is_chat = request.route == ApiRoute::chat;

@@ -91,7 +91,8 @@ std::string text_of_content(const Json& content, const std::string& parameter) {
     const std::string type = text_member(part, "type", parameter);
     require_of(parameter, type == "text",
                fmt::format("has a part of the type {}. Only text is supported", excerpt(type)));
-    text += text_member(part, "text", parameter);
+    // vLLM joins them so, and agents are often deployed on it.
+    text += (text.empty() ? "" : "\n") + text_member(part, "text", parameter);
   }
   return text;
 }

@@ -12,6 +12,12 @@ namespace {
 // ever is refused after this many empty replies.
 constexpr std::int64_t max_empty_replies = 32;
 
+/// Returns the reply with any beginning that the client gave it.
+Json whole_reply(const Chat& chat, Json reply) {
+  if (chat.continues) reply["content"] = chat.messages.back().value("content", "") + reply.value("content", "");
+  return reply;
+}
+
 }  // namespace
 
 Session::Session(const Rules& rules, Episodes& episodes, std::int64_t episode, AwakeClock& clock, Respond respond)
@@ -24,12 +30,15 @@ Session::Session(const Rules& rules, Episodes& episodes, std::int64_t episode, A
       known_(rules.dialogue, episode_),
       budget_(rules.is_run ? rules.config.rollout.max_new_tokens : INT64_MAX) {}
 
-std::vector<std::vector<std::int32_t>> Session::prompts_of(const Request& request) {
+std::vector<std::vector<std::int32_t>> Session::prompts_of(Exchange& exchange) {
+  const Request& request = exchange.request;
   std::vector<std::vector<std::int32_t>> prompts;
   if (request.prompts.empty()) {
     // This throws now if the reply could not be read.
     if (!request.chat.tools.is_null() && request.max_calls > 0) rules_.dialogue.format();
-    prompts.push_back(known_.prompt_of(request.chat));
+    auto [ids, digest] = known_.prompt_of(request.chat);
+    prompts.push_back(std::move(ids));
+    exchange.chat_digest = digest;
   }
   for (const Json& prompt : request.prompts) {
     prompts.push_back(prompt.is_string()
@@ -73,14 +82,25 @@ void Session::check_limits(const Request& request, const std::vector<std::int32_
   }
 }
 
-void Session::handle(std::int64_t id, Request request, std::uint64_t identity, bool is_retry) {
-  if (const auto earlier = by_identity_.find(identity); is_retry && earlier != by_identity_.end()) {
-    Exchange& exchange = *(by_request_[id] = earlier->second);
-    exchange.requests.push_back(id);
-    if (exchange.missing == 0) respond(exchange, id);
-    return;
+bool Session::join(std::int64_t id, std::uint64_t identity, bool is_retry) {
+  std::shared_ptr<Exchange> earlier;
+  if (const auto found = std::ranges::find(abandoned_, identity, &Exchange::identity); found != abandoned_.end()) {
+    earlier = *found;
+    abandoned_.erase(found);
+  } else if (is_retry && by_identity_.contains(identity)) {
+    earlier = by_identity_[identity];
+  } else {
+    return false;
   }
-  const auto prompts = prompts_of(request);
+  by_request_[id] = earlier;
+  earlier->requests.push_back(id);
+  if (earlier->missing == 0) respond(*earlier, id);
+  return true;
+}
+
+void Session::handle(std::int64_t id, Request request, std::uint64_t identity, bool is_retry) {
+  if (join(id, identity, is_retry)) return;
+  for (const auto& exchange : std::exchange(abandoned_, {})) drop(*exchange);
   if (rules_.is_run) {
     const RunConfig::Rollout& rollout = rules_.config.rollout;
     Sampling& sampling = request.sampling;
@@ -91,7 +111,9 @@ void Session::handle(std::int64_t id, Request request, std::uint64_t identity, b
     // The episodes of a group would all be the same.
     request.seed.reset();
   }
-  const auto exchange = std::make_shared<Exchange>(Exchange{std::move(request), identity, {}, {id}});
+  const auto exchange =
+      std::make_shared<Exchange>(Exchange{.request = std::move(request), .identity = identity, .requests = {id}});
+  const auto prompts = prompts_of(*exchange);
   by_identity_[identity] = by_request_[id] = exchange;
   const std::int64_t limit = exchange->request.sampling.max_tokens;
   for (const std::vector<std::int32_t>& prompt : prompts) {
@@ -138,7 +160,7 @@ void Session::ask_wanted() {
 
 void Session::complete(const Wanted& wanted, Generated generated) {
   Exchange& exchange = *wanted.exchange;
-  Request& request = exchange.request;
+  const Request& request = exchange.request;
   const std::int64_t turn = exchange.turns[wanted.index];
   const Trajectory& completion = episode_.completion_of(turn);
   budget_ -= std::ssize(completion.tokens);
@@ -146,29 +168,45 @@ void Session::complete(const Wanted& wanted, Generated generated) {
   if (completion.stop == Stop::length && wanted.max_tokens != request.sampling.max_tokens) has_met_limit_ = true;
   Reply::Choice& choice = exchange.choices[wanted.index] = {.generated = std::move(generated)};
   if (request.prompts.empty()) {
-    choice.message = rules_.dialogue.message_of(completion, request.max_calls > 0 ? request.chat.tools : Json());
-    if (choice.message.contains("tool_calls")) {
-      auto& calls = choice.message["tool_calls"].get_ref<Json::array_t&>();
-      calls.resize(std::min(calls.size(), request.max_calls));
-      // Mistral's template wants nine letters or digits. They repeat with the run, since they may go into a prompt.
-      for (std::int64_t i = 0; i < std::ssize(calls); ++i)
-        calls[i]["id"] = fmt::format("c{:08x}", random_bits({episode_.seed_of(turn), i}) >> 32);
-    }
-    known_.add(request.chat, choice.message, turn);
-    if (wanted.index == 0 && turn > conversation_turn_ && !completion.tokens.empty()) {
-      conversation_turn_ = turn;
-      (conversation_ = request.chat.messages).push_back(choice.message);
-    }
+    choice.message = read_reply(exchange, turn);
   } else if (const Json& prompt = request.prompts[wanted.index / request.choices]; prompt.is_string()) {
     known_.add(prompt.get_ref<const std::string&>(), turn);
   }
   if (--exchange.missing > 0) return;
-  request.chat = {};
-  request.prompts = {};
   for (const std::int64_t id : exchange.requests) respond(exchange, id);
 }
 
-void Session::respond(const Exchange& exchange, std::int64_t id) const {
+Json Session::read_reply(const Exchange& exchange, std::int64_t turn) {
+  const Request& request = exchange.request;
+  Json message =
+      rules_.dialogue.message_of(episode_.completion_of(turn), request.max_calls > 0 ? request.chat.tools : Json());
+  if (request.chat.continues)
+    message["content"] =
+        with_first_space(message["content"], episode_.completion_of(turn), rules_.dialogue.tokenizer());
+  if (message.contains("tool_calls")) {
+    auto& calls = message["tool_calls"].get_ref<Json::array_t&>();
+    calls.resize(std::min(calls.size(), request.max_calls));
+    // Mistral's template wants nine letters or digits. They repeat with the run, since they may go into a prompt.
+    for (std::int64_t i = 0; i < std::ssize(calls); ++i)
+      calls[i]["id"] = fmt::format("c{:08x}", random_bits({episode_.seed_of(turn), i}) >> 32);
+  }
+  known_.add(exchange.chat_digest, whole_reply(request.chat, message), turn);
+  return message;
+}
+
+void Session::note_conversation(Exchange& exchange) {
+  Chat chat = std::exchange(exchange.request.chat, {});
+  exchange.request.prompts = {};
+  const std::int64_t turn = exchange.turns.front();
+  if (chat.messages.empty() || turn <= conversation_turn_ || episode_.is_dropped(turn)) return;
+  conversation_turn_ = turn;
+  const Json reply = whole_reply(chat, exchange.choices.front().message);
+  conversation_ = std::move(chat.messages);
+  (chat.continues ? conversation_.back() : conversation_.emplace_back()) = reply;
+}
+
+void Session::respond(Exchange& exchange, std::int64_t id) {
+  note_conversation(exchange);
   Reply reply{fmt::format("{:016x}", random_bits({id_, exchange.turns.front()})), rules_.config.model.path,
               exchange.choices};
   for (std::size_t i = 0; i < exchange.turns.size(); ++i) {
@@ -187,7 +225,9 @@ void Session::finished(std::int64_t id, bool was_delivered) {
   Exchange& exchange = *node.mapped();
   std::erase(exchange.requests, id);
   exchange.is_delivered = exchange.is_delivered || was_delivered;
-  if (!exchange.is_delivered && exchange.requests.empty()) drop(exchange);
+  if (exchange.is_delivered || !exchange.requests.empty()) return;
+  if (!rules_.is_run) return drop(exchange);
+  abandoned_.push_back(node.mapped());
 }
 
 void Session::drop(Exchange& exchange) {
@@ -210,14 +250,15 @@ void Session::count_open_choices(std::int64_t change) {
   open_choices_ += change;
 }
 
-std::vector<std::int64_t> Session::close() {
-  std::vector<std::int64_t> ids;
+void Session::close(const Refusal& refusal) {
   for (const auto& [id, exchange] : by_request_) {
     if (exchange->missing == 0) continue;
-    ids.push_back(id);
+    respond_(id, error_response(exchange->request.route, refusal));
+    abandoned_.push_back(exchange);
+  }
+  for (const auto& exchange : abandoned_) {
     for (const std::int64_t turn : exchange->turns) episodes_.drop(id_, turn);
   }
-  return ids;
 }
 
 Ending Session::ending() const {

@@ -34,15 +34,16 @@ class Session {
   Session& operator=(const Session&) = delete;
   ~Session() = default;
 
-  /// `identity` is equal for requests that ask the same. One that `is_retry` gets the reply of the latest such request,
-  /// and any other is sampled anew. Throws InputError, and then has changed nothing that is trained.
+  /// `identity` is equal for requests that ask the same. It takes the place of such a request whose client has hung
+  /// up. Otherwise one that `is_retry` gets the reply of the latest such request, and any other is sampled anew. Throws
+  /// InputError, and then has changed nothing that is trained.
   void handle(std::int64_t id, Request request, std::uint64_t identity, bool is_retry);
-  /// A reply that no client has got is dropped.
+  /// A reply that no client has got is dropped. In a run it is kept for a retry until another request comes.
   void finished(std::int64_t id, bool was_delivered);
-  std::int64_t count_tokens(const Chat& chat) const { return std::ssize(known_.prompt_of(chat)); }
+  std::int64_t count_tokens(const Chat& chat) const { return std::ssize(known_.prompt_of(chat).ids); }
 
-  /// Drops the replies that are not complete, and returns the requests that wait for those.
-  std::vector<std::int64_t> close();
+  /// Drops the replies that no client has, and refuses the requests that still wait.
+  void close(const Refusal& refusal);
   bool is_waiting() const { return open_choices_ > 0; }
   /// Returns for how long it has been open without a request that waits for the model.
   double seconds_away() const { return seconds_away_ + (is_waiting() ? 0 : clock_.seconds() - away_since_); }
@@ -56,7 +57,7 @@ class Session {
   struct Exchange {
     /// Its chat and its prompts are given up once it is answered.
     Request request;
-    std::uint64_t identity = 0;
+    std::uint64_t identity = 0, chat_digest = 0;
     std::vector<std::int64_t> turns, requests;
     /// Each has its message and its alternatives. Its tokens are in the Episode.
     std::vector<Reply::Choice> choices;
@@ -70,12 +71,17 @@ class Session {
     std::int64_t max_tokens;
   };
 
-  std::vector<std::vector<std::int32_t>> prompts_of(const Request& request);
+  /// Returns whether the request has joined an earlier one.
+  bool join(std::int64_t id, std::uint64_t identity, bool is_retry);
+  std::vector<std::vector<std::int32_t>> prompts_of(Exchange& exchange);
   void check_limits(const Request& request, const std::vector<std::int32_t>& prompt);
   /// Asks for choices in the order in which they were wanted, as long as the budget is sure to cover them.
   void ask_wanted();
   void complete(const Wanted& wanted, Generated generated);
-  void respond(const Exchange& exchange, std::int64_t id) const;
+  /// Returns the message for the client, and remembers it.
+  Json read_reply(const Exchange& exchange, std::int64_t turn);
+  void respond(Exchange& exchange, std::int64_t id);
+  void note_conversation(Exchange& exchange);
   void drop(Exchange& exchange);
   void count_open_choices(std::int64_t change);
 
@@ -89,6 +95,7 @@ class Session {
   KnownReplies known_;
   std::map<std::uint64_t, std::shared_ptr<Exchange>> by_identity_;
   std::map<std::int64_t, std::shared_ptr<Exchange>> by_request_;
+  std::vector<std::shared_ptr<Exchange>> abandoned_;
   std::deque<Wanted> unasked_;
   /// They go by their turns.
   std::map<std::int64_t, Wanted> asked_;

@@ -59,6 +59,7 @@ void generate(const Model& model, const std::vector<Row>& rows, RunConfig config
     check_context(model, row, length, config.rollout.max_new_tokens, "Shorten the prompt, or lower --max-new-tokens");
     longest = std::max(longest, length);
   }
+  grow_default_cache(model.spec, config, longest);
   if (config.rollout.kv_cache_mib > 0) require_one_sequence(model.spec, config, longest);
   const std::unique_ptr<Weights> weights = load_for_decoding(model, config, device);
   size_for_device(model, config, device, longest);

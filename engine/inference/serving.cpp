@@ -90,6 +90,7 @@ void serve(const Model& model, RunConfig config, c10::Device device, const std::
   const std::int64_t context = context_limit(config, model.spec.context);
   // A call's prompt and its reply share their pages, so only their sum matters.
   config.rollout.max_new_tokens = 1;
+  grow_default_cache(model.spec, config, context);
   if (const double needed = kv_sequence_mib(model.spec, config, context);
       config.rollout.kv_cache_mib > 0 && config.rollout.kv_cache_mib < needed) {
     throw InputError(

@@ -136,8 +136,10 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   if (agent || !plan.tools.empty()) prepare_episodes(plan);
   add_prompts(plan, std::move(rows));
   check_other_models(plan);
-  if (config.rollout.kv_cache_mib > 0 && !is_supervised_learning(config))
-    require_one_sequence(spec, config, plan.prompts.longest_of_all());
+  if (config.rollout.kv_cache_mib > 0 && !is_supervised_learning(config)) {
+    grow_default_cache(spec, plan.config, plan.prompts.longest_of_all());
+    require_one_sequence(spec, plan.config, plan.prompts.longest_of_all());
+  }
   plan.end = end_of_run(config, plan.train.size(), start.position);
   return plan;
 }

@@ -77,6 +77,20 @@ std::vector<std::string> idle_settings(const Plan& plan) {
                                          config.rollout.temperature != defaults.rollout.temperature)) {
     warnings.emplace_back("sft samples nothing, so reward, rollout and algorithm.group_size have no effect");
   }
+  if (plan.agent &&
+      (config.data.max_prompt_tokens != defaults.data.max_prompt_tokens ||
+       config.tools.max_turns != defaults.tools.max_turns || config.tools.max_calls != defaults.tools.max_calls ||
+       config.tools.timeout_seconds != defaults.tools.timeout_seconds)) {
+    warnings.emplace_back(
+        "an agent makes its own prompts and runs its own tools, so data.max_prompt_tokens and the limits of the "
+        "section "
+        "tools have no effect. The section agent has its limits");
+  }
+  if (!plan.agent && (config.gateway.host != defaults.gateway.host || config.gateway.port != defaults.gateway.port ||
+                      config.agent.timeout_seconds != defaults.agent.timeout_seconds || config.agent.workers ||
+                      config.agent.max_context_tokens != defaults.agent.max_context_tokens)) {
+    warnings.emplace_back("the run names no agent, so the sections agent and gateway have no effect");
+  }
   return warnings;
 }
 

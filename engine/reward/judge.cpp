@@ -42,6 +42,17 @@ std::string text_of(const Json& prompt) {
   return fmt::format("{}", fmt::join(parts, "\n\n"));
 }
 
+/// An episode may have opened with messages that the others of its group do not have.
+std::string question_of(const Task& task, const Trajectory& sample) {
+  Json opening = parse_json(task.messages, "a prompt");
+  if (sample.messages.empty() || !opening.is_array()) return text_of(opening);
+  for (Json& message : parse_json(sample.messages, "an episode")) {
+    if (message["role"] == "assistant") break;
+    opening.push_back(std::move(message));
+  }
+  return text_of(opening);
+}
+
 }  // namespace
 
 Judge::Judge(const RewardConfig& settings)
@@ -89,11 +100,11 @@ std::string Judge::as_data(std::string text) const {
   return data.append(text, copied);
 }
 
-std::string Judge::request(const Task& task, const std::string& prompt, const std::string& completion) const {
+std::string Judge::request(const Task& task, const Trajectory& sample, const std::string& prompt,
+                           const std::string& completion) const {
   const std::string content = template_.fill([&](const std::string& field) {
     if (field == "completion") return as_data(completion);
-    if (field == "prompt")
-      return as_data(task.messages.empty() ? prompt : text_of(parse_json(task.messages, "a prompt")));
+    if (field == "prompt") return as_data(task.messages.empty() ? prompt : question_of(task, sample));
     if (field == "answer") return as_data(task.answer);
     Fields row(parse_as_written(task.fields.empty() ? "{}" : task.fields, "a row"), fmt::format("row {}", task.row));
     return as_data(text_as_written(row.require(field, "Add it, or take it out of reward.prompt")));

@@ -19,7 +19,8 @@ class Judge {
   std::vector<std::string> row_fields() const;
   /// Returns the body of the request. `prompt` is for a task that has only tokens. Throws InputError if the row lacks a
   /// field.
-  std::string request(const Task& task, const std::string& prompt, const std::string& completion) const;
+  std::string request(const Task& task, const Trajectory& sample, const std::string& prompt,
+                      const std::string& completion) const;
   /// Returns the text of an answer. Throws Error if it is no chat completion.
   static std::string reply_in(const Json& answer);
   /// A reply in which the pattern finds no number gives no score.

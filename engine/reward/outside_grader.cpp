@@ -124,7 +124,9 @@ class JudgeGrader final : public Grader {
     const auto read = [this](const Json& answer) { return std::vector{score_of(Judge::reply_in(answer))}; };
     const std::string prompt = prompt_text_(group->task.prompt, /*skip_special=*/true);
     for (std::size_t i = 0; i < group->samples.size(); ++i) {
-      pool_.call({[body = judge_.request(group->task, prompt, part_.text_of(group->samples[i]))] { return body; },
+      pool_.call({[body = judge_.request(group->task, group->samples[i], prompt, part_.text_of(group->samples[i]))] {
+                    return body;
+                  },
                   part_.settings.timeout_seconds,
                   [=](const CallResult& result) { done(verdict_of(result, i, 1, read)); }});
     }

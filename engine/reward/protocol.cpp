@@ -1,4 +1,5 @@
 #include <troupe/engine/reward/protocol.hpp>
+#include <troupe/engine/trajectory/tree.hpp>
 #include <troupe/io/calls/call.hpp>
 #include <troupe/io/error.hpp>
 
@@ -28,10 +29,11 @@ std::string request_text(const RewardPart& part, const Group& group, std::size_t
       (part.batched ? object[all].emplace_back() : object[one]) = std::move(value);
     };
     add("completion", "completions", part.text_of(sample));
-    add("completion_ids", "completion_ids", sample.tokens);
+    const std::vector<std::int32_t> ids(after_opening(sample).begin(), after_opening(sample).end());
+    add("completion_ids", "completion_ids", ids);
     if (sample.messages.empty()) continue;
     add("messages", "messages", parse_json(sample.messages, "an episode"));
-    add("transcript", "transcripts", text_of(sample.tokens, !part.settings.keep_special_tokens));
+    add("transcript", "transcripts", text_of(ids, !part.settings.keep_special_tokens));
     if (!sample.notes.empty()) add("tools", "tools", parse_json(sample.notes, "an episode"));
   }
   if (object.contains("messages") && !task.messages.empty())

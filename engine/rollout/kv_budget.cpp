@@ -31,12 +31,17 @@ double kv_sequence_mib(const ModelSpec& spec, const RunConfig& config, std::int6
   return cache_mib(spec, config, one_sequence(spec, config, longest_prompt));
 }
 
+void grow_default_cache(const ModelSpec& spec, RunConfig& config, std::int64_t longest_prompt) {
+  if (double& mib = config.rollout.kv_cache_mib; !uses_gpu(config) && mib == cpu_cache_mib)
+    mib = std::max(mib, std::ceil(kv_sequence_mib(spec, config, longest_prompt)));
+}
+
 void require_one_sequence(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt) {
   const double needed = kv_sequence_mib(spec, config, longest_prompt);
   if (config.rollout.kv_cache_mib >= needed) return;
-  throw InputError("{}: rollout.kv_cache_mib is {}, too little for one sequence of {} + {} tokens. Raise it to {}",
+  throw InputError("{}: rollout.kv_cache_mib is {}, too little for one sequence of {} + {} tokens. Raise it to {}{}",
                    config.source, config.rollout.kv_cache_mib, longest_prompt, config.rollout.max_new_tokens,
-                   std::ceil(needed));
+                   std::ceil(needed), has_agent(config) ? ", or lower agent.max_context_tokens" : "");
 }
 
 CacheSize cache_size(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt, bool has_episodes) {

@@ -18,6 +18,9 @@ double cache_mib(const ModelSpec& spec, const RunConfig& config, CacheSize size)
 /// What the longest prompt and a completion that runs to its limit take together.
 double kv_sequence_mib(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt);
 
+/// Raises a CPU's default of rollout.kv_cache_mib to what such a sequence takes.
+void grow_default_cache(const ModelSpec& spec, RunConfig& config, std::int64_t longest_prompt);
+
 /// Throws InputError unless rollout.kv_cache_mib holds such a sequence.
 void require_one_sequence(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt);
 

@@ -182,8 +182,14 @@ Json Dialogue::message_of(const Trajectory& completion, const Json& tools) const
   if (!is_own) parts = {.rest = written};
   ParsedTurn turn = tools.is_null() ? ParsedTurn{std::string(parts.rest)} : parse_turn(parts.rest, format(), tools);
   std::string reasoning(parts.reasoning);
-  if (std::string& last = parts.rest.empty() ? reasoning : turn.content; last.ends_with(completion.stop_text))
-    last.resize(last.size() - completion.stop_text.size());
+  std::string& last = parts.rest.empty() ? reasoning : turn.content;
+  // Either part may have been trimmed, and the stop string with it.
+  const std::string_view stop = completion.stop_text;
+  for (const std::string_view end : {stop, trim_end(stop), trim_start(stop), trim(stop)}) {
+    if (!last.ends_with(end)) continue;
+    last.resize(last.size() - end.size());
+    break;
+  }
 
   Json message{{"role", "assistant"}, {"content", without_special_tokens(turn.content, completion.tokens, tokenizer_)}};
   if (!reasoning.empty())

@@ -31,7 +31,12 @@ ToolEpisode::ToolEpisode(const Rules& rules, const Task& task, std::int64_t samp
 }
 
 std::vector<std::int32_t> ToolEpisode::first_prompt() {
-  if (observation_.empty()) return task_->prompt;
+  if (observation_.empty()) {
+    if (!rules_->tools.observing.empty() && !opening_.messages.empty() &&
+        opening_.messages.back().value("content", "?").empty())
+      flaw_ = "the row has no prompt, and the environment gave no observation. Check data.prompt_field";
+    return task_->prompt;
+  }
   if (opening_.messages.empty()) {
     flaw_ = "a prompt of tokens has no message that the observation could go into";
     return {};

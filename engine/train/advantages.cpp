@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <troupe/engine/train/advantages.hpp>
+#include <troupe/engine/trajectory/tree.hpp>
 
 namespace troupe {
 namespace {
@@ -102,8 +103,9 @@ void apply_rules(const Algorithm& algorithm, Group& group) {
   for (Trajectory& sample : group.samples) {
     if (!std::isfinite(sample.reward)) sample.reward = std::numeric_limits<double>::quiet_NaN();
     const std::int64_t length =
-        algorithm.limits_sampled_tokens ? std::ranges::count(sample.loss_mask, 1) : std::ssize(sample.tokens);
-    const bool lacks_reward = std::isnan(sample.reward) && algorithm.advantage != Estimator::none;
+        algorithm.limits_sampled_tokens ? std::ranges::count(sample.loss_mask, 1) : std::ssize(after_opening(sample));
+    // An agent that has failed gives its episode a NaN.
+    const bool lacks_reward = std::isnan(sample.reward) && (algorithm.advantage != Estimator::none || sample.is_scored);
     if (lacks_reward || (algorithm.mask_cut_off && sample.stop == Stop::length)) {
       std::ranges::fill(sample.loss_mask, 0);
     }

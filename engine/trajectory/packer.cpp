@@ -116,10 +116,10 @@ std::deque<MicroBatch> pieces_of(const Task& task, const Trajectory& sample, std
 
 MicroBatch take_micro_batch(std::deque<Group>& groups, std::int64_t max_tokens) {
   MicroBatch batch;
-  while (!groups.empty()) {
+  for (bool is_first = true; !groups.empty(); is_first = false) {
     auto& [task, samples, dropped] = groups.front();
     auto end = samples.begin() + fitting_samples(batch.forest, groups.front(), max_tokens);
-    if (end != samples.end() && batch.forest.rows() > 0) break;
+    if (end != samples.end() && !is_first) break;
     if (end == samples.begin() && !samples.empty()) ++end;
     add_group(batch, task, {samples.begin(), end});
     samples.erase(samples.begin(), end);

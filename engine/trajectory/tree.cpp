@@ -38,6 +38,10 @@ std::vector<std::int32_t> path_to(const Trajectory& sample, std::int64_t last, s
   return path;
 }
 
+std::span<const std::int32_t> after_opening(const Trajectory& sample) {
+  return std::span(sample.tokens).subspan(sample.turns.empty() ? 0 : sample.turns.front().first);
+}
+
 std::int64_t leaves_of(const Trajectory& sample) {
   std::set<std::int64_t> ends;
   for (const auto [first, end, parent] : runs_of(sample)) {

@@ -18,6 +18,9 @@ std::vector<TokenRun> runs_of(const Trajectory& sample);
 std::vector<std::int32_t> path_to(const Trajectory& sample, std::int64_t last,
                                   std::span<const std::int32_t> prompt = {});
 
+/// Returns the tokens from the first turn on. Any before it are an opening that its group does not share.
+std::span<const std::int32_t> after_opening(const Trajectory& sample);
+
 /// Counts the tokens that no other follows. A sequence has one.
 std::int64_t leaves_of(const Trajectory& sample);
 

@@ -53,7 +53,9 @@ std::optional<CallResult> ProgramRuns::advance(Run& run) try {
   }
   // The end of its output completes a last line that has no line break.
   read(run);
-  if (*status == 0) return CallResult{CallResult::Kind::answered, parse_answer(run.last_line).value_or(Json())};
+  const std::optional<Json> answer = parse_answer(run.last_line);
+  if (!answer) log(run, run.last_line);
+  if (*status == 0) return CallResult{CallResult::Kind::answered, answer.value_or(Json())};
   return CallResult{*status < 0 ? CallResult::Kind::lost : CallResult::Kind::failed,
                     {},
                     run.output.explain("its process " + describe_status(*status))};
@@ -62,13 +64,17 @@ std::optional<CallResult> ProgramRuns::advance(Run& run) try {
 }
 
 void ProgramRuns::read(Run& run) {
-  for (const std::string& line : run.process->read_errors()) {
-    if (auto text = ration_.pass(run.output.add(line), clock_.seconds()))
-      options_.notify({"output", 0, run.process->pid(), std::move(*text)});
-  }
+  for (const std::string& line : run.process->read_errors()) log(run, run.output.add(line));
   for (std::string& line : run.process->read_output()) {
-    if (!run.output.add(line).empty()) run.last_line = std::move(line);
+    // Only the last line may be the answer.
+    if (!run.output.add(line).empty()) log(run, std::exchange(run.last_line, std::move(line)));
   }
+}
+
+void ProgramRuns::log(const Run& run, std::string_view line) {
+  if (line.empty()) return;
+  if (auto text = ration_.pass(LastOutput().add(line), clock_.seconds()))
+    options_.notify({"output", 0, run.process->pid(), std::move(*text)});
 }
 
 }  // namespace troupe

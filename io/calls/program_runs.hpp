@@ -45,6 +45,7 @@ class ProgramRuns {
   /// Returns nothing while the run goes on.
   std::optional<CallResult> advance(Run& run);
   void read(Run& run);
+  void log(const Run& run, std::string_view line);
 
   Options options_;
   OutputRation ration_;

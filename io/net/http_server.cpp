@@ -9,6 +9,7 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/ssl.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http.hpp>
@@ -31,7 +32,7 @@ using Parser = http::request_parser<http::string_body>;
 
 // A connection has the first of these to show a key. After that it may idle, or take over one message, for the second.
 constexpr seconds greeting_time{10}, idle_time{120};
-constexpr milliseconds watch_interval{100};
+constexpr milliseconds watch_interval{100}, comment_interval{1000};
 // So many connections past the limit are told why they are refused. Any more are only closed.
 constexpr std::int64_t max_refused = 64;
 
@@ -88,6 +89,16 @@ std::pair<int, std::string> flaw_of(const error_code& error) {
   return {400, "this is not valid HTTP: " + error.message()};
 }
 
+constexpr const char* events_head =
+    "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n";
+
+std::string chunk_of(std::string_view bytes) { return fmt::format("{:x}\r\n{}\r\n", bytes.size(), bytes); }
+
+/// Once a stream has begun, an error can only be an event.
+std::string events_of(const HttpServer::Response& response) {
+  return response.status == 200 ? response.body : fmt::format("event: error\ndata: {}\n\n", response.body);
+}
+
 bool has_hung_up(int socket) {
   pollfd polled{socket, POLLRDHUP, 0};
   return ::poll(&polled, 1, 0) > 0;
@@ -125,12 +136,19 @@ class HttpServer::Loop {
     });
   }
 
+  void promise_events(std::int64_t request) {
+    asio::post(io_, [this, request] {
+      if (const auto found = waiting_.find(request); found != waiting_.end()) found->second->gets_events = true;
+    });
+  }
+
  private:
   /// A request that the handler has. Cancelling the timer wakes its connection.
   struct Waiting {
     int socket;
     asio::steady_timer bell;
     std::optional<Response> response;
+    bool gets_events = false;
   };
 
   awaitable<void> pause() { co_await asio::steady_timer(io_, watch_interval).async_wait(use_awaitable); }
@@ -191,6 +209,8 @@ class HttpServer::Loop {
       if (!error && !handler_.is_authorized(request)) flaw = {401, "the API key is wrong, or has ended"};
       if (!error && flaw.first == 0) {
         plain.expires_after(idle_time);
+        // Beast reads no more at a time than the buffer has room for.
+        buffer.reserve(std::min<std::size_t>(parser.content_length().value_or(0), max_header_bytes));
         if (beast::iequals(request.header("expect"), "100-continue")) {
           const Response go_on{100};
           co_await write(stream, go_on, true);
@@ -205,24 +225,42 @@ class HttpServer::Loop {
       }
       request.body = std::move(parser.get().body());
       const std::int64_t id = request.id = next_id_++;
-      const std::optional<Response> response = co_await ask_handler(std::move(request), plain.socket().native_handle());
-      plain.expires_after(idle_time);
-      const bool was_delivered = response ? co_await write(stream, *response, parser.keep_alive()) : false;
+      const bool was_delivered = co_await answer(stream, plain, std::move(request), parser.keep_alive());
       handler_.finished(id, was_delivered);
       goes_on = was_delivered && parser.keep_alive();
     }
   }
 
-  /// Returns nothing if the client hangs up.
-  awaitable<std::optional<Response>> ask_handler(Request request, int socket) {
-    Waiting waiting{socket, asio::steady_timer(io_, asio::steady_timer::time_point::max())};
+  /// Returns whether the client has stayed for the handler's response.
+  template <class Stream>
+  awaitable<bool> answer(Stream& stream, beast::tcp_stream& plain, Request request, bool keeps_alive) {
+    Waiting waiting{plain.socket().native_handle(), asio::steady_timer(io_)};
     const auto entry = waiting_.emplace(request.id, &waiting).first;
     handler_.receive(std::move(request));
-    error_code cancelled;
-    co_await waiting.bell.async_wait(asio::redirect_error(use_awaitable, cancelled));
+    bool has_begun = false, is_there = true;
+    while (is_there && !waiting.response) {
+      error_code rung;
+      waiting.bell.expires_after(comment_interval);
+      co_await waiting.bell.async_wait(asio::redirect_error(use_awaitable, rung));
+      plain.expires_after(idle_time);
+      is_there = !has_hung_up(waiting.socket);
+      if (is_there && !rung && waiting.gets_events) {
+        const std::string comment = (std::exchange(has_begun, true) ? "" : events_head) + chunk_of(":\n\n");
+        is_there = co_await write(stream, comment);
+      }
+    }
     waiting_.erase(entry);
-    if (has_hung_up(socket)) waiting.response.reset();
-    co_return std::move(waiting.response);
+    if (!is_there || !waiting.response) co_return false;
+    if (!has_begun) co_return co_await write(stream, *waiting.response, keeps_alive);
+    const std::string rest = chunk_of(events_of(*waiting.response)) + chunk_of("");
+    co_return co_await write(stream, rest);
+  }
+
+  template <class Stream>
+  static awaitable<bool> write(Stream& stream, const std::string& bytes) {
+    error_code error;
+    co_await asio::async_write(stream, asio::buffer(bytes), asio::redirect_error(use_awaitable, error));
+    co_return !error;
   }
 
   template <class Stream>
@@ -263,6 +301,8 @@ HttpServer::HttpServer(const Options& options, Handler& handler) : loop_(std::ma
 HttpServer::~HttpServer() = default;
 
 std::uint16_t HttpServer::port() const { return loop_->port(); }
+
+void HttpServer::promise_events(std::int64_t request) { loop_->promise_events(request); }
 
 void HttpServer::respond(std::int64_t request, Response response) { loop_->respond(request, std::move(response)); }
 

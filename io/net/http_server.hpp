@@ -64,6 +64,9 @@ class HttpServer {
   ~HttpServer();
 
   std::uint16_t port() const;
+  /// Says that the response will be server-sent events. Until it comes, the client gets a comment every second, so that
+  /// its deadline for reading does not pass.
+  void promise_events(std::int64_t request);
   /// Does nothing if the client has hung up.
   void respond(std::int64_t request, Response response);
 

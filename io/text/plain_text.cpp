@@ -32,6 +32,11 @@ void make_plain(const Tokenizer& tokenizer, Json& value) {
   if (value.is_string()) value = as_plain_text(tokenizer, value);
   if (value.is_primitive()) return;
   for (Json& member : value) make_plain(tokenizer, member);
+  if (!value.is_object()) return;
+  Json object = Json::object();
+  for (auto& [key, member] : value.get_ref<Json::object_t&>())
+    object[as_plain_text(tokenizer, key)] = std::move(member);
+  value = std::move(object);
 }
 
 std::vector<std::int32_t> encode_prompt(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens) {

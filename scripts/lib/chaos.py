@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -48,7 +49,7 @@ def further_sections(folder: Path) -> dict[str, Any]:
     }
 
 
-def write_run(folder: Path, network: list[hosts.Host], all_roles: bool) -> Path:
+def write_run(folder: Path, network: list[hosts.Host], all_roles: bool, has_agent: bool) -> Path:
     cluster: dict[str, Any] = {"timeout_seconds": TIMEOUT_SECONDS, "max_restarts": 1000}
     if network:
         ssh = hosts.write_ssh(folder / "ssh", network)
@@ -66,6 +67,8 @@ def write_run(folder: Path, network: list[hosts.Host], all_roles: bool) -> Path:
         "cluster": cluster,
         "run": {"dir": "chaos", "deterministic": True},
     }
+    if has_agent:
+        run["agent"] = {"path": str(Path(__file__).with_name("chaos_agent.py")), "workers": 2, "retries": 1000}
     (folder / "run.json").write_text(json.dumps(run | (further_sections(folder) if all_roles else {})))
     return folder / "run.json"
 
@@ -93,6 +96,9 @@ class Job:
 
     def workers(self, role: str) -> Iterator[int]:
         """Its children that have this role, joined or not."""
+        if role == "agent":
+            joined = [event for event in lines_of(self.folder / "events.jsonl") if event["event"] == "joined"]
+            yield from (one["pid"] for one in joined if one["role"] == role and Path(f"/proc/{one['pid']}").exists())
         for status in Path("/proc").glob("[0-9]*/status"):
             with contextlib.suppress(OSError):
                 is_child = f"\nPPid:\t{self.process.pid}\n" in status.read_text()
@@ -135,7 +141,8 @@ def compare(troupe: Path, run: Path, steps: int) -> None:
     last = run.parent / f"calm/checkpoints/step_{steps}"
     stored = [str(path.relative_to(run.parent / "calm")) for path in last.rglob("*.safetensors")]
     for name in ("final/model.safetensors", *stored, "rollouts.jsonl"):
-        if (run.parent / "chaos" / name).read_bytes() != (run.parent / "calm" / name).read_bytes():
+        both = ((run.parent / folder / name).read_bytes() for folder in ("chaos", "calm"))
+        if len({re.sub(rb'"agent/seconds":[^,]*', b"", content) for content in both}) > 1:
             sys.exit(f"{name} differs from that of the calm run: see {run.parent}")
     metrics = lines_of(run.parent / "chaos/metrics.jsonl")
     if [line["step"] for line in metrics] != list(range(1, steps + 1)):
@@ -150,6 +157,7 @@ def main() -> None:
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--all-roles", action="store_true", help="adds a teacher, a critic and every other role")
+    parser.add_argument("--agent", action="store_true", help="has an agent play the samples, and strikes that too")
     arguments = parser.parse_args()
     troupe = arguments.troupe.with_name("test_all_roles") if arguments.all_roles else arguments.troupe
     network = [hosts.Host(number) for number in (2, 3, 4)] if hosts.enter_namespaces() else []
@@ -160,8 +168,10 @@ def main() -> None:
     dice, kinds = random.Random(arguments.seed), [fault for fault in ROUND if network or fault != "cut host"]
     if arguments.all_roles:
         kinds += [f"{action} {role}" for action in ("kill", "freeze") for role in FURTHER_ROLES]
+    if arguments.agent:
+        kinds += ["kill agent", "freeze agent"]
     faults = [fault for _ in range(arguments.faults) for fault in dice.sample(kinds, len(kinds))][: arguments.faults]
-    run = write_run(Path(tempfile.mkdtemp(prefix="troupe-chaos-")), network, arguments.all_roles)
+    run = write_run(Path(tempfile.mkdtemp(prefix="troupe-chaos-")), network, arguments.all_roles, arguments.agent)
     job, kills = Job(troupe, run), dict[int, float]()
     try:
         for fault in faults:

@@ -147,10 +147,49 @@ def test_a_retried_or_abandoned_request_is_trained_once_or_never(tmp_path, tiny)
             assert first == retried != repeated
             return sum(first["completion_ids"] + repeated["completion_ids"])
     """
-    troupe("train", write_agent(tmp_path, tiny, source, rollout={"max_new_tokens": 300}))
+    troupe("train", write_agent(tmp_path, tiny, source, rollout={"max_new_tokens": 320}))
     for sample in samples_of(tmp_path):
         trained = [token for token, own in zip(sample["completion_ids"], sample["loss_mask"], strict=True) if own]
         assert len(trained) == 18 and sum(trained) == sample["reward"]
+
+
+def test_a_client_with_a_short_timeout_outlasts_a_sampler_that_stands_still(tmp_path, tiny, clients_python):
+    source = """
+        import json, os, signal, threading
+        from openai import OpenAI
+
+        def run(row, base_url, api_key):
+            events = map(json.loads, open(f"{FOLDER}/run/events.jsonl").readlines()[:-1])
+            sampler = next(event["pid"] for event in events if event["role"] == "rollout")
+            client, asked = OpenAI(base_url=base_url, api_key=api_key), {"model": "any", "max_tokens": 7}
+            for retries, timeout in ((0, 3), (20, 1)):
+                os.kill(sampler, signal.SIGSTOP)
+                threading.Timer(timeout + 2, os.kill, (sampler, signal.SIGCONT)).start()
+                reply = client.with_options(max_retries=retries, timeout=timeout).chat.completions.create(
+                    messages=[user(str(retries))], stream=not retries, extra_body={"ignore_eos": True}, **asked
+                )
+                assert (reply if retries else list(reply)[-1]).choices[0].finish_reason == "length"
+            return 1
+    """
+    sizes = {"trainer": {"steps": 1, "prompts_per_step": 1}, "algorithm": {"group_size": 2}}
+    troupe("launch", write_agent(tmp_path, tiny, source, agent={"interpreter": str(clients_python)}, **sizes))
+    assert [(one["reward"], sum(one["loss_mask"])) for one in samples_of(tmp_path)] == [(1, 14)] * 2
+
+
+def test_a_reward_gets_the_last_reply_to_a_text_and_not_the_opening_of_its_episode(tmp_path, tiny):
+    source = """
+        import random
+
+        def run(base_url, api_key):
+            body = {"prompt": str(random.random()) * 9, "max_tokens": 5, "ignore_eos": True}
+            Client(base_url, api_key).post("/v1/completions", body)
+
+        def reward(completions, completion_ids, **_):
+            return [len(ids) + (one[-1]["role"] == "assistant") for one, ids in zip(completions, completion_ids)]
+    """
+    reward = {"type": "python", "pattern": None, "path": "agent.py", "function": "reward", "interpreter": REWARD_PYTHON}
+    troupe("train", write_agent(tmp_path, tiny, source, reward=reward))
+    assert {one["reward"] for one in samples_of(tmp_path)} == {6}
 
 
 def test_an_episode_keeps_to_its_limits(tmp_path, tiny):

@@ -181,6 +181,25 @@ def test_a_text_prompt_and_a_prefill_go_on_from_the_sampled_ids(tmp_path):
         assert later["prompt_token_ids"][: len(ids := begun["prompt_token_ids"] + begun["token_ids"])] == ids
 
 
+def test_a_reply_that_was_cut_off_is_continued_from_its_ids(client):
+    cut = client.say([user("?")], max_tokens=20, ignore_eos=True)
+    client.say([user("?"), cut], max_tokens=1, continue_final_message=True)
+    assert client.told[-1]["prompt_ids"] == client.told[-2]["prompt_ids"] + client.told[-2]["completion_ids"]
+
+
+def test_parts_of_a_message_are_joined_by_line_breaks(client):
+    parts = [{"type": "text", "text": text} for text in "ab"]
+    bodies = [{"messages": [user(one)], "max_tokens": 1, "return_token_ids": True} for one in (parts, "a\nb")]
+    prompts = [client.post(route, body)["prompt_token_ids"] for route in (CHAT, "/v1/messages") for body in bodies]
+    assert prompts == prompts[:1] * 4
+
+
+def test_the_default_cache_grows_to_hold_one_context(tmp_path):
+    model = save_model(tmp_path / "model", "llama", max_position_embeddings=10**7)
+    with serving(model, "--max-context-tokens", 10**7) as variables:
+        assert client_of(variables).complete([user("?")], max_tokens=1)["usage"]["completion_tokens"] == 1
+
+
 @pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
 @pytest.mark.parametrize("rewrites", [False, True])
 def test_a_turn_computes_its_new_tokens_and_not_its_history(tmp_path, family, rewrites):

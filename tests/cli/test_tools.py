@@ -374,5 +374,7 @@ def test_an_observation_that_cannot_be_shown_is_named(tmp_path):
     assert "Raise data.max_prompt_tokens" in troupe("train", run).stderr
     assert {sample["reward"] for sample in samples_of(tmp_path)} == {None}
     assert "tools.user_method needs 1" in troupe("check", run, *sets({"tools.user_method": "speak"}), status=2).stderr
+    run = write_tools(tmp_path, model, COUNTER, "Counter", [{"question": "?", "start": 1}], run={"dir": "other"})
+    assert "Check data.prompt_field" in troupe("check", run, status=2).stderr
     run = write_tools(tmp_path, model, DICE.replace('return f" rolled', 'return 7, f"'), "Dice", run={"dir": "other"})
     assert "Return text, a list of text parts, or None" in troupe("check", run, status=2).stderr

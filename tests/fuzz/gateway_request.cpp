@@ -52,13 +52,14 @@ void run(std::string_view input) {
   const Trajectory completion{{1, 11}, {-1, -1}, {0, 0}, {1, 1}, to_valid_utf8(written), Stop::end_token};
   Reply::Choice choice{{1}, {.completion = completion}};
   if (request.prompts.empty()) {
-    choice.prompt = known.prompt_of(request.chat);
+    const auto [ids, digest] = known.prompt_of(request.chat);
+    choice.prompt = ids;
     episode.end_turn(episode.begin_turn(choice.prompt), completion);
     choice.message = dialogue.message_of(completion, request.chat.tools);
-    known.add(request.chat, choice.message, 0);
+    known.add(digest, choice.message, 0);
     if (!request.chat.continues) {
       request.chat.messages.insert(request.chat.messages.end(), {choice.message, {{"role", "user"}, {"content", "1"}}});
-      const std::vector<std::int32_t> sampled = episode.ids_of(0), next = known.prompt_of(request.chat);
+      const std::vector<std::int32_t> sampled = episode.ids_of(0), next = known.prompt_of(request.chat).ids;
       require(std::ranges::mismatch(sampled, next).in1 == sampled.end(), "a chat goes on from its own reply");
     }
     for (std::size_t i = 0; choice.message.contains("tool_calls") && i < choice.message["tool_calls"].size(); ++i)

@@ -83,7 +83,9 @@ void Run::check_stages(const Group& group) const {
   for (const Trajectory& sample : group.samples) {
     const bool is_taught = roles.has_teacher() && group.task.temperature > 0;
     require(sample.teacher_logprobs.size() == (is_taught ? sample.tokens.size() : 0), "a teacher scores each token");
-    require(sample.details.size() == (roles.find("reward_model") == nullptr ? 0 : 1), "a reward model scores once");
+    require(std::ranges::count(sample.details, "reward_model", &Figure::name) ==
+                (roles.find("reward_model") == nullptr ? 0 : 1),
+            "a reward model scores once");
     require(roles.find("shaper") == nullptr || sample.token_advantages.at(0) == 1, "a group passes a stage once");
   }
 }
