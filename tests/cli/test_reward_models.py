@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 import torch
 from support import edit_json, load_classifier, read_lines, save_classifier, sets, troupe, write_run
+from test_agents import write_agent
 from transformers import AutoTokenizer
 
 CHATS = [{"prompt": [{"role": "user", "content": f"ask {i}"}], "rubric": f"rule {i}"} for i in range(10)]
@@ -94,6 +95,21 @@ def test_a_judge_is_asked_with_the_template_and_its_last_score_counts(tmp_path, 
         assert text in asked and sample["reward"] == (None if sample["row"] == 1 else len(text))
     expected = {"path": "/v1/chat/completions", "key": "Bearer secret", "model": "wise", "max_tokens": 9}
     assert all(expected.items() <= call.items() for call in judge.calls)
+
+
+def test_a_judge_sees_the_question_of_each_episode(tmp_path, tiny, judge):
+    source = """
+        import uuid
+
+        def run(base_url, api_key):
+            Client(base_url, api_key).say([user(f"question {uuid.uuid4()}")], max_tokens=2)
+    """
+    judge.reply = lambda _: "Score: 1"
+    reward = judge.reward | {"prompt": "{prompt}\n{completion}"}
+    troupe("train", write_agent(tmp_path, tiny, source, reward=reward))
+    questions = {call["messages"][0]["content"].partition("\n")[0] for call in judge.calls}
+    assert len(questions) == len(read_lines(tmp_path / "run/rollouts.jsonl"))
+    assert all(text.startswith("question ") for text in questions)
 
 
 def test_the_policys_text_stays_data_in_a_judges_prompt(tmp_path, tiny, judge):

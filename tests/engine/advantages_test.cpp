@@ -126,3 +126,14 @@ TEST_CASE_METHOD(Fixture, "pass@k is the share of the subsets of k samples that 
   for (unsigned k = 1; k <= samples; ++k)
     CHECK(std::abs(HeldOutScore(groups, {.pass_reward = 1}).pass_at(k) - hits[k] / subsets[k]) < 1e-12);
 }
+
+TEST_CASE_METHOD(Fixture, "an episode's own opening does not make it overlong") {
+  config.rollout.max_new_tokens = 8;
+  config.algorithm.overlong_tokens = 4;
+  add({0, 0}, {20, 20});
+  groups[0].samples[0].turns = {{18, 20}};
+  groups[0].samples[1].turns = {{14, 20}};
+  advantages();
+  CHECK(groups[0].samples[0].penalty == 0);
+  CHECK(groups[0].samples[1].penalty == 0.5);
+}

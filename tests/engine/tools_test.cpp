@@ -8,6 +8,7 @@
 #include "support/caller.hpp"
 #include "support/refusals.hpp"
 #include <troupe/engine/tools/toolbox.hpp>
+#include <troupe/io/text/plain_text.hpp>
 
 using namespace troupe;
 using Catch::Matchers::ContainsSubstring;
@@ -148,6 +149,21 @@ TEST_CASE_METHOD(Fixture, "a reply follows the template, and an output never hol
   write_file(dir / "model/chat_template.jinja", "{{ messages[0].content }}<end>");
   CHECK_THAT(test::refusal([&] { Dialogue(open_model(dir / "model", false), "auto", {}).require_answers(true); }),
              ContainsSubstring("does not show a call"));
+}
+
+TEST_CASE_METHOD(Fixture, "a stop string is no part of a message, even where the content was trimmed") {
+  for (const char* stop : {"\nSeen:", "Seen: ", " Seen:\n"}) {
+    const Trajectory completion{.text = R"(<tool_call>{"name": "count"}</tool_call>)", .stop_text = stop};
+    const Json message = dialogue.message_of(completion, tools.schemas);
+    CHECK(message["content"] == "");
+    CHECK(message["tool_calls"].size() == 1);
+  }
+}
+
+TEST_CASE_METHOD(Fixture, "a key of a call's arguments never holds a special token") {
+  Json arguments{{"<end>", 1}};
+  make_plain(model.tokenizer, arguments);
+  CHECK(std::ranges::count(encode_marked(model.tokenizer, to_text(arguments)), end_token) == 0);
 }
 
 TEST_CASE_METHOD(Fixture, "an episode has one instance, which gets the row and gives a reward") {
