@@ -38,7 +38,7 @@ int serve(const ServeArguments& arguments) {
     const std::string shown =
         arguments.key_file.empty()
             ? key
-            : fmt::format("\"$(cat {})\"", shell_quoted(fs::absolute(arguments.key_file).string()));
+            : fmt::format("\"$(tr -cd '!-~' < {})\"", shell_quoted(fs::absolute(arguments.key_file).string()));
     Terminal().line(fmt::format("serving {} until Ctrl-C. A client needs these variables:", arguments.model));
     print(
         fmt::format("export OPENAI_BASE_URL={0}/v1\nexport OPENAI_API_KEY={1}\nexport ANTHROPIC_BASE_URL={0}\nexport "

@@ -15,9 +15,10 @@ void share_opening(Group& group, const std::vector<std::pair<Json, std::size_t>>
   const Json& first = held.front().first;
   auto shared = std::ssize(first);
   for (const auto& [messages, opening] : held) {
-    shared =
-        std::min({shared, static_cast<std::ptrdiff_t>(opening),
-                  std::mismatch(first.begin(), first.end(), messages.begin(), messages.end()).first - first.begin()});
+    shared = std::min(
+        {shared, static_cast<std::ptrdiff_t>(opening),
+         std::ranges::mismatch(first.get_ref<const Json::array_t&>(), messages.get_ref<const Json::array_t&>()).in1 -
+             first.get_ref<const Json::array_t&>().begin()});
   }
   if (held.front().second > 0) group.task.messages = to_text(Json::array_t(first.begin(), first.begin() + shared));
   for (std::size_t i = 0; i < conversations.size(); ++i) {
@@ -34,7 +35,7 @@ Episodes::OpenGroup* Episodes::find(std::int64_t task) {
   return index == index_of_task_.end() ? nullptr : &groups_.at(index->second);
 }
 
-void Episodes::assign(Assignment assignment) {
+void Episodes::assign(const Assignment& assignment) {
   const Task& task = assignment.task;
   const auto [place, is_new] = groups_.try_emplace(task.index);
   OpenGroup& open = place->second;

@@ -41,7 +41,7 @@ class Episodes {
   Episodes(std::int64_t capacity, std::int64_t seed, ToSampler to_sampler)
       : capacity_(capacity), seed_(seed), to_sampler_(std::move(to_sampler)) {}
 
-  void assign(Assignment assignment);
+  void assign(const Assignment& assignment);
   void cancel(Cancel cancel);
   void receive(Hosting hosting);
   void receive(Generated answer);

@@ -64,11 +64,11 @@ void Agents::start(std::int64_t episode) {
               return request;
             },
             no_deadline, [this, episode](CallResult result) { inbox_.deliver({episode, std::move(result)}); }};
-  if (pool_) pool_->attempt(std::move(call), own.alone, own.abandon.get_token());
-  if (!programs_) return;
-  if (const std::string changed = first_change(agent_.sources); !changed.empty()) {
+  if (pool_) {
+    pool_->attempt(std::move(call), own.alone, own.abandon.get_token());
+  } else if (const std::string changed = first_change(agent_.sources); !changed.empty()) {
     news_.failure = changed;
-  } else {
+  } else if (programs_) {
     programs_->start(std::move(call), variables, own.abandon.get_token());
   }
 }

@@ -31,7 +31,7 @@ void add_message(const Json& given, Json& messages) {
       message["content"] = before + (before.empty() ? "" : "\n") + text_of_content(Json::array({block}), "messages");
     }
   }
-  if (!has_results || message["content"] != "") messages.push_back(std::move(message));
+  if (!has_results || !message.value("content", "").empty()) messages.push_back(std::move(message));
 }
 
 void read_tools(RequestFields& fields, Request& request) {
@@ -56,7 +56,7 @@ Json blocks_of(const Json& message) {
   Json blocks = Json::array();
   if (message.contains("reasoning_content"))
     blocks.push_back({{"type", "thinking"}, {"thinking", message["reasoning_content"]}, {"signature", ""}});
-  if (message["content"] != "" || !message.contains("tool_calls"))
+  if (!message.value("content", "").empty() || !message.contains("tool_calls"))
     blocks.push_back({{"type", "text"}, {"text", message["content"]}});
   for (const Json& call : message.value("tool_calls", Json::array())) {
     blocks.push_back({{"type", "tool_use"},

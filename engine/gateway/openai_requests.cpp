@@ -11,7 +11,8 @@ Json call_from(const Json& given) {
   require_of("messages", given.contains("function"), "has a tool call without a \"function\"");
   const std::string name = text_member(given["function"], "name", "messages");
   Json arguments = given["function"].value("arguments", Json());
-  if (arguments.is_null() || arguments == "") arguments = Json::object();
+  if (arguments.is_null() || (arguments.is_string() && arguments.get<std::string>().empty()))
+    arguments = Json::object();
   // Templates take an object.
   if (arguments.is_string()) arguments = parse_answer(arguments.get<std::string>()).value_or(Json());
   require_of("messages", arguments.is_object(), "has a tool call whose arguments are no JSON object");

@@ -40,7 +40,7 @@ class Writer {
     // Clients know it under either name.
     if (message.contains("reasoning_content")) message["reasoning"] = Json(message["reasoning_content"]);
     if (!message.contains("tool_calls")) return message;
-    if (message["content"] == "") message["content"] = nullptr;
+    if (message.value("content", "").empty()) message["content"] = nullptr;
     for (Json& call : message["tool_calls"]) call["function"]["arguments"] = to_text(call["function"]["arguments"]);
     return message;
   }

@@ -72,7 +72,7 @@ void read_sampling(RequestFields& fields, const std::string& stop_name, Sampling
   for (const Json& stop : stops) {
     require_of(stop_name, stop.is_string() && stop.get_ref<const std::string&>().size() <= max_stop_bytes,
                fmt::format("must hold texts of at most {} bytes", max_stop_bytes));
-    if (stop != "") sampling.stop.push_back(stop);
+    if (!stop.get<std::string>().empty()) sampling.stop.push_back(stop);
   }
 }
 

@@ -27,7 +27,7 @@ std::string advice_for(const History& run) {
         percent(late));
   }
   if (const double failed = (run.total("agent/errors") + run.total("agent/timeouts")) /
-                            std::max<double>(1, run.curve("agent/errors").size());
+                            std::max<double>(1, static_cast<double>(run.curve("agent/errors").size()));
       failed > 0.5) {
     return fmt::format("The agent failed in {} of the episodes, so mend that first: events.jsonl has the causes.",
                        percent(failed));

@@ -160,7 +160,7 @@ class HttpServer::Loop {
       // When descriptors run out, the caller stays in the queue, and would be offered again at once.
       if (error) co_await pause();
       if (error || connections_ >= max_connections_ + max_refused) continue;
-      socket.set_option(tcp::no_delay(true), error);
+      std::ignore = socket.set_option(tcp::no_delay(true), error);
       const bool is_refused = ++connections_ > max_connections_;
       // An exception means that the client has gone, or has let a deadline pass.
       asio::co_spawn(io_, connect(beast::tcp_stream(std::move(socket)), is_refused),

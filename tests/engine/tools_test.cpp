@@ -106,7 +106,7 @@ struct Fixture {
       config,
       {{test::count_schema, {}, [own = gate](std::string_view row) { return std::make_unique<Counter>(own, row); }}});
   Model model = open_model(test::save_caller(dir / "model"), false);
-  Dialogue dialogue{model, "auto", {}};
+  Dialogue dialogue{model, "auto", std::chrono::year{2026} / 1 / 1};
   std::counting_semaphore<> woken{0};
   std::deque<Generate> calls;
   bool is_over = false;
@@ -147,15 +147,18 @@ TEST_CASE_METHOD(Fixture, "a reply follows the template, and an output never hol
   CHECK(reply({call_token, end_token}, "1<end>2<end>") == Tokens{1, 2, end_token, 10});
 
   write_file(dir / "model/chat_template.jinja", "{{ messages[0].content }}<end>");
-  CHECK_THAT(test::refusal([&] { Dialogue(open_model(dir / "model", false), "auto", {}).require_answers(true); }),
-             ContainsSubstring("does not show a call"));
+  CHECK_THAT(
+      test::refusal([&] {
+        Dialogue(open_model(dir / "model", false), "auto", std::chrono::year{2026} / 1 / 1).require_answers(true);
+      }),
+      ContainsSubstring("does not show a call"));
 }
 
 TEST_CASE_METHOD(Fixture, "a stop string is no part of a message, even where the content was trimmed") {
   for (const char* stop : {"\nSeen:", "Seen: ", " Seen:\n"}) {
     const Trajectory completion{.text = R"(<tool_call>{"name": "count"}</tool_call>)", .stop_text = stop};
     const Json message = dialogue.message_of(completion, tools.schemas);
-    CHECK(message["content"] == "");
+    CHECK(message["content"].get<std::string>().empty());
     CHECK(message["tool_calls"].size() == 1);
   }
 }

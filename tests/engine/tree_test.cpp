@@ -87,5 +87,5 @@ TEST_CASE("what episodes share beyond their prompt has one set of rows") {
   }
   share_prompt(group);
   CHECK(group.task.prompt.empty());
-  CHECK(pack({group}, 4096).at(0).forest.rows() == 2 * (100 + 8));
+  CHECK(pack({group}, 4096).at(0).forest.rows() == std::int64_t{2} * (100 + 8));
 }

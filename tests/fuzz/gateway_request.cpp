@@ -41,7 +41,7 @@ std::vector<std::string> seeds() {
 
 void run(std::string_view input) {
   static const Model model = make_model();
-  static const Dialogue dialogue(model, "auto", {});
+  static const Dialogue dialogue(model, "auto", std::chrono::year{2026} / 1 / 1);
   const auto [path, body, written] = split<3>(input);
   const ApiRoute route = route_of(path);
   if (route == ApiRoute::unknown || route == ApiRoute::models) return;
