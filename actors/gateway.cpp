@@ -41,9 +41,9 @@ class GatewayRole : public RoleActor<GatewayActor> {
     event("start");
     self_->send(self_, Work{});
     return {
-        [this](Assignment& assignment, const caf::actor& sampler) {
+        [this](const Assignment& assignment, const caf::actor& sampler) {
           samplers_[assignment.sampler] = caf::actor_cast<RolloutActor>(sampler);
-          handle([&] { episodes_.assign(std::move(assignment)); });
+          handle([&] { episodes_.assign(assignment); });
         },
         [this](Cancel cancel) { handle([&] { episodes_.cancel(cancel); }); },
         [this](Hosting hosting) { handle([&] { episodes_.receive(hosting); }); },

@@ -74,8 +74,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "at their full length, up to 1,024."},
       {"rollout.kv_cache_mib", &rollout.kv_cache_mib, "auto", or_auto(positive(1e7)), may_change,
        "Each worker's budget for keys and values. `auto` is 2,048 on a CPU, which grows if one sequence needs more. "
-       "Only the part in use takes up "
-       "memory there. On a GPU it is the free memory that the weights and any trainer there leave."},
+       "Only the part in use takes up memory there. On a GPU it is the free memory that the weights and any trainer "
+       "there leave."},
       {"rollout.deadline_seconds", &rollout.deadline_seconds, 3600.0, positive(), may_change,
        "A group that its step has waited for this long is cancelled and issued again."},
 
@@ -213,8 +213,7 @@ std::vector<Key> engine_keys(RunConfig& config) {
        {},
        may_change,
        "The network interface between the hosts. `auto` is shared memory alone on one host, and else the one that "
-       "leads to the "
-       "others."},
+       "leads to the others."},
       {"cluster.trusted_network",
        &cluster.trusted_network,
        false,

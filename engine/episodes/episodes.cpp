@@ -12,13 +12,11 @@ namespace {
 void share_opening(Group& group, const std::vector<std::pair<Json, std::size_t>>& conversations) {
   auto held = std::views::filter(conversations, [](const auto& one) { return !one.first.empty(); });
   if (held.empty()) return;
-  const Json& first = held.front().first;
+  const auto& first = held.front().first.get_ref<const Json::array_t&>();
   auto shared = std::ssize(first);
   for (const auto& [messages, opening] : held) {
-    shared = std::min(
-        {shared, static_cast<std::ptrdiff_t>(opening),
-         std::ranges::mismatch(first.get_ref<const Json::array_t&>(), messages.get_ref<const Json::array_t&>()).in1 -
-             first.get_ref<const Json::array_t&>().begin()});
+    const auto same = std::ranges::mismatch(first, messages.get_ref<const Json::array_t&>()).in1 - first.begin();
+    shared = std::min({shared, static_cast<std::ptrdiff_t>(opening), same});
   }
   if (held.front().second > 0) group.task.messages = to_text(Json::array_t(first.begin(), first.begin() + shared));
   for (std::size_t i = 0; i < conversations.size(); ++i) {

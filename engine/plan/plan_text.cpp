@@ -83,8 +83,7 @@ std::vector<std::string> idle_settings(const Plan& plan) {
        config.tools.timeout_seconds != defaults.tools.timeout_seconds)) {
     warnings.emplace_back(
         "an agent makes its own prompts and runs its own tools, so data.max_prompt_tokens and the limits of the "
-        "section "
-        "tools have no effect. The section agent has its limits");
+        "section tools have no effect. The section agent has its limits");
   }
   if (!plan.agent && (config.gateway.host != defaults.gateway.host || config.gateway.port != defaults.gateway.port ||
                       config.agent.timeout_seconds != defaults.agent.timeout_seconds || config.agent.workers ||

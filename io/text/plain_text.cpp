@@ -32,7 +32,8 @@ void make_plain(const Tokenizer& tokenizer, Json& value) {
   if (value.is_string()) value = as_plain_text(tokenizer, value);
   if (value.is_primitive()) return;
   for (Json& member : value) make_plain(tokenizer, member);
-  if (!value.is_object()) return;
+  const auto has_plain_key = [&](const auto& member) { return as_plain_text(tokenizer, member.first) == member.first; };
+  if (!value.is_object() || std::ranges::all_of(value.get_ref<Json::object_t&>(), has_plain_key)) return;
   Json object = Json::object();
   for (auto& [key, member] : value.get_ref<Json::object_t&>())
     object[as_plain_text(tokenizer, key)] = std::move(member);
