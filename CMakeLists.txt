@@ -49,14 +49,14 @@ troupe_program(troupe-parquet "PkgConfig::parquet;PkgConfig::utf8proc;Iconv::Ico
 target_include_directories(troupe-parquet PRIVATE ${PROJECT_BINARY_DIR}/include/io)
 add_dependencies(troupe_io troupe-parquet)
 
-troupe_layer(kernels HEADERS plain TENSORS "^kernels/((attention|delta_rule|head|matmul|pointwise|sampling)/)?[^/]+$"
+troupe_layer(kernels HEADERS plain TENSORS "^kernels/((attention|delta_rule|experts|head|matmul|pointwise|sampling)/)?[^/]+$"
   LINKS PUBLIC troupe::io libtorch PRIVATE hwy::hwy)
 # The kernels gain nothing from the targets between SSE2, AVX2 and plain AVX-512, and each one is compiled in full.
 target_compile_definitions(troupe_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 target_compile_options(troupe_kernels PRIVATE ${troupe_hot})
 
-troupe_layer(models HEADERS plain TENSORS "/(cache|heads|modules)/|/(adapters|decoder|parameters|pass|rope|weights)[.]"
+troupe_layer(models HEADERS plain TENSORS "/(cache|heads|modules)/|/(adapters|decoder|expert_adapters|forest_pass|over_ranks|parameters|pass|rope|split_sequences|weights)[.]"
   COLD "/families/|/model_folder[.]" LINKS PUBLIC troupe::kernels)
 include(cmake/backend.cmake)
 

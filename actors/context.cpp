@@ -27,13 +27,15 @@ Peer peer_of(const std::string& role, std::int64_t rank, std::int64_t incarnatio
 std::vector<caf::actor> spawn_worker(caf::actor_system& system, const RoleContext& context, const Place& place,
                                      const std::vector<Role>& own_roles) {
   const RoleSpec& role = context.process->roles.at(place.role);
-  const bool has_weights = role.kind == RoleKind::trainer || role.kind == RoleKind::sampler || !role.model.empty();
+  const bool has_weights = role.kind == RoleKind::trainer || samples(role.kind) || !role.model.empty();
   const Engine engine = has_weights ? spawn_checkpoint_engine(system, context, place.role, place.rank) : Engine();
   std::vector<caf::actor> actors;
   if (role.kind == RoleKind::trainer) {
     actors.push_back(actor_cast<caf::actor>(spawn_trainer(system, context, place, engine)));
   } else if (role.kind == RoleKind::sampler) {
     actors.push_back(actor_cast<caf::actor>(spawn_rollout(system, context, place, engine)));
+  } else if (role.kind == RoleKind::follower) {
+    actors.push_back(spawn_follower(system, context, place, engine));
   } else {
     actors.push_back(actor_cast<caf::actor>(spawn_role_worker(system, context, place, engine, own_roles)));
   }

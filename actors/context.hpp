@@ -79,6 +79,8 @@ RolloutActor spawn_rollout(caf::actor_system& system, const RoleContext& context
                            const Engine& engine);
 
 /// For a source, a stage or a listener. Only a stage with a model has an engine.
+caf::actor spawn_follower(caf::actor_system& system, const RoleContext& context, const Place& place,
+                          const Engine& engine);
 WorkerActor spawn_role_worker(caf::actor_system& system, const RoleContext& context, const Place& place,
                               const Engine& engine, const std::vector<Role>& own_roles);
 

@@ -7,6 +7,7 @@
 #include <troupe/actors/thread_workers.hpp>
 #include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/checkpoint/run_folder.hpp>
+#include <troupe/engine/cluster/meeting.hpp>
 #include <troupe/engine/cluster/network.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
@@ -28,7 +29,7 @@ constexpr double ending_seconds = 120;
 class Job {
  public:
   /// At `ends_at` it saves and stops.
-  Job(const JobOptions& options, const Network& network, const std::string& secret,
+  Job(const JobOptions& options, const Network& network, const Invitation& invitation,
       std::shared_ptr<ucx::Context> context, std::shared_ptr<Plan> plan, double ends_at)
       : options_(options),
         plan_(std::move(plan)),
@@ -39,7 +40,7 @@ class Job {
         self_(actors_.system()),
         threads_(actors_.system(), options.roles) {
     if (!options.placement) return;
-    join_server_ = std::make_unique<JoinServer>(actors_, self_, plan_->config, *options.placement, network, secret,
+    join_server_ = std::make_unique<JoinServer>(actors_, self_, plan_->config, *options.placement, network, invitation,
                                                 core_table_->id());
   }
 
@@ -216,6 +217,13 @@ class Job {
   std::optional<Outcome> outcome_;
 };
 
+/// Returns it as far as it is known before process 0 listens.
+Invitation invitation_for(const RunConfig& config, const std::optional<SchedulerTask>& task) {
+  if (task && !task->master.empty()) return agreed_invitation(config, *task);
+  return {task ? task->job : "", "", static_cast<std::uint16_t>(config.cluster.port.value_or(0)), tls::make_secret(),
+          config.cluster.timeout_seconds};
+}
+
 /// The run has its result by now, which a page that cannot be written must not change.
 void leave_report(const fs::path& run_folder) try {
   write_file(run_folder / report_name, report_page({run_folder}));
@@ -244,10 +252,11 @@ RunResult run_job(RunConfig config, const JobOptions& options) {
         whole.source);
   }
   if (!options.placement || (whole.cluster.hosts.empty() && !options.placement->task)) require_devices(whole);
-  const Network network =
-      options.placement ? choose_network(whole, options.placement->several_hosts) : loopback_network();
-  const std::string secret = tls::make_secret();
-  auto context = std::make_shared<ucx::Context>(network.devices, secret);
+  const Invitation invitation = invitation_for(whole, options.placement ? options.placement->task : std::nullopt);
+  const Network network = options.placement
+                              ? choose_network(whole, options.placement->several_hosts, invitation.address)
+                              : loopback_network();
+  auto context = std::make_shared<ucx::Context>(network.devices, invitation.secret);
   std::optional<PreparingSign> sign;
   if (options.placement && options.placement->task) sign.emplace(whole.run.dir, options.placement->task->job);
   restore_base(whole, /*has_lock=*/false);
@@ -260,7 +269,7 @@ RunResult run_job(RunConfig config, const JobOptions& options) {
   std::optional<StopSignals> signals;
   if (options.stop_on_signals) signals.emplace();
 
-  std::optional<Job> job(std::in_place, options, network, secret, std::move(context), plan, ends_at);
+  std::optional<Job> job(std::in_place, options, network, invitation, std::move(context), plan, ends_at);
   sign.reset();
   const Outcome outcome = job->run();
   const int signal = job->signal();

@@ -11,7 +11,7 @@ constexpr double dismissal_seconds = 3, hang_up_seconds = 2;
 }  // namespace
 
 JoinServer::JoinServer(ActorSystem& actors, const caf::scoped_actor& self, const RunConfig& config,
-                       const Placement& placement, const Network& network, const std::string& secret, int core_table)
+                       const Placement& placement, const Network& network, Invitation invitation, int core_table)
     : self_(self),
       config_(config),
       placement_(placement),
@@ -20,13 +20,13 @@ JoinServer::JoinServer(ActorSystem& actors, const caf::scoped_actor& self, const
   const std::string& address = network.address;
   raise_descriptor_limit();
   enrol(Hello::from_here("coordinator", 0, 0, core_table));
-  Invitation invitation{.job = placement.task ? placement.task->job : "",
-                        .address = address,
-                        .secret = secret,
-                        .timeout_seconds = config.cluster.timeout_seconds};
-  listener_.emplace(address, invitation.secret, [&actors, greeter = caf::actor(self)](tls::Connection connection) {
-    actors.accept(std::move(connection), greeter);
-  });
+  invitation.address = address;
+  listener_.emplace(
+      address, invitation.secret,
+      [&actors, greeter = caf::actor(self)](tls::Connection connection) {
+        actors.accept(std::move(connection), greeter);
+      },
+      invitation.port);
   invitation.port = listener_->port();
   kept_events_.push_back(make_event("listening", "coordinator", 0, -1, fmt::format("{}:{}", address, invitation.port)));
   posted_.emplace(config.run.dir, invitation);

@@ -19,9 +19,9 @@ namespace troupe {
 /// Supervisor decides, and at the end sees them out. It outlives any coordinator, and runs on the thread of `self`.
 class JoinServer : Supervisor::Post {
  public:
-  /// Listens at the address of `network`. All references must outlive it.
+  /// Listens at the address of `network`, with the port and the secret of `invitation`. All references must outlive it.
   JoinServer(ActorSystem& actors, const caf::scoped_actor& self, const RunConfig& config, const Placement& placement,
-             const Network& network, const std::string& secret, int core_table);
+             const Network& network, Invitation invitation, int core_table);
   JoinServer(const JoinServer&) = delete;
   JoinServer& operator=(const JoinServer&) = delete;
   ~JoinServer() override;

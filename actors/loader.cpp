@@ -27,7 +27,9 @@ EngineActor spawn_loader(caf::actor_system& system, const RoleContext& context, 
   // A file in 16 bits stays so for a float32 sampler, which widens it without loss. But a checkpoint that keeps older
   // versions has one type for all.
   const auto for_samplers = [&, dtype = sampler_dtype(setup.config)](const TensorSources& weights) {
-    return dtype == "F32" && !setup.config.run.deterministic ? weights : troupe::cast(weights, dtype);
+    const bool stays = dtype == "F32" && !setup.config.run.deterministic;
+    return cut_for_ranks(setup.model.spec, stays ? weights : troupe::cast(weights, dtype),
+                         setup.config.rollout.tensor_parallel);
   };
   const RoleTable& roles = context.process->roles;
   if (roles.first(RoleKind::sampler) != nullptr) {

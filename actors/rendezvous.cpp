@@ -1,4 +1,4 @@
-// Consumes: some bytes from each trainer rank of a group; each role's report on its GPU.
+// Consumes: some bytes from each rank of a group; each role's report on its GPU.
 // Produces: all those bytes, for each rank, so that the ranks can connect; for each sampler, its share of its GPU.
 // Waits for: the last rank, and the last report. The ranks wait with a deadline.
 
@@ -16,6 +16,11 @@ class RendezvousRole : public RoleActor<RendezvousActor> {
   explicit RendezvousRole(RoleActor role) : RoleActor(std::move(role)), census_(config()) {}
 
   Behavior start() {
+    // The part of a rank that is lost must not complete the group of its successors.
+    self_->set_down_handler([this](const caf::down_msg& down) {
+      for (auto& [name, parts] : groups_)
+        std::erase_if(parts, [&](const auto& part) { return part.second.asker.address() == down.source; });
+    });
     return {
         [this](Gather& gather) { add(std::move(gather)); },
         [this](const GpuReport& report) {
@@ -34,6 +39,7 @@ class RendezvousRole : public RoleActor<RendezvousActor> {
  private:
   void add(Gather gather) {
     auto& parts = groups_[gather.group];
+    self_->monitor(sender<caf::actor>());
     parts[gather.rank] = {sender<caf::actor>(), std::move(gather.bytes)};
     if (std::ssize(parts) < gather.size) return;
     Gathered all;

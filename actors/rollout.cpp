@@ -5,34 +5,32 @@
 
 #include <limits>
 #include <optional>
+#include <thread>
 
-#include <troupe/actors/computing_role.hpp>
+#include <troupe/actors/sampler_rank.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/memory/sizing.hpp>
 #include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
-#include <troupe/engine/rollout/sampler_weights.hpp>
 
 namespace troupe {
 namespace {
 
-class RolloutRole : public ComputingRole<RolloutActor> {
+class RolloutRole : public SamplerRank<RolloutActor> {
  public:
   RolloutRole(RoleActor role, Engine engine, std::size_t slot)
-      : ComputingRole(std::move(role), std::move(engine), slot, /*core_weight=*/1),
-        sized_(config()),
-        weights_(setup().model.spec, config(), device_) {}
+      : SamplerRank(std::move(role), std::move(engine), slot) {}
 
   Behavior start() {
     event("start");
     if (device_.is_cpu()) {
-      begin();
+      unless_halted([this] { begin(); });
     } else {
       self_->request(context_.rendezvous, caf::infinite, AskShare{gpu_report_})
           .then(
               [this](GpuShare share) {
                 size_for(share);
-                begin();
+                unless_halted([this] { begin(); });
               },
               ignore_error());
     }
@@ -40,17 +38,24 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   }
 
  private:
+  using Order = RankOrder::Kind;
+
+  void tell(const RankOrder& order) {
+    if (ranks_) unless_halted([&] { ranks_->send(order); });
+  }
+
   bool offloads() const { return !config().rollout.offload.empty(); }
 
   void size_for(GpuShare share) {
     // The trainers of an evaluation never load.
     if (setup().evaluates) share.trainers = 0;
     const Workload workload = workload_of(setup());
-    sized_ = sized_for(config(), workload, share);
+    sized_ = sized_for(sized_, workload, share);
     event("sized", -1, "",
           {{"free_mib", std::round(share.free_mib)},
            {"kv_cache_mib", sized_.rollout.kv_cache_mib},
-           {"max_sequences", static_cast<double>(sized_.rollout.max_sequences)}});
+           {"max_sequences", static_cast<double>(sized_.rollout.max_sequences)},
+           {"update_in_place", sized_.rollout.update_in_place.value_or(false) ? 1.0 : 0.0}});
     const std::string warning = few_in_flight_warning(sized_);
     if (!warning.empty() && rank() == 0 && !setup().evaluates) warn(warning);
     sized_ = limited_to_work(std::move(sized_), workload);
@@ -60,22 +65,20 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     const Model& model = setup().model;
     const CacheSize cache = cache_size(model.spec, sized_, setup().prompts.longest_of_all(), setup().max_episodes > 0);
     sampler_ = std::make_unique<Sampler>(model, sized_, cache, setup().max_episodes);
+    meet_ranks();
+    tell({Order::begin, cache.pages, cache.states, sized_.rollout.update_in_place.value_or(false)});
+    make_weights();
     // In one process the trainers wait for the first token, so only a sampler that is added later finds them at work.
     if (!offloads()) record_graphs(/*trainers_wait=*/rank() < config().rollout.workers);
-    if (model.spec.has_adapters()) {
-      self_->request(engine_.actor, caf::infinite, Pull{Channel::frozen}, process().sinks.put(weights_.frozen_sink()))
-          .then([this](Pulled) { join(); }, ignore_error());
-    } else {
-      join();
-    }
-    weights_.populate();
+    pull_any_frozen([this] { join(); });
+    weights_->populate();
   }
 
   /// Recording could make a trainer in this process run out of memory, so the sampler then does without graphs.
   void record_graphs(bool trainers_wait) {
     const bool shares_process = is_in_first_process(spec()) && is_in_first_process(process().roles.at(trainer_role));
-    if (device_.is_cpu() || (shares_process && !trainers_wait)) return;
-    if (sampler_->record_graphs(weights_.copies()) || std::exchange(warned_of_graphs_, true)) return;
+    if (device_.is_cpu() || ranks_ || (shares_process && !trainers_wait)) return;
+    if (sampler_->record_graphs(weights_->copies()) || std::exchange(warned_of_graphs_, true)) return;
     warn("the GPU has no memory left for CUDA graphs, so decoding is slower. Lower rollout.kv_cache_mib");
   }
 
@@ -90,6 +93,7 @@ class RolloutRole : public ComputingRole<RolloutActor> {
         [this](Work) {
           take_turn();
           swap_if_free();
+          if (held_version_ < 0) return;
           self_->become(offloads() ? offloaded() : generating());
           report_ready();
         },
@@ -99,17 +103,19 @@ class RolloutRole : public ComputingRole<RolloutActor> {
   Behavior generating() {
     is_offloaded_ = false;
     if (offloads()) doing("onload");
-    weights_.onload();
+    tell({Order::onload});
+    weights_->onload();
     // What was offloaded has come back at other addresses.
     if (offloads()) record_graphs(/*trainers_wait=*/config().cluster.colocate);
     memory_event("generating", sampler_->scheduler().version());
-    return serving([this] { decode(); });
+    return serving([this] { unless_halted([this] { decode(); }); });
   }
 
   Behavior offloaded() {
     is_offloaded_ = true;
     doing("offload");
-    weights_.offload();
+    tell({Order::offload});
+    weights_->offload();
     if (lists(config().rollout.offload, "kv_cache")) sampler_->release_cache();
     release_spare_memory();
     waiting();
@@ -164,25 +170,46 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     const auto want = sampler_->scheduler().next_pull();
     if (!want) return;
     // The loader's buckets are not used again.
-    const bool keeps_mapped = sampler_->scheduler().version() >= 0 && !lists(config().rollout.offload, "parameters");
-    const Pull order{Channel::sampler, want->newer_than, want->oldest, keeps_mapped};
-    self_->request(engine_.actor, caf::infinite, order, process().sinks.put(weights_.shadow_sink()))
-        .then(
-            [this](Pulled pulled) {
-              sampler_->scheduler().arrived(pulled.version);
-              request_turn();
-            },
-            ignore_error());
+    const bool keeps_mapped = held_version_ >= 0 && !lists(config().rollout.offload, "parameters");
+    // In float32, a step changes nearly every weight.
+    const bool takes_changes = config().rollout.dtype != "float32" && config().sync.delta != false;
+    pull_on_all_ranks({Channel::sampler, want->newer_than, want->oldest, keeps_mapped,
+                       takes_changes ? held_version_ : -1, config().sync.delta == true});
+  }
+
+  void pull_on_all_ranks(const Pull& order) {
+    tell({.kind = Order::pull, .pull = pulling_ = order});
+    pull(order, weights_->shadow_sink(), [this](std::int64_t version) {
+      pulled_ = version;
+      request_turn();
+    });
+  }
+
+  /// A version has arrived once all ranks have it. If a newer one has reached some of them, all get that.
+  void await_ranks(std::int64_t own) {
+    std::vector<std::int64_t> versions = ranks_ ? ranks_->send({Order::report}) : std::vector<std::int64_t>();
+    versions.push_back(own);
+    const auto [oldest, newest] = std::ranges::minmax(versions);
+    if (oldest < 0) {
+      if (!sampler_->scheduler().has_work()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      return request_turn();
+    }
+    pulled_.reset();
+    if (oldest == newest) return sampler_->scheduler().arrived(newest);
+    pulling_.newer_than = newest - 1;
+    pull_on_all_ranks(pulling_);
   }
 
   void swap_if_free() {
+    if (const auto own = pulled_) unless_halted([&, version = *own] { await_ranks(version); });
     const std::optional<std::int64_t> shadow = sampler_->scheduler().shadow();
     if (!shadow || !sampler_->scheduler().can_swap()) return;
     const double started = steady_seconds();
-    weights_.swap();
-    sampler_->scheduler().swapped(*shadow);
+    tell({Order::swap});
+    weights_->swap();
+    sampler_->scheduler().swapped(held_version_ = *shadow);
     pull_if_wanted();
-    event("swapped", sampler_->scheduler().version(), "",
+    event("swapped", held_version_, "",
           {{"pause_seconds", steady_seconds() - started},
            {"decode_step_seconds", step_seconds_},
            {"reused_prompt_share", sampler_->scheduler().reused_share()},
@@ -193,17 +220,13 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     for (const std::int64_t task : sampler_->scheduler().host()) self_->send(context_.gateway, Hosting{task});
     const std::int64_t before = sampler_->tokens_drawn();
     const double started = steady_seconds();
-    std::optional<std::vector<Group>> complete;
-    try {
+    between_layers();
+    const auto at_work = [this] {
+      doing("sample", sampler_->scheduler().version());
       between_layers();
-      complete = sampler_->step(weights_.serving(), [this] {
-        // Only a step with work to do comes here.
-        doing("sample", sampler_->scheduler().version());
-        between_layers();
-      });
-    } catch (const Halted&) {
-      return self_->quit();
-    }
+    };
+    auto complete = sampler_->step(weights_->serving(), at_work, ranks_.get());
+
     if (!complete) {
       pass_on({});
       return rest();
@@ -232,9 +255,11 @@ class RolloutRole : public ComputingRole<RolloutActor> {
     for (Group& group : complete) self_->send(context_.coordinator, std::move(group));
   }
 
-  /// The run's config, with this sampler's own size.
-  RunConfig sized_;
-  SamplerWeights weights_;
+  /// The first is the version that was last swapped in. The second has come to this rank, but perhaps not to the
+  /// others.
+  std::int64_t held_version_ = -1;
+  std::optional<std::int64_t> pulled_;
+  Pull pulling_;
   /// It is made before the role joins, and so before any message needs it.
   std::unique_ptr<Sampler> sampler_;
   bool is_offloaded_ = false, warned_of_evictions_ = false, warned_of_graphs_ = false;

@@ -121,6 +121,12 @@ class TrainerRole : public ComputingRole<TrainerActor> {
         join_group(fmt::format("replicas of tensor-parallel rank {}", mesh_.tp_rank.index), mesh_.replica);
     groups.tp_group =
         join_group(fmt::format("tensor-parallel ranks of replica {}", mesh_.replica.index), mesh_.tp_rank);
+    const auto name_of = [&](const char* kind, Cut which) {
+      return fmt::format("{} {} of tensor-parallel rank {}", kind, which.index, mesh_.tp_rank.index);
+    };
+    groups.cp_group = join_group(name_of("batch", mesh_.batch), mesh_.cp_rank);
+    groups.ep_group = join_group(name_of("expert replica", mesh_.expert_replica), mesh_.ep_rank);
+    if (groups.ep_group) groups.expert_replicas = join_group(name_of("experts", mesh_.ep_rank), mesh_.expert_replica);
     seat_.work();
     const Trainer::Start start{setup().start.position.step, setup().start.updates, setup().end.step,
                                setup().start.critic_updates};
@@ -233,7 +239,8 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   /// only once the samplers have used this version.
   void publish_version() {
     const bool streams = streams_versions(config());
-    publish(Channel::sampler, streams, trainer_->weights().sources(sampler_dtype(config()), mesh_.replica),
+    const TensorSources own = trainer_->weights().sources(sampler_dtype(config()), mesh_.replica);
+    publish(Channel::sampler, streams, cut_for_ranks(setup().model.spec, own, config().rollout.tensor_parallel),
             config().trainer.ranks);
     if (streams) streamed_ = engine_.staging->find(Channel::sampler, trainer_->version());
   }

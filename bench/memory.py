@@ -33,6 +33,16 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "bfloat16": ("launch", {"model.dtype": "bfloat16"}),
     "hybrid": ("launch", {}),
     "hybrid, layer": ("launch", {"trainer.activation_checkpointing": ["layer"]}),
+    "experts": ("launch", {}),
+    "experts, 4 expert-parallel": (
+        "launch",
+        {"trainer.ranks": 4, "trainer.expert_parallel": 4, "rollout.tensor_parallel": 2},
+    ),
+    "experts, all ways": (
+        "launch",
+        SHARDED | {"trainer.expert_parallel": 2, "trainer.context_parallel": 2, "rollout.update_in_place": True},
+    ),
+    "3 context-parallel": ("launch", {"trainer.ranks": 3, "trainer.context_parallel": 3, "rollout.tensor_parallel": 3}),
     "LoRA, KL": ("launch", {"lora.rank": 16, "algorithm.kl_coef": 0.01}),
 }
 
@@ -108,8 +118,8 @@ def predict(folder: Path, smol: Path, only: list[str]) -> None:
             continue
         harness.say(name)
         settings = harness.sets({"trainer.prompts_per_step": 2, "checkpoint.keep": 1} | changes)
-        if name.startswith("hybrid"):
-            settings += harness.sets({"model.path": standard_step.save_hybrid(folder / "hybrid", smol)})
+        if (kind := name.split(",")[0]) in ("hybrid", "experts"):
+            settings += harness.sets({"model.path": standard_step.save_small(folder / kind, kind, smol)})
         said = harness.run([harness.built("troupe"), "check", run_file, *settings]).stdout
         predicted = {
             line: float(mib) for line, mib in re.findall(r"^  (\w+|troupe \w+)(?: x \d+| 0)?  +(\d+)", said, re.M)
@@ -132,8 +142,29 @@ def predict(folder: Path, smol: Path, only: list[str]) -> None:
     print_rows(rows)
 
 
+def context(folder: Path, smol: Path, _: list[str]) -> None:
+    """Trains on one trajectory of 8,192 tokens. A rank's activations are its peak less that for one of 64 tokens."""
+    rows: dict[str, dict[str, float]] = {}
+    words = standard_step.make_prompts(smol, 1, 64)[0]
+    for kind, interval in (("attention", 1), ("hybrid", 4)):
+        model = standard_step.save_small(folder / kind, "hybrid", smol, interval)
+        for ranks in (1, 2, 4):
+            peaks = []
+            for repeats in (1, 128):
+                harness.write_jsonl(folder / "long.jsonl", [{"prompt": "Go.", "completion": words * repeats}])
+                trainer = {"steps": 1, "prompts_per_step": 1, "ranks": ranks, "context_parallel": ranks}
+                run = {"model": {"path": str(model)}, "data": {"train": "long.jsonl"}, "algorithm": {"name": "sft"}}
+                (folder / "long.json").write_text(json.dumps(run | {"trainer": trainer | {"optimizer": "sgd"}}))
+                harness.run([harness.built("troupe"), "launch", folder / "long.json"])
+                peaks.append(harness.read_jsonl(folder / "runs/long/metrics.jsonl")[0]["peak_memory_mib"])
+                shutil.rmtree(folder / "runs")
+            row = rows[f"{kind}, {ranks} ranks"] = {"activations, MiB": peaks[1] - peaks[0]}
+            row["over 1 / ranks"] = row["activations, MiB"] * ranks / rows[f"{kind}, 1 ranks"]["activations, MiB"]
+    print_rows(rows)
+
+
 def main() -> None:
-    parts = {"loading": loading, "checkpointing": checkpointing, "predict": predict}
+    parts = {"loading": loading, "checkpointing": checkpointing, "predict": predict, "context": context}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("only", nargs="*", help="run just the rows of these names")

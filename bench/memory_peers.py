@@ -29,6 +29,8 @@ HYBRID_SHAPE = {
     "linear_num_value_heads": 8,
     "tie_word_embeddings": True,
 }
+EXPERTS_SHAPE = {key: size for key, size in HYBRID_SHAPE.items() if not key.startswith("linear_")}
+EXPERTS_SHAPE |= {"num_experts": 32, "num_experts_per_tok": 4, "moe_intermediate_size": 256, "norm_topk_prob": True}
 
 
 def memory_mib(label: str) -> float:
@@ -43,10 +45,11 @@ def save_qwen(folder: str) -> dict[str, float]:
     return {"parameters": model.num_parameters()}
 
 
-def save_hybrid(folder: str, attention_interval: str) -> dict[str, float]:
-    """Random weights in a small Qwen3.5."""
+def save_small(folder: str, kind: str, attention_interval: str) -> dict[str, float]:
+    """Saves random weights in a small Qwen3.5 or, as the kind "experts", in a small Qwen3 MoE."""
     torch.manual_seed(0)
-    config = transformers.Qwen3_5TextConfig(**HYBRID_SHAPE, full_attention_interval=int(attention_interval))
+    hybrid = transformers.Qwen3_5TextConfig(**HYBRID_SHAPE, full_attention_interval=int(attention_interval))
+    config = transformers.Qwen3MoeConfig(**EXPERTS_SHAPE) if kind == "experts" else hybrid
     model = transformers.AutoModelForCausalLM.from_config(config)
     model.save_pretrained(folder)
     return {"parameters": model.num_parameters()}

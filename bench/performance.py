@@ -49,7 +49,8 @@ RACES = {
     "long prompts": Race(Workload(prompts=2, group_size=16, prompt_tokens=512, trl_options=("--micro-batch=2",)), 6, 2),
     "long-tailed lengths": Race(Workload(lengths=long_tail(), trl_options=("--micro-batch=1", "--cache=paged")), 4, 2),
 }
-HYBRID = Workload(hybrid=True, trl_options=("--micro-batch=2",))
+HYBRID = Workload(small="hybrid", trl_options=("--micro-batch=2",))
+EXPERTS = Workload(small="experts", trl_options=("--micro-batch=8",))
 LEAN = {"trainer.activation_checkpointing": ["layer"], "rollout.max_sequences": 32}
 WIDE = {"hidden_size": 1152, "intermediate_size": 3072, "num_attention_heads": 18, "num_key_value_heads": 6}
 # With their steps.
@@ -110,16 +111,16 @@ def whole_steps(results: Results) -> str:
 def decoding_by_context(tokenizer_from: Path) -> dict[str, float]:
     """Milliseconds per step at batch 8, in a model of nothing but delta layers."""
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
-        model = standard_step.save_hybrid(Path(folder), tokenizer_from, attention_interval=99)
+        model = standard_step.save_small(Path(folder), "hybrid", tokenizer_from, attention_interval=99)
         decode: list[str | Path] = [harness.built("bench_compute"), model, "decode", "8", "float32", "none"]
         return {n: 8e3 / harness.run([*decode, n]).result()["tokens_per_second"] for n in ("96", "1024", "8192")}
 
 
-def hybrid(results: Results) -> str:
-    trl = results.of("hybrid, TRL", standard_step.measure, "trl", 3, HYBRID)
+def small_model(results: Results, work: Workload, lean: dict[str, Any]) -> str:
+    trl = results.of(f"{work.small}, TRL", standard_step.measure, "trl", 3, work)
     runs = {
-        name: results.of(f"hybrid, {name}", standard_step.measure, "troupe", 6, replace(HYBRID, settings=settings))
-        for name, settings in {"Troupe": {}, "Troupe, with less memory": LEAN}.items()
+        name: results.of(f"{work.small}, {name}", standard_step.measure, "troupe", 6, replace(work, settings=settings))
+        for name, settings in {"Troupe": {}, "Troupe, with less memory": lean}.items()
     }
     seconds, memory = "seconds per step", "peak memory, GiB"
     rows = [["", seconds, "times as fast", "goal", memory, "TRL's over ours", "goal"]]
@@ -127,9 +128,17 @@ def hybrid(results: Results) -> str:
     for name, ours in runs.items():
         rows.append([name, f"{ours[seconds]:.1f}", *verdict(trl[seconds] / ours[seconds], 3.5)])
         rows[-1] += [f"{ours[memory]:.1f}", *verdict(trl[memory] / ours[memory], 1)]
+    return table(*rows)
+
+
+def experts(results: Results) -> str:
+    return small_model(results, EXPERTS, {"rollout.update_in_place": True})
+
+
+def hybrid(results: Results) -> str:
     steps = results.of("hybrid, decoding", decoding_by_context, results.model)
     times = table(["tokens of context", *steps], ["ms per decode step", *(f"{ms:.1f}" for ms in steps.values())])
-    return table(*rows) + "\n" + times
+    return small_model(results, HYBRID, LEAN) + "\n" + times
 
 
 def race_to_reward() -> dict[str, list[Any]]:
@@ -222,7 +231,7 @@ def hardware() -> str:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (trainer, decoding, whole_steps, hybrid, scaling, time_to_reward)}
+    parts = {part.__name__: part for part in (trainer, decoding, whole_steps, hybrid, experts, scaling, time_to_reward)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, help="keeps the results, so that the same command goes on after a break")
     parser.add_argument("--only", choices=parts, nargs="+", help="leaves the other tables as they are")

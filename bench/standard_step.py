@@ -39,8 +39,8 @@ class Workload:
     lengths: tuple[int, ...] = (64,)
     # Of config.json. With any, the weights are random.
     overrides: dict[str, int] = field(default_factory=dict)
-    # Whether the model is a small Qwen3.5 with random weights.
-    hybrid: bool = False
+    # With "hybrid" or "experts", the model is a small one of that kind with random weights.
+    small: str = ""
     # Further keys of Troupe's run file.
     settings: dict[str, Any] = field(default_factory=dict)
     # For trl_peer.py.
@@ -72,10 +72,10 @@ def fetch_model(model: str = MODEL) -> Path:
     return paths[0].parent
 
 
-def save_hybrid(folder: Path, tokenizer_from: Path, attention_interval: int = 4) -> Path:
-    """Writes a small Qwen3.5 with that model's tokenizer."""
+def save_small(folder: Path, kind: str, tokenizer_from: Path, attention_interval: int = 4) -> Path:
+    """Writes a small model of that kind with that model's tokenizer."""
     peers = Path(__file__).with_name("memory_peers.py")
-    harness.run([sys.executable, peers, "save_hybrid", folder, str(attention_interval)])
+    harness.run([sys.executable, peers, "save_small", folder, kind, str(attention_interval)])
     for name in MODEL_FILES:
         if "token" in name:
             shutil.copy(tokenizer_from / name, folder)
@@ -177,8 +177,8 @@ def measure(contestant: str, steps: int, work: Workload = STANDARD) -> dict[str,
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
         folder = Path(temporary)
         harness.write_jsonl(folder / "train.jsonl", [{"prompt": prompt} for prompt in prompts])
-        if work.hybrid:
-            model = save_hybrid(folder / "hybrid", model)
+        if work.small:
+            model = save_small(folder / work.small, work.small, model)
         return CONTESTANTS[contestant](folder, model, steps, work)
 
 

@@ -37,9 +37,14 @@ inline double gflop_of(const ModelSpec& spec, const MicroBatch& batch) {
   for (const Layer& layer : spec.layers) {
     const std::int64_t going_on = &layer == &spec.layers.back() ? outputs : rows;
     for (const Block& block : layer.blocks) {
-      const int input = std::visit([](const auto& module) { return module.input.weight; }, block.module);
-      products +=
-          (&block == &layer.blocks.front() ? rows : going_on) * size(input) + going_on * size(block.output.weight);
+      const auto per_row = [&](int matrix) {
+        if (matrix == no_parameter || spec.parameters[matrix].shape.size() < 2) return std::int64_t{0};
+        const std::int64_t experts = spec.parameters[matrix].experts;
+        return experts > 0 ? size(matrix) / experts * spec.routing.top_k : size(matrix);
+      };
+      for (const int matrix : block.parameters())
+        products +=
+            (&block == &layer.blocks.front() && matrix != block.output.weight ? rows : going_on) * per_row(matrix);
     }
   }
   const auto& [paged_layers, heads, recurrent_layers, delta] = spec.state;

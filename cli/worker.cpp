@@ -23,8 +23,8 @@ int worker(const WorkerArguments& arguments) {
   }
   if (!fs::exists(invitation_path(config.run.dir))) {
     throw InputError(
-        "no job of several processes is running in {}. Start one with troupe launch, or run this command through srun "
-        "or mpirun",
+        "no job of several processes is running in {}. Start one with troupe launch, or run this command through srun, "
+        "mpirun or torchrun",
         config.run.dir);
   }
   return run_worker({}, Invitation::from_file(invitation_path(config.run.dir)));

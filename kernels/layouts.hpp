@@ -57,6 +57,10 @@ struct PagedBatch {
   bool allows_chunks = true;
 };
 
+/// A token's route lists the experts that it went to: those of each layer that has experts, in rising order. This
+/// stands in their place in a layer that did not compute the token.
+inline constexpr std::uint16_t no_expert = UINT16_MAX;
+
 inline constexpr int no_parent = -1;
 
 /// Consecutive tokens of a forest, which go on from the end of their parent. Each attends to all of its segment's

@@ -14,7 +14,7 @@ inline constexpr std::string_view adapter_settings_name = "adapter_config.json";
 struct AdapterSettings {
   std::int64_t rank = 0;
   double alpha = 0;
-  /// The last words of the modules' names, such as "q_proj". With none, every projection in the layers.
+  /// The last words of the modules' names, such as "q_proj" or "experts". With none, every projection in the layers.
   std::vector<std::string> targets;
 };
 

@@ -1,3 +1,4 @@
+#include <ATen/ops/full.h>
 #include <ATen/ops/tensor.h>
 
 #include <troupe/models/decoder.hpp>
@@ -15,10 +16,15 @@ at::Tensor indices_on(at::Device device, std::span<const std::int64_t> values) {
   return at::tensor(at::IntArrayRef(values.data(), values.size()), at::kLong).to(device);
 }
 
-DeviceInput input_of(const Parameters& parameters, const Forest& forest, std::span<const std::int64_t> outputs) {
-  const auto sent = std::bind_front(indices_on, parameters.device());
-  return {sent(forest.tokens()), sent(forest.positions()), sent(outputs),
-          rope_frequencies(parameters.spec(), parameters.device())};
+at::Tensor blank_routes(const RoutingSpec& routing, std::int64_t rows, at::Device device) {
+  if (routing.layers == 0) return {};
+  return at::full({rows, routing.layers, routing.top_k}, no_expert, at::dtype(at::kInt).device(device));
+}
+
+std::vector<std::uint16_t> routes_on_host(const at::Tensor& routes) {
+  if (!routes.defined()) return {};
+  const at::Tensor on_host = routes.cpu();
+  return {on_host.const_data_ptr<std::int32_t>(), on_host.const_data_ptr<std::int32_t>() + on_host.numel()};
 }
 
 Decoder::Decoder(const Parameters& parameters, const DeviceInput& input, Sequences& sequences,

@@ -2,7 +2,6 @@
 
 #include <span>
 
-#include <troupe/models/forest.hpp>
 #include <troupe/models/pass.hpp>
 
 namespace troupe {
@@ -10,8 +9,10 @@ namespace troupe {
 /// Returns the numbers as a tensor of int64.
 at::Tensor indices_on(at::Device device, std::span<const std::int64_t> values);
 
-/// Returns the input of a pass over a forest, of which the hidden states of `outputs` are wanted.
-DeviceInput input_of(const Parameters& parameters, const Forest& forest, std::span<const std::int64_t> outputs);
+/// Returns routes for so many rows that name no expert yet, as DeviceInput has them. It is undefined for a dense model.
+at::Tensor blank_routes(const RoutingSpec& routing, std::int64_t rows, at::Device device);
+/// Returns them on the host, as trajectories have them.
+std::vector<std::uint16_t> routes_on_host(const at::Tensor& routes);
 
 /// The one walk over the model, of trainer and sampler alike. It goes a stage at a time in both directions, with a
 /// graph for each, so its caller can bring each stage's parameters just in time and take its gradients away.

@@ -3,7 +3,6 @@
 #include <map>
 
 #include <troupe/kernels/attention/attention.hpp>
-#include <troupe/models/forest.hpp>
 #include <troupe/models/pass.hpp>
 
 namespace troupe {
@@ -11,8 +10,8 @@ namespace troupe {
 /// Whole sequences, as the paths of a forest. It plans each kernel when the first layer needs it.
 class ForestSequences final : public Sequences {
  public:
-  /// `forest` must outlive it.
-  explicit ForestSequences(const Forest& forest) : segments_(forest.segments()) {}
+  /// `segments` must outlive it.
+  explicit ForestSequences(std::span<const Segment> segments) : segments_(segments) {}
 
   at::Tensor attend(const Attention& module, const Recomputable& qkv) override {
     ForestAttention& attention = by_window_[module.window];

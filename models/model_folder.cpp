@@ -83,7 +83,7 @@ Model open_model(const fs::path& folder, bool with_weights, std::string_view con
 }
 
 ModelText text_of(const Model& model) {
-  ModelText text{model.config, {}, {}, model.end_tokens, model.spec.has_value_head};
+  ModelText text{model.config, {}, {}, model.end_tokens, model.spec.has_value_head, model.spec.has_tensor_per_expert};
   for (const char* name : text_files) {
     if (const std::string* bytes = model.files.find(name)) text.files.push_back({name, *bytes});
   }
@@ -95,6 +95,7 @@ ModelText text_of(const Model& model) {
 
 ModelSpec spec_from(const ModelText& text) {
   ModelSpec spec = read_spec(parse_json_object(text.config, "config.json"), "config.json");
+  if (text.has_tensor_per_expert) spec.use_tensor_per_expert();
   if (text.has_value_head) add_value_head(spec);
   for (std::size_t i = 0; i < spec.weights.size(); ++i) spec.weights[i].name = text.weight_names.at(i);
   return spec;

@@ -54,9 +54,9 @@ struct ModelText {
   /// As the files spell them.
   std::vector<std::string> weight_names;
   std::vector<std::int32_t> end_tokens;
-  bool has_value_head = false;
+  bool has_value_head = false, has_tensor_per_expert = false;
 
-  TROUPE_WIRE(config, files, weight_names, end_tokens, has_value_head)
+  TROUPE_WIRE(config, files, weight_names, end_tokens, has_value_head, has_tensor_per_expert)
 };
 
 ModelText text_of(const Model& model);

@@ -30,22 +30,26 @@ class Parameters {
   void adopt(const Parameters& other);
 
   at::Tensor look_up(int table, const at::Tensor& ids) const;
-  /// If the inputs are split among tensor-parallel ranks, this is one term of their sum.
-  at::Tensor project(Linear projection, const at::Tensor& x, bool with_adapters = true) const;
+  /// If the inputs are split among tensor-parallel ranks, this is one term of their sum. For a projection of experts,
+  /// the rows are sorted by expert, and each one's end at its entry of `ends`.
+  at::Tensor project(Linear projection, const at::Tensor& x, bool with_adapters = true,
+                     const at::Tensor& ends = {}) const;
+  /// Returns a matrix that is not packed, with its adapters added.
+  at::Tensor merged(int matrix) const;
   /// The output layer, in float32.
   at::Tensor logits(const at::Tensor& hidden) const;
   /// Returns the gradient of `x`.
   at::Tensor project_backward(Linear projection, const at::Tensor& x, const at::Tensor& dy,
-                              const GradientSums& gradients) const;
+                              const GradientSums& gradients, const at::Tensor& ends = {}) const;
 
  protected:
   std::vector<std::optional<PackedMatrix>> packed_;
 
  private:
-  at::Tensor multiply(int matrix, const at::Tensor& x) const;
-  /// [outputs, inputs], however it is stored.
+  at::Tensor multiply(int matrix, const at::Tensor& x, const at::Tensor& ends = {}) const;
+  /// Returns [outputs, inputs] however it is stored, or for experts [experts, outputs, inputs].
   at::Tensor by_output(int matrix, const at::Tensor& tensor) const;
-  /// A bias that all tensor-parallel ranks have is added by the first.
+  /// Where tensor-parallel ranks each give a term of a sum, the first adds the bias.
   bool adds_bias(Linear projection) const;
   /// The columns of a projection's outputs that an adapter adds to.
   at::Tensor outputs_of(int matrix, const Adapter& adapter, const at::Tensor& y) const;

@@ -1,17 +1,10 @@
+#include <ATen/ops/where.h>
 #include <ATen/ops/zeros.h>
 
+#include <troupe/models/over_ranks.hpp>
 #include <troupe/models/pass.hpp>
 
 namespace troupe {
-namespace {
-
-at::Tensor all_reduce(Collectives& group, const at::Tensor& term) {
-  const auto sum = std::make_shared<at::Tensor>(term.to(at::kFloat).contiguous());
-  group.wait(group.start_sum({sum->data_ptr<float>(), static_cast<std::size_t>(sum->numel())}, sum));
-  return sum->to(term.scalar_type());
-}
-
-}  // namespace
 
 at::Tensor Pass::parameter(int index) const {
   const at::Tensor& value = context_->parameters.tensors()[index];
@@ -21,13 +14,30 @@ at::Tensor Pass::parameter(int index) const {
   });
 }
 
-at::Tensor Pass::linear(Linear projection, const Recomputable& x) const {
+at::Tensor Pass::linear(Linear projection, const Recomputable& x, const at::Tensor& ends) const {
   const ManualGradient op({x.value});
-  return op.result(
-      context_->parameters.project(projection, x.value, context_->options.with_adapters),
-      [context = context_, projection, saved = x.saved()](const at::Tensor& dy) {
-        return Tensors{context->parameters.project_backward(projection, saved(), dy, *context->options.gradients)};
-      });
+  return op.result(context_->parameters.project(projection, x.value, context_->options.with_adapters, ends),
+                   [context = context_, projection, saved = x.saved(), ends](const at::Tensor& dy) {
+                     return Tensors{context->parameters.project_backward(projection, saved(), dy,
+                                                                         *context->options.gradients, ends)};
+                   });
+}
+
+at::Tensor Pass::route(const Experts& module, const at::Tensor& own) const {
+  const at::Tensor rows = module.is_last ? input().outputs : at::Tensor();
+  if (input().chosen.defined()) {
+    const at::Tensor column = input().chosen.select(1, module.index);
+    rows.defined() ? column.index_copy_(0, rows, own.to(at::kInt)) : column.copy_(own);
+  }
+  if (!input().replayed.defined()) return own;
+  const at::Tensor column = input().replayed.select(1, module.index);
+  const at::Tensor given = (rows.defined() ? column.index_select(0, rows) : column).to(at::kLong);
+  return at::where(given.lt(module.router.experts), given, own);
+}
+
+double Pass::balance_weight() const {
+  // Each tensor-parallel rank has the whole router, and their gradients are summed.
+  return context_->options.balance_weight / static_cast<double>(spec().routing.layers * spec().tp_rank.count);
 }
 
 at::Tensor Pass::look_up(int table, const at::Tensor& ids, std::int64_t frozen_id) const {
@@ -54,6 +64,13 @@ at::Tensor Pass::copy_to_ranks(const at::Tensor& x) const {
 at::Tensor Pass::sum_over_ranks(const at::Tensor& term) const {
   Collectives* group = context_->options.tp_group;
   if (group == nullptr) return term;
+  if (has_cache()) {
+    // The order of an all-reduce depends on a value's place, and so on a sampler's batch.
+    const Tensors terms = all_gather(*group, term).unbind();
+    at::Tensor sum = terms.front().to(at::kFloat);
+    for (const at::Tensor& other : std::span(terms).subspan(1)) sum.add_(other);
+    return sum.to(term.scalar_type());
+  }
   const ManualGradient op({term});
   return op.result(all_reduce(*group, term), [](const at::Tensor& dy) { return Tensors{dy}; });
 }

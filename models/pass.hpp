@@ -18,6 +18,9 @@ struct DeviceInput {
   at::Tensor outputs;
   /// One for each of the model's RoPEs.
   Tensors rope_frequencies;
+  /// Both are undefined, or routes in int32 [rows, layers with experts, top_k]. The pass writes its routers' choices
+  /// into the first, and takes those of the second in their place.
+  at::Tensor chosen, replayed;
 };
 
 /// It alone knows which rows of a pass form a sequence, and what came before them: a forest in the trainer, and the
@@ -28,6 +31,7 @@ class Sequences {
 
   virtual at::Tensor attend(const Attention& module, const Recomputable& qkv) = 0;
   virtual at::Tensor recur(const GatedDelta& module, const DeltaInput& input) = 0;
+  virtual bool has_cache() const { return false; }
 };
 
 /// It is called between layers, in the backward pass too. There a long pass adjusts its threads, reports, or gives up.
@@ -35,6 +39,8 @@ using LayerHook = std::function<void()>;
 
 /// `stage` is one of ModelSpec::stages(). A pass with gradients is in the last only once, and that counts as backward.
 using StageHook = std::function<void(std::size_t stage, bool backward)>;
+
+struct RouteCounts;
 
 struct PassOptions {
   LayerHook between_layers;
@@ -47,6 +53,14 @@ struct PassOptions {
   /// It is null for a pass that only goes forward.
   const GradientSums* gradients = nullptr;
   Recompute recompute;
+  /// These ranks divide the experts, and those the rows of a forest.
+  Collectives *ep_group = nullptr, *cp_group = nullptr;
+  /// Whether rows go to the experts that their forest's routes name.
+  bool replays_routes = false;
+  /// A pass over a forest adds to these, unless it is null.
+  RouteCounts* route_counts = nullptr;
+  /// The loss has this many times the mean of the layers' balance losses.
+  double balance_weight = 0;
 };
 
 /// All that a module computes with, and all that differs between training, prefill and decoding. It is cheap to copy.
@@ -72,7 +86,10 @@ class Pass {
   /// Returns a small parameter, such as a norm's weight, for use in any differentiable op.
   at::Tensor parameter(int index) const;
   /// Applies a projection, with its bias and adapters. If its inputs are split, this is one rank's term of the sum.
-  at::Tensor linear(Linear projection, const Recomputable& x) const;
+  /// `ends` is for experts, as in Parameters::project().
+  at::Tensor linear(Linear projection, const Recomputable& x, const at::Tensor& ends = {}) const;
+  /// Returns the matrix of a projection that `is_read_whole`, with its adapters. It has no gradient.
+  at::Tensor matrix(int index) const { return context_->parameters.merged(index); }
   /// Returns rows of a table. An id that lies outside a tensor-parallel rank's share gives zeros. `frozen_id` gets no
   /// gradient.
   at::Tensor look_up(int table, const at::Tensor& ids, std::int64_t frozen_id = -1) const;
@@ -83,6 +100,15 @@ class Pass {
   at::Tensor recur(const GatedDelta& module, const DeltaInput& input) const {
     return context_->sequences.recur(module, input);
   }
+
+  bool has_cache() const { return context_->sequences.has_cache(); }
+  bool splits_rows() const { return context_->options.cp_group != nullptr; }
+
+  /// Notes the router's `own` choices, and returns those that count.
+  at::Tensor route(const Experts& module, const at::Tensor& own) const;
+  /// It is what one layer's balance loss counts for on this rank.
+  double balance_weight() const;
+  Collectives* ep_group() const { return context_->options.ep_group; }
 
   /// Marks where each tensor-parallel rank starts on its own term. The backward pass sums their gradients there.
   at::Tensor copy_to_ranks(const at::Tensor& x) const;

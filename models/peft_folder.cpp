@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <troupe/models/adapters.hpp>
+#include <troupe/models/expert_adapters.hpp>
 #include <troupe/models/families/family.hpp>
 #include <troupe/models/peft_folder.hpp>
 #include <troupe/models/weight_files.hpp>
@@ -63,6 +64,7 @@ TensorSources merge_adapter(const Model& base, const fs::path& folder) {
     if (!stored.contains(spec.weights[i].name) && !stored.contains(spec.weights[i + 1].name)) continue;
     for (const WeightSpec& weight : std::span(spec.weights).subspan(i, 2)) {
       auto found = stored.extract(weight.name);
+      if (found) found.mapped() = as_troupe_has_it(found.mapped(), weight.shape);
       if (found.empty() || found.mapped().shape != weight.shape || element_bytes(found.mapped().dtype) == 0) {
         throw InputError(
             "{} lacks {}, in the shape that its r and the base model ask for. Check that they belong together",

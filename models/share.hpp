@@ -6,21 +6,32 @@
 #include <troupe/io/formats/safetensors.hpp>
 #include <troupe/models/spec.hpp>
 
-/// Which elements of a model a rank has. Tensor parallelism gives it a share of each parameter, and sharding some rows
-/// of that share.
+/// Which elements of a model a rank has. Tensor parallelism gives it a share of each parameter, expert parallelism some
+/// of the experts, and sharding some rows of what that leaves.
 namespace troupe {
 
-/// Throws InputError, which starts with `what`, unless the heads divide among this many ranks.
-void check_tensor_parallel(const ModelSpec& spec, std::int64_t ranks, std::string_view what);
+/// The number of tensor-parallel ranks has to divide this.
+std::int64_t indivisible_heads(const ModelSpec& spec);
 
-/// The model as one tensor-parallel rank computes with it: fewer heads, and smaller parameters. Its `weights` are still
-/// the whole's.
-ModelSpec share_of(const ModelSpec& spec, Cut tp_rank);
+/// Each throws InputError, which starts with `what`, unless the model divides among this many ranks.
+void check_tensor_parallel(const ModelSpec& spec, std::int64_t ranks, std::string_view what);
+void check_expert_parallel(const ModelSpec& spec, std::int64_t ranks, std::string_view what);
+void check_context_parallel(const ModelSpec& spec, std::int64_t ranks, std::string_view what);
+
+/// The model as one rank computes with it: fewer heads and experts, and smaller parameters. Its `weights` are still the
+/// whole's.
+ModelSpec share_of(const ModelSpec& spec, Cut tp_rank, Cut ep_rank = {});
 
 struct Share {
-  Cut tp_rank, trained_rows, frozen_rows;
+  /// The two in the middle are its place among the replicas, if those divide such rows.
+  Cut tp_rank, trained_rows, frozen_rows, ep_rank;
 
-  Cut rows_of(const ParameterSpec& parameter) const { return parameter.frozen ? frozen_rows : trained_rows; }
+  /// An expert's rows are divided only among the replicas that have that expert.
+  Cut rows_of(const ParameterSpec& parameter) const {
+    const Cut rows = parameter.frozen ? frozen_rows : trained_rows;
+    return parameter.experts > 0 && rows.count > 1 ? Cut{rows.index / ep_rank.count, rows.count / ep_rank.count} : rows;
+  }
+  Share with_rows(Cut rows) const { return {tp_rank, rows, rows, ep_rank}; }
 };
 
 /// The parameter's shape, with as many rows for each of the cuts.
@@ -37,9 +48,13 @@ struct Piece {
 };
 
 /// None of them is empty.
-std::vector<Piece> pieces_of(const ModelSpec& spec, const WeightSpec& weight, Cut tp_rank, Cut rows);
+std::vector<Piece> pieces_of(const ModelSpec& spec, const WeightSpec& weight, const Share& share);
 
 /// Those pieces of each of `tensors`, which are named as in `spec`, after any prefix that ends in a slash.
-TensorSources pieces_of(const ModelSpec& spec, const TensorSources& tensors, Cut tp_rank, Cut rows);
+TensorSources pieces_of(const ModelSpec& spec, const TensorSources& tensors, const Share& share);
+
+/// Cuts `tensors`, which may be windows already, so that each of this many tensor-parallel ranks has all of a piece or
+/// none of it.
+TensorSources cut_for_ranks(const ModelSpec& spec, const TensorSources& tensors, std::int64_t ranks);
 
 }  // namespace troupe

@@ -21,6 +21,7 @@ struct Adapter {
 struct ParameterSpec {
   enum class Kind : std::uint8_t {
     projection,    // a matrix that multiplies; the output layer may also serve as the embedding
+    router,        // a matrix that multiplies, and takes no adapter
     table,         // a matrix that is only looked up
     filter,        // the taps of a convolution, with a row per channel
     scale,         // a vector that starts at 1
@@ -39,10 +40,17 @@ struct ParameterSpec {
   std::vector<std::int64_t> sections;
   bool frozen = false;
   std::vector<Adapter> adapters;
+  /// Above 0, its rows are the matrices of this many experts, one after the other. `sections` are then those of one.
+  std::int64_t experts = 0;
+  /// Whether a module takes the matrix itself, and not only products with it. A sampler then does not pack it.
+  bool is_read_whole = false;
 
   std::int64_t rows() const { return shape[0]; }
   std::int64_t columns() const { return shape.size() > 1 ? shape[1] : 1; }
-  bool multiplies() const { return shape.size() > 1 && kind != Kind::table && kind != Kind::filter; }
+  std::int64_t matrices() const { return std::max<std::int64_t>(1, experts); }
+  bool can_be_packed() const {
+    return shape.size() > 1 && !is_read_whole && kind != Kind::table && kind != Kind::filter;
+  }
   bool is_split() const { return split_axis >= 0; }
   bool is_in(Subset subset) const { return subset == Subset::all || frozen == (subset == Subset::frozen); }
 };
@@ -56,13 +64,15 @@ struct WeightSpec {
   std::int64_t first = 0;
   /// The name of its module in transformers, whatever prefix the files use.
   std::string module;
+  /// Older files have this name for it.
+  std::string old_name;
 
   std::int64_t elements() const;
 };
 
 /// Whether the tensor of this name is held and sent in float32, whatever the type of the others. That is so for the
-/// terms of a decay rate, whose rounding would be multiplied by the length of the sequence, and for the norm after the
-/// delta rule, which 16-bit files may hold in float32 too.
+/// terms of a decay rate, whose rounding would be multiplied by the length of the sequence, for the norm after the
+/// delta rule, which 16-bit files may hold in float32 too, and for routers, where a rounding changes the choice.
 bool stays_float32(std::string_view name);
 
 struct RopeSpec {
@@ -77,6 +87,18 @@ struct RopeSpec {
   double low_turns = 0, high_turns = 0;
   bool round_ramp = true;
   double magnitude = 1;
+  /// Latent attention multiplies its scores by this.
+  double score_scale = 1;
+};
+
+/// The layers that have experts, which all have as many.
+struct RoutingSpec {
+  std::int64_t layers = 0, experts = 0, top_k = 0;
+  /// Whether the model's last layer is among them.
+  bool has_last_layer = false;
+
+  /// It counts the entries of a token's route.
+  std::int64_t width() const { return layers * top_k; }
 };
 
 /// All that a pass needs to know of a model. A family's file fills it from config.json.
@@ -97,9 +119,11 @@ struct ModelSpec {
   bool has_value_head = false;
   std::vector<RopeSpec> ropes;
   StateSpec state;
+  RoutingSpec routing;
 
   std::vector<ParameterSpec> parameters;
   std::vector<WeightSpec> weights;
+  bool has_tensor_per_expert = false;
 
   /// The tensor-parallel rank whose share this is.
   Cut tp_rank;
@@ -108,7 +132,9 @@ struct ModelSpec {
 
   bool has_adapters() const { return adapter_scale > 0; }
   std::int64_t parameter_count(Subset subset = Subset::all) const;
-  /// Works `state` out from the modules, and tells each where its own lies.
+  /// Replaces each tensor that has the matrices of all experts by those that files with a tensor per expert have.
+  void use_tensor_per_expert();
+  /// Works `state` and `routing` out from the modules, and tells each where its own lies.
   void lay_out_state();
   /// The parameters that a pass uses together: before the layers, in each layer, and after them.
   std::vector<std::vector<int>> stages() const;

@@ -53,7 +53,8 @@ Model with_value_head(Model model) {
   set_everywhere(config, "tie_word_embeddings", true);
   name_as_classifier(config);
   model.config = to_text(config);
-  model.spec = read_spec(config, "config.json");
+  if (std::exchange(model.spec, read_spec(config, "config.json")).has_tensor_per_expert)
+    model.spec.use_tensor_per_expert();
   add_value_head(model.spec);
   model.weights.push_back(std::move(head));
   for (std::size_t i = 0; i < model.weights.size(); ++i) model.spec.weights.at(i).name = model.weights[i].name;

@@ -77,15 +77,24 @@ std::string prefix_in(const NamedTensors& tensors, const ModelSpec& spec) {
   return found;
 }
 
-std::string name_in_files(const WeightSpec& weight, const ModelSpec& spec, const std::string& prefix) {
+std::string name_in_files(const std::string& name, const ModelSpec& spec, const std::string& prefix) {
   const std::string& own = spec.prefixes.front();
-  if (weight.name.starts_with(own)) return prefix + weight.name.substr(own.size());
+  if (name.starts_with(own)) return prefix + name.substr(own.size());
   // The output layer lies beside the "model." that has the rest.
-  return (prefix.ends_with(".model.") ? prefix.substr(0, prefix.rfind("model.")) : "") + weight.name;
+  return (prefix.ends_with(".model.") ? prefix.substr(0, prefix.rfind("model.")) : "") + name;
 }
 
 std::string output_name(const ModelSpec& spec, const std::string& prefix) {
-  return name_in_files({"lm_head.weight"}, spec, prefix);
+  return name_in_files("lm_head.weight", spec, prefix);
+}
+
+bool has_tensor_per_expert(const NamedTensors& tensors, const ModelSpec& spec, const std::string& prefix) {
+  // Fewer tensors cannot be such a model, whose list would be long to make.
+  if (std::ssize(tensors) < spec.routing.layers * spec.routing.experts) return false;
+  return std::ranges::any_of(spec.weights, [&](const WeightSpec& weight) {
+    return spec.parameters[weight.parameter].experts > 0 &&
+           tensors.contains(name_in_files(weight.module + ".0.down_proj.weight", spec, prefix));
+  });
 }
 
 }  // namespace
@@ -109,16 +118,18 @@ bool has_own_output_layer(const NamedTensors& tensors, const ModelSpec& spec) {
   const std::string prefix = prefix_in(tensors, spec);
   const auto head = tensors.find(output_name(spec, prefix));
   if (spec.embedding.tokens != spec.output || head == tensors.end()) return false;
-  const auto embedding =
-      tensors.find(name_in_files(*std::ranges::find(spec.weights, spec.output, &WeightSpec::parameter), spec, prefix));
+  const auto embedding = tensors.find(
+      name_in_files(std::ranges::find(spec.weights, spec.output, &WeightSpec::parameter)->name, spec, prefix));
   return embedding != tensors.end() && !have_same_bytes(embedding->second, head->second);
 }
 
 TensorSources take_weights(NamedTensors& tensors, const fs::path& folder, ModelSpec& spec) {
   const std::string prefix = prefix_in(tensors, spec);
+  if (has_tensor_per_expert(tensors, spec, prefix)) spec.use_tensor_per_expert();
   TensorSources selected;
   for (WeightSpec& weight : spec.weights) {
-    weight.name = name_in_files(weight, spec, prefix);
+    const bool is_old = !weight.old_name.empty() && tensors.contains(name_in_files(weight.old_name, spec, prefix));
+    weight.name = name_in_files(is_old ? weight.old_name : weight.name, spec, prefix);
     const auto found = tensors.find(weight.name);
     if (found == tensors.end()) {
       throw InputError("{}: the weights lack the tensor {}. Check that config.json belongs to them", folder.string(),
@@ -143,8 +154,11 @@ TensorSources take_weights(NamedTensors& tensors, const fs::path& folder, ModelS
     const bool buffer = name.ends_with("inv_freq") || name.ends_with(".attn.bias") || name.ends_with(".masked_bias");
     return (buffer && name.starts_with(prefix)) || name == output_name(spec, prefix);
   });
+  // DeepSeek and GLM number their layer for drafts after the model's own.
+  const std::string drafts = fmt::format("{}layers.{}.", prefix, spec.layers.size());
   for (const auto& [name, tensor] : tensors) {
     if (!name.starts_with(prefix) && name.find("lm_head.") == std::string::npos) continue;
+    if (name.starts_with(drafts) && tensors.contains(drafts + "eh_proj.weight")) continue;
     throw InputError("{}: config.json has no place for the tensor {}. Check that it belongs to these weights",
                      folder.string(), name);
   }

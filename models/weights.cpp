@@ -35,12 +35,13 @@ struct Slot {
   Slot(const ModelSpec& spec, const ParameterSpec& parameter, const WeightOptions& options)
       : shape(parameter.shape),
         type(parameter.frozen ? options.frozen_type : options.trained_type),
-        packed(options.layout == Layout::decoding && parameter.multiplies() && options.device.is_cpu()) {
+        packed(options.layout == Layout::decoding && parameter.can_be_packed() && options.device.is_cpu()) {
     shape[0] = options.share.rows_of(parameter).length(shape[0]);
-    if (parameter.stays_float32) type = at::kFloat;
     if (packed && parameter.input_major) std::swap(shape[0], shape[1]);
     if (packed && (parameter.frozen || !spec.has_adapters())) type = options.packed_type;
-    values = packed ? PackedMatrix::stored_values(shape[0], shape[1], type) : shape[0] * parameter.columns();
+    if (parameter.stays_float32) type = at::kFloat;
+    values = packed ? PackedMatrix::stored_values(shape[0], shape[1], type, parameter.matrices())
+                    : shape[0] * parameter.columns();
   }
 
   std::size_t bytes() const { return values * at::elementSize(type); }
@@ -55,7 +56,9 @@ struct Slot {
 }  // namespace
 
 Weights::Weights(const ModelSpec& model, WeightOptions options)
-    : Parameters(share_of(model, options.share.tp_rank), options.device), model_(&model), options_(std::move(options)) {
+    : Parameters(share_of(model, options.share.tp_rank, options.share.ep_rank), options.device),
+      model_(&model),
+      options_(std::move(options)) {
   if (options_.given != nullptr) adopt(*std::exchange(options_.given, nullptr));
   std::vector<std::pair<std::size_t, Slot>> slots;
   std::size_t bytes = 0;
@@ -74,7 +77,7 @@ Weights::Weights(const ModelSpec& model, WeightOptions options)
                             : at::empty({slot.values}, at::dtype(slot.type).device(device()));
     offset += static_cast<std::int64_t>(slot.padded_bytes());
     if (slot.packed) {
-      packed_[i].emplace(slot.shape[0], slot.shape[1], values);
+      packed_[i].emplace(slot.shape[0], slot.shape[1], values, spec().parameters[i].matrices());
     } else {
       set(i, values.view(slot.shape));
     }
@@ -83,10 +86,13 @@ Weights::Weights(const ModelSpec& model, WeightOptions options)
 
   for (const WeightSpec& weight : model.weights) {
     if (!holds(weight.parameter)) continue;
-    const Cut rows = options_.share.rows_of(model.parameters[weight.parameter]);
-    by_name_.emplace(options_.prefix + weight.name,
-                     Held{weight.parameter, pieces_of(model, weight, spec().tp_rank, rows)});
+    by_name_.emplace(options_.prefix + weight.name, Held{weight.parameter, pieces_of(model, weight, options_.share)});
   }
+}
+
+bool Weights::has_any_of(const TensorInfo& tensor) const {
+  return std::ranges::any_of(by_name_.at(tensor.name).pieces,
+                             [&](const Piece& piece) { return piece.window.within(tensor.window()).elements() > 0; });
 }
 
 at::Tensor Weights::stored(std::size_t parameter) const {
@@ -181,12 +187,14 @@ void Weights::load(std::span<const TensorSource> sources) {
 }
 
 TensorSources Weights::sources(const std::string& dtype, std::optional<Cut> rows, Subset subset) const {
+  const Share share = options_.share.with_rows(rows.value_or(options_.share.trained_rows));
   TensorSources sources;
   for (const WeightSpec& weight : model_->weights) {
     const ParameterSpec& parameter = model_->parameters[weight.parameter];
-    if (!holds(weight.parameter) || !parameter.is_in(subset) || (!parameter.is_split() && spec().tp_rank.index > 0))
-      continue;
-    for (const Piece& piece : pieces_of(*model_, weight, spec().tp_rank, rows.value_or(options_.share.trained_rows))) {
+    const bool is_a_copy = (!parameter.is_split() && share.tp_rank.index > 0) ||
+                           (parameter.experts == 0 && share.trained_rows.count == 1 && share.ep_rank.index > 0);
+    if (!holds(weight.parameter) || !parameter.is_in(subset) || is_a_copy) continue;
+    for (const Piece& piece : pieces_of(*model_, weight, share)) {
       const std::string own = parameter.stays_float32 ? "F32" : dtype;
       const TensorInfo tensor{options_.prefix + weight.name, own, weight.shape,
                               piece.window.elements() * element_bytes(own), piece.window};

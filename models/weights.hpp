@@ -15,7 +15,7 @@ namespace troupe {
 
 enum class Layout : std::uint8_t {
   plain,
-  /// On the CPU, projections are packed. Such weights are whole, and have no backward pass.
+  /// On the CPU, projections are packed. Such weights are not sharded, and have no backward pass.
   decoding,
 };
 
@@ -44,6 +44,8 @@ class Weights : public Parameters {
   explicit Weights(const ModelSpec& model, WeightOptions options = {});
 
   bool has(const std::string& name) const { return by_name_.contains(name); }
+  /// Whether its share has any element of that window, of a tensor that it has.
+  bool has_any_of(const TensorInfo& tensor) const;
   /// Stores what it holds of a piece of `tensor`, from byte `offset` of its window on. Threads may store different
   /// pieces at once. The bytes may be in memory from gpu::allocate(), and a GPU must have finished with the tensors.
   void store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes);
@@ -51,7 +53,7 @@ class Weights : public Parameters {
   void read(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out) const;
   /// Stores the tensors that it has.
   void load(std::span<const TensorSource> sources);
-  /// These `rows` of the parameters in `subset`, which it must hold. What every tensor-parallel rank has is left to the
+  /// These `rows` of the parameters in `subset`, which it must hold. What several ranks have is left to the
   /// first. They show later changes, and need this object.
   TensorSources sources(const std::string& dtype = "F32", std::optional<Cut> rows = {},
                         Subset subset = Subset::trained) const;

@@ -6,6 +6,7 @@
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/partial_folder.hpp>
 #include <troupe/models/adapters.hpp>
+#include <troupe/models/expert_adapters.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
@@ -60,7 +61,8 @@ void Checkpoint::export_to(const fs::path& out, const std::string& dtype) const 
 }
 
 void Checkpoint::export_adapter_to(const fs::path& out) const {
-  const auto [model, tensors] = open();
+  auto [model, tensors] = open();
+  std::ranges::transform(tensors.trained, tensors.trained.begin(), as_peft_has_it);
   Json settings = read_json_object(adapter_folder() / adapter_settings_name);
   const ModelConfig named = read_run_file(settings_file()).model;
   const bool brings_base = settings["base_model_name_or_path"] != named.path || !named.config_overrides.text.empty();

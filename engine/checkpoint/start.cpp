@@ -93,13 +93,12 @@ CheckpointState state_for(const Checkpoint& checkpoint, const RunConfig& config)
 TensorSources StartTensors::for_trainer(const RunConfig& config, const ModelSpec& spec, std::int64_t rank,
                                         const ModelSpec* critic_spec) const {
   const Share share = Mesh(config.trainer, rank).share();
-  TensorSources all = pieces_of(spec, original, share.tp_rank, share.frozen_rows);
+  TensorSources all = pieces_of(spec, original, share.with_rows(share.frozen_rows));
   for (TensorSource& tensor : all) tensor.name.insert(0, copies_reference(config) ? reference_prefix : "");
   for (const TensorSources* tensors : {&trained, &moments}) {
-    std::ranges::move(pieces_of(spec, *tensors, share.tp_rank, share.trained_rows), std::back_inserter(all));
+    std::ranges::move(pieces_of(spec, *tensors, share), std::back_inserter(all));
   }
-  if (critic_spec != nullptr)
-    std::ranges::move(pieces_of(*critic_spec, critic, share.tp_rank, share.trained_rows), std::back_inserter(all));
+  if (critic_spec != nullptr) std::ranges::move(pieces_of(*critic_spec, critic, share), std::back_inserter(all));
   return all;
 }
 

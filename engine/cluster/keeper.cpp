@@ -3,6 +3,7 @@
 
 #include <troupe/engine/cluster/keeper.hpp>
 #include <troupe/engine/cluster/launcher.hpp>
+#include <troupe/engine/cluster/meeting.hpp>
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/net/tls.hpp>
 #include <troupe/io/signals.hpp>
@@ -38,6 +39,25 @@ Invitation await_invitation(const RunConfig& config, const SchedulerTask& task, 
       place.name(), host_name(), invitation_path(config.run.dir).string());
 }
 
+/// Task 0 listens once it has read the model and the data, and its name may not even resolve before it runs.
+Invitation await_master(const RunConfig& config, const SchedulerTask& task, const Place& place) {
+  for (const double deadline = steady_seconds() + config.cluster.join_seconds;;
+       std::this_thread::sleep_for(std::chrono::milliseconds(250))) {
+    Invitation invitation = agreed_invitation(config, task);
+    try {
+      if (invitation.address.empty()) throw PeerError("that name does not resolve");
+      tls::connect(invitation.address, invitation.port, invitation.secret, invitation.timeout_seconds / 3);
+      return invitation;
+    } catch (const PeerError& error) {
+      if (steady_seconds() < deadline) continue;
+      throw Error(
+          "{} on {} could not join {}:{} within cluster.join_seconds: {}. Check what task 0 printed, and that all "
+          "hosts have the same cluster.secret_file",
+          place.name(), host_name(), task.master, invitation.port, error.what());
+    }
+  }
+}
+
 /// Waits out a partition. False if the job is over.
 bool await_job(const RunConfig& config, const SchedulerTask& task, const Invitation& invitation) {
   for (const double deadline = steady_seconds() + config.cluster.join_seconds;; pause()) {
@@ -45,8 +65,9 @@ bool await_job(const RunConfig& config, const SchedulerTask& task, const Invitat
       tls::connect(invitation.address, invitation.port, invitation.secret, invitation.timeout_seconds / 3);
       return true;
     } catch (const PeerError& error) {
-      if (dynamic_cast<const tls::Refused*>(&error) == nullptr && steady_seconds() < deadline) continue;
-      if (!posted_invitation(task, config.run.dir)) return false;
+      const bool is_refused = dynamic_cast<const tls::Refused*>(&error) != nullptr;
+      if (!is_refused && steady_seconds() < deadline) continue;
+      if (task.master.empty() ? !posted_invitation(task, config.run.dir) : is_refused) return false;
       throw Error("task {} on {} has lost its job at {}:{}: {}", task.index, host_name(), invitation.address,
                   invitation.port, error.what());
     }
@@ -56,7 +77,7 @@ bool await_job(const RunConfig& config, const SchedulerTask& task, const Invitat
 }  // namespace
 
 int keep_worker(const RunConfig& config, const SchedulerTask& task, const Place& place) {
-  Invitation invitation = await_invitation(config, task, place);
+  Invitation invitation = (task.master.empty() ? await_invitation : await_master)(config, task, place);
   const StopSignals signals;
   const std::vector places{place};
 

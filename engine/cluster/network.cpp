@@ -117,12 +117,12 @@ class Chooser {
 
 Network loopback_network() { return Chooser(false, asks_for_tcp()).choose("auto", {"127.0.0.1"}); }
 
-Network choose_network(const RunConfig& config, bool several_hosts) {
+Network choose_network(const RunConfig& config, bool several_hosts, const std::string& own) {
   if (!several_hosts) {
     return Chooser(false, asks_for_tcp() || config.cluster.interface == "lo")
         .choose(config.cluster.interface, {"127.0.0.1"});
   }
-  std::vector<std::string> guesses;
+  std::vector<std::string> guesses{own};
   std::vector<std::string> hosts = config.cluster.hosts;
   for (const RoleSpec& role : RoleTable(config)) std::ranges::copy(role.location.hosts, std::back_inserter(hosts));
   for (const std::string& host : hosts) {

@@ -20,8 +20,9 @@ struct Network {
 /// For a job in one process.
 Network loopback_network();
 
-/// For process 0: cluster.interface; or else loopback on one host, and on several the interface that leads to them.
-Network choose_network(const RunConfig& config, bool several_hosts);
+/// For process 0: cluster.interface; or else loopback on one host, and on several the interface that leads to them, or
+/// the one that has the address `own`.
+Network choose_network(const RunConfig& config, bool several_hosts, const std::string& own = "");
 
 /// For a process that has reached process 0 at `address`.
 Network network_towards(const RunConfig& config, const std::string& address, bool several_hosts, bool needs_interface);

@@ -29,10 +29,16 @@ std::vector<Wish> wishes_of(const RunConfig& config, const std::vector<RoleSpec>
   std::int64_t next_device = 0;
   for (const RoleSpec& role : roles) {
     const std::vector<std::string>& hosts = role.location.hosts;
-    for (std::int64_t rank = 0; rank < role.count && role.kind != RoleKind::reward; ++rank) {
-      wishes.push_back({{role.name, rank, hosts.empty() ? "" : hosts[rank * std::ssize(hosts) / role.count]},
+    if (role.kind == RoleKind::reward || role.kind == RoleKind::follower) continue;
+    // A sampler's ranks are neighbours.
+    const std::int64_t each = role.kind == RoleKind::sampler ? config.rollout.tensor_parallel : 1,
+                       count = role.count * each;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const bool follows = i % each > 0;
+      wishes.push_back({{follows ? follower_role : role.name, follows ? i - i / each - 1 : i / each,
+                         hosts.empty() ? "" : hosts[i * std::ssize(hosts) / count]},
                         &role,
-                        config.cluster.colocate ? rank : next_device++,
+                        config.cluster.colocate ? i : next_device++,
                         has_device(role) && hosts.empty() && has_processes(role, supervised)});
     }
   }
@@ -73,7 +79,7 @@ void choose_slots(std::vector<Wish>& wishes, const RunConfig& config) {
     const std::vector<std::int64_t>& named = role->location.devices;
     if (named.empty()) continue;
     Host& host = host_of(place);
-    place.slot = named[host.workers[place.role]++ % named.size()];
+    place.slot = named[host.workers[role->name]++ % named.size()];
     host.taken.insert(place.slot);
     if (role->kind == RoleKind::trainer && !host.of_trainers.insert(place.slot).second) {
       throw InputError("{}: two trainers are placed on device {} of one host. Name a device for each", config.source,
@@ -134,12 +140,13 @@ Place Placement::place_of(const SchedulerTask& other) const {
         "with cluster.colocate, a trainer and its sampler must be tasks of one host. Give each host an even number of "
         "them, beside any task that is only the coordinator");
   }
-  if (local < 2 * own_pairs) {
-    return {local % 2 == 0 ? trainer_role : sampler_role, first_pair + local / 2, "",
-            static_cast<std::size_t>(local / 2)};
-  }
-  return {trainers > pairs ? trainer_role : sampler_role, pairs + singles_before(first) + local - 2 * own_pairs, "",
-          static_cast<std::size_t>(local - own_pairs)};
+  const auto worker = [&](bool trains, std::int64_t number, std::int64_t slot) -> Place {
+    if (trains) return {trainer_role, number, "", static_cast<std::size_t>(slot)};
+    const Place& sampling = places.at(trainers + number);
+    return {sampling.role, sampling.rank, "", static_cast<std::size_t>(slot)};
+  };
+  if (local < 2 * own_pairs) return worker(local % 2 == 0, first_pair + local / 2, local / 2);
+  return worker(trainers > pairs, pairs + singles_before(first) + local - 2 * own_pairs, local - own_pairs);
 }
 
 bool is_this_host(const std::string& host) { return host.empty() || host == "localhost" || host == host_name(); }
@@ -162,7 +169,7 @@ Placement place_on_tasks(const RunConfig& config, const SchedulerTask& task) {
   Placement placement{places_of(config), 0, task.several_hosts, task};
   if (const RoleTable roles(config); config.cluster.colocate) {
     placement.paired_trainers = roles.count(RoleKind::trainer);
-    placement.paired_samplers = roles.count(RoleKind::sampler);
+    placement.paired_samplers = roles.count(RoleKind::sampler) + roles.count(RoleKind::follower);
   }
   const std::int64_t count = std::ssize(placement.places);
   if ((task.count != count && task.count != count + 1) || task.index >= task.count) {

@@ -14,8 +14,9 @@ std::int64_t number(const char* name) {
   std::int64_t value = -1;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
   if (error != std::errc() || end != text.data() + text.size() || value < 0) {
-    throw InputError("{} is \"{}\", but must be a count. Start this with srun or mpirun, or use troupe launch", name,
-                     text);
+    throw InputError(
+        "{} is \"{}\", but must be a count. Start this with srun, mpirun or torchrun, or use troupe launch", name,
+        text);
   }
   return value;
 }
@@ -43,10 +44,25 @@ std::pair<std::int64_t, std::int64_t> tasks_up_to(const std::string& counts, std
   throw InputError("SLURM_STEP_TASKS_PER_NODE is \"{}\", which has no count for this host", counts);
 }
 
+std::optional<SchedulerTask> torch_task() {
+  const std::string master = environment("MASTER_ADDR");
+  if (environment("RANK").empty() || master.empty()) return std::nullopt;
+  const std::int64_t count = number("WORLD_SIZE"), local_count = number({"LOCAL_WORLD_SIZE"}, 1);
+  return SchedulerTask{.job = "torchrun",
+                       .index = number("RANK"),
+                       .count = count,
+                       .several_hosts = local_count < count,
+                       .local_index = number({"LOCAL_RANK"}, 0),
+                       .local_count = local_count,
+                       .master = master,
+                       .master_port = number({"MASTER_PORT"}, 29500)};
+}
+
 }  // namespace
 
 std::optional<SchedulerTask> this_task() {
-  // First, because mpirun in a Slurm job has Slurm's variables too.
+  // torchrun and mpirun come first, because in a Slurm job they have Slurm's variables too.
+  if (!environment("TORCHELASTIC_RUN_ID").empty()) return torch_task();
   if (!environment("OMPI_COMM_WORLD_RANK").empty()) {
     const std::int64_t count = number("OMPI_COMM_WORLD_SIZE"),
                        local_count = number({"OMPI_COMM_WORLD_LOCAL_SIZE"}, count);
@@ -61,7 +77,7 @@ std::optional<SchedulerTask> this_task() {
   // A batch script has a rank but no step, and salloc's shell a step from this reserved number up.
   constexpr std::int64_t special_steps = 0xFFFFFFF0;
   if (environment("SLURM_PROCID").empty() || number({"SLURM_STEP_ID"}, special_steps) >= special_steps) {
-    return std::nullopt;
+    return torch_task();
   }
   const std::int64_t count = number({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"}, 1);
   SchedulerTask task{fmt::format("srun {}.{} {}", environment("SLURM_JOB_ID"), environment("SLURM_STEP_ID"),

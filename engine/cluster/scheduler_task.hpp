@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// One of the processes that srun or mpirun has started.
+/// One of the processes that srun, mpirun, torchrun or a training operator of Kubernetes has started.
 struct SchedulerTask {
   /// The same in all of them, and in no other job.
   std::string job;
@@ -19,9 +19,12 @@ struct SchedulerTask {
   std::int64_t local_index = 0;
   /// The tasks of its host.
   std::int64_t local_count = 1;
+  /// These are MASTER_ADDR and MASTER_PORT. Without them, the tasks find task 0 through the run folder.
+  std::string master;
+  std::int64_t master_port = 0;
 };
 
-/// From this process's environment. Nothing if neither has started it. Throws InputError.
+/// From this process's environment. Nothing if none of those has started it. Throws InputError.
 std::optional<SchedulerTask> this_task();
 
 }  // namespace troupe

@@ -122,7 +122,22 @@ void Supervisor::lose(const Failed& failed, double now) {
     // The coordinator stops, and restart_trainers() counts this once for all ranks.
     close();
   } else {
+    if (was_working) vacate_other_ranks(index, now);
     count(restarts_of(seat), failed);
+  }
+}
+
+void Supervisor::vacate_other_ranks(std::size_t index, double now) {
+  const auto sampler_at = [&](std::size_t seat) {
+    const RoleKind kind = roles_.at(seats_[seat].place.role).kind;
+    return samples(kind) ? sampler_of(config_, kind, seats_[seat].place.rank).first : -1;
+  };
+  const std::string why = fmt::format("its sampler has lost {}", seats_[index].place.name());
+  for (std::size_t i = 0; i < seats_.size() && sampler_at(index) >= 0; ++i) {
+    if (sampler_at(i) != sampler_at(index) || seats_[i].state != State::working) continue;
+    const Failed failed{seats_[i].place.role, seats_[i].place.rank, why, Kind::lost, seats_[i].incarnation};
+    vacate(i, why, now);
+    post_.to_coordinator(failed);
   }
 }
 

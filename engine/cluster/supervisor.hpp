@@ -14,7 +14,8 @@
 namespace troupe {
 
 /// Keeps a process in each place of a job, within cluster.max_restarts. The table of roles says whether a worker is
-/// replaced alone, or as the trainers are: together, between one coordinator and the next.
+/// replaced alone, or as the trainers are: together, between one coordinator and the next. The ranks of one sampler
+/// are replaced together too.
 ///
 /// A seat is the index of a place. Samplers beyond those of the config get further ones, and are not replaced.
 class Supervisor {
@@ -79,6 +80,8 @@ class Supervisor {
   std::size_t find(const std::string& role, std::int64_t rank) const;
   bool restarts_together(const std::string& role) const;
   Restarts& restarts_of(Seat& seat) { return restarts_together(seat.place.role) ? trainer_restarts_ : seat.restarts; }
+  /// Ends the processes of the other ranks of that seat's sampler, if it is one of several.
+  void vacate_other_ranks(std::size_t index, double now);
   void try_again(std::size_t index, const Failed& failed, double now);
   void vacate(std::size_t index, const std::string& why, double now);
   /// Gives up if they are used up.

@@ -32,7 +32,8 @@ struct Location {
 
 /// One row of a job's table of roles. It is internal.
 struct RoleSpec {
-  enum class Kind : std::uint8_t { source, sampler, reward, stage, trainer, listener };
+  /// A `follower` is a further tensor-parallel rank of a sampler.
+  enum class Kind : std::uint8_t { source, sampler, reward, stage, trainer, listener, follower };
   /// The kind of model that it takes.
   enum class Head : std::uint8_t { any, vocabulary, value };
 

@@ -10,6 +10,7 @@ namespace troupe {
 namespace {
 
 constexpr std::int64_t cpu_sequences = 64;
+constexpr double cpu_cache_mib = 2048;
 
 std::size_t count_gpus() {
   const gpu::Inventory& found = gpu::inventory();
@@ -39,7 +40,10 @@ void choose_device(RunConfig& config) {
   if (config.rollout.dtype == "auto") config.rollout.dtype = config.model.dtype;
   if (!uses_gpu(config)) {
     if (config.rollout.max_sequences == 0) config.rollout.max_sequences = cpu_sequences;
-    if (config.rollout.kv_cache_mib == 0) config.rollout.kv_cache_mib = cpu_cache_mib;
+    if (config.rollout.kv_cache_mib == 0) {
+      config.rollout.kv_cache_mib = cpu_cache_mib;
+      config.rollout.has_default_cache = true;
+    }
   }
   if (uses_gpu(config) && config.rollout.quantization != "none") {
     throw InputError("{}: rollout.quantization is {}, which only a CPU has. Set it to none, or model.device to cpu",

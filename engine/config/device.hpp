@@ -8,8 +8,6 @@
 /// What model.device and the dtypes come to on this host. Each function that can refuse throws InputError.
 namespace troupe {
 
-inline constexpr double cpu_cache_mib = 2048;
-
 /// Fills in each `auto`, except the sampler's size on a GPU, which engine/memory/sizing.hpp works out. Refuses the
 /// device `auto` where a build with CUDA sees a GPU that it cannot use: nobody wants that run on the CPU.
 void choose_device(RunConfig& config);

@@ -44,6 +44,12 @@ std::vector<Key> engine_keys(RunConfig& config) {
   return {
       {"rollout.workers", &rollout.workers, 1, from(1, 1024), may_change,
        "Samplers, each with its own weights and KV cache."},
+      {"rollout.tensor_parallel", &rollout.tensor_parallel, 1, from(1, 1024), may_change,
+       "The processes of each sampler, which [divide](parallelism.md#samplers) the heads, the MLPs and the "
+       "vocabulary."},
+      {"rollout.update_in_place", &rollout.update_in_place, "auto", Rule{.or_auto = true}, may_change,
+       "A sampler holds one copy of the weights, and pauses while a version arrives. `auto` does so on a GPU where a "
+       "second copy would starve the KV cache."},
       {"rollout.max_new_tokens", &rollout.max_new_tokens, 256, from(1), same,
        "The longest completion. With tools it counts all turns and outputs together, and with an agent all sampled "
        "tokens of an episode."},
@@ -102,9 +108,14 @@ std::vector<Key> engine_keys(RunConfig& config) {
       {"trainer.adam_beta2", &trainer.adam_beta2, 0.999, from(0, 0.999999), same, "AdamW's decay of the variance."},
       {"trainer.adam_epsilon", &trainer.adam_epsilon, 1e-8, from(1e-30, 1), same, "Added to AdamW's denominator."},
       {"trainer.ranks", &trainer.ranks, 1, from(1, 1024), may_change,
-       "Trainers in all: replicas, which divide each step's tokens, times `trainer.tensor_parallel`."},
+       "Trainers in all: replicas, which divide each step's tokens, times `trainer.tensor_parallel` and "
+       "`trainer.context_parallel`."},
       {"trainer.tensor_parallel", &trainer.tensor_parallel, 1, from(1, 1024), may_change,
        "Trainers that divide the heads, the MLP and the vocabulary of one replica."},
+      {"trainer.context_parallel", &trainer.context_parallel, 1, from(1, 1024), may_change,
+       "Trainers that [divide the tokens](parallelism.md#context) of each micro-batch, and so of one long trajectory."},
+      {"trainer.expert_parallel", &trainer.expert_parallel, 1, from(1, 1024), may_change,
+       "Trainers that [divide the experts](parallelism.md#experts). It takes no further ranks."},
       {"trainer.shard", &trainer.shard, "none", one_of({"none", "optimizer", "full"}), may_change,
        "What the replicas divide: nothing; gradients and optimizer state; or the parameters too."},
       {"trainer.threads", &trainer.threads, nullptr, from(1, 4096), may_change,
@@ -150,6 +161,9 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "Computes an unfinished completion's keys and values again under new weights, instead of keeping them."},
       {"sync.bucket_mib", &sync.bucket_mib, 64.0, from(0.0001, 4096), may_change,
        "The size of the buckets that weights travel in."},
+      {"sync.delta", &sync.delta, "auto", Rule{.or_auto = true}, may_change,
+       "Samplers in 16 bits get [only the weights that have changed](parallelism.md#delta-sync). `auto` does so over "
+       "TCP."},
 
       {"validation.every_steps", &validation.every_steps, 50, from(0), may_change,
        "Steps between passes over the held-out prompts; with 0, only at the end."},
@@ -233,6 +247,11 @@ std::vector<Key> engine_keys(RunConfig& config) {
        {},
        may_change,
        "The path of `troupe` on the other hosts: by default the one that it has here."},
+      {"cluster.secret_file", &cluster.secret_file, nullptr, path(), may_change,
+       "Under [torchrun](clusters.md#torchrun-and-kubernetes), a file with the job's secret, which each host has a "
+       "copy of."},
+      {"cluster.port", &cluster.port, nullptr, from(1, 65535), may_change,
+       "The port of process 0. By default the system chooses one, and under torchrun it is `MASTER_PORT` + 1."},
       {"cluster.join_seconds", &cluster.join_seconds, 300.0, positive(), may_change,
        "Ends the job, naming them, if some of its processes have not joined after this long."},
       {"cluster.timeout_seconds", &cluster.timeout_seconds, 30.0, from(1), may_change,
@@ -256,6 +275,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "Cores for all roles on a host together: by default all that there are."},
       {"run.log_groups_per_step", &run.log_groups_per_step, 4, from(0), may_change,
        "Groups of each step written to `rollouts.jsonl`."},
+      {"run.log_routes", &run.log_routes, false, Rule{}, may_change,
+       "Those groups are written with the experts that each token went to."},
       {"run.stall_seconds", &run.stall_seconds, 1800.0, positive(), may_change,
        "If no role makes progress for this long, the groups that the run waits for are issued again. If there are "
        "none, or at their third try, it ends and names what it waited for."},

@@ -89,14 +89,19 @@ bool has_processes(const RoleSpec& role, bool supervised) {
 
 Restart restart_of(const RoleSpec& role, bool supervised) {
   // A thread that has failed may leave a trainer's or a sampler's peers, or its GPU, in any state.
-  const bool needs_process = role.kind == RoleKind::trainer || role.kind == RoleKind::sampler;
+  const bool needs_process = role.kind == RoleKind::trainer || samples(role.kind);
   if (role.kind == RoleKind::reward || (needs_process && !has_processes(role, supervised))) return Restart::never;
   return role.kind == RoleKind::trainer ? Restart::together : Restart::alone;
 }
 
+std::pair<std::int64_t, std::int64_t> sampler_of(const RunConfig& config, RoleKind kind, std::int64_t rank) {
+  if (kind == RoleKind::sampler) return {rank, 0};
+  const std::int64_t followers = config.rollout.tensor_parallel - 1;
+  return {rank / followers, 1 + rank % followers};
+}
+
 bool has_device(const RoleSpec& role) {
-  return role.kind == RoleKind::trainer || role.kind == RoleKind::sampler || !role.model.empty() ||
-         !role.location.devices.empty();
+  return role.kind == RoleKind::trainer || samples(role.kind) || !role.model.empty() || !role.location.devices.empty();
 }
 
 bool names_source(const std::vector<std::string>& names, std::string_view source) {
@@ -140,6 +145,9 @@ RoleTable::RoleTable(const RunConfig& config) {
             "the reward's actor stays in this process. A stage can score samples elsewhere");
     role->location = location;
   }
+  if (const RoleSpec* leaders = first(RoleKind::sampler); leaders != nullptr && config.rollout.tensor_parallel > 1)
+    roles_.push_back(
+        {follower_role, RoleKind::follower, leaders->count * (config.rollout.tensor_parallel - 1), leaders->location});
   std::set<std::string> names{sampler_role, reward_role, trainer_role};
   for (const RoleSpec& role : roles_) {
     check(role, require);
@@ -180,9 +188,8 @@ std::int64_t RoleTable::count(RoleKind kind) const {
 
 std::vector<RoleSpec> RoleTable::by_device() const {
   std::vector<RoleSpec> roles = roles_;
-  std::ranges::stable_sort(roles, {}, [](const RoleSpec& role) {
-    return std::pair(role.kind != RoleKind::trainer, role.kind != RoleKind::sampler);
-  });
+  std::ranges::stable_sort(
+      roles, {}, [](const RoleSpec& role) { return std::pair(role.kind != RoleKind::trainer, !samples(role.kind)); });
   return roles;
 }
 

@@ -10,6 +10,7 @@ namespace troupe {
 using RoleKind = RoleSpec::Kind;
 
 inline constexpr const char *trainer_role = "trainer", *sampler_role = "rollout", *reward_role = "reward";
+inline constexpr const char* follower_role = "rollout_follower";
 
 /// What a job does when one of a role's workers is lost.
 enum class Restart : std::uint8_t {
@@ -22,6 +23,11 @@ enum class Restart : std::uint8_t {
 /// For these two, `supervised` says whether the job can start processes.
 bool has_processes(const RoleSpec& role, bool supervised);
 Restart restart_of(const RoleSpec& role, bool supervised);
+
+/// Whether the role's workers hold a sampler's weights.
+inline bool samples(RoleKind kind) { return kind == RoleKind::sampler || kind == RoleKind::follower; }
+/// Returns which sampler a worker of such a role belongs to, and which of that one's tensor-parallel ranks it is.
+std::pair<std::int64_t, std::int64_t> sampler_of(const RunConfig& config, RoleKind kind, std::int64_t rank);
 
 bool has_device(const RoleSpec& role);
 /// Whether a stage is to get the group of this task.

@@ -52,7 +52,7 @@ struct RunConfig {
   } critic;
 
   struct Rollout {
-    std::int64_t workers{}, max_new_tokens{}, top_k{};
+    std::int64_t workers{}, tensor_parallel{}, max_new_tokens{}, top_k{};
     double temperature{}, top_p{}, deadline_seconds{};
     /// Both are 0 for "auto".
     std::int64_t max_sequences{};
@@ -61,11 +61,16 @@ struct RunConfig {
     std::vector<std::int64_t> lengths;
     bool ignore_eos{};
     std::string dtype, quantization;
+    /// It is unset for "auto".
+    std::optional<bool> update_in_place;
+    /// Whether `kv_cache_mib` is a CPU's default, which may grow. It is no key.
+    bool has_default_cache{};
   } rollout;
 
   struct Trainer {
     std::optional<std::int64_t> steps, epochs, decay_steps, threads;
     std::int64_t prompts_per_step{}, micro_batch_tokens{}, warmup_steps{}, ranks{}, tensor_parallel{};
+    std::int64_t expert_parallel{}, context_parallel{};
     std::string optimizer, schedule, shard;
     std::vector<std::string> activation_checkpointing, offload;
     double learning_rate{}, weight_decay{}, max_grad_norm{}, adam_beta1{}, adam_beta2{}, adam_epsilon{};
@@ -83,6 +88,8 @@ struct RunConfig {
     std::int64_t every_steps{};
     bool partial_rollout{}, recompute_kv_cache{};
     double bucket_mib{};
+    /// It is unset for "auto".
+    std::optional<bool> delta;
   } sync;
 
   struct Validation {
@@ -102,7 +109,8 @@ struct RunConfig {
     std::vector<std::string> hosts, ssh;
     /// Unset for "auto".
     std::optional<std::int64_t> devices_per_host;
-    std::string interface, program, offload_dir;
+    std::optional<std::int64_t> port;
+    std::string interface, program, offload_dir, secret_file;
     bool colocate{};
     double join_seconds{}, timeout_seconds{};
     std::int64_t max_restarts{};
@@ -114,7 +122,7 @@ struct RunConfig {
     std::int64_t seed{}, log_groups_per_step{};
     std::optional<std::int64_t> threads;
     double stall_seconds{}, max_minutes{};
-    bool deterministic{};
+    bool deterministic{}, log_routes{};
   } run;
 
   /// What error messages call this configuration.

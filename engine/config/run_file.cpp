@@ -110,6 +110,18 @@ void apply_override(const std::vector<Key>& keys, const std::string& assignment)
   apply(keys, name, value, fs::current_path(), "--set");
 }
 
+void check_mesh(const RunConfig::Trainer& trainer, const Require& require) {
+  for (const auto& [key, count] : {std::pair("", std::int64_t{1}),
+                                   {" times trainer.context_parallel", trainer.context_parallel},
+                                   {" times trainer.expert_parallel", trainer.expert_parallel}}) {
+    require(
+        trainer.ranks % (trainer.tensor_parallel * count) == 0,
+        fmt::format(
+            "trainer.ranks counts all trainers, and {} is no multiple of trainer.tensor_parallel {}{}. Change either",
+            trainer.ranks, trainer.tensor_parallel, count > 1 ? fmt::format("{} {}", key, count) : ""));
+  }
+}
+
 }  // namespace
 
 std::string path_setting(const std::string& text, const fs::path& base, std::string_view key, std::string_view where) {
@@ -170,10 +182,7 @@ RunConfig completed(RunConfig config) {
   config.sync.max_staleness = staleness;
   choose_device(config);
 
-  require(config.trainer.ranks % config.trainer.tensor_parallel == 0,
-          fmt::format(
-              "trainer.ranks counts all trainers, and {} is no multiple of trainer.tensor_parallel {}. Change either",
-              config.trainer.ranks, config.trainer.tensor_parallel));
+  check_mesh(config.trainer, require);
   require(config.lora.rank > 0 || config.lora == RunConfig().lora,
           "the other lora keys need lora.rank. Set it above 0");
   if (config.cluster.colocate && config.trainer.offload.empty()) config.trainer.offload = {"parameters", "optimizer"};

@@ -14,8 +14,9 @@ std::int64_t Episode::begin_turn(std::span<const std::int32_t> prompt) {
   return turns() - 1;
 }
 
-void Episode::end_turn(std::int64_t turn, Trajectory completion) {
+void Episode::end_turn(std::int64_t turn, Trajectory completion, std::span<const std::uint16_t> prompt_routes) {
   add_turn(tree_, turns_.at(turn).prompt_end, completion);
+  fill_routes(tree_, turns_[turn].prompt_end, prompt_routes);
   turns_[turn].completion = std::move(completion);
 }
 
@@ -31,6 +32,10 @@ std::vector<std::int32_t> Episode::ids_of(std::int64_t turn) const {
   std::vector<std::int32_t> ids = prompt_of(turn);
   std::ranges::copy(completion_of(turn).tokens, std::back_inserter(ids));
   return ids;
+}
+
+std::int64_t Episode::unrouted(std::int64_t turn) const {
+  return std::max<std::int64_t>(1, unrouted_tokens(tree_, turns_.at(turn).prompt_end));
 }
 
 std::int64_t Episode::seed_of(std::int64_t turn) const {
@@ -57,6 +62,7 @@ Trajectory Episode::trajectory() const {
     prompt_tokens += static_cast<double>(prompt.size());
     new_tokens += static_cast<double>(all.tokens.size() - before);
     add_turn(all, parent, completion);
+    fill_routes(all, parent, routes_to(tree_, prompt_end));
     std::tie(all.text, all.stop_text, all.tagged_text, all.starts_in_reasoning) =
         std::tie(completion.text, completion.stop_text, completion.tagged_text, completion.starts_in_reasoning);
   }

@@ -12,7 +12,8 @@ namespace troupe {
 class Episode {
  public:
   std::int64_t begin_turn(std::span<const std::int32_t> prompt);
-  void end_turn(std::int64_t turn, Trajectory completion);
+  /// `prompt_routes` are those of the last tokens of its prompt. A token keeps the first route that it gets.
+  void end_turn(std::int64_t turn, Trajectory completion, std::span<const std::uint16_t> prompt_routes = {});
   /// The turn is not trained, since its client never got it. A later one with its prompt makes the same draws.
   void drop(std::int64_t turn);
 
@@ -22,6 +23,8 @@ class Episode {
   /// Returns its prompt and its completion.
   std::vector<std::int32_t> ids_of(std::int64_t turn) const;
   const Trajectory& completion_of(std::int64_t turn) const { return turns_.at(turn).completion; }
+  /// Counts the last tokens of its prompt whose routes are needed. The very last is always among them.
+  std::int64_t unrouted(std::int64_t turn) const;
   /// This number depends on the turn's prompt, and differs between turns that have the same.
   std::int64_t seed_of(std::int64_t turn) const;
   /// Counts the branches that the episode would have after a turn with this prompt.

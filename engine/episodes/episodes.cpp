@@ -90,7 +90,7 @@ void Episodes::receive(Generated answer) {
   if (owner.empty()) return;
   Playing& playing = playing_.at(owner.mapped());
   const OpenCall call = std::move(playing.calls.extract(answer.call).mapped());
-  playing.episode.end_turn(call.turn, std::exchange(answer.completion, {}));
+  playing.episode.end_turn(call.turn, std::exchange(answer.completion, {}), answer.prompt_routes);
   call.done(std::move(answer));
 }
 
@@ -123,8 +123,8 @@ void Episodes::send(std::int64_t episode, std::int64_t call) {
   const OpenGroup& open = groups_.at(playing.index);
   if (!open.is_hosted) return;
   const OpenCall& own = playing.calls.at(call);
-  to_sampler_(open.sampler,
-              Generate{open.group.task.id, episode, call, playing.episode.prompt_of(own.turn), own.sampling, own.seed});
+  to_sampler_(open.sampler, Generate{open.group.task.id, episode, call, playing.episode.prompt_of(own.turn),
+                                     own.sampling, own.seed, playing.episode.unrouted(own.turn)});
 }
 
 void Episodes::drop(std::int64_t episode, std::int64_t turn) {

@@ -20,7 +20,7 @@ std::optional<GpuShare> GpuCensus::share_of(const GpuReport& sampler) const {
     if (report.gpu != sampler.gpu) continue;
     const RoleKind kind = roles_.at(report.role).kind;
     share.trainers += kind == RoleKind::trainer ? 1 : 0;
-    share.samplers += kind == RoleKind::sampler ? 1 : 0;
+    share.samplers += samples(kind) ? 1 : 0;
     share.free_mib -= report.needed_mib;
   }
   if (is_extra(sampler)) return GpuShare{sampler.free_mib, sampler.total_mib, share.trainers, 1};

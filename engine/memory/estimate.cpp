@@ -82,16 +82,20 @@ class TrainerSizes {
   TrainerSizes(const RunConfig& config, const Workload& workload, const ModelSpec& spec)
       : config_(config),
         mesh_(config.trainer, 0),
-        spec_(share_of(spec, mesh_.tp_rank)),
+        spec_(share_of(spec, mesh_.tp_rank, mesh_.ep_rank)),
         bytes_(bytes_of(config.model.dtype)),
         recompute_(recompute_of(config.trainer)),
-        pass_(pass_size(config, workload, mesh_.replica, config.trainer.prompts_per_step)) {}
+        pass_(pass_size(config, workload, mesh_.batch, config.trainer.prompts_per_step)) {
+    for (std::int64_t* rows : {&pass_.tokens, &pass_.outputs, &pass_.padded_tokens})
+      *rows = mesh_.cp_rank.largest(*rows);
+  }
 
   /// The values of a subset, in these rows.
   std::int64_t values(Subset subset, Cut rows = {}) const {
     std::int64_t count = 0;
     for (const ParameterSpec& parameter : spec_.parameters) {
-      if (parameter.is_in(subset)) count += rows.length(parameter.rows()) * parameter.columns();
+      if (parameter.is_in(subset))
+        count += mesh_.share().with_rows(rows).rows_of(parameter).length(parameter.rows()) * parameter.columns();
     }
     return count;
   }
@@ -146,6 +150,9 @@ class TrainerSizes {
     std::int64_t all = 0, trained = 0;
     for (const auto& stage : std::span(stages).last(2)) {
       for (const int i : stage) {
+        if (spec_.parameters[i].experts > 0 && mesh_.ep_rank.count > 1 && mesh_.expert_replica.count == 1 &&
+            bytes_ == 4)
+          continue;
         const std::int64_t count = spec_.parameters[i].rows() * spec_.parameters[i].columns();
         all += count;
         if (!spec_.parameters[i].frozen) trained += count;
@@ -156,7 +163,11 @@ class TrainerSizes {
   }
 
   double version() const { return mib(values(Subset::trained, mesh_.replica), bytes_of(config_.rollout.dtype)); }
-  double groups() const { return (mesh_.replica.count > 1 ? 1 : 0) + (mesh_.tp_rank.count > 1 ? 1 : 0); }
+  double groups() const {
+    const std::array all{mesh_.replica, mesh_.tp_rank, mesh_.cp_rank, mesh_.ep_rank,
+                         mesh_.ep_rank.count > 1 ? mesh_.expert_replica : Cut()};
+    return static_cast<double>(std::ranges::count_if(all, [](Cut place) { return place.count > 1; }));
+  }
 
  private:
   const RunConfig& config_;
@@ -218,8 +229,11 @@ RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
     return every > 0 && (workload.first_step / every + 1) * every < workload.last_step;
   };
   const bool validates = workload.prompts.held_out_count > 0 && comes_in_mid_run(config.validation.every_steps);
-  // Those in use, the one that is being published, and one that held-out prompts still need.
+  const bool keeps_previous = config.rollout.dtype != "float32" &&
+                              config.sync.delta.value_or(!uses_gpu(config) && !config.cluster.hosts.empty());
+  // Those in use, the one that is being published, one that held-out prompts still need, and the base of delta sync.
   const std::int64_t versions =
+      (keeps_previous ? 1 : 0) +
       (config.run.deterministic ? staleness_in_use(config) / config.sync.every_steps + 2 : 1) + (validates ? 1 : 0);
   const bool copies_checkpoint = offload.empty() && (comes_in_mid_run(config.checkpoint.every_steps) ||
                                                      (validates && config.validation.keep_best));
@@ -248,8 +262,8 @@ RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
 }
 
 RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
-  const ModelSpec& spec = workload.spec;
   const RunConfig::Rollout& rollout = config.rollout;
+  const ModelSpec &spec = workload.spec, share = share_of(spec, {0, rollout.tensor_parallel});
   const std::int64_t ahead = staleness_in_use(config) + 1;
   const std::int64_t steps = std::min(ahead, workload.last_step - workload.first_step),
                      size = config.algorithm.group_size;
@@ -271,33 +285,36 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
   const bool offloads = lists(rollout.offload, "parameters");
   const auto mib_of = [&](Subset subset, const WeightOptions& options) {
     double sum = 0;
-    for (const ParameterSpec& parameter : spec.parameters) {
+    for (const ParameterSpec& parameter : share.parameters) {
       if (parameter.is_in(subset)) sum += mib(stored_bytes(spec, parameter, options), 1);
     }
     return sum;
   };
   const c10::Device device = uses_gpu(config) ? c10::kCUDA : c10::kCPU;
   const WeightOptions options = decoding_options(config, device);
-  const double whole = mib_of(Subset::all, options), trained = mib_of(Subset::trained, options);
+  const double whole = mib_of(Subset::all, options),
+               shadow = rollout.update_in_place.value_or(false) ? 0 : mib_of(Subset::trained, options);
   const bool copies = offloads || rollout.quantization != "none";
-  const double version = mib(spec.parameter_count(Subset::trained), bytes_of(rollout.dtype));
+  const double version = mib(share.parameter_count(Subset::trained), bytes_of(rollout.dtype));
   return {{{"weights", (offloads ? 0 : whole) + (copies ? mib_of(Subset::all, resident_options(config, device)) : 0),
             offloads ? Kind::turn : Kind::device},
-           {"shadow", offloads ? 0 : trained},
+           {"shadow", offloads ? 0 : shadow},
            {"KV cache", cache, lists(rollout.offload, "kv_cache") ? Kind::turn : Kind::device},
            {"prefill", uses_gpu(config) ? prefill_mib(workload) : 0, Kind::turn},
            {"logits", mib(sequences * spec.vocabulary), Kind::turn},
-           {"relayed buckets", rollout.workers > 2 ? std::min(version, 2 * config.sync.bucket_mib) : 0, Kind::host},
+           {"relayed buckets",
+            rollout.workers > 2 && rollout.tensor_parallel == 1 ? std::min(version, 2 * config.sync.bucket_mib) : 0,
+            Kind::host},
            {"mapped buckets", offloads || uses_gpu(config) ? std::min(version, config.sync.bucket_mib) : version,
             Kind::mapped},
-           {"libraries", computing_mib, Kind::host},
+           {"libraries", computing_mib + (rollout.tensor_parallel > 1 ? group_mib : 0), Kind::host},
            {"program", program_mib, Kind::program}},
-          offloads ? whole + trained : 0};
+          offloads ? whole + shadow : 0};
 }
 
 RoleMemory role_memory(const RunConfig& config, const Workload& workload, const RoleSpec& role) {
   if (role.kind == RoleKind::trainer) return trainer_memory(config, workload);
-  if (role.kind == RoleKind::sampler) return rollout_memory(config, workload);
+  if (samples(role.kind)) return rollout_memory(config, workload);
   if (role.model.empty()) return {{{"program", program_mib, Kind::program}}};
   return stage_memory(config, workload, workload.stage_models.at(role.name));
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
 #include <fmt/ranges.h>
 
@@ -11,6 +12,7 @@
 #include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/io/formats/json.hpp>
 #include <troupe/io/memory.hpp>
+#include <troupe/models/share.hpp>
 
 namespace troupe {
 namespace {
@@ -44,7 +46,7 @@ RunConfig sized_for(const RunConfig& config, const Workload& workload, const Har
   const double mib = hardware.device_gib.value_or(0) * 1024;
   for (const std::vector<RoleSpec>& workers : roles_by_device(config, hardware.gpus)) {
     GpuShare share{mib, mib, std::ranges::count(workers, RoleKind::trainer, &RoleSpec::kind),
-                   std::ranges::count(workers, RoleKind::sampler, &RoleSpec::kind)};
+                   std::ranges::count_if(workers, samples, &RoleSpec::kind)};
     for (const RoleSpec& worker : workers) {
       if (worker.kind == RoleKind::stage)
         share.free_mib -= role_memory(config, workload, worker).of(MemoryUse::Kind::device);
@@ -99,6 +101,11 @@ std::vector<Change> changes_for(const RunConfig& given, const Workload& workload
     });
   }
   changes.emplace_back(tokens(256));
+  changes.emplace_back([](RunConfig& c) { c.rollout.update_in_place = true; });
+  changes.emplace_back([&workload](RunConfig& c) {
+    if (workload.spec.routing.layers > 0 && c.trainer.expert_parallel == 1)
+      c.trainer.expert_parallel = std::gcd(workload.spec.routing.experts, c.trainer.ranks / c.trainer.tensor_parallel);
+  });
   if (!hardware.device_gib || hardware.gpus > 0) {
     changes.emplace_back([](RunConfig& c) {
       c.cluster.colocate = true;
@@ -106,6 +113,13 @@ std::vector<Change> changes_for(const RunConfig& given, const Workload& workload
       c.rollout.offload = {"parameters", "kv_cache"};
     });
     return changes;
+  }
+  for (std::int64_t ranks = 2 * given.rollout.tensor_parallel;
+       ranks <= 8 && indivisible_heads(workload.spec) % ranks == 0; ranks *= 2) {
+    changes.emplace_back([ranks](RunConfig& c) {
+      c.rollout.tensor_parallel = ranks;
+      c.cluster.devices_per_host.reset();
+    });
   }
   for (std::int64_t ranks = 2 * given.trainer.ranks; ranks <= 1024; ranks *= 2) {
     changes.emplace_back([ranks](RunConfig& c) {
@@ -141,6 +155,8 @@ std::string describe_sampler(const RunConfig& given, const RunConfig& sized) {
   std::string text = fmt::format("sampler rollout.kv_cache_mib {}{}, rollout.max_sequences {}{}\n",
                                  sized.rollout.kv_cache_mib, origin(given.rollout.kv_cache_mib == 0),
                                  sized.rollout.max_sequences, origin(given.rollout.max_sequences == 0));
+  if (sized.rollout.update_in_place != given.rollout.update_in_place)
+    text += "        it updates its weights in place, since a second copy leaves too little\n";
   if (const std::string warning = few_in_flight_warning(sized); !warning.empty()) text += "warning: " + warning + '\n';
   return text;
 }

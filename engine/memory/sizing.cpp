@@ -42,6 +42,10 @@ RunConfig sized_for(RunConfig config, const Workload& workload, const GpuShare& 
     return (gpu.free_mib - (1 - usable_share) * gpu.total_mib - trainers_mib) / static_cast<double>(gpu.samplers) -
            sampler_mib;
   };
+  if (!config.rollout.update_in_place && spare_mib(1) < std::min(few_sequences * sequence_mib, sampler.of("shadow"))) {
+    config.rollout.update_in_place = true;
+    return sized_for(config, workload, gpu);
+  }
   // The trainer's margin gives way before the sampler is starved.
   const double for_a_few = std::min(spare_mib(1), std::ceil(few_sequences * sequence_mib));
   size_sampler(config.rollout, std::max(spare_mib(trainer_margin), for_a_few), sequence_mib);

@@ -5,7 +5,7 @@
 #include <troupe/engine/memory/census.hpp>
 #include <troupe/engine/memory/estimate.hpp>
 
-/// What `auto` comes to for rollout.kv_cache_mib and rollout.max_sequences on a GPU.
+/// What `auto` comes to for rollout.kv_cache_mib, rollout.max_sequences and rollout.update_in_place on a GPU.
 namespace troupe {
 
 /// A run is planned to fill this part of a memory. The rest is for CUDA's own needs, for fragmentation, and for what

@@ -165,6 +165,8 @@ void RunLog::write_samples(const Group& group) {
     const Trajectory& sample = group.samples[i];
     Json line = sample_line(group.task, i, sample);
     if (i == 0) line["prompt"] = tokenizer.decode(group.task.prompt, true);
+    if (plan_.config.run.log_routes && !sample.routes.empty())
+      line.update({{"prompt_routes", group.task.routes}, {"routes", sample.routes}});
     if (!sample.turns.empty()) line["turns"] = turns_of(sample, tokenizer);
     if (!plan_.has_reward) line["reward"] = nullptr;
     append(rollouts_, std::move(line));
@@ -221,6 +223,11 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
   for (const auto& [role, seconds] : busy.roles) line[role + "_busy_seconds"] = seconds;
   if (!std::isnan(report.teacher_kl) || (!plan_.has_reward && !is_supervised_learning(plan_.config)))
     line["teacher_kl"] = report.teacher_kl;
+  if (plan_.model.spec.routing.layers > 0) {
+    line.update({{"routing_mismatch", report.routing_mismatch},
+                 {"expert_peak_load", report.expert_peak_load},
+                 {"idle_experts", report.idle_experts}});
+  }
   if (plan_.critic) {
     line.update({{"value_loss", report.value_loss},
                  {"value_grad_norm", report.value_grad_norm},

@@ -3,6 +3,7 @@
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/role_table.hpp>
+#include <troupe/engine/plan/layout.hpp>
 #include <troupe/engine/plan/other_models.hpp>
 #include <troupe/engine/stages/classifier_input.hpp>
 #include <troupe/io/hash.hpp>
@@ -107,7 +108,7 @@ void check_other_models(Plan& plan) {
   if (plan.critic) {
     naming(config, "critic", config.critic.path.empty() ? config.model.path : config.critic.path, [&] {
       check_reads_samples(plan, *plan.critic);
-      check_tensor_parallel(plan.critic->spec, config.trainer.tensor_parallel, "trainer.tensor_parallel");
+      check_trainer_layout(config.trainer, plan.critic->spec, "");
     });
   }
   const RoleTable roles(config);

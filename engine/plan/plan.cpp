@@ -7,6 +7,7 @@
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/plan/layout.hpp>
 #include <troupe/engine/plan/other_models.hpp>
 #include <troupe/engine/plan/plan.hpp>
 #include <troupe/engine/plan/plan_rows.hpp>
@@ -131,7 +132,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   plan.resume = resume;
   if (resume.checkpoint && !options.allow_changes) plan.model_checksums = resume.checkpoint->read_model_checksums();
   const ModelSpec& spec = plan.model.spec;
-  check_tensor_parallel(spec, config.trainer.tensor_parallel, config.source + ": trainer.tensor_parallel");
+  check_layout(config, spec);
   plan.date = resume.checkpoint ? resume.checkpoint->read_date() : today();
   if (agent || !plan.tools.empty()) prepare_episodes(plan);
   add_prompts(plan, std::move(rows));

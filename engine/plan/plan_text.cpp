@@ -25,8 +25,11 @@ std::string_view mode_of(const RunConfig& config, std::int64_t staleness) {
 }
 
 std::string layout_of(const RunConfig::Trainer& trainer) {
-  if (trainer.tensor_parallel == 1 && trainer.shard == "none") return "";
-  return fmt::format(" ({} tensor-parallel, shard {})", trainer.tensor_parallel, trainer.shard);
+  std::string others;
+  if (trainer.context_parallel > 1) others += fmt::format(", {} context-parallel", trainer.context_parallel);
+  if (trainer.expert_parallel > 1) others += fmt::format(", {} expert-parallel", trainer.expert_parallel);
+  if (trainer.tensor_parallel == 1 && trainer.shard == "none" && others.empty()) return "";
+  return fmt::format(" ({} tensor-parallel{}, shard {})", trainer.tensor_parallel, others, trainer.shard);
 }
 
 std::string describe(const Dataset& data, std::string_view kind, std::int64_t limit) {
@@ -108,6 +111,8 @@ std::string describe_work(const RoleSpec& role, const RunConfig& config) {
   std::string text = role.model.empty() ? "" : "; holds " + role.model;
   if (!role.data_sources.empty()) text += fmt::format("; for {}", fmt::join(role.data_sources, ", "));
   if (role.data_sources.empty() && !role.other_sources.empty()) text += "; for the other sources";
+  if (role.kind == RoleKind::sampler && config.rollout.tensor_parallel > 1)
+    text += fmt::format("; each of {} ranks", config.rollout.tensor_parallel);
   if (role.kind == RoleKind::sampler && has_agent(config)) text += "; answers the agent through the gateway";
   if (role.kind == RoleKind::trainer && has_critic(config)) text += "; holds the critic too";
   return text;
@@ -122,6 +127,7 @@ std::string describe_topology(const RunConfig& config, bool supervised) {
   std::vector<std::string> lines;
   if (roles.first(RoleKind::source) == nullptr) lines.emplace_back("   the data");
   for (const RoleSpec& role : roles) {
+    if (role.kind == RoleKind::follower) continue;
     const char* arrow = role.kind == RoleKind::source ? "  " : role.kind == RoleKind::listener ? " +" : "->";
     lines.push_back(fmt::format("{} {:<{}}  {}{}", arrow, fmt::format("{} x {}", role.name, role.count), width,
                                 describe_place(role, supervised), describe_work(role, config)));

@@ -98,6 +98,8 @@ Html curves(Runs runs) {
                               std::pair("loss", "Loss"),
                               std::pair("kl", "KL to the reference"),
                               std::pair("logprob_gap_mean", "Log-prob gap to sampler"),
+                              std::pair("routing_mismatch", "Share of routes that differ"),
+                              std::pair("expert_peak_load", "Peak load of an expert"),
                               std::pair("step_seconds", "Seconds per step"),
                               std::pair("clip_fraction", "Share of tokens clipped")};
   Html all;

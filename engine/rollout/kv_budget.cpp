@@ -21,9 +21,10 @@ CacheSize one_sequence(const ModelSpec& spec, const RunConfig& config, std::int6
 
 double cache_mib(const ModelSpec& spec, const RunConfig& config, CacheSize size) {
   const auto& [paged_layers, heads, recurrent_layers, delta] = spec.state;
-  const auto page_bytes = static_cast<double>(2 * paged_layers * heads.kv_heads * heads.head_dim * page_tokens *
-                                              c10::elementSize(sampler_type(config)));
-  const auto state_bytes = static_cast<double>(recurrent_layers * delta.state_values() * sizeof(float));
+  const std::int64_t ranks = config.rollout.tensor_parallel;
+  const auto page_bytes = static_cast<double>(2 * paged_layers * divide_up(heads.kv_heads, ranks) * heads.head_dim *
+                                              page_tokens * c10::elementSize(sampler_type(config)));
+  const auto state_bytes = static_cast<double>(recurrent_layers * delta.state_values() / ranks * sizeof(float));
   return (static_cast<double>(size.pages) * page_bytes + static_cast<double>(size.states) * state_bytes) / (1 << 20);
 }
 
@@ -32,7 +33,7 @@ double kv_sequence_mib(const ModelSpec& spec, const RunConfig& config, std::int6
 }
 
 void grow_default_cache(const ModelSpec& spec, RunConfig& config, std::int64_t longest_prompt) {
-  if (double& mib = config.rollout.kv_cache_mib; !uses_gpu(config) && mib == cpu_cache_mib)
+  if (double& mib = config.rollout.kv_cache_mib; config.rollout.has_default_cache)
     mib = std::max(mib, std::ceil(kv_sequence_mib(spec, config, longest_prompt)));
 }
 

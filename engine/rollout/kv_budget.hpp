@@ -12,7 +12,7 @@ struct RunConfig;
 /// A GPU takes this many tokens of prompts in one step, which is enough to keep it busy.
 inline constexpr std::int64_t gpu_prefill_tokens = 2048;
 
-/// The memory that so many pages and states take in all layers.
+/// The memory that so many pages and states take in all layers, on each of a sampler's ranks.
 double cache_mib(const ModelSpec& spec, const RunConfig& config, CacheSize size);
 
 /// What the longest prompt and a completion that runs to its limit take together.

@@ -4,6 +4,7 @@
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/rollout/kv_budget.hpp>
 #include <troupe/engine/rollout/sampler.hpp>
+#include <troupe/engine/rollout/sampler_ranks.hpp>
 #include <troupe/io/hash.hpp>
 #include <troupe/io/text/reasoning.hpp>
 #include <troupe/kernels/gpu/device.hpp>
@@ -71,14 +72,17 @@ Sampler::Sampler(const Model& model, const RunConfig& config, CacheSize size, st
                   .deterministic = config.run.deterministic,
                   .steps_before_held_out = staleness_in_use(config) + 1,
                   .max_episodes = max_episodes,
-                  .kept_branches = kept_branches}),
+                  .kept_branches = kept_branches,
+                  .updates_in_place = config.rollout.update_in_place.value_or(false)}),
       size_(size) {
   ensure((size.states > 0) == (model.spec.state.recurrent_layers > 0),
          "a cache has slots exactly if the model needs them");
+  if (model.spec.routing.layers > 0 && config.algorithm.routing_replay)
+    routes_ = std::make_unique<RouteStore>(model.spec.routing);
 }
 
 bool Sampler::record_graphs(std::span<const Parameters* const> copies) {
-  if (!cache_) cache_.emplace(model_.spec.state, size_, copies.front()->options());
+  if (!cache_) cache_.emplace(copies.front()->spec().state, size_, copies.front()->options());
   try {
     cache_->record_graphs(copies, config_.rollout.max_sequences);
     return true;
@@ -92,19 +96,39 @@ void Sampler::release_cache() {
   cache_.reset();
 }
 
-std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const LayerHook& between_layers) {
+void Sampler::note_routes(const Scheduler::Step& step, std::span<const std::int64_t> outputs,
+                          std::span<const std::uint16_t> routes) {
+  const std::int64_t width = model_.spec.routing.width();
+  routes_->store(step.batch, routes);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const auto& [group, first, count, call, prompt] = step.draws[i];
+    if (prompt == nullptr) {
+      Trajectory& sample = call != nullptr ? call->answer.completion : group->samples[first];
+      std::ranges::copy(routes.subspan(outputs[i] * width, width), sample.routes.end() - width);
+    } else if (call != nullptr) {
+      call->answer.prompt_routes = routes_->of_prompt(*prompt, std::min(call->order.unrouted, prompt->tokens));
+    } else {
+      group->task.routes = routes_->of_prompt(*prompt, prompt->tokens);
+    }
+  }
+}
+
+std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const LayerHook& between_layers,
+                                                const SamplerRanks* ranks) {
   Scheduler::Step step = scheduler_.next_step();
   if (step.tokens.empty()) return std::nullopt;
   // A CUDA graph has no layers to call it between.
   if (between_layers) between_layers();
   const StepInput input{std::move(step.tokens), std::move(step.positions), std::move(step.outputs)};
-  if (!cache_) cache_.emplace(model_.spec.state, size_, weights.options());
-  const at::Tensor logits = cache_->extend(weights, input, step.batch, between_layers);
+  if (!cache_) cache_.emplace(weights.spec().state, size_, weights.options());
+  if (ranks != nullptr) ranks->send(RankOrder::step(input, step.batch));
+  const auto [logits, routes] =
+      cache_->extend(weights, input, step.batch, between_layers, ranks != nullptr ? &ranks->tp_group() : nullptr);
 
   const RunConfig::Rollout& rollout = config_.rollout;
   std::vector<DrawOrder> orders;
   for (std::int64_t row = 0; row < std::ssize(step.draws); ++row) {
-    const auto& [group, first, count, call] = step.draws[row];
+    const auto& [group, first, count, call, prompt] = step.draws[row];
     if (call != nullptr) {
       const Sampling& own = call->order.sampling;
       orders.push_back({row,
@@ -123,9 +147,10 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
   }
   const std::vector<Draw> draws = draw_tokens(logits, orders);
   gpu::synchronize(weights.device());
+  if (routes_) note_routes(step, input.outputs, routes_on_host(routes));
   auto draw = draws.begin();
   Sampling of_run{.stop = rollout.stop, .ignore_eos = rollout.ignore_eos};
-  for (const auto& [group, first, count, call] : step.draws) {
+  for (const auto& [group, first, count, call, prompt] : step.draws) {
     if (call != nullptr) {
       append(call->answer.completion, *draw++, std::span(call->order.prompt).first(call->prompt_tokens),
              call->order.sampling);
@@ -147,6 +172,7 @@ void Sampler::append(Trajectory& sample, Draw draw, std::span<const std::int32_t
   sample.logprobs.push_back(logprob);
   sample.versions.push_back(scheduler_.version());
   sample.loss_mask.push_back(1);
+  if (routes_) sample.routes.resize(sample.tokens.size() * model_.spec.routing.width(), no_expert);
 
   const std::size_t old_size = sample.text.size();
   const bool ends = (!sampling.ignore_eos && std::ranges::count(model_.end_tokens, token) > 0) ||

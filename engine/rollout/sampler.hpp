@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include <troupe/engine/rollout/route_store.hpp>
 #include <troupe/engine/rollout/scheduler.hpp>
 #include <troupe/kernels/sampling/sampling.hpp>
 #include <troupe/models/cache/kv_cache.hpp>
@@ -11,6 +12,7 @@
 
 namespace troupe {
 
+class SamplerRanks;
 struct RunConfig;
 
 /// Generates completions with continuous batching. A step is schedule, run, draw.
@@ -29,7 +31,9 @@ class Sampler {
 
   /// Draws one more token for every running completion. `weights` are the scheduler's version. Returns the groups that
   /// this completes, or nothing if there was no work that could run. By then the device has finished with the weights.
-  std::optional<std::vector<Group>> step(const Parameters& weights, const LayerHook& between_layers = {});
+  /// With `ranks`, `weights` are the share of the first.
+  std::optional<std::vector<Group>> step(const Parameters& weights, const LayerHook& between_layers = {},
+                                         const SamplerRanks* ranks = nullptr);
 
   /// Gives the memory of the KV cache back until the next step. The scheduler must have no work.
   void release_cache();
@@ -37,6 +41,9 @@ class Sampler {
   std::int64_t tokens_drawn() const { return tokens_drawn_; }
 
  private:
+  /// Gives what draws from each output the route of that row, or at first those of its prompt.
+  void note_routes(const Scheduler::Step& step, std::span<const std::int64_t> outputs,
+                   std::span<const std::uint16_t> routes);
   /// `prompt` is what precedes the sample.
   void append(Trajectory& sample, Draw draw, std::span<const std::int32_t> prompt, const Sampling& sampling) const;
 
@@ -45,6 +52,8 @@ class Sampler {
   Scheduler scheduler_;
   CacheSize size_;
   std::optional<KvCache> cache_;
+  /// It is null unless routes are to be replayed.
+  std::unique_ptr<RouteStore> routes_;
   std::int64_t tokens_drawn_ = 0;
 };
 

@@ -3,6 +3,14 @@
 #include <troupe/engine/rollout/sampler_weights.hpp>
 
 namespace troupe {
+namespace {
+
+WeightOptions for_rank(WeightOptions options, Cut tp_rank) {
+  options.share.tp_rank = tp_rank;
+  return options;
+}
+
+}  // namespace
 
 WeightOptions decoding_options(const RunConfig& config, at::Device device) {
   const at::ScalarType type = sampler_type(config);
@@ -19,22 +27,30 @@ WeightOptions resident_options(const RunConfig& config, at::Device device) {
   return options;
 }
 
-SamplerWeights::Copy::Copy(const ModelSpec& spec, const RunConfig& config, at::Device device, Subset subset,
+SamplerWeights::Copy::Copy(const ModelSpec& spec, const RunConfig& config, WeightOptions options, Subset subset,
                            const Parameters* given) {
-  WeightOptions options = decoding_options(config, device);
   options.subset = subset;
   options.offload = offload_folder(config, config.rollout.offload, "parameters");
   options.given = given;
   weights = std::make_shared<Weights>(spec, std::move(options));
   sink = sink_for({weights.get()}, weights);
+  if (weights->spec().tp_rank.count == 1) return;
+  sink->read = nullptr;
+  sink->wants = std::bind_front(&Weights::has_any_of, weights);
 }
 
-SamplerWeights::SamplerWeights(const ModelSpec& spec, const RunConfig& config, at::Device device)
+SamplerWeights::SamplerWeights(const ModelSpec& spec, const RunConfig& config, at::Device device, Cut tp_rank)
     : spec_(spec),
-      resident_options_(resident_options(config, device)),
-      frozen_(spec, config, device, Subset::frozen, nullptr),
-      serving_(spec, config, device, Subset::trained, frozen_.weights.get()),
-      shadow_(spec, config, device, Subset::trained, frozen_.weights.get()) {}
+      options_(for_rank(decoding_options(config, device), tp_rank)),
+      resident_options_(for_rank(resident_options(config, device), tp_rank)),
+      frozen_(spec, config, options_, Subset::frozen, nullptr),
+      serving_(spec, config, options_, Subset::trained, frozen_.weights.get()),
+      shadow_(config.rollout.update_in_place.value_or(false)
+                  ? serving_
+                  : Copy(spec, config, options_, Subset::trained, frozen_.weights.get())) {
+  serving_.sink->read_base = std::bind_front(&Weights::read, shadow_.weights);
+  shadow_.sink->read_base = std::bind_front(&Weights::read, serving_.weights);
+}
 
 void SamplerWeights::populate() const { shadow_.weights->populate(); }
 
@@ -52,6 +68,7 @@ void SamplerWeights::onload() {
 
 std::vector<const Parameters*> SamplerWeights::copies() const {
   if (resident_) return {resident_.get()};
+  if (serving_.weights == shadow_.weights) return {serving_.weights.get()};
   return {serving_.weights.get(), shadow_.weights.get()};
 }
 

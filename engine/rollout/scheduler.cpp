@@ -158,7 +158,7 @@ bool Scheduler::schedule(Entry& entry, Step& step, std::int64_t& prefill, std::i
   auto& samples = entry.group.samples;
   const auto draw = [&](std::size_t first, std::size_t count) {
     step.outputs.push_back(std::ssize(step.tokens) - 1);
-    step.draws.push_back({&entry.group, first, count});
+    step.draws.push_back({&entry.group, first, count, nullptr, entry.started() ? nullptr : &entry.cached.front()});
     sequences -= static_cast<std::int64_t>(count);
   };
   PageList& prompt = entry.cached.front();
@@ -186,7 +186,7 @@ bool Scheduler::may_run(const Entry& entry) const {
   const Task& task = entry.group.task;
   if (version_ < std::max<std::int64_t>(task.min_version, 0)) return false;
   if (task.exact && version_ != task.min_version) return false;
-  if (entry.started() || !shadow_) return true;
+  if (entry.started() || !next_version()) return true;
   return !goes_back() && (task.exact || options_.partial_rollout);
 }
 
@@ -196,6 +196,7 @@ bool Scheduler::has_work() const {
 
 Scheduler::Step Scheduler::next_step() {
   Step step{.batch = {.allows_chunks = !options_.deterministic}};
+  if (version_ < 0) return step;
   std::int64_t prefill = options_.prefill_tokens, sequences = options_.max_sequences;
   // A group that may not run has not started. Any pages of its prompt are better spent on those that may.
   for (Entry& entry : entries_) {
@@ -234,14 +235,26 @@ std::vector<Group> Scheduler::collect() {
 
 void Scheduler::published(std::int64_t version) { newest_ = std::max(newest_, version); }
 
-std::optional<Scheduler::Want> Scheduler::next_pull() {
-  if (pulling_ || shadow_) return std::nullopt;
+std::optional<Scheduler::Want> Scheduler::wanted() const {
   for (const Entry& entry : entries_) {
     const Task& task = entry.group.task;
-    if (task.exact && task.min_version != version_) return pulling_ = Want{task.min_version - 1, true};
+    if (task.exact && task.min_version != version_) return Want{task.min_version - 1, true};
   }
-  if (newest_ > version_) pulling_ = Want{newest_ - 1, options_.deterministic};
-  return pulling_;
+  if (newest_ > version_) return Want{newest_ - 1, options_.deterministic};
+  return std::nullopt;
+}
+
+std::optional<Scheduler::Want> Scheduler::next_pull() {
+  if (pulling_ || shadow_) return std::nullopt;
+  const std::optional<Want> want = wanted();
+  awaited_.reset();
+  if (want && options_.updates_in_place) {
+    awaited_ = want->newer_than + 1;
+    if (!can_swap()) return std::nullopt;
+    awaited_.reset();
+    version_ = -1;
+  }
+  return pulling_ = want;
 }
 
 void Scheduler::arrived(std::int64_t version) {

@@ -38,6 +38,9 @@ class Scheduler {
     std::int64_t max_episodes = 0;
     /// An episode keeps the pages of this many of its latest branches.
     std::int64_t kept_branches = 4;
+    /// There is no shadow copy. A version is fetched only when it could be swapped in, and nothing runs until it is
+    /// whole.
+    bool updates_in_place = false;
   };
 
   /// The caller of next_step() appends to the completion of its `answer`.
@@ -57,6 +60,8 @@ class Scheduler {
     Group* group;
     std::size_t first, count;
     Call* call = nullptr;
+    /// For their first token, these are the pages of their prompt.
+    const PageList* prompt = nullptr;
   };
 
   struct Step {
@@ -100,7 +105,7 @@ class Scheduler {
   std::optional<std::int64_t> shadow() const { return shadow_; }
   bool can_swap() const;
   void swapped(std::int64_t version);
-  /// -1 before the first weights.
+  /// It is -1 while it has no whole weights.
   std::int64_t version() const { return version_; }
   std::size_t groups() const;
   const PagePool& pool() const { return pool_; }
@@ -135,7 +140,10 @@ class Scheduler {
   /// If the entry leads its queue, puts the next of that queue behind it.
   void hand_on_lead(Entries::iterator entry);
   void drop(const std::function<bool(const Task&)>& unwanted);
-  bool goes_back() const { return shadow_.value_or(version_) < version_; }
+  std::optional<Want> wanted() const;
+  /// Returns the version that waits for the running work, in the shadow or before it is fetched.
+  std::optional<std::int64_t> next_version() const { return shadow_ ? shadow_ : awaited_; }
+  bool goes_back() const { return next_version().value_or(version_) < version_; }
   bool may_run(const Entry& entry) const;
   /// Adds the group's work to `step`. False if no later group may run in it.
   bool schedule(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences);
@@ -168,7 +176,7 @@ class Scheduler {
   std::int64_t prompt_tokens_ = 0, reused_tokens_ = 0;
   std::int64_t version_ = -1, newest_ = -1, evictions_ = 0;
   std::optional<Want> pulling_;
-  std::optional<std::int64_t> shadow_;
+  std::optional<std::int64_t> shadow_, awaited_;
 };
 
 }  // namespace troupe

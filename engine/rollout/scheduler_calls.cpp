@@ -100,7 +100,7 @@ bool Scheduler::schedule_calls(Entry& entry, Step& step, std::int64_t& prefill, 
     pool_.offer(call.cached, tokens, old_tokens);
     if (!is_whole) return false;
     step.outputs.push_back(std::ssize(step.tokens) - 1);
-    step.draws.push_back({&entry.group, 0, 1, &call});
+    step.draws.push_back({&entry.group, 0, 1, &call, sampled.empty() ? &call.cached : nullptr});
     --sequences;
   }
   return true;

@@ -26,10 +26,10 @@ std::int64_t tokens_of(const Group& group) {
 }  // namespace
 
 BatchBalancer::BatchBalancer(const RunConfig& config, const OwnParts& own)
-    : needs_signal_(!Algorithm(config, own).needs_every_group()),
+    : needs_signal_(!Algorithm(config, own).needs_every_group() && config.algorithm.balance_coef == 0),
       in_lockstep_(Mesh(config.trainer, 0).in_lockstep()),
       micro_batch_tokens_(config.trainer.micro_batch_tokens),
-      tokens_(Mesh(config.trainer, 0).replica.count) {}
+      tokens_(Mesh(config.trainer, 0).batch.count) {}
 
 std::vector<Batch> BatchBalancer::divide(Batch batch) {
   for (Group& group : batch.groups) {

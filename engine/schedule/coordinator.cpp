@@ -135,9 +135,10 @@ void Coordinator::hand_out(Batch batch) {
   load_trainers();
   std::vector<Batch> shares = balancer_.divide(std::move(batch));
   for (std::int64_t rank = 0; rank < config_.trainer.ranks && !shares.empty(); ++rank) {
-    Batch& share = shares[Mesh(config_.trainer, rank).replica.index];
+    const Mesh mesh(config_.trainer, rank);
+    Batch& share = shares[mesh.batch.index];
     if (!share.last && share.passes == 0 && share.groups.empty()) continue;
-    post_.to_trainer(rank, config_.trainer.tensor_parallel > 1 ? Batch(share) : std::move(share));
+    post_.to_trainer(rank, mesh.shares_batch() ? Batch(share) : std::move(share));
   }
 }
 

@@ -128,7 +128,8 @@ void Coordinator::act_on(const Failed& failed) {
   if (phase_ != Phase::stopping) {
     // Weights that a role has failed with may be the cause, and must not push out a good checkpoint.
     saves_at_stop_ = failed.kind != Kind::error || failed.keeps_weights ||
-                     !(has_kind(failed, RoleKind::sampler) || has_kind(failed, RoleKind::trainer));
+                     !(has_kind(failed, RoleKind::sampler) || has_kind(failed, RoleKind::follower) ||
+                       has_kind(failed, RoleKind::trainer));
   }
   note(failed);
   if (phase_ == Phase::stopping) return wind_down();

@@ -37,7 +37,8 @@ Group for_trainers(const Group& group) {
                             .branches = sample.branches,
                             .token_advantages = sample.token_advantages,
                             .teacher_logprobs = sample.teacher_logprobs,
-                            .teacher_weight = sample.teacher_weight});
+                            .teacher_weight = sample.teacher_weight,
+                            .routes = sample.routes});
   }
   return copy;
 }

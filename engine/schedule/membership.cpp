@@ -31,7 +31,10 @@ bool Membership::has_all(RoleKind kind, State at_least) const {
 }
 
 bool Membership::has_all() const {
-  return std::ranges::all_of(roles_, [&](const RoleSpec& role) { return has_all(role.kind, State::joined); });
+  // A sampler joins for all its ranks.
+  return std::ranges::all_of(roles_, [&](const RoleSpec& role) {
+    return role.kind == RoleKind::follower || has_all(role.kind, State::joined);
+  });
 }
 
 void Membership::asked(const std::string& role, std::int64_t rank, double now) {

@@ -83,8 +83,7 @@ void Critic::work(std::deque<MicroBatch>& batches, const Penalties& penalties, c
   score_rows(learner_.model().whole(), batch.forest, batch.targets.rows,
              learner_.training_pass(between_layers, next_ + 1 == batches.size()), slopes);
   sums.advantages.add(batch.advantages);
-  // The tensor-parallel ranks of a replica have the same values.
-  if (!batch.idle && learner_.model().whole().spec().tp_rank.index == 0) sums_.add(sums);
+  if (!batch.idle && Mesh(config_.trainer, groups_.rank).counts_batch()) sums_.add(sums);
   ++next_;
 }
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include <troupe/engine/config/mesh.hpp>
-#include <troupe/io/net/collectives.hpp>
+#include <troupe/engine/train/rank_groups.hpp>
 #include <troupe/models/parameters.hpp>
 
 namespace troupe {
@@ -38,6 +38,10 @@ std::unique_ptr<Gradients> bucketed_gradients(const ModelSpec& spec, const RunCo
 /// Each replica keeps its `rows`. A stage's gradients are whole only while it is computed, and are summed while the
 /// next is. So all replicas have to run as many passes.
 std::unique_ptr<Gradients> sharded_gradients(const ModelSpec& spec, Cut rows, Collectives& replicas, at::Device device);
+
+/// Returns those of one rank of the mesh. Its experts' are summed only with the replicas that have the same experts.
+std::unique_ptr<Gradients> gradients_for(const ModelSpec& share, const RunConfig::Trainer& settings,
+                                         const RankGroups& groups, at::Device device);
 
 /// A contiguous float32 tensor's.
 inline std::span<float> values_of(const at::Tensor& tensor) {

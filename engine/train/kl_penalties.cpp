@@ -55,13 +55,14 @@ void KlPenalties::add(const MicroBatch& batch, std::span<const float> estimates)
   }
 }
 
-void KlPenalties::apply(std::deque<MicroBatch>& batches, Collectives* replicas, std::int64_t replica) const {
+void KlPenalties::apply(std::deque<MicroBatch>& batches, Collectives* replicas, const Mesh& mesh) const {
   std::vector<Return> all;
   std::size_t next = 0;
-  for (const Returns& part :
-       replicas != nullptr ? gather_uneven(*replicas, {returns_}) : std::vector{Returns{returns_}}) {
-    if (replica-- == 0) next = all.size() + untrained_;
-    std::ranges::copy(part.all, std::back_inserter(all));
+  const std::vector<Returns> parts =
+      replicas != nullptr ? gather_uneven(*replicas, {returns_}) : std::vector{Returns{returns_}};
+  for (std::int64_t batch = 0; batch < mesh.batch.count; ++batch) {
+    if (batch == mesh.batch.index) next = all.size() + untrained_;
+    std::ranges::copy(parts[batch * mesh.cp_rank.count].all, std::back_inserter(all));
   }
   const Advantages advantages = estimate_advantages(algorithm_.advantage, all);
   for (std::size_t i = 0; i < batches.size(); ++i) {

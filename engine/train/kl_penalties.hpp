@@ -1,5 +1,6 @@
 #pragma once
 
+#include <troupe/engine/config/mesh.hpp>
 #include <troupe/engine/train/advantages.hpp>
 #include <troupe/engine/trajectory/packer.hpp>
 
@@ -16,7 +17,7 @@ class KlPenalties {
   /// `estimates` has an entry per trained token of the next micro-batch.
   void add(const MicroBatch& batch, std::span<const float> estimates);
   /// Waits for the other replicas, if there are any, and sets the advantages of the micro-batches that were measured.
-  void apply(std::deque<MicroBatch>& batches, Collectives* replicas, std::int64_t replica) const;
+  void apply(std::deque<MicroBatch>& batches, Collectives* replicas, const Mesh& mesh) const;
 
  private:
   const Algorithm& algorithm_;

@@ -14,7 +14,9 @@ PassOptions forward_pass(ShardedModel& model, const RankGroups& groups, const La
   return {.between_layers = between_layers,
           .enter = [&model](std::size_t stage, bool backward) { model.enter(stage, backward); },
           .leave = [&model](std::size_t stage, bool /*backward*/) { model.leave(stage); },
-          .tp_group = groups.tp_group.get()};
+          .tp_group = groups.tp_group.get(),
+          .ep_group = groups.ep_group.get(),
+          .cp_group = groups.cp_group.get()};
 }
 
 Learner::Learner(const ModelSpec& spec, const RunConfig& config, const RankGroups& groups, std::int64_t updates,
@@ -25,7 +27,7 @@ Learner::Learner(const ModelSpec& spec, const RunConfig& config, const RankGroup
       mesh_(config.trainer, groups.rank),
       device_(device),
       prefix_(prefix),
-      model_(spec, config, mesh_, groups.replicas.get(), device, prefix),
+      model_(spec, config, mesh_, groups, device, prefix),
       optimizer_(spec, config, mesh_.share(), updates, device, prefix) {}
 
 std::vector<Weights*> Learner::state() {
@@ -78,10 +80,7 @@ void Learner::offload() {
 }
 
 Gradients& Learner::gradients() {
-  if (gradients_) return *gradients_;
-  const ModelSpec& share = model_.whole().spec();
-  gradients_ = mesh_.shards_state() ? sharded_gradients(share, mesh_.replica, *groups_.replicas, device_)
-                                    : bucketed_gradients(share, config_.trainer, groups_.replicas.get(), device_);
+  if (!gradients_) gradients_ = gradients_for(model_.whole().spec(), config_.trainer, groups_, device_);
   return *gradients_;
 }
 
@@ -99,7 +98,9 @@ PassOptions Learner::training_pass(const LayerHook& between_layers, bool is_last
               },
           .tp_group = groups_.tp_group.get(),
           .gradients = &gradients().whole(),
-          .recompute = recompute_of(config_.trainer)};
+          .recompute = recompute_of(config_.trainer),
+          .ep_group = groups_.ep_group.get(),
+          .cp_group = groups_.cp_group.get()};
 }
 
 void Learner::sum_gradients() {
@@ -116,13 +117,14 @@ void Learner::sum_gradients() {
 }
 
 double Learner::own_squares() {
-  if (mesh_.replica.index > 0 && !mesh_.shards_state()) return 0;
   double squares = 0;
   for (std::size_t i = 0; i < gradients().own().size(); ++i) {
     const at::Tensor& gradient = gradients().own()[i];
-    if (gradient.defined() && (mesh_.tp_rank.index == 0 || model_.whole().spec().parameters[i].is_split())) {
+    const ParameterSpec& parameter = spec_.parameters[i];
+    const bool is_first_replica = (parameter.experts > 0 ? mesh_.expert_replica : mesh_.replica).index == 0;
+    if (gradient.defined() && (mesh_.tp_rank.index == 0 || parameter.is_split()) &&
+        (is_first_replica || mesh_.shards_state()))
       squares += sum_of_squares(gradient);
-    }
   }
   return squares;
 }

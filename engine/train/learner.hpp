@@ -9,25 +9,6 @@
 
 namespace troupe {
 
-/// A rank, and its groups in the Mesh. A group of one is null.
-struct RankGroups {
-  std::int64_t rank = 0;
-  std::unique_ptr<Collectives> replicas, tp_group;
-
-  /// Waits for all ranks, and returns their `sums`, joined by Sums::add() in one order. So all come to the same
-  /// decisions.
-  template <class Sums>
-  Sums join(Sums sums) const {
-    for (Collectives* group : {tp_group.get(), replicas.get()}) {
-      if (group == nullptr) continue;
-      const std::vector<std::string> all = group->gather(wire::encode(sums));
-      sums = wire::decode<Sums>(all.front());
-      for (const std::string& other : std::span(all).subspan(1)) sums.add(wire::decode<Sums>(other));
-    }
-    return sums;
-  }
-};
-
 Recompute recompute_of(const RunConfig::Trainer& settings);
 
 /// Returns the options of a pass over `model` that only goes forward.

@@ -6,11 +6,11 @@
 
 namespace troupe {
 
-ShardedModel::ShardedModel(const ModelSpec& spec, const RunConfig& config, const Mesh& mesh, Collectives* replicas,
+ShardedModel::ShardedModel(const ModelSpec& spec, const RunConfig& config, const Mesh& mesh, const RankGroups& groups,
                            at::Device device, std::string prefix)
     : spec_(spec),
       stages_(spec.stages()),
-      replicas_(replicas),
+      groups_(groups),
       keeps_whole_(!mesh.shards_all()),
       type_(trainer_type(config)),
       options_{.share = mesh.share(), .prefix = std::move(prefix), .frozen_type = type_, .device = device} {
@@ -24,7 +24,7 @@ ShardedModel::ShardedModel(const ModelSpec& spec, const RunConfig& config, const
 }
 
 ShardedModel::Resident::Resident(const ShardedModel& model)
-    : whole(share_of(model.spec_, model.options_.share.tp_rank), model.options_.device),
+    : whole(share_of(model.spec_, model.options_.share.tp_rank, model.options_.share.ep_rank), model.options_.device),
       buffers(whole.tensors().size()),
       tickets(buffers.size()),
       own(model.make_share(whole.spec(), buffers)) {}
@@ -83,8 +83,8 @@ void ShardedModel::start_gather(int parameter) {
   at::Tensor& buffer = buffers[parameter];
   if (!buffer.defined()) own_rows(spec, buffer = make_buffer(spec)).copy_(share);
   whole.set(parameter, buffer.narrow(0, 0, spec.rows()));
-  tickets[parameter] = replicas_->start_gather({static_cast<std::byte*>(buffer.data_ptr()), buffer.nbytes()},
-                                               std::make_shared<at::Tensor>(buffer));
+  tickets[parameter] = groups_.replicas_of(spec)->start_gather(
+      {static_cast<std::byte*>(buffer.data_ptr()), buffer.nbytes()}, std::make_shared<at::Tensor>(buffer));
 }
 
 void ShardedModel::release(std::size_t parameter) {
@@ -97,15 +97,14 @@ void ShardedModel::release(std::size_t parameter) {
 void ShardedModel::enter(std::size_t stage, bool backward) {
   // The gradient of a lookup does not depend on the table.
   if (backward && stage == 0) return;
-  Collectives::Ticket last = 0;
-  for (const int parameter : stages_[stage]) {
-    start_gather(parameter);
-    last = std::max(last, resident_->tickets[parameter].value_or(0));
-  }
+  for (const int parameter : stages_[stage]) start_gather(parameter);
   if (const std::size_t next = backward ? stage - 1 : stage + 1; next > 0 && next < stages_.size()) {
     for (const int parameter : stages_[next]) start_gather(parameter);
   }
-  if (replicas_ != nullptr) replicas_->wait(last);
+  for (const int parameter : stages_[stage]) {
+    if (const Collectives::Ticket ticket = resident_->tickets[parameter].value_or(0); ticket > 0)
+      groups_.replicas_of(spec_.parameters[parameter])->wait(ticket);
+  }
 }
 
 void ShardedModel::leave(std::size_t stage) {

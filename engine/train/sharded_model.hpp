@@ -4,7 +4,7 @@
 #include <vector>
 
 #include <troupe/engine/config/mesh.hpp>
-#include <troupe/io/net/collectives.hpp>
+#include <troupe/engine/train/rank_groups.hpp>
 #include <troupe/models/weights.hpp>
 
 namespace troupe {
@@ -13,9 +13,9 @@ namespace troupe {
 /// from the replicas a stage ahead, and rounded to the type that it computes in.
 class ShardedModel {
  public:
-  /// `spec` and `replicas`, which is null for one alone, must outlive it. It starts offloaded if the config asks for
+  /// `spec` and `groups` must outlive it. It starts offloaded if the config asks for
   /// that. Its values are undefined until stored() is filled.
-  ShardedModel(const ModelSpec& spec, const RunConfig& config, const Mesh& mesh, Collectives* replicas,
+  ShardedModel(const ModelSpec& spec, const RunConfig& config, const Mesh& mesh, const RankGroups& groups,
                at::Device device, std::string prefix = "");
 
   /// The share as of the last whole step, wherever that is kept.
@@ -57,7 +57,7 @@ class ShardedModel {
 
   const ModelSpec& spec_;
   std::vector<std::vector<int>> stages_;
-  Collectives* replicas_;
+  const RankGroups& groups_;
   bool keeps_whole_;
   at::ScalarType type_;
   WeightOptions options_;

@@ -36,8 +36,7 @@ Trainer::Trainer(const ModelSpec& spec, const RunConfig& config, Start start, Ra
   require_kernels(config, spec.width, device);
   if (copies_reference(config)) {
     reference_spec_ = std::make_unique<ModelSpec>(frozen(spec));
-    reference_ = std::make_unique<ShardedModel>(*reference_spec_, config, mesh_, groups_.replicas.get(), device,
-                                                reference_prefix);
+    reference_ = std::make_unique<ShardedModel>(*reference_spec_, config, mesh_, groups_, device, reference_prefix);
   }
   if (critic != nullptr) critic_ = std::make_unique<Critic>(*critic, config, groups_, start.critic_updates, device);
   gpu::synchronize(device_);
@@ -93,8 +92,8 @@ void Trainer::add(Batch batch) {
   }
   std::deque<MicroBatch> packed = pack(std::move(batch.groups), config_.trainer.micro_batch_tokens);
   ensure(!mesh_.in_lockstep() || std::ssize(packed) <= batch.passes, "the balancer has counted the passes");
-  if (mesh_.shards_state()) packed.resize(batch.passes, idle_micro_batch());
-  queue(std::move(packed), mesh_.shards_state() ? batch.pieces : 0);
+  if (mesh_.meets_in_passes()) packed.resize(batch.passes, idle_micro_batch());
+  queue(std::move(packed), mesh_.meets_in_passes() ? batch.pieces : 0);
 }
 
 void Trainer::queue(std::deque<MicroBatch> batches, std::int64_t pieces) {
@@ -105,7 +104,8 @@ void Trainer::queue(std::deque<MicroBatch> batches, std::int64_t pieces) {
 
 void Trainer::measure_pieces(const LayerHook& between_layers) {
   const auto drift_of = [&](const MicroBatch& batch) {
-    const PassOptions options = forward_pass(policy_.model(), groups_, between_layers);
+    PassOptions options = forward_pass(policy_.model(), groups_, between_layers);
+    options.replays_routes = true;
     const TokenScores scores = score_tokens(policy_.model().whole(), batch.forest, batch.targets, head(), options);
     return total(scores.logprob.cpu().sub(at::tensor(batch.sampled_logprobs)));
   };
@@ -119,7 +119,7 @@ void Trainer::measure_pieces(const LayerHook& between_layers) {
     --passes;
     for (; piece->later_tokens == 0 && first <= piece; ++first) first->other_drift += sum;
   }
-  // Sharded replicas meet in every pass.
+  // Other replicas may have more, and meet this one in every pass.
   for (; passes > 0; --passes) drift_of(idle_micro_batch());
 }
 
@@ -138,14 +138,14 @@ at::Tensor Trainer::reference_logprobs(const MicroBatch& batch, const LayerHook&
 std::vector<float> Trainer::sampled_kl(const MicroBatch& batch, const LayerHook& between_layers) {
   const at::Tensor reference = reference_logprobs(batch, between_layers).cpu();
   const at::Tensor estimates = kl_estimate(algorithm_.kl, at::tensor(batch.sampled_logprobs), reference);
-  if (!batch.idle && mesh_.tp_rank.index == 0) sums_.kl += total(estimates);
+  if (!batch.idle && mesh_.counts_batch()) sums_.kl += total(estimates);
   const std::span values = values_of(estimates);
   return {values.begin(), values.end()};
 }
 
 void Trainer::penalize(const LayerHook& between_layers) {
   if (penalties_->measured() == packed_.size()) {
-    return std::exchange(penalties_, nullptr)->apply(packed_, groups_.replicas.get(), mesh_.replica.index);
+    return std::exchange(penalties_, nullptr)->apply(packed_, groups_.replicas.get(), mesh_);
   }
   const MicroBatch& batch = packed_[penalties_->measured()];
   penalties_->add(batch, sampled_kl(batch, between_layers));
@@ -159,6 +159,21 @@ void Trainer::run_critic(const LayerHook& between_layers) {
   };
   critic_->work(packed_, penalties, between_layers);
   if (!critic_->has_work() && !trains_policy()) packed_.clear();
+}
+
+PassOptions Trainer::policy_pass(const MicroBatch& batch, const LayerHook& between_layers) {
+  if (is_held_out_) return forward_pass(policy_.model(), groups_, between_layers);
+  PassOptions options = policy_.training_pass(between_layers, has_all_batches_ && !has_work());
+  if (batch.idle) return options;
+  options.replays_routes = true;
+  if (mesh_.tp_rank.index == 0) options.route_counts = &sums_.routes;
+  // A micro-batch has the weight in the step's loss that its tokens or its samples have.
+  const auto tokens = static_cast<double>(batch.trained_tokens());
+  const double part = tokens / (tokens + static_cast<double>(batch.earlier_tokens + batch.later_tokens));
+  const double weight = part * algorithm_.divisor(batch.trained_tokens() + batch.earlier_tokens + batch.later_tokens,
+                                                  std::ssize(batch.samples));
+  options.balance_weight = config_.algorithm.balance_coef * weight / static_cast<double>(mesh_.cp_rank.count);
+  return options;
 }
 
 void Trainer::run_policy(const LayerHook& between_layers) {
@@ -176,11 +191,9 @@ void Trainer::run_policy(const LayerHook& between_layers) {
     trained.loss = [&](std::int64_t first, const TokenScores& rows) { return objective.terms(first, rows).loss.sum(); };
     trained.loss_needs_all_rows = algorithm_.needs_whole_sequences();
   }
-  const PassOptions options = is_held_out_ ? forward_pass(policy_.model(), groups_, between_layers)
-                                           : policy_.training_pass(between_layers, has_all_batches_ && !has_work());
+  const PassOptions options = policy_pass(batch, between_layers);
   const TokenScores scores = score_tokens(policy_.model().whole(), batch.forest, batch.targets, trained, options);
-  // The tensor-parallel ranks of a replica have the same scores.
-  if (!batch.idle && mesh_.tp_rank.index == 0) count(batch, objective, scores);
+  if (!batch.idle && mesh_.counts_batch()) count(batch, objective, scores);
 }
 
 void Trainer::run_micro_batch(const LayerHook& between_layers) {
@@ -238,6 +251,7 @@ void Trainer::Sums::add(const Sums& other) {
   squares += other.squares;
   teacher_kl += other.teacher_kl;
   taught += other.taught;
+  routes.add(other.routes);
   seconds = std::max(seconds, other.seconds);
   // The rank that came last has waited for nothing but the sum.
   reduce_seconds = std::min(reduce_seconds, other.reduce_seconds);
@@ -256,6 +270,9 @@ void Trainer::reduce() {
     sums_.seconds += steady_seconds() - summed;
   }
   sums_.peak_memory_mib = peak_memory_mib();
+  // All ranks have to give as many bytes.
+  const RoutingSpec& routing = weights().spec().routing;
+  sums_.routes.loads.resize(routing.layers * routing.experts);
   sums_ = groups_.join(sums_);
 }
 
@@ -289,6 +306,11 @@ StepReport Trainer::finish_step() {
     return {
         .step = version_, .trained_tokens = sums.computed, .loss = mean(sums.loss, sums.computed), .held_out = true};
   StepReport report = report_of(sums);
+  report.routing_mismatch = mean(static_cast<double>(sums.routes.differing), sums.routes.replayed);
+  if (sums.computed > 0 && !sums.routes.loads.empty()) {
+    report.expert_peak_load = sums.routes.peak_load(weights().spec().routing);
+    report.idle_experts = sums.routes.idle_share();
+  }
   if (!std::isfinite(report.grad_norm) || !std::isfinite(report.loss) || (critic_ && !critic_->is_sound())) {
     report.skipped = "the gradient was not finite";
     report.loss = report.grad_norm = 0;

@@ -10,6 +10,7 @@
 #include <troupe/engine/trajectory/packer.hpp>
 #include <troupe/engine/trajectory/position.hpp>
 #include <troupe/engine/trajectory/step_report.hpp>
+#include <troupe/models/route_counts.hpp>
 
 namespace troupe {
 
@@ -74,9 +75,10 @@ class Trainer {
     double loss = 0, entropy = 0, clipped = 0, left_out = 0, gap = 0, kl = 0, squares = 0, teacher_kl = 0, taught = 0;
     double seconds = 0, reduce_seconds = 0, peak_memory_mib = 0;
     double on_policy_gap = std::numeric_limits<double>::quiet_NaN();
+    RouteCounts routes;
 
     TROUPE_WIRE(computed, micro_batches, prompt_tokens, reused_tokens, loss, entropy, clipped, left_out, gap, kl,
-                squares, teacher_kl, taught, seconds, reduce_seconds, peak_memory_mib, on_policy_gap)
+                squares, teacher_kl, taught, seconds, reduce_seconds, peak_memory_mib, on_policy_gap, routes)
   };
 
   /// It is false while only the critic learns, and for held-out rows.
@@ -87,10 +89,11 @@ class Trainer {
   std::vector<float> sampled_kl(const MicroBatch& batch, const LayerHook& between_layers);
   /// Measures one micro-batch for a KL term in the reward, or after the last sets the advantages.
   void penalize(const LayerHook& between_layers);
-  /// With sharded replicas, `pieces` is the most pieces of trees that any has among these micro-batches.
+  /// Where replicas meet in every pass, `pieces` is the most pieces of trees that any has among these micro-batches.
   void queue(std::deque<MicroBatch> batches, std::int64_t pieces);
   /// Gives each piece among the micro-batches that were queued first its `other_drift`.
   void measure_pieces(const LayerHook& between_layers);
+  PassOptions policy_pass(const MicroBatch& batch, const LayerHook& between_layers);
   void run_critic(const LayerHook& between_layers);
   void run_policy(const LayerHook& between_layers);
   void count(const MicroBatch& batch, const Objective& objective, const TokenScores& scores);

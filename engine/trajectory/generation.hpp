@@ -42,8 +42,10 @@ struct Generate {
   Sampling sampling;
   /// With a token's place in the completion, it decides that draw.
   std::int64_t seed = 0;
+  /// The episode lacks the routes of so many tokens at the end of the prompt.
+  std::int64_t unrouted = 0;
 
-  TROUPE_WIRE(task, episode, call, prompt, sampling, seed)
+  TROUPE_WIRE(task, episode, call, prompt, sampling, seed, unrouted)
 };
 
 struct Alternative {
@@ -60,8 +62,10 @@ struct Generated {
   std::vector<Alternative> alternatives;
   /// These tokens of the prompt were in the KV cache.
   std::int64_t cached_tokens = 0;
+  /// With routing replay, these are the routes that the call has asked for.
+  std::vector<std::uint16_t> prompt_routes;
 
-  TROUPE_WIRE(call, completion, alternatives, cached_tokens)
+  TROUPE_WIRE(call, completion, alternatives, cached_tokens, prompt_routes)
 };
 
 /// Nobody waits for this call any more. With a `call` of -1 the episode has ended, and its pages are free.

@@ -35,9 +35,11 @@ struct Task {
   std::string messages;
   /// Its place in the order of the run's source, from 0. A held-out prompt's is below 0.
   std::int64_t index = 0;
+  /// Once it is sampled, these are the prompt's, as in Trajectory.
+  std::vector<std::uint16_t> routes;
 
   TROUPE_WIRE(id, held_out, step, epoch, row, min_version, exact, samples, temperature, prompt, answer, source, fields,
-              messages, index)
+              messages, index, routes)
 };
 
 /// An episode that its agent has ended has the stop `agent`.
@@ -114,12 +116,16 @@ struct Trajectory {
   std::vector<Turn> turns;
   /// Its agent has given it a reward, or has failed. The run's reward then leaves it alone.
   bool is_scored = false;
+  /// With routing replay, it has as many entries for each token: the experts that the token went to as the model's
+  /// input.
+  std::vector<std::uint16_t> routes;
 
+  std::size_t route_width() const { return tokens.empty() ? 0 : routes.size() / tokens.size(); }
   std::string as_written() const { return tagged_text.empty() ? text + stop_text : tagged_text; }
 
   TROUPE_WIRE(tokens, logprobs, versions, loss_mask, text, stop, reward, advantage, details, penalty, messages, notes,
               stop_text, tagged_text, starts_in_reasoning, branches, token_advantages, teacher_logprobs, teacher_weight,
-              turns, is_scored)
+              turns, is_scored, routes)
 };
 
 /// Returns the oldest and the newest version that drew a token. An episode without any has the task's `min_version`.

@@ -35,11 +35,15 @@ struct StepReport {
   double value_clip_fraction = NAN;
   /// It has only the loss of the held-out rows under the version `step`, and their tokens.
   bool held_out = false;
+  /// These are for a model with experts. The first is the share of the replayed choices that the trainer would have
+  /// made otherwise, and RouteCounts defines the others.
+  double routing_mismatch = NAN, expert_peak_load = NAN, idle_experts = NAN;
 
   TROUPE_WIRE(step, trained_tokens, micro_batches, loss, grad_norm, learning_rate, entropy, kl, clip_fraction,
               left_out_fraction, logprob_gap_mean, logprob_gap_max, skipped, skipped_steps, train_seconds,
               reduce_seconds, sync_seconds, peak_memory_mib, reused_prompt_share, published, teacher_kl, value_loss,
-              value_grad_norm, value_mean, explained_variance, value_clip_fraction, held_out)
+              value_grad_norm, value_mean, explained_variance, value_clip_fraction, held_out, routing_mismatch,
+              expert_peak_load, idle_experts)
 };
 
 }  // namespace troupe

@@ -3,6 +3,7 @@
 #include <set>
 
 #include <troupe/engine/trajectory/tree.hpp>
+#include <troupe/kernels/layouts.hpp>
 
 namespace troupe {
 namespace {
@@ -12,6 +13,31 @@ void follow(Trajectory& sample, std::int64_t parent) {
 }
 
 void extend(auto& column, const auto& more) { column.insert(column.end(), more.begin(), more.end()); }
+
+Branch branch_of(const Trajectory& sample, std::int64_t token) {
+  const auto next = std::ranges::upper_bound(sample.branches, token, {}, &Branch::first);
+  return next == sample.branches.begin() ? Branch() : *std::prev(next);
+}
+
+std::int64_t parent_of(const Trajectory& sample, std::int64_t token) {
+  const auto [first, parent] = branch_of(sample, token);
+  return token == first ? parent : token - 1;
+}
+
+/// Returns `prompt`, and then what a column with `width` entries for each token has along a path.
+template <class T>
+std::vector<T> along_path(const Trajectory& sample, std::int64_t last, std::span<const T> column, std::size_t width,
+                          std::span<const T> prompt) {
+  std::vector<std::span<const T>> parts;
+  while (last >= 0) {
+    const auto [first, parent] = branch_of(sample, last);
+    parts.push_back(column.subspan(first * width, (last + 1 - first) * width));
+    last = parent;
+  }
+  std::vector<T> path(prompt.begin(), prompt.end());
+  for (const auto part : std::views::reverse(parts)) extend(path, part);
+  return path;
+}
 
 }  // namespace
 
@@ -26,16 +52,29 @@ std::vector<TokenRun> runs_of(const Trajectory& sample) {
 }
 
 std::vector<std::int32_t> path_to(const Trajectory& sample, std::int64_t last, std::span<const std::int32_t> prompt) {
-  std::vector<std::span<const std::int32_t>> parts;
-  while (last >= 0) {
-    const auto next = std::ranges::upper_bound(sample.branches, last, {}, &Branch::first);
-    const auto [first, parent] = next == sample.branches.begin() ? Branch() : *std::prev(next);
-    parts.push_back(std::span(sample.tokens).subspan(first, last + 1 - first));
-    last = parent;
+  return along_path<std::int32_t>(sample, last, sample.tokens, 1, prompt);
+}
+
+std::vector<std::uint16_t> routes_to(const Trajectory& sample, std::int64_t last,
+                                     std::span<const std::uint16_t> prompt) {
+  return along_path<std::uint16_t>(sample, last, sample.routes, sample.route_width(), prompt);
+}
+
+std::int64_t unrouted_tokens(const Trajectory& sample, std::int64_t last) {
+  const std::size_t width = sample.route_width();
+  std::int64_t count = 0;
+  for (; last >= 0 && (width == 0 || sample.routes[last * width] == no_expert); last = parent_of(sample, last)) ++count;
+  return count;
+}
+
+void fill_routes(Trajectory& sample, std::int64_t last, std::span<const std::uint16_t> routes) {
+  const std::size_t width = sample.route_width();
+  for (; !routes.empty(); routes = routes.first(routes.size() - width), last = parent_of(sample, last)) {
+    ensure(last >= 0 && width > 0 && routes.size() >= width, "a path is as long as its routes");
+    const auto own = std::span(sample.routes).subspan(last * width, width);
+    std::ranges::transform(own, routes.last(width), own.begin(),
+                           [](std::uint16_t old, std::uint16_t given) { return old == no_expert ? given : old; });
   }
-  std::vector<std::int32_t> path(prompt.begin(), prompt.end());
-  for (const auto part : std::views::reverse(parts)) extend(path, part);
-  return path;
 }
 
 std::span<const std::int32_t> after_opening(const Trajectory& sample) {
@@ -73,7 +112,9 @@ std::int64_t add_context(Trajectory& sample, std::span<const std::int32_t> conte
   const auto [last, tokens] = match_path(sample, context);
   if (tokens == std::ssize(context)) return last;
   follow(sample, last);
+  const std::size_t width = sample.route_width();
   extend(sample.tokens, context.subspan(tokens));
+  sample.routes.resize(sample.tokens.size() * width, no_expert);
   sample.logprobs.resize(sample.tokens.size(), 0);
   sample.versions.resize(sample.tokens.size(), version);
   sample.loss_mask.resize(sample.tokens.size(), 0);
@@ -83,6 +124,8 @@ std::int64_t add_context(Trajectory& sample, std::span<const std::int32_t> conte
 void add_turn(Trajectory& sample, std::int64_t parent, const Trajectory& completion) {
   follow(sample, parent);
   const std::int64_t first = std::ssize(sample.tokens);
+  if (!completion.routes.empty()) sample.routes.resize(first * completion.route_width(), no_expert);
+  extend(sample.routes, completion.routes);
   extend(sample.tokens, completion.tokens);
   extend(sample.logprobs, completion.logprobs);
   extend(sample.versions, completion.versions);
@@ -95,15 +138,21 @@ void share_prompt(Group& group) {
   std::vector<std::int32_t>& prompt = group.task.prompt;
   if (played.empty()) return;
   prompt = played.front().tokens;
+  std::vector<std::uint16_t>& routes = group.task.routes = played.front().routes;
+  const auto width = static_cast<std::int64_t>(played.front().route_width());
   for (const Trajectory& sample : played) {
     std::int64_t shared = std::ranges::mismatch(prompt, sample.tokens).in1 - prompt.begin();
+    if (width > 0)
+      shared = std::min(shared, (std::ranges::mismatch(routes, sample.routes).in1 - routes.begin()) / width);
     for (const Branch& branch : sample.branches) shared = std::min(shared, branch.parent + 1);
     prompt.resize(std::min(shared, sample.turns.front().first));
   }
   const std::int64_t count = std::ssize(prompt);
+  routes.resize(count * width);
   const auto shorten = [&](auto&... columns) { (columns.erase(columns.begin(), columns.begin() + count), ...); };
   for (Trajectory& sample : played) {
     shorten(sample.tokens, sample.logprobs, sample.versions, sample.loss_mask);
+    sample.routes.erase(sample.routes.begin(), sample.routes.begin() + count * width);
     for (Branch& branch : sample.branches) branch = {branch.first - count, branch.parent - count};
     for (Turn& turn : sample.turns) turn = {turn.first - count, turn.end - count};
   }

@@ -18,6 +18,16 @@ std::vector<TokenRun> runs_of(const Trajectory& sample);
 std::vector<std::int32_t> path_to(const Trajectory& sample, std::int64_t last,
                                   std::span<const std::int32_t> prompt = {});
 
+/// Returns the routes of that path.
+std::vector<std::uint16_t> routes_to(const Trajectory& sample, std::int64_t last,
+                                     std::span<const std::uint16_t> prompt = {});
+
+/// Counts the tokens at the end of that path that have no route yet.
+std::int64_t unrouted_tokens(const Trajectory& sample, std::int64_t last);
+
+/// Gives the tokens at the end of that path these routes, where they have none yet.
+void fill_routes(Trajectory& sample, std::int64_t last, std::span<const std::uint16_t> routes);
+
 /// Returns the tokens from the first turn on. Any before it are an opening that its group does not share.
 std::span<const std::int32_t> after_opening(const Trajectory& sample);
 
@@ -38,7 +48,7 @@ std::int64_t add_context(Trajectory& sample, std::span<const std::int32_t> conte
 /// Adds a turn after the token at `parent`. Its tokens are new ones even where a sibling has the same.
 void add_turn(Trajectory& sample, std::int64_t parent, const Trajectory& completion);
 
-/// Moves the untrained tokens that all samples begin with into the task's prompt.
+/// Moves the untrained tokens that all samples begin with, by the same routes, into the task's prompt.
 void share_prompt(Group& group);
 
 }  // namespace troupe

@@ -18,7 +18,7 @@ void CheckpointEngine::pull(const Pull& order, std::shared_ptr<Sink> sink) {
   ensure(!sink_, "a role pulls one version at a time");
   pull_ = order;
   sink_ = std::move(sink);
-  // One that cannot relay is the checkpoint writer, which should depend on no sampler.
+  // The checkpoint writer should depend on no sampler, and a rank that takes only its share has no relay to read from.
   seek(order.newer_than, /*from_source=*/!sink_->read);
 }
 
@@ -79,7 +79,7 @@ void CheckpointEngine::on(Route route) {
   // What has arrived of the same version stays, so that those who read from here can go on too.
   if (!transfer_ || transfer_->manifest().version != route_.manifest.version) {
     if (sink_->prepare) sink_->prepare(route_.manifest.tensors);
-    transfer_ = std::make_unique<Transfer>(route_.manifest, sink_, *staging_, links_, timeout_seconds_);
+    transfer_ = std::make_unique<Transfer>(route_.manifest, sink_, *staging_, links_, timeout_seconds_, pull_.base);
     started_ = now_;
     post_.wake();
   }
@@ -96,8 +96,9 @@ void CheckpointEngine::ask_ahead() {
 }
 
 void CheckpointEngine::ask(std::size_t holder, Transfer::Ask what) {
-  post_.to_peer(route_.holders[holder], Open{self_.name, attempt_, route_.manifest.channel, route_.manifest.version,
-                                             what.bucket, what.finished});
+  post_.to_peer(route_.holders[holder],
+                Open{self_.name, attempt_, route_.manifest.channel, route_.manifest.version, what.bucket, what.finished,
+                     pull_.always_takes_changes || links_.was_tcp() ? pull_.base : -1});
 }
 
 void CheckpointEngine::on(Opened opened) {
@@ -137,11 +138,9 @@ void CheckpointEngine::turn_to_source(const std::string& why) {
 
 void CheckpointEngine::finish() {
   const Manifest& manifest = route_.manifest;
-  double bytes = 0;
-  for (const TensorInfo& tensor : manifest.tensors) bytes += static_cast<double>(tensor.bytes);
   const std::vector<std::string>& from = route_.holders;
   post_.log("pulled", manifest.version, "from " + from.front() + (from.size() > 1 ? " to " + from.back() : ""),
-            {{"bytes", bytes}, {"seconds", now_ - started_}});
+            {{"bytes", static_cast<double>(transfer_->bytes_read())}, {"seconds", now_ - started_}});
   leave_holders();
   transfer_.reset();
   sink_.reset();

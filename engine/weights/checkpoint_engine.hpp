@@ -26,8 +26,11 @@ struct Pull {
   bool oldest = false;
   /// The buckets stay mapped, which makes the next version faster and counts as this process's memory too.
   bool keeps_mapped = false;
+  /// From 0 up, the sink's base is this version. Only changes are asked for if the last link was TCP, or with the flag.
+  std::int64_t base = -1;
+  bool always_takes_changes = false;
 
-  TROUPE_WIRE(channel, newer_than, oldest, keeps_mapped)
+  TROUPE_WIRE(channel, newer_than, oldest, keeps_mapped, base, always_takes_changes)
 };
 
 /// Lends the buckets of one role's versions to their readers, and fills that role's sinks with whole, verified

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <troupe/engine/weights/changes.hpp>
 #include <troupe/engine/weights/lender.hpp>
 
 namespace troupe {
@@ -30,11 +31,12 @@ std::optional<std::pair<std::string, Opened>> Lender::next_answer() {
   const Open open = std::move(*next);
   asked_.erase(next);
   Loan& loan = loans_.at(open.reader);
-  auto opened = loan.snapshot ? loan.snapshot->open(open.bucket) : std::nullopt;
+  auto opened = loan.snapshot ? loan.snapshot->open(open.bucket, open.base) : std::nullopt;
   Opened answer{.attempt = open.attempt, .gone = !opened};
   if (opened) {
     std::tie(loan.held[open.bucket], answer.bucket) = std::move(*opened);
-    loan.bytes += loan.snapshot->bytes_in(open.bucket);
+    const std::vector<std::uint64_t>& ends = answer.bucket.change_ends;
+    loan.bytes += ends.empty() ? loan.snapshot->bytes_in(open.bucket) : ends.back() * sizeof(Change);
   }
   return std::pair(open.reader, std::move(answer));
 }

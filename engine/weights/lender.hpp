@@ -22,8 +22,10 @@ struct Open {
   std::uint64_t bucket = 0;
   /// It has finished with the buckets before this one.
   std::uint64_t finished = 0;
+  /// From 0 up, it would rather have the changes since this version.
+  std::int64_t base = -1;
 
-  TROUPE_WIRE(reader, attempt, channel, version, bucket, finished)
+  TROUPE_WIRE(reader, attempt, channel, version, bucket, finished, base)
 };
 
 struct Opened {

@@ -10,6 +10,7 @@ ucx::Endpoint* Links::to(const std::string& server, const std::string& peer) {
   if (!worker_) worker_.emplace(context_);
   ucx::Endpoint& link = links_.try_emplace(peer, *worker_, server, peer).first->second;
   if (reported_.insert(peer).second) report_(peer, link.transports());
+  was_tcp_ = link.is_over_tcp();
   return &link;
 }
 

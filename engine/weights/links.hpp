@@ -23,6 +23,8 @@ class Links {
 
   /// Null if `server` is this process's, whose memory needs no link.
   ucx::Endpoint* to(const std::string& server, const std::string& peer);
+  /// Whether the link that was last asked for goes over TCP.
+  bool was_tcp() const { return was_tcp_; }
   /// Closes the link, with any reads that are open on it.
   void drop(const std::string& peer);
   /// Unmaps all buckets of a peer. No read may be open on them.
@@ -40,7 +42,7 @@ class Links {
   // In this order: a link needs its worker, and may write to the landing until it is closed.
   std::optional<ucx::Worker> worker_;
   std::unique_ptr<ucx::Region> landing_;
-  bool lands_on_gpu_ = false;
+  bool lands_on_gpu_ = false, was_tcp_ = false;
   std::map<std::string, ucx::Endpoint> links_;
 };
 

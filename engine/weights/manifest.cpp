@@ -22,7 +22,7 @@ constexpr std::size_t max_bucket_bytes = std::size_t{4} << 30;
 
 /// Whole panels of a matrix where it can be, which a sampler packs fastest.
 std::size_t slice_bytes(const TensorInfo& tensor) {
-  if (tensor.shape.size() != 2 || tensor.bytes == 0) return usual_slice_bytes;
+  if (tensor.shape.size() < 2 || tensor.bytes == 0) return usual_slice_bytes;
   const std::int64_t rows = tensor.window().rows;
   ensure(rows > 0 && std::cmp_less_equal(rows, tensor.bytes), "each row of a manifest's matrix has bytes");
   const std::size_t panel = std::min(tensor.bytes / rows, max_slice_bytes) * panel_width;

@@ -83,8 +83,11 @@ struct OpenBucket {
   std::string key;
   std::vector<std::uint64_t> checksums;
   bool on_gpu = false;
+  /// If it has any, the memory holds only Changes from the reader's base, and those of each slice end at these counts.
+  /// The checksums are still those of the whole slices.
+  std::vector<std::uint64_t> change_ends;
 
-  TROUPE_WIRE(server, address, key, checksums, on_gpu)
+  TROUPE_WIRE(server, address, key, checksums, on_gpu, change_ends)
 };
 
 }  // namespace troupe

@@ -21,6 +21,10 @@ struct Sink {
   std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out)> read;
   /// For a sink that does not know its tensors: called before the first piece of each version.
   std::function<void(std::span<const TensorInfo> tensors)> prepare;
+  /// It reads the version that the receiver has already, which changes are applied to.
+  std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out)> read_base;
+  /// If it is set, only the windows that it is true for are read.
+  std::function<bool(const TensorInfo& tensor)> wants;
   /// What is relayed from it now.
   std::weak_ptr<Snapshot> relayed;
 };

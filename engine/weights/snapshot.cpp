@@ -1,3 +1,4 @@
+#include <troupe/engine/weights/changes.hpp>
 #include <troupe/engine/weights/snapshot.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 #include <troupe/kernels/gpu/device.hpp>
@@ -33,6 +34,11 @@ std::unique_ptr<ucx::Region> BucketPool::make_region(std::size_t bytes, bool on_
                                        gpu::driver()->memory_type());
 }
 
+Bucket BucketPool::make_readable(std::size_t bytes) const {
+  return make_region(std::max<std::size_t>(1, bytes), /*on_gpu=*/false,
+                     server_.empty() ? ucx::Region::Kind::own : ucx::Region::Kind::shared);
+}
+
 Bucket BucketPool::take(bool on_gpu) {
   const std::scoped_lock lock(mutex_);
   const auto kind = server_.empty() ? ucx::Region::Kind::own : ucx::Region::Kind::shared;
@@ -53,7 +59,8 @@ void BucketPool::drop_spare() {
   spare_[0].clear();
 }
 
-Snapshot::Snapshot(std::shared_ptr<BucketPool> pool, Kind kind, Manifest manifest, TensorSources tensors)
+Snapshot::Snapshot(std::shared_ptr<BucketPool> pool, Kind kind, Manifest manifest, TensorSources tensors,
+                   std::shared_ptr<Snapshot> previous)
     : pool_(std::move(pool)),
       kind_(kind),
       manifest_(std::move(manifest)),
@@ -61,7 +68,9 @@ Snapshot::Snapshot(std::shared_ptr<BucketPool> pool, Kind kind, Manifest manifes
       layout_(lay_out(manifest_)),
       tensors_(std::move(tensors)),
       checksums_(layout_.size()),
-      filled_(layout_.size()) {
+      filled_(layout_.size()),
+      previous_(std::move(previous)),
+      changes_(layout_.size()) {
   ensure(manifest_.bucket_bytes <= pool_->bucket_bytes(), "a job has one size of bucket");
   if (kind != Kind::copied) return;
   for (std::size_t i = 0; i < filled_.size(); ++i) filled_[i] = copies_.emplace_back(fill(i));
@@ -88,14 +97,46 @@ void Snapshot::revoke() {
   revoked_ = true;
 }
 
-std::optional<std::pair<Bucket, OpenBucket>> Snapshot::open(std::size_t bucket) {
+bool Snapshot::retire() {
+  const std::scoped_lock lock(filling_);
+  previous_.reset();
+  return was_asked_for_changes_ && kind_ == Kind::copied && !on_gpu_;
+}
+
+void Snapshot::find_changes(std::size_t bucket) {
+  const std::vector<Slice>& slices = layout_[bucket];
+  std::vector<std::vector<Change>> by_slice(slices.size());
+  for_each_index(slices.size(), [&](std::size_t i) {
+    const auto bytes_of = [&](const Snapshot& version) {
+      return version.copies_.at(bucket)->bytes().subspan(slices[i].bucket_offset, slices[i].bytes);
+    };
+    by_slice[i] = changes_between(bytes_of(*previous_), bytes_of(*this));
+  });
+  BucketChanges& changes = changes_[bucket] = {previous_->manifest_.version};
+  if (std::ranges::all_of(changes_, [](const BucketChanges& one) { return one.base >= 0; })) previous_.reset();
+  for (const auto& own : by_slice)
+    changes.ends.push_back((changes.ends.empty() ? 0 : changes.ends.back()) + own.size());
+  // A receiver reads its base back to apply them, which has to cost less than the bytes that are spared.
+  if (4 * changes.ends.back() * sizeof(Change) > bytes_in(bucket)) return;
+  changes.memory = pool_->make_readable(changes.ends.back() * sizeof(Change));
+  auto out = changes.memory->bytes().begin();
+  for (const auto& own : by_slice) out = std::ranges::copy(std::as_bytes(std::span(own)), out).out;
+}
+
+std::optional<std::pair<Bucket, OpenBucket>> Snapshot::open(std::size_t bucket, std::int64_t base) {
   const std::scoped_lock lock(filling_);
   if (revoked_) return std::nullopt;
   ensure(has(bucket), "only a bucket that is there is opened");
-  Bucket filled = filled_.at(bucket).lock();
+  was_asked_for_changes_ = was_asked_for_changes_ || base >= 0;
+  const BucketChanges& changes = changes_.at(bucket);
+  if (previous_ && previous_->manifest_.version == base && changes.base < 0) find_changes(bucket);
+  const bool gives_changes = changes.memory && changes.base == base;
+  Bucket filled = gives_changes ? changes.memory : filled_[bucket].lock();
   if (!filled) filled_[bucket] = filled = fill(bucket);
   const auto address = reinterpret_cast<std::uint64_t>(filled->bytes().data());
-  return std::pair(filled, OpenBucket{pool_->server(), address, filled->key(), checksums_[bucket], on_gpu_});
+  return std::pair(filled,
+                   OpenBucket{pool_->server(), address, filled->key(), checksums_[bucket], on_gpu_ && !gives_changes,
+                              gives_changes ? changes.ends : std::vector<std::uint64_t>()});
 }
 
 std::size_t Snapshot::bytes_in(std::size_t bucket) const {

@@ -42,6 +42,9 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
   /// Memory of any size, which is not kept.
   std::unique_ptr<ucx::Region> make_region(std::size_t bytes, bool on_gpu, ucx::Region::Kind kind) const;
 
+  /// Returns host memory that other processes can read.
+  Bucket make_readable(std::size_t bytes) const;
+
   /// The bucket comes back when its last holder lets go.
   Bucket take(bool on_gpu = false);
   /// Those on a GPU stay: UCX never unmaps them in the readers, so freeing them would give nothing back.
@@ -61,6 +64,14 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
   std::array<std::map<std::size_t, std::unique_ptr<ucx::Region>>, 2> spare_;
 };
 
+/// The changes that lead from the version `base` to one bucket of a later one, as in OpenBucket. Without any `memory`,
+/// they would be too many to be worth it.
+struct BucketChanges {
+  std::int64_t base = -1;
+  Bucket memory;
+  std::vector<std::uint64_t> ends;
+};
+
 /// One version, laid out in buckets. One thread at a time may use it, but any may revoke it.
 class Snapshot {
  public:
@@ -74,20 +85,24 @@ class Snapshot {
     relayed,
   };
 
-  /// `tensors` are those of the manifest.
-  Snapshot(std::shared_ptr<BucketPool> pool, Kind kind, Manifest manifest, TensorSources tensors);
+  /// `tensors` are those of the manifest. It can give the changes since a `previous` one, which it keeps until it has.
+  Snapshot(std::shared_ptr<BucketPool> pool, Kind kind, Manifest manifest, TensorSources tensors,
+           std::shared_ptr<Snapshot> previous = nullptr);
 
   const Manifest& manifest() const { return manifest_; }
   Kind kind() const { return kind_; }
   /// Whether this bucket can be opened yet.
   bool has(std::size_t bucket) const { return kind_ != Kind::relayed || !checksums_.at(bucket).empty(); }
-  /// Nothing once it is revoked.
-  std::optional<std::pair<Bucket, OpenBucket>> open(std::size_t bucket);
+  /// It returns nothing once it is revoked. A reader that has the version `base` may get only the changes.
+  std::optional<std::pair<Bucket, OpenBucket>> open(std::size_t bucket, std::int64_t base = -1);
+  /// Lets go of the previous version. Returns whether this one should be kept as that of the next.
+  bool retire();
   std::size_t bytes_in(std::size_t bucket) const;
 
   /// For a relay. It passes on the source's checksums, so they cover the whole way.
-  void arrived(std::size_t bucket, std::vector<std::uint64_t> checksums) {
+  void arrived(std::size_t bucket, std::vector<std::uint64_t> checksums, BucketChanges changes = {}) {
     checksums_.at(bucket) = std::move(checksums);
+    changes_.at(bucket) = std::move(changes);
   }
   /// Its tensors are about to change, or will never be whole. Buckets that are open stay good, and one that is being
   /// filled is waited for.
@@ -96,6 +111,7 @@ class Snapshot {
 
  private:
   Bucket fill(std::size_t bucket);
+  void find_changes(std::size_t bucket);
 
   std::shared_ptr<BucketPool> pool_;
   Kind kind_;
@@ -106,6 +122,9 @@ class Snapshot {
   std::vector<std::vector<std::uint64_t>> checksums_;
   std::vector<Bucket> copies_;
   std::vector<Bucket::weak_type> filled_;
+  std::shared_ptr<Snapshot> previous_;
+  std::vector<BucketChanges> changes_;
+  bool was_asked_for_changes_ = false;
   std::mutex filling_;
   std::atomic<bool> revoked_ = false;
 };

@@ -19,8 +19,13 @@ void Staging::offer(std::shared_ptr<Snapshot> snapshot) {
 Manifest Staging::publish(Channel channel, std::int64_t version, Snapshot::Kind kind, TensorSources tensors,
                           Origin origin) {
   Manifest manifest{channel, version, pool_->bucket_bytes(), {tensors.begin(), tensors.end()}, {}, origin};
+  std::shared_ptr<Snapshot> previous = channel == Channel::sampler ? std::exchange(latest_, {}).lock() : nullptr;
+  if (previous && (!previous->retire() || kind != Snapshot::Kind::copied || previous->manifest().origin != origin))
+    previous.reset();
   withdraw_all(channel, keeps_);
-  offer(std::make_shared<Snapshot>(pool_, kind, manifest, std::move(tensors)));
+  const auto snapshot = std::make_shared<Snapshot>(pool_, kind, manifest, std::move(tensors), std::move(previous));
+  if (channel == Channel::sampler) latest_ = snapshot;
+  offer(snapshot);
   pool_->drop_spare();
   return manifest;
 }

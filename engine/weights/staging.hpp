@@ -24,7 +24,8 @@ class Staging {
       : pool_(std::move(pool)), keeps_(std::move(keeps)) {}
 
   /// Never waits for a reader. Unless it is kept, the version before is withdrawn first: if no reader holds it, its
-  /// buckets are the ones that get used.
+  /// buckets are the ones that get used. But once a reader has asked for changes, it stays until those have been worked
+  /// out.
   Manifest publish(Channel channel, std::int64_t version, Snapshot::Kind kind, TensorSources tensors,
                    Origin origin = Origin::host);
   /// Offers a version that is about to arrive in `sink`, in place of whatever was offered from there.
@@ -44,6 +45,8 @@ class Staging {
   Keeps keeps_;
   mutable std::mutex mutex_;
   std::map<std::pair<Channel, std::int64_t>, std::shared_ptr<Snapshot>> offers_;
+  /// It is the last that was published for the samplers. One thread publishes those.
+  std::weak_ptr<Snapshot> latest_;
 };
 
 /// Those that a deterministic step or a pass over the held-out prompts may ask for by number. `config` must outlive it.

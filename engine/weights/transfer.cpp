@@ -2,6 +2,7 @@
 #include <bit>
 #include <ranges>
 
+#include <troupe/engine/weights/changes.hpp>
 #include <troupe/engine/weights/transfer.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
@@ -16,14 +17,15 @@ constexpr double turn_seconds = 0.005;
 }  // namespace
 
 Transfer::Transfer(Manifest manifest, std::shared_ptr<Sink> sink, Staging& staging, Links& links,
-                   double timeout_seconds)
+                   double timeout_seconds, std::int64_t base)
     : manifest_(std::move(manifest)),
       layout_(lay_out(manifest_)),
       sink_(std::move(sink)),
       relay_(sink_->read ? staging.relay(manifest_, *sink_) : nullptr),
       pool_(staging.pool()),
       links_(links),
-      timeout_seconds_(timeout_seconds) {
+      timeout_seconds_(timeout_seconds),
+      base_(base) {
   for (const auto& slices : layout_) {
     for (const Slice& slice : slices) largest_slice_ = std::max(largest_slice_, (slice.bytes + 63) / 64 * 64);
   }
@@ -38,6 +40,7 @@ void Transfer::leave_holders() {
   if (has_work()) links_.drop(holder_name());
   holders_.clear();
   open_.clear();
+  changes_.reset();
   asked_ = finished_;
   stored_ = started_ = 0;
   waited_seconds_ = 0;
@@ -56,6 +59,15 @@ std::optional<Transfer::Ask> Transfer::next_to_open() {
   return Ask{asked_++ - first, finished_ - first};
 }
 
+std::vector<std::size_t> Transfer::wanted_slices() const {
+  const std::vector<Slice>& slices = layout_[finished_];
+  std::vector<std::size_t> wanted;
+  for (std::size_t i = 0; i < slices.size(); ++i) {
+    if (!sink_->wants || sink_->wants(manifest_.tensors[slices[i].tensor])) wanted.push_back(i);
+  }
+  return wanted;
+}
+
 void Transfer::advance() {
   OpenBucket& bucket = open_.front();
   const std::vector<Slice>& slices = layout_[finished_];
@@ -63,42 +75,78 @@ void Transfer::advance() {
   ucx::Endpoint* link = links_.to(bucket.server, holder_name());
   const auto* mapped = std::bit_cast<const std::byte*>(bucket.address);
   if (link != nullptr) mapped = bucket.on_gpu ? nullptr : link->map(bucket.key, bucket.address);
-  if (mapped != nullptr) {
-    for_each_index(slices.size(), [&](std::size_t i) { store(i, mapped + slices[i].bucket_offset); });
-  } else if (!read_slices(*link)) {
-    return;
+  const std::vector<std::size_t> wanted = wanted_slices();
+  if (!bucket.change_ends.empty()) {
+    if (!read_changes(link, mapped)) return;
+    for_each_index(wanted.size(), [&](std::size_t i) { store_changed(wanted[i]); });
+    bytes_read_ += bucket.change_ends.back() * sizeof(Change);
+  } else {
+    if (mapped == nullptr && !read_slices(*link, wanted)) return;
+    if (mapped != nullptr)
+      for_each_index(wanted.size(), [&](std::size_t i) { store(wanted[i], mapped + slices[wanted[i]].bucket_offset); });
+    for (const std::size_t slice : wanted) bytes_read_ += slices[slice].bytes;
   }
-  if (relay_) relay_->arrived(finished_, std::move(bucket.checksums));
+  BucketChanges changes{base_, std::exchange(changes_, nullptr), std::move(bucket.change_ends)};
+  if (relay_) relay_->arrived(finished_, std::move(bucket.checksums), std::move(changes));
   open_.pop_front();
   ++finished_;
   stored_ = started_ = 0;
 }
 
-bool Transfer::read_slices(ucx::Endpoint& link) {
+bool Transfer::read_slices(ucx::Endpoint& link, const std::vector<std::size_t>& wanted) {
   const OpenBucket& bucket = open_.front();
   const std::vector<Slice>& slices = layout_[finished_];
   const ucx::Region& landing = links_.landing(pool_, slices_ahead * largest_slice_, bucket.on_gpu && pool_.has_gpu());
   MemoryType type = MemoryType::host;
   if (bucket.on_gpu) type = gpu::driver() != nullptr ? gpu::driver()->memory_type() : MemoryType::cuda;
-  const auto place_of = [&](std::size_t slice) {
-    return landing.bytes().subspan(slice % slices_ahead * largest_slice_, slices[slice].bytes);
+  const auto place_of = [&](std::size_t turn) {
+    return landing.bytes().subspan(turn % slices_ahead * largest_slice_, slices[wanted[turn]].bytes);
   };
-  for (const double end = steady_seconds() + turn_seconds; stored_ < slices.size() && steady_seconds() < end;) {
-    for (; started_ < std::min(slices.size(), stored_ + slices_ahead); ++started_) {
-      link.start_read(bucket.key, bucket.address + slices[started_].bucket_offset, type, landing, place_of(started_));
+  for (const double end = steady_seconds() + turn_seconds; stored_ < wanted.size() && steady_seconds() < end;) {
+    for (; started_ < std::min(wanted.size(), stored_ + slices_ahead); ++started_) {
+      link.start_read(bucket.key, bucket.address + slices[wanted[started_]].bucket_offset, type, landing,
+                      place_of(started_));
     }
-    if (link.finish_read(turn_seconds)) {
-      store(stored_, place_of(stored_).data());
-      ++stored_;
-      waited_seconds_ = 0;
-      continue;
-    }
-    waited_seconds_ += turn_seconds;
-    if (waited_seconds_ > timeout_seconds_) {
-      throw PeerError("{} sent nothing of version {} for {} s", holder_name(), manifest_.version, timeout_seconds_);
-    }
+    if (!await_read(link)) continue;
+    store(wanted[stored_], place_of(stored_).data());
+    ++stored_;
   }
-  return stored_ == slices.size();
+  return stored_ == wanted.size();
+}
+
+bool Transfer::read_changes(ucx::Endpoint* link, const std::byte* mapped) {
+  const OpenBucket& bucket = open_.front();
+  const std::size_t bytes = bucket.change_ends.back() * sizeof(Change);
+  if (!changes_) {
+    ensure(base_ >= 0 && std::ranges::is_sorted(bucket.change_ends) && bytes <= manifest_.bucket_bytes,
+           "changes come when they are asked for, and fit a bucket");
+    changes_ = pool_.make_readable(bytes);
+    if (mapped != nullptr) std::copy_n(mapped, bytes, changes_->bytes().data());
+    if (mapped != nullptr || bytes == 0) return true;
+    link->start_read(bucket.key, bucket.address, MemoryType::host, *changes_, changes_->bytes().first(bytes));
+  }
+  return await_read(*link);
+}
+
+bool Transfer::await_read(ucx::Endpoint& link) {
+  const bool has_ended = link.finish_read(turn_seconds);
+  waited_seconds_ = has_ended ? 0 : waited_seconds_ + turn_seconds;
+  if (waited_seconds_ > timeout_seconds_) {
+    throw PeerError("{} sent nothing of version {} for {} s", holder_name(), manifest_.version, timeout_seconds_);
+  }
+  return has_ended;
+}
+
+void Transfer::store_changed(std::size_t index) const {
+  const Slice& slice = layout_[finished_][index];
+  const std::vector<std::uint64_t>& ends = open_.front().change_ends;
+  const auto* all = reinterpret_cast<const Change*>(changes_->bytes().data());
+  thread_local std::vector<std::byte> bytes;
+  bytes.resize(slice.bytes);
+  sink_->read_base(manifest_.tensors[slice.tensor], slice.tensor_offset, bytes);
+  // Whatever is wrong with the changes or with the base shows in the checksum.
+  apply_changes({all + (index == 0 ? 0 : ends.at(index - 1)), all + ends.at(index)}, bytes);
+  store(index, bytes.data());
 }
 
 void Transfer::store(std::size_t index, const std::byte* bytes) const {

@@ -17,8 +17,10 @@ namespace troupe {
 class Transfer {
  public:
   /// What arrives is offered in `staging` at once, if the sink can relay. `links` must outlive it. A holder that sends
-  /// nothing for `timeout_seconds` has failed.
-  Transfer(Manifest manifest, std::shared_ptr<Sink> sink, Staging& staging, Links& links, double timeout_seconds);
+  /// nothing for `timeout_seconds` has failed. Changes may come for a `base` from 0 up, which is the version of the
+  /// sink's base.
+  Transfer(Manifest manifest, std::shared_ptr<Sink> sink, Staging& staging, Links& links, double timeout_seconds,
+           std::int64_t base = -1);
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer() { leave_holders(); }
@@ -45,13 +47,20 @@ class Transfer {
 
   const Manifest& manifest() const { return manifest_; }
   std::size_t finished_buckets() const { return finished_; }
+  std::size_t bytes_read() const { return bytes_read_; }
   bool whole() const { return finished_ == layout_.size(); }
 
  private:
   std::size_t holder_of(std::size_t bucket) const;
   const std::string& holder_name() const { return holders_[holder()]; }
-  /// Whether it has reached the end of the first open bucket.
-  bool read_slices(ucx::Endpoint& link);
+  /// Returns the slices of the first open bucket that the sink wants.
+  std::vector<std::size_t> wanted_slices() const;
+  /// These two say whether they have reached the end of the first open bucket.
+  bool read_slices(ucx::Endpoint& link, const std::vector<std::size_t>& wanted);
+  bool read_changes(ucx::Endpoint* link, const std::byte* mapped);
+  /// Whether the oldest open read has ended, after a short wait.
+  bool await_read(ucx::Endpoint& link);
+  void store_changed(std::size_t slice) const;
   void store(std::size_t slice, const std::byte* bytes) const;
 
   Manifest manifest_;
@@ -61,7 +70,8 @@ class Transfer {
   const BucketPool& pool_;
   Links& links_;
   double timeout_seconds_;
-  std::size_t largest_slice_ = 0;
+  std::int64_t base_;
+  std::size_t largest_slice_ = 0, bytes_read_ = 0;
 
   std::vector<std::string> holders_;
   std::deque<OpenBucket> open_;
@@ -69,6 +79,8 @@ class Transfer {
   std::size_t finished_ = 0, asked_ = 0;
   std::size_t stored_ = 0, started_ = 0;
   double waited_seconds_ = 0;
+  /// The changes of the first open bucket land here.
+  Bucket changes_;
 };
 
 }  // namespace troupe

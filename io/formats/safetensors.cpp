@@ -37,14 +37,13 @@ bool fills(const TensorSource& tensor) {
   return element_bytes(tensor.dtype) == 0 || std::cmp_equal(bytes, tensor.bytes);
 }
 
-/// Calls visit(index, offset, bytes) for each run of a piece of a window: in the piece, and in the whole tensor.
-void each_stored_run(const TensorInfo& tensor, std::size_t offset, std::size_t bytes,
+/// Calls visit(index, offset, bytes) for each run of a piece of a window: in the piece, and in a window that holds it.
+void each_stored_run(const TensorInfo& tensor, const Window& within, std::size_t offset, std::size_t bytes,
                      const std::function<void(std::size_t, std::size_t, std::size_t)>& visit) {
   if (tensor.part.rows == 0) return visit(0, offset, bytes);
   const std::size_t size = element_bytes(tensor.dtype);
-  const Window whole = tensor.whole();
-  for_each_run(tensor.part, static_cast<std::int64_t>(offset / size), static_cast<std::int64_t>(bytes / size), whole,
-               whole.columns, [&](std::size_t index, std::size_t place, std::size_t count) {
+  for_each_run(tensor.part, static_cast<std::int64_t>(offset / size), static_cast<std::int64_t>(bytes / size), within,
+               within.columns, [&](std::size_t index, std::size_t place, std::size_t count) {
                  visit(index * size, place * size, count * size);
                });
 }
@@ -52,8 +51,9 @@ void each_stored_run(const TensorInfo& tensor, std::size_t offset, std::size_t b
 }  // namespace
 
 Window TensorInfo::whole() const {
-  Window all{0, shape.empty() ? 1 : shape[0], 0, 1};
-  for (std::size_t axis = 1; axis < shape.size(); ++axis) all.columns *= shape[axis];
+  Window all{0, 1, 0, 1};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis)
+    (axis > 0 && axis + 1 == shape.size() ? all.columns : all.rows) *= shape[axis];
   return all;
 }
 
@@ -69,13 +69,14 @@ TensorSources in_memory(TensorSources tensors) {
 }
 
 TensorSource window_of(const TensorSource& tensor, const Window& window) {
-  if (window == tensor.whole()) return tensor;
+  if (window == tensor.window()) return tensor;
   const TensorInfo info{tensor.name, tensor.dtype, tensor.shape, window.elements() * element_bytes(tensor.dtype),
                         window};
-  return {info, [info, read = tensor.read](std::size_t offset, std::span<std::byte> out) {
-            each_stored_run(info, offset, out.size(), [&](std::size_t index, std::size_t place, std::size_t bytes) {
-              read(place, out.subspan(index, bytes));
-            });
+  return {info, [info, within = tensor.window(), read = tensor.read](std::size_t offset, std::span<std::byte> out) {
+            each_stored_run(info, within, offset, out.size(),
+                            [&](std::size_t index, std::size_t place, std::size_t bytes) {
+                              read(place, out.subspan(index, bytes));
+                            });
           }};
 }
 
@@ -156,9 +157,10 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, std::span<const Tenso
 
 void SafetensorsWriter::write(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const {
   const std::size_t start = starts_.at(tensor.name);
-  each_stored_run(tensor, offset, bytes.size(), [&](std::size_t index, std::size_t place, std::size_t count) {
-    file_.write_at(start + place, bytes.subspan(index, count));
-  });
+  each_stored_run(tensor, tensor.whole(), offset, bytes.size(),
+                  [&](std::size_t index, std::size_t place, std::size_t count) {
+                    file_.write_at(start + place, bytes.subspan(index, count));
+                  });
 }
 
 void SafetensorsWriter::copy(std::span<const TensorSource> tensors) const {

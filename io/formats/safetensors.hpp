@@ -41,7 +41,7 @@ std::size_t element_bytes(std::string_view dtype);
 /// Reads the tensors now, and returns them with their bytes in memory.
 TensorSources in_memory(TensorSources tensors);
 
-/// A window of a whole tensor.
+/// `window` lies inside the tensor's own.
 TensorSource window_of(const TensorSource& tensor, const Window& window);
 
 /// Checks the file's header against its size, and returns its tensors by name. They keep the file open.

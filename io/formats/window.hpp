@@ -7,11 +7,17 @@
 
 namespace troupe {
 
-/// A rectangle of a matrix. A vector counts as one column, and all axes after the first count as columns.
+/// A rectangle of a matrix. A vector counts as one column, and all axes before the last count as rows.
 struct Window {
   std::int64_t row = 0, rows = 0, column = 0, columns = 0;
 
   std::int64_t elements() const { return rows * columns; }
+  /// Returns the part that lies in `other` too, which may have no elements.
+  Window within(const Window& other) const {
+    const std::int64_t top = std::max(row, other.row), left = std::max(column, other.column);
+    return {top, std::max(top, std::min(row + rows, other.row + other.rows)) - top, left,
+            std::max(left, std::min(column + columns, other.column + other.columns)) - left};
+  }
   bool operator==(const Window&) const = default;
 
   TROUPE_WIRE(row, rows, column, columns)

@@ -13,6 +13,13 @@
 
 namespace troupe {
 
+/// The two sides of an all-to-all. Each is divided into consecutive parts, of so many bytes for each rank.
+struct Exchange {
+  const std::byte* sent;
+  std::byte* received;
+  std::vector<std::uint64_t> sent_bytes, received_bytes;
+};
+
 /// Operations that all ranks of a group start in the same order, and that run in the background. One thread uses it.
 ///
 /// A wait throws PeerError if a peer fails or the deadline passes, and Halted once a stop is requested. The group is of
@@ -20,6 +27,9 @@ namespace troupe {
 class Collectives {
  public:
   virtual ~Collectives() = default;
+
+  virtual std::int64_t rank() const = 0;
+  virtual std::int64_t size() const = 0;
 
   /// Names an operation, and with it all that were started before.
   using Ticket = std::uint64_t;
@@ -31,6 +41,8 @@ class Collectives {
   virtual Ticket start_scattered_sum(std::span<float> parts, std::shared_ptr<void> owner) = 0;
   /// Starts to fill each of such parts from the rank that it belongs to.
   virtual Ticket start_gather(std::span<std::byte> parts, std::shared_ptr<void> owner) = 0;
+  /// Starts to send each rank its part, and to receive that rank's. Any part may be empty.
+  virtual Ticket start_exchange(Exchange exchange, std::shared_ptr<void> owner) = 0;
   virtual void wait(Ticket ticket) = 0;
   /// Waits for all that was started, and returns each rank's `own`. They must have one size. A stop does not end it at
   /// once, so that it succeeds on all ranks or on none, and a step can be decided on it.

@@ -138,14 +138,18 @@ Connection connect(const std::string& address, std::uint16_t port, const std::st
   return connection;
 }
 
-Listener::Listener(const std::string& address, std::string secret, std::function<void(Connection)> admit)
+Listener::Listener(const std::string& address, std::string secret, std::function<void(Connection)> admit,
+                   std::uint16_t port)
     : socket_(new_socket()), secret_(std::move(secret)), admit_(std::move(admit)) {
-  sockaddr_in own = socket_address(address, 0);
+  sockaddr_in own = socket_address(address, port);
+  // The connections of a job that has just ended must not keep the next from its port.
+  const int on = 1;
+  ::setsockopt(socket_.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   auto* any = reinterpret_cast<sockaddr*>(&own);
   socklen_t size = sizeof own;
   if (::bind(socket_.get(), any, size) != 0 || ::listen(socket_.get(), SOMAXCONN) != 0 ||
       ::getsockname(socket_.get(), any, &size) != 0) {
-    throw Error("cannot listen on {}: {}", address, last_error());
+    throw Error("cannot listen on {}{}: {}", address, port > 0 ? fmt::format(":{}", port) : "", last_error());
   }
   port_ = ntohs(own.sin_port);
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });

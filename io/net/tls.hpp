@@ -58,11 +58,12 @@ class Refused : public PeerError {
 /// Throws PeerError, with the reason, unless the other side has shown the secret within `seconds`.
 Connection connect(const std::string& address, std::uint16_t port, const std::string& secret, double seconds);
 
-/// Listens on a port that the system chooses. Only connections that have shown the secret are passed on, from its own
-/// thread; others are closed, and hold up nobody.
+/// Listens on that port, or with 0 on one that the system chooses. Only connections that have shown the secret are
+/// passed on, from its own thread; others are closed, and hold up nobody.
 class Listener {
  public:
-  Listener(const std::string& address, std::string secret, std::function<void(Connection)> admit);
+  Listener(const std::string& address, std::string secret, std::function<void(Connection)> admit,
+           std::uint16_t port = 0);
 
   std::uint16_t port() const { return port_; }
 

@@ -5,6 +5,7 @@
 #include <deque>
 #include <limits>
 #include <mutex>
+#include <numeric>
 #include <thread>
 
 #include <fmt/ranges.h>
@@ -91,6 +92,9 @@ class UccGroup final : public Collectives {
     ucc_context_destroy(context_);
   }
 
+  std::int64_t rank() const override { return static_cast<std::int64_t>(options_.rank); }
+  std::int64_t size() const override { return static_cast<std::int64_t>(options_.size); }
+
   Ticket start_sum(std::span<float> values, std::shared_ptr<void> owner) override {
     for (std::size_t first = 0; first < values.size(); first += piece_values) {
       start({in_place(UCC_COLL_TYPE_ALLREDUCE, values.subspan(first, std::min(piece_values, values.size() - first))),
@@ -105,6 +109,25 @@ class UccGroup final : public Collectives {
 
   Ticket start_gather(std::span<std::byte> parts, std::shared_ptr<void> owner) override {
     return start({in_place(UCC_COLL_TYPE_ALLGATHER, parts), std::move(owner)});
+  }
+
+  Ticket start_exchange(Exchange exchange, std::shared_ptr<void> owner) override {
+    struct Held {
+      Exchange exchange;
+      std::shared_ptr<void> owner;
+      std::vector<std::uint64_t> sent_starts, received_starts;
+    };
+    const auto held = std::make_shared<Held>(std::move(exchange), std::move(owner));
+    const auto side = [](const std::byte* data, std::vector<std::uint64_t>& bytes, std::vector<std::uint64_t>& starts) {
+      std::exclusive_scan(bytes.begin(), bytes.end(), std::back_inserter(starts), std::uint64_t{0});
+      return ucc_coll_buffer_info_v_t{const_cast<std::byte*>(data), bytes.data(), starts.data(), UCC_DT_UINT8,
+                                      UCC_MEMORY_TYPE_HOST};
+    };
+    ucc_coll_args_t args{.mask = UCC_COLL_ARGS_FIELD_FLAGS, .coll_type = UCC_COLL_TYPE_ALLTOALLV};
+    args.flags = UCC_COLL_ARGS_FLAG_COUNT_64BIT | UCC_COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+    args.src.info_v = side(held->exchange.sent, held->exchange.sent_bytes, held->sent_starts);
+    args.dst.info_v = side(held->exchange.received, held->exchange.received_bytes, held->received_starts);
+    return start({args, held});
   }
 
   std::vector<std::string> gather(const std::string& own) override {
@@ -203,7 +226,7 @@ class UccGroup final : public Collectives {
   }
 
   Ticket start(Operation operation) {
-    if (operation.args.dst.info.count == 0) return started_;
+    if (operation.args.coll_type != UCC_COLL_TYPE_ALLTOALLV && operation.args.dst.info.count == 0) return started_;
     const std::scoped_lock lock(mutex_);
     queue_.push_back(std::move(operation));
     changed_.notify_all();

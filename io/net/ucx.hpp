@@ -135,6 +135,7 @@ class Endpoint {
 
   /// As UCX names them: "sysv/memory, posix/memory" or "tcp/eth0".
   std::string transports() const;
+  bool is_over_tcp() const { return over_tcp_; }
 
   /// The peer's memory itself, if the region with this `key` can be mapped here. Else null.
   const std::byte* map(const std::string& key, std::uint64_t address);

@@ -62,6 +62,22 @@ class Nccl final : public gpu::Communicator {
     }
   }
 
+  void start(const Exchange& exchange, c10::Stream stream) override {
+    const c10::cuda::CUDAGuard on_device(device_);
+    cudaStream_t on = c10::cuda::CUDAStream(stream).stream();
+    const std::byte* sent = exchange.sent;
+    std::byte* received = exchange.received;
+    check(ncclGroupStart(), "start an all-to-all");
+    for (int peer = 0; peer < size_; ++peer) {
+      const std::size_t out = exchange.sent_bytes[peer], in = exchange.received_bytes[peer];
+      if (out > 0) check(ncclSend(sent, out, ncclUint8, peer, handle_, on), "start an all-to-all");
+      if (in > 0) check(ncclRecv(received, in, ncclUint8, peer, handle_, on), "start an all-to-all");
+      sent += out;
+      received += in;
+    }
+    check(ncclGroupEnd(), "start an all-to-all");
+  }
+
   bool ready() override {
     ncclResult_t state = ncclSuccess;
     check(ncclCommGetAsyncError(handle_, &state), "read its state");

@@ -9,6 +9,7 @@
 #include <c10/core/Stream.h>
 
 #include <troupe/io/memory.hpp>
+#include <troupe/io/net/collectives.hpp>
 
 namespace troupe::simt {
 struct Kernel;
@@ -67,6 +68,7 @@ class Communicator {
   virtual ~Communicator() = default;
   /// In place, as Collectives describes them. It must be ready().
   virtual void start(Kind kind, std::span<std::byte> bytes, c10::Stream stream) = 0;
+  virtual void start(const Exchange& exchange, c10::Stream stream) = 0;
   /// Whether it has connected, and the last operation is on its stream. Throws PeerError once the group has failed.
   virtual bool ready() = 0;
 };

@@ -28,7 +28,10 @@ class Group final : public Collectives {
     const std::vector<std::string> gpus = options_.exchange(info(device).uuid);
     for (auto gpu = gpus.begin(); gpu != gpus.end(); ++gpu) {
       if (std::find(gpus.begin(), gpu, *gpu) == gpu) continue;
-      throw InputError("two trainers have the GPU {}, and each needs its own. Lower trainer.ranks, or add GPUs", *gpu);
+      throw InputError(
+          "two ranks of a group have the GPU {}, and each needs its own. Lower trainer.ranks or "
+          "rollout.tensor_parallel, or add GPUs",
+          *gpu);
     }
     const std::string id = options_.exchange(options_.rank == 0 ? driver()->new_group_id() : "").front();
     communicator_ = driver()->connect(device, id, static_cast<int>(options_.rank), static_cast<int>(options_.size));
@@ -56,6 +59,9 @@ class Group final : public Collectives {
     if (!queue_.empty()) std::ignore = new (std::nothrow) std::deque(std::move(queue_));
   }
 
+  std::int64_t rank() const override { return static_cast<std::int64_t>(options_.rank); }
+  std::int64_t size() const override { return static_cast<std::int64_t>(options_.size); }
+
   Ticket start_sum(std::span<float> values, std::shared_ptr<void> owner) override {
     return start(Kind::sum, std::as_writable_bytes(values), {std::move(owner)});
   }
@@ -66,6 +72,13 @@ class Group final : public Collectives {
 
   Ticket start_gather(std::span<std::byte> parts, std::shared_ptr<void> owner) override {
     return start(Kind::gather, parts, {std::move(owner)});
+  }
+
+  Ticket start_exchange(Exchange exchange, std::shared_ptr<void> owner) override {
+    return start({std::move(owner)}, [&] {
+      mark(current_stream(device_)).block(stream_);
+      communicator_->start(exchange, stream_);
+    });
   }
 
   void wait(Ticket ticket) override {

@@ -6,12 +6,14 @@
 #include <ATen/ops/randint.h>
 #include <ATen/ops/randn.h>
 #include <ATen/ops/stack.h>
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <troupe/io/error.hpp>
 #include <troupe/kernels/attention/gpu/flash.hpp>
 #include <troupe/kernels/delta_rule/delta_rule.hpp>
+#include <troupe/kernels/experts/experts.hpp>
 #include <troupe/kernels/head/head.hpp>
 #include <troupe/kernels/matmul/matmul.hpp>
 #include <troupe/kernels/pointwise/pointwise.hpp>
@@ -45,6 +47,8 @@ class Checks {
         return rope({2, 1, 72}, 9);
       case Op::matmul:
         return narrow ? matmul() : void();
+      case Op::grouped_matmul:
+        return narrow ? grouped_matmul() : void();
       case Op::flash_attention:
         return narrow ? flash_attention() : void();
       case Op::paged_attention:
@@ -110,6 +114,15 @@ class Checks {
       gpu::matmul_into(out, stored(left, layout % 2 == 1), stored(right, layout >= 2), /*accumulate=*/layout > 0);
       expect(out, left.mm(right).add(layout > 0 ? 1 : 0), "the product", 1e-4);
     }
+  }
+
+  /// Some groups are empty, and the matrices lie as those of the forward pass do and as those of the backward pass.
+  void grouped_matmul() {
+    const auto x = random({301, 136}), matrices = random({6, 136, 72});
+    const auto ends = at::tensor({0, 1, 1, 20, 301, 301}, at::kInt);
+    for (const at::Tensor& stored : {there(matrices), there(matrices.mT().contiguous()).mT()})
+      expect(gpu::grouped_product(there(x), stored, ends.to(device_)), plain::grouped_product(x, matrices, ends),
+             "the product");
   }
 
   void flash_attention() {

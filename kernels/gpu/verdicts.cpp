@@ -15,6 +15,9 @@ namespace {
 /// Empty if the GPU has what the kernel needs.
 std::string_view lack_of(Op op, const DeviceInfo& gpu) {
   if (op == Op::hopper_head && gpu.capability != 90) return "needs compute capability 9.0";
+  // On any other GPU, LibTorch takes the groups one by one, and waits for their sizes.
+  if (op == Op::grouped_matmul && gpu.capability != 90 && gpu.capability != 100)
+    return "needs compute capability 9.0 or 10.0";
   if ((op == Op::flash_attention || op == Op::matmul) && !gpu.has_bfloat16()) return "needs compute capability 8.0";
   return "";
 }

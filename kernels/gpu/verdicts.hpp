@@ -15,6 +15,7 @@ enum class Op : std::uint8_t {
   swiglu,
   rope,
   matmul,
+  grouped_matmul,
   flash_attention,
   paged_attention,
   delta_rule,
@@ -25,9 +26,9 @@ enum class Op : std::uint8_t {
   graphs,
 };
 
-inline constexpr auto op_names =
-    std::to_array<std::string_view>({"rms_norm", "swiglu", "rope", "matmul", "flash_attention", "paged_attention",
-                                     "delta_rule", "sliced_head", "hopper_head", "sampling", "checksum", "graphs"});
+inline constexpr auto op_names = std::to_array<std::string_view>(
+    {"rms_norm", "swiglu", "rope", "matmul", "grouped_matmul", "flash_attention", "paged_attention", "delta_rule",
+     "sliced_head", "hopper_head", "sampling", "checksum", "graphs"});
 inline constexpr std::size_t op_count = op_names.size();
 
 struct Verdict {

@@ -3,6 +3,7 @@
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/matmul/cpu/loops.hpp>
 #include <troupe/kernels/matmul/packed_matrix.hpp>
+#include <troupe/kernels/matmul/row_groups.hpp>
 #include <troupe/kernels/support.hpp>
 
 namespace troupe {
@@ -20,18 +21,23 @@ std::int64_t panels_for(std::int64_t outputs) { return divide_up(outputs, panel_
 
 }  // namespace
 
-PackedMatrix::PackedMatrix(std::int64_t outputs, std::int64_t inputs, const at::Tensor& storage)
-    : outputs_(outputs), inputs_(inputs), panels_(storage.view({panels_for(outputs), -1})) {
-  if (outputs % panel_width != 0) panels_[-1].zero_();
+PackedMatrix::PackedMatrix(std::int64_t outputs, std::int64_t inputs, const at::Tensor& storage, std::int64_t groups)
+    : outputs_(outputs), inputs_(inputs), group_outputs_(outputs / groups) {
+  const std::int64_t panels = groups * panels_for(group_outputs_);
+  panels_ = storage.view({panels, storage.numel() / std::max<std::int64_t>(1, panels)});
+  if (group_outputs_ % panel_width != 0) panels_.unflatten(0, {groups, panels / groups}).select(1, -1).zero_();
 }
 
-std::int64_t PackedMatrix::stored_values(std::int64_t outputs, std::int64_t inputs, at::ScalarType type) {
-  return panels_for(outputs) *
+std::int64_t PackedMatrix::stored_values(std::int64_t outputs, std::int64_t inputs, at::ScalarType type,
+                                         std::int64_t groups) {
+  return groups * panels_for(outputs / groups) *
          static_cast<std::int64_t>(cpu::panel_bytes(stored_as(type), inputs) / at::elementSize(type));
 }
 
 std::byte* PackedMatrix::address(std::int64_t output, std::int64_t input) const {
-  const std::int64_t index = output / panel_width * panels_.size(1) + input * panel_width + output % panel_width;
+  const std::int64_t own = output % group_outputs_;
+  const std::int64_t panel = output / group_outputs_ * panels_for(group_outputs_) + own / panel_width;
+  const std::int64_t index = panel * panels_.size(1) + input * panel_width + own % panel_width;
   return static_cast<std::byte*>(panels_.data_ptr()) + index * panels_.element_size();
 }
 
@@ -45,7 +51,8 @@ void PackedMatrix::each_block(std::int64_t first, std::int64_t count, bool input
     const std::int64_t output = input_major ? i % outputs_ : i / inputs_,
                        input = input_major ? i / outputs_ : i % inputs_;
     const std::int64_t inputs = input_major ? 1 : std::min(inputs_ - input, end - i);
-    const std::int64_t in_panel = std::min({panel_width - output % panel_width, outputs_ - output, (end - i) / inputs});
+    const std::int64_t own = output % group_outputs_;
+    const std::int64_t in_panel = std::min({panel_width - own % panel_width, group_outputs_ - own, (end - i) / inputs});
     const std::int64_t outputs = input_major || inputs == inputs_ ? in_panel : 1;
     copy(i - first, address(output, input), outputs, inputs);
     i += outputs * inputs;
@@ -74,24 +81,36 @@ void PackedMatrix::quantize(const PackedMatrix& exact) {
               "PackedMatrix::quantize goes from floats to int8, in one shape");
   const cpu::Stored type = stored_as(exact.panels_.scalar_type());
   parallel_rows(panels_.size(0), panels_.size(1), [&](std::int64_t panel) {
-    cpu::quantize_panel(type, exact.address(panel * panel_width, 0), inputs_, address(panel * panel_width, 0));
+    const std::int64_t each = panels_for(group_outputs_),
+                       output = panel / each * group_outputs_ + panel % each * panel_width;
+    cpu::quantize_panel(type, exact.address(output, 0), inputs_, address(output, 0));
   });
 }
 
-at::Tensor PackedMatrix::multiply(const at::Tensor& x) const {
+at::Tensor PackedMatrix::multiply(const at::Tensor& x, const at::Tensor& ends) const {
   TORCH_CHECK(x.dim() == 2 && x.size(1) == inputs_, "PackedMatrix needs [rows, ", inputs_, "], got ", x.sizes());
   const auto input = x.contiguous();
-  auto output = at::empty({x.size(0), outputs_}, x.options());
-  const cpu::PackedProduct product{.input = input.const_data_ptr<float>(),
-                                   .panels = panels_.const_data_ptr(),
-                                   .type = stored_as(panels_.scalar_type()),
-                                   .output = output.data_ptr<float>(),
-                                   .rows = static_cast<std::size_t>(x.size(0)),
-                                   .depth = static_cast<std::size_t>(inputs_),
-                                   .columns = static_cast<std::size_t>(outputs_)};
+  auto output = at::empty({x.size(0), group_outputs_}, x.options());
+  if (inputs_ == 0 || outputs_ == 0) return output.zero_();
+  const auto multiply_panels = [&](GroupRows rows, std::int64_t first, std::int64_t last) {
+    cpu::packed_matmul({.input = input.const_data_ptr<float>() + rows.first * inputs_,
+                        .panels = address(rows.group * group_outputs_, 0),
+                        .type = stored_as(panels_.scalar_type()),
+                        .output = output.data_ptr<float>() + rows.first * group_outputs_,
+                        .rows = static_cast<std::size_t>(rows.count),
+                        .depth = static_cast<std::size_t>(inputs_),
+                        .columns = static_cast<std::size_t>(group_outputs_)},
+                       first, last);
+  };
   constexpr std::int64_t weights_per_thread = 1 << 15;
-  parallel_ranges(panels_.size(0), weights_per_thread / (inputs_ * panel_width),
-                  [&](std::int64_t first, std::int64_t last) { cpu::packed_matmul(product, first, last); });
+  const std::int64_t each = panels_for(group_outputs_);
+  const std::vector<GroupRows> groups = ends.defined() ? rows_by_group(ends) : std::vector{GroupRows{0, 0, x.size(0)}};
+  // Reading the weights takes most of the time, so the threads divide the panels of the groups that have rows.
+  parallel_ranges(std::ssize(groups) * each, weights_per_thread / (inputs_ * panel_width),
+                  [&](std::int64_t first, std::int64_t last) {
+                    for (std::int64_t i = first / each; i * each < last; ++i)
+                      multiply_panels(groups[i], std::max(first, i * each) - i * each, std::min(last - i * each, each));
+                  });
   return output;
 }
 

@@ -13,9 +13,11 @@ namespace troupe {
 /// 16 bits gives the same result from half the memory.
 class PackedMatrix {
  public:
-  /// Copies share their `storage`, which has stored_values() of its type.
-  PackedMatrix(std::int64_t outputs, std::int64_t inputs, const at::Tensor& storage);
-  static std::int64_t stored_values(std::int64_t outputs, std::int64_t inputs, at::ScalarType type);
+  /// Copies share their `storage`, which has stored_values() of its type. The outputs may be those of several `groups`,
+  /// each of which is a matrix of its own and starts a panel.
+  PackedMatrix(std::int64_t outputs, std::int64_t inputs, const at::Tensor& storage, std::int64_t groups = 1);
+  static std::int64_t stored_values(std::int64_t outputs, std::int64_t inputs, at::ScalarType type,
+                                    std::int64_t groups = 1);
 
   /// Stores consecutive elements of the row-major matrix, or of its transpose if `input_major`, from element `first`
   /// on. Not in int8, which only quantize() fills.
@@ -26,7 +28,8 @@ class PackedMatrix {
   void quantize(const PackedMatrix& exact);
 
   /// x [rows, inputs] times the transposed matrix. A row's result depends on neither its batch nor the threads.
-  at::Tensor multiply(const at::Tensor& x) const;
+  /// With groups, `ends` is as in grouped_product().
+  at::Tensor multiply(const at::Tensor& x, const at::Tensor& ends = {}) const;
 
   /// The rows `ids`, so that a tied embedding needs no second copy.
   at::Tensor rows(const at::Tensor& ids) const;
@@ -40,7 +43,7 @@ class PackedMatrix {
   template <class Copy>
   void each_block(std::int64_t first, std::int64_t count, bool input_major, const Copy& copy) const;
 
-  std::int64_t outputs_, inputs_;
+  std::int64_t outputs_, inputs_, group_outputs_;
   at::Tensor panels_;  // [panels, the values of one]
 };
 

@@ -6,6 +6,7 @@
 #include <troupe/io/error.hpp>
 #include <troupe/kernels/attention/attention.hpp>
 #include <troupe/kernels/delta_rule/delta_rule.hpp>
+#include <troupe/kernels/experts/experts.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 #include <troupe/kernels/gpu/group.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
@@ -60,6 +61,7 @@ at::Tensor rms_norm(const at::Tensor&, const at::Tensor&, double) { unreachable(
 at::Tensor swiglu(const at::Tensor&) { unreachable(); }
 at::Tensor rotate(const at::Tensor&, const at::Tensor&, const at::Tensor&, HeadShape, float) { unreachable(); }
 void matmul_into(const at::Tensor&, const at::Tensor&, const at::Tensor&, bool) { unreachable(); }
+at::Tensor grouped_product(const at::Tensor&, const at::Tensor&, const at::Tensor&) { unreachable(); }
 CachedDeltaRule plan_cached_delta_rule(const PagedBatch&, DeltaShape, at::Device) { unreachable(); }
 ForestAttention plan_forest_attention(std::span<const Segment>, HeadShape, at::Device, std::int64_t) { unreachable(); }
 PagedAttention plan_paged_attention(const PagedBatch&, HeadShape, at::Device, bool, std::int64_t) { unreachable(); }

@@ -17,9 +17,9 @@ class DecodeGraphs {
  public:
   virtual ~DecodeGraphs() = default;
 
-  /// The hidden states of all rows, until the next call; nothing if no graph was recorded for these weights or for so
-  /// many rows. The output layer is left out, or each graph would keep logits.
-  virtual std::optional<at::Tensor> run(const Parameters& parameters, const StepInput& input,
+  /// The hidden states and the routes of all rows, until the next call; nothing if no graph was recorded for these
+  /// weights or for so many rows. The output layer is left out, or each graph would keep logits.
+  virtual std::optional<StepOutput> run(const Parameters& parameters, const StepInput& input,
                                         const PagedBatch& batch) = 0;
 };
 

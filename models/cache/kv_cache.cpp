@@ -1,8 +1,10 @@
 #include <map>
 
+#include <ATen/ops/constant_pad_nd.h>
 #include <c10/core/InferenceMode.h>
 
 #include <troupe/models/cache/kv_cache.hpp>
+#include <troupe/models/over_ranks.hpp>
 
 namespace troupe {
 namespace {
@@ -14,6 +16,11 @@ bool only_decodes(const StepInput& input, const PagedBatch& batch) {
     if (input.outputs[row] != row) return false;
   }
   return true;
+}
+
+at::Tensor whole_logits(const at::Tensor& own, const ModelSpec& spec, Collectives& tp_group) {
+  const at::Tensor padded = at::constant_pad_nd(own, {0, spec.tp_rank.largest(spec.vocabulary) - own.size(1)});
+  return all_gather(tp_group, padded).transpose(0, 1).flatten(1).narrow(1, 0, spec.vocabulary).contiguous();
 }
 
 /// Sequences whose earlier tokens are in the cache. It plans each kernel when the first layer needs it.
@@ -31,6 +38,8 @@ class CachedSequences final : public Sequences {
     if (!delta_rule_) delta_rule_ = plan_cached_delta_rule(batch_, module.shape, input.qkv.options());
     return delta_rule_(input, state_.recurrent[module.state_index]);
   }
+
+  bool has_cache() const override { return true; }
 
  private:
   const CachedState& state_;
@@ -54,17 +63,21 @@ void KvCache::record_graphs(std::span<const Parameters* const> copies, std::int6
   graphs_ = record_decode_graphs(copies, state_, max_rows);
 }
 
-at::Tensor KvCache::extend(const Parameters& parameters, const StepInput& input, const PagedBatch& batch,
-                           const LayerHook& between_layers) {
+StepOutput KvCache::extend(const Parameters& parameters, const StepInput& input, const PagedBatch& batch,
+                           const LayerHook& between_layers, Collectives* tp_group) {
   const c10::InferenceMode no_gradients;
   if (graphs_ && only_decodes(input, batch)) {
-    if (const auto hidden = graphs_->run(parameters, input, batch)) return parameters.logits(*hidden);
+    if (const auto hidden = graphs_->run(parameters, input, batch))
+      return {parameters.logits(hidden->values), hidden->routes};
   }
   const auto sent = std::bind_front(indices_on, parameters.device());
   const DeviceInput rows{sent(input.tokens), sent(input.positions), sent(input.outputs),
-                         rope_frequencies(parameters.spec(), parameters.device())};
+                         rope_frequencies(parameters.spec(), parameters.device()),
+                         blank_routes(parameters.spec().routing, std::ssize(input.tokens), parameters.device())};
   CachedSequences sequences(state_, batch);
-  return parameters.logits(Decoder(parameters, rows, sequences, {between_layers}).forward());
+  const PassOptions options{.between_layers = between_layers, .tp_group = tp_group};
+  const at::Tensor logits = parameters.logits(Decoder(parameters, rows, sequences, options).forward());
+  return {tp_group != nullptr ? whole_logits(logits, parameters.spec(), *tp_group) : logits, rows.chosen};
 }
 
 }  // namespace troupe

@@ -15,9 +15,10 @@ class KvCache {
   /// record_decode_graphs().
   void record_graphs(std::span<const Parameters* const> copies, std::int64_t max_rows);
 
-  /// Adds the rows of `input` to the cache, and returns float32 logits [outputs, vocabulary] on the device.
-  at::Tensor extend(const Parameters& parameters, const StepInput& input, const PagedBatch& batch,
-                    const LayerHook& between_layers = {});
+  /// Adds the rows of `input` to the cache, and returns float32 logits [outputs, vocabulary] on the device. With
+  /// `tp_group`, all its ranks do so, and each gets the whole.
+  StepOutput extend(const Parameters& parameters, const StepInput& input, const PagedBatch& batch,
+                    const LayerHook& between_layers = {}, Collectives* tp_group = nullptr);
 
  private:
   CachedState state_;

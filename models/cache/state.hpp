@@ -18,4 +18,9 @@ struct StepInput {
   std::vector<std::int64_t> outputs;
 };
 
+/// What the model gives for those, on the device. `routes` is as in DeviceInput, and has all rows.
+struct StepOutput {
+  at::Tensor values, routes;
+};
+
 }  // namespace troupe

@@ -55,6 +55,13 @@ std::vector<bool> ConfigReader::per_layer(const std::string& key, std::size_t la
   return flags;
 }
 
+std::set<std::int64_t> ConfigReader::indices(const std::string& key) const {
+  if (!has(key)) return {};
+  if (!config_[key].is_array() || !std::ranges::all_of(config_[key], &Json::is_number_integer))
+    refuse(key, "a list of whole numbers");
+  return config_[key];
+}
+
 double ConfigReader::number(const std::string& key, std::optional<double> fallback) const {
   if (!has(key) && fallback) return *fallback;
   if (!has(key) || !config_[key].is_number() || config_[key] <= 0) refuse(key, "a number above 0");

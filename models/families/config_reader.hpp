@@ -34,6 +34,8 @@ class ConfigReader {
   std::int64_t window(std::int64_t fallback) const;
   /// A list that has `on` or `off` for each layer.
   std::vector<bool> per_layer(const std::string& key, std::size_t layers, const Json& on, const Json& off) const;
+  /// A list of whole numbers, which is empty without the key.
+  std::set<std::int64_t> indices(const std::string& key) const;
   /// A positive number.
   double number(const std::string& key, std::optional<double> fallback = {}) const;
   /// A token id, or -1 for null.

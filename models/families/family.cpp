@@ -84,10 +84,22 @@ ModelSpec read_spec(const Json& config, const std::string& source, std::set<std:
   if (!reader.flag("is_causal", true)) reader.refuse("is_causal", "true, since it samples from left to right");
   if (reader.has("transformers_weights")) reader.refuse("transformers_weights", "the weights under their usual names");
   const std::string family = reader.text("model_type", "");
-  const std::map<std::string, ModelSpec (*)(const ConfigReader&)> families{
-      {"gemma3", read_gemma3},        {"gemma3_text", read_gemma3}, {"gpt2", read_gpt2},   {"llama", read_llama},
-      {"mistral", read_mistral},      {"qwen2", read_qwen2},        {"qwen3", read_qwen3}, {"qwen3_5", read_qwen3_5},
-      {"qwen3_5_text", read_qwen3_5}, {"smollm3", read_smollm3}};
+  const std::map<std::string, ModelSpec (*)(const ConfigReader&)> families{{"deepseek_v3", read_deepseek_v3},
+                                                                           {"gemma3", read_gemma3},
+                                                                           {"gemma3_text", read_gemma3},
+                                                                           {"glm4_moe", read_glm4_moe},
+                                                                           {"gpt2", read_gpt2},
+                                                                           {"granitemoe", read_granitemoe},
+                                                                           {"llama", read_llama},
+                                                                           {"mistral", read_mistral},
+                                                                           {"qwen2", read_qwen2},
+                                                                           {"qwen3", read_qwen3},
+                                                                           {"qwen3_5", read_qwen3_5},
+                                                                           {"qwen3_5_moe", read_qwen3_5},
+                                                                           {"qwen3_5_moe_text", read_qwen3_5},
+                                                                           {"qwen3_5_text", read_qwen3_5},
+                                                                           {"qwen3_moe", read_qwen3_moe},
+                                                                           {"smollm3", read_smollm3}};
   if (!families.contains(family)) {
     reader.refuse("model_type", fmt::format("\"{}\"", fmt::join(std::views::keys(families), "\" or \"")));
   }

@@ -10,12 +10,16 @@ namespace troupe {
 /// `asked` gets the keys that the family looks for.
 ModelSpec read_spec(const Json& config, const std::string& source, std::set<std::string>* asked = nullptr);
 
+ModelSpec read_deepseek_v3(const ConfigReader& config);
 ModelSpec read_gemma3(const ConfigReader& config);
+ModelSpec read_glm4_moe(const ConfigReader& config);
 ModelSpec read_gpt2(const ConfigReader& config);
+ModelSpec read_granitemoe(const ConfigReader& config);
 ModelSpec read_llama(const ConfigReader& config);
 ModelSpec read_mistral(const ConfigReader& config);
 ModelSpec read_qwen2(const ConfigReader& config);
 ModelSpec read_qwen3(const ConfigReader& config);
+ModelSpec read_qwen3_moe(const ConfigReader& config);
 ModelSpec read_qwen3_5(const ConfigReader& config);
 ModelSpec read_smollm3(const ConfigReader& config);
 

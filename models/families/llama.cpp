@@ -35,7 +35,7 @@ std::string LlamaBuilder::name(std::int64_t layer, std::string_view module) cons
 Norm LlamaBuilder::norm(const std::string& module, std::optional<std::int64_t> size) {
   const auto kind = variant_.norm_offset == 0 ? ParameterSpec::Kind::scale : ParameterSpec::Kind::bias;
   return {.weight = add_tensor(spec, kind, module + ".weight", {size.value_or(spec.width)}, Split::none),
-          .epsilon = config_.number("rms_norm_eps", 1e-6),
+          .epsilon = config_.number("rms_norm_eps", variant_.norm_epsilon),
           .offset = variant_.norm_offset};
 }
 
@@ -58,15 +58,18 @@ Block LlamaBuilder::attention(std::int64_t layer) {
           .output = add_linear(spec, {{own("o_proj"), {spec.width}}}, queries, Split::inputs, variant_.out_bias)};
 }
 
+std::pair<Mlp, Linear> LlamaBuilder::mlp_of(const std::string& module, std::int64_t units) {
+  const std::vector<Outputs> gate_up{{module + ".gate_proj", {units}}, {module + ".up_proj", {units}}};
+  return {{.input = add_linear(spec, gate_up, spec.width, Split::outputs, variant_.mlp_bias),
+           .units = units,
+           .activation = variant_.uses_gelu ? Activation::gelu_tanh : Activation::silu},
+          add_linear(spec, {{module + ".down_proj", {spec.width}}}, units, Split::inputs, variant_.mlp_bias)};
+}
+
 Block LlamaBuilder::mlp(std::int64_t layer, std::string_view norm_name) {
-  const std::int64_t units = config_.size("intermediate_size");
-  const std::vector<Outputs> gate_up{{name(layer, "mlp.gate_proj"), {units}}, {name(layer, "mlp.up_proj"), {units}}};
-  const std::vector<Outputs> down{{name(layer, "mlp.down_proj"), {spec.width}}};
-  return {.norm = norm(name(layer, norm_name)),
-          .module = Mlp{.input = add_linear(spec, gate_up, spec.width, Split::outputs, variant_.mlp_bias),
-                        .units = units,
-                        .activation = variant_.uses_gelu ? Activation::gelu_tanh : Activation::silu},
-          .output = add_linear(spec, down, units, Split::inputs, variant_.mlp_bias)};
+  const Norm before = norm(name(layer, norm_name));
+  const auto [module, output] = mlp_of(name(layer, "mlp"), config_.size("intermediate_size"));
+  return {before, module, output};
 }
 
 ModelSpec LlamaBuilder::finish() {

@@ -20,6 +20,7 @@ struct LlamaVariant {
   // What transformers takes where config.json has none. Llama's head_dim and kv_heads follow from its width and heads.
   std::optional<std::int64_t> vocabulary, heads, head_dim, kv_heads;
   std::int64_t context = 2048, pad_token = -1;
+  double norm_epsilon = 1e-6;
   RopeDefaults rope;
   bool tied = false;
   /// Whether the model around this one ties the embeddings, whatever this one's settings say.
@@ -41,6 +42,8 @@ class LlamaBuilder {
   /// It uses the model's first RoPE.
   Block attention(std::int64_t layer);
   Block mlp(std::int64_t layer, std::string_view norm_name = "post_attention_layernorm");
+  /// Returns the MLP of that module, and its last projection.
+  std::pair<Mlp, Linear> mlp_of(const std::string& module, std::int64_t units);
   /// Adds the final norm. Unless `spec` has RoPEs by now, it reads the one that all layers have.
   ModelSpec finish();
 

@@ -1,4 +1,4 @@
-#include <troupe/models/families/llama.hpp>
+#include <troupe/models/families/mixture.hpp>
 
 namespace troupe {
 namespace {
@@ -18,6 +18,14 @@ DeltaShape read_delta_shape(const ConfigReader& config) {
     config.refuse("linear_num_value_heads", "fewer or smaller heads");
   }
   return shape;
+}
+
+Mixture read_mixture(const ConfigReader& config) {
+  return {.router = read_router(config, "num_experts", 256, 8),
+          .units = config.size("moe_intermediate_size", 512),
+          .shared_units = config.size("shared_expert_intermediate_size", 512),
+          .has_shared_gate = true,
+          .shared_name = "shared_expert"};
 }
 
 Block gated_delta(LlamaBuilder& model, std::int64_t layer, DeltaShape shape) {
@@ -45,7 +53,8 @@ Block gated_delta(LlamaBuilder& model, std::int64_t layer, DeltaShape shape) {
 }  // namespace
 
 ModelSpec read_qwen3_5(const ConfigReader& whole) {
-  const bool has_vision = whole.text("model_type", "") == "qwen3_5";
+  const std::string family = whole.text("model_type", "");
+  const bool has_vision = !family.ends_with("_text"), has_experts = family.starts_with("qwen3_5_moe");
   const ConfigReader config = has_vision ? whole.language_model() : whole;
   const bool bias = config.flag("attention_bias", false);
   std::vector<std::string> prefixes{"model.", "model.language_model."};
@@ -60,7 +69,7 @@ ModelSpec read_qwen3_5(const ConfigReader& whole) {
                               .vocabulary = 248320,
                               .heads = 16,
                               .head_dim = 256,
-                              .kv_heads = 4,
+                              .kv_heads = has_experts ? 2 : 4,
                               .context = 32768,
                               .rope = {.share = 0.25},
                               .is_tied_outside = whole.flag("tie_word_embeddings", false)});
@@ -71,7 +80,8 @@ ModelSpec read_qwen3_5(const ConfigReader& whole) {
                           : std::vector<bool>();
   for (std::int64_t i = 0; i < model.layers(); ++i) {
     const bool attends = listed.empty() ? (i + 1) % interval == 0 : listed[i];
-    model.spec.layers.push_back({{attends ? model.attention(i) : gated_delta(model, i, shape), model.mlp(i)}});
+    model.spec.layers.push_back({{attends ? model.attention(i) : gated_delta(model, i, shape),
+                                  has_experts ? add_experts(model, i, read_mixture(config)) : model.mlp(i)}});
   }
   return model.finish();
 }

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <functional>
 
 #include <troupe/models/families/rope_config.hpp>
 
@@ -7,8 +8,10 @@ namespace {
 
 using Scaling = RopeSpec::Scaling;
 
+double growth(double factor, double rate) { return factor <= 1 ? 1 : 1 + 0.1 * rate * std::log(factor); }
+
 double yarn_magnitude(const ConfigReader& scaling, double factor) {
-  const auto grown = [&](double rate) { return factor <= 1 ? 1 : 1 + 0.1 * rate * std::log(factor); };
+  const auto grown = std::bind_front(growth, factor);
   const bool paired = scaling.has("mscale") && scaling.has("mscale_all_dim");
   return scaling.number("attention_factor",
                         paired ? grown(scaling.number("mscale")) / grown(scaling.number("mscale_all_dim")) : grown(1));
@@ -20,6 +23,8 @@ void read_rope_scaling(const ConfigReader& scaling, std::int64_t context, RopeSp
   rope.theta = scaling.number("rope_theta", rope.theta);
   const std::string type_key = scaling.has("rope_type") ? "rope_type" : "type";
   const std::string type = scaling.text(type_key, "default");
+  if (type != "default" && scaling.has("mscale_all_dim"))
+    rope.score_scale = std::pow(growth(scaling.number("factor"), scaling.number("mscale_all_dim")), 2);
   // "dynamic" differs only past the context, which no sequence exceeds.
   if (type == "default" || type == "dynamic") return;
   if (type != "linear" && type != "llama3" && type != "yarn") {

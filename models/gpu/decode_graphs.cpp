@@ -7,6 +7,7 @@
 
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/kernels/choice.hpp>
+#include <troupe/kernels/experts/experts.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
 #include <troupe/models/cache/decode_graphs.hpp>
 #include <troupe/models/rope.hpp>
@@ -45,6 +46,8 @@ class DeviceSequences final : public Sequences {
     return gpu::delta_steps(input, cache_.recurrent[module.state_index], runs_, module.shape);
   }
 
+  bool has_cache() const override { return true; }
+
  private:
   const CachedState& cache_;
   gpu::PagedRows rows_;
@@ -75,14 +78,14 @@ class RecordedGraphs final : public DecodeGraphs {
       forward(*copies.front(), rows);
       for (const Parameters* copy : copies) {
         Step& step = steps_[addresses_of(*copy)][rows];
-        step.graph = gpu::driver()->capture(device, [&] { step.hidden = forward(*copy, rows); }, first);
+        step.graph = gpu::driver()->capture(device, [&] { step.output = forward(*copy, rows); }, first);
         if (first == nullptr) first = step.graph.get();
       }
     }
     gpu::synchronize(device);
   }
 
-  std::optional<at::Tensor> run(const Parameters& parameters, const StepInput& input,
+  std::optional<StepOutput> run(const Parameters& parameters, const StepInput& input,
                                 const PagedBatch& batch) override {
     const std::int64_t rows = padded(batch.rows.size());
     const auto copy = steps_.find(addresses_of(parameters));
@@ -90,13 +93,14 @@ class RecordedGraphs final : public DecodeGraphs {
     send(input, batch, rows);
     const Step& step = copy->second.at(rows);
     step.graph->replay();
-    return step.hidden.narrow(0, 0, std::ssize(batch.rows));
+    const auto unpadded = [&](const at::Tensor& x) { return x.defined() ? x.narrow(0, 0, std::ssize(batch.rows)) : x; };
+    return StepOutput{unpadded(step.output.values), unpadded(step.output.routes)};
   }
 
  private:
   struct Step {
     std::unique_ptr<gpu::Graph> graph;
-    at::Tensor hidden;
+    StepOutput output;
   };
 
   /// Puts the step's input where the graphs read it.
@@ -110,13 +114,18 @@ class RecordedGraphs final : public DecodeGraphs {
     input_.narrow(0, 0, std::ssize(words)).copy_(gpu::borrow(std::as_bytes(std::span(words)), at::kInt));
   }
 
-  at::Tensor forward(const Parameters& parameters, std::int64_t rows) const {
+  StepOutput forward(const Parameters& parameters, std::int64_t rows) const {
     const auto words = [&](std::int64_t first, std::int64_t count) {
       return input_.narrow(0, first * rows, count * rows);
     };
     DeviceSequences sequences(cache_, {words(2, 4).view({rows, 4}), input_.slice(0, words_per_row * rows)},
                               words(6, 4).view({rows, 4}));
-    return Decoder(parameters, {words(0, 1), words(1, 1), {}, rope_frequencies_}, sequences, {}).forward();
+    const DeviceInput input{words(0, 1),
+                            words(1, 1),
+                            {},
+                            rope_frequencies_,
+                            blank_routes(parameters.spec().routing, rows, parameters.device())};
+    return {Decoder(parameters, input, sequences, {}).forward(), input.chosen};
   }
 
   CachedState cache_;
@@ -133,6 +142,13 @@ std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* c
                                                    std::int64_t max_rows) {
   const Parameters& weights = *copies.front();
   const auto has = [&](gpu::Op op) { return choose(op, weights.options()) == Implementation::gpu; };
+  // The twin of the grouped product waits for the device, and so does a sum over tensor-parallel ranks.
+  const auto waits = [&](const ParameterSpec& matrix) {
+    return matrix.is_read_whole ||
+           (matrix.experts > 0 &&
+            !has_gpu_grouped_product(matrix.columns(), matrix.rows() / matrix.experts, weights.options()));
+  };
+  if (weights.spec().tp_rank.count > 1 || std::ranges::any_of(weights.spec().parameters, waits)) return nullptr;
   if (!has(gpu::Op::graphs) || !has_gpu_paged_attention(weights.spec().state.paged, weights.options()) ||
       (!cache.recurrent.empty() && !has(gpu::Op::delta_rule))) {
     return nullptr;

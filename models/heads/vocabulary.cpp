@@ -1,9 +1,8 @@
 #include <algorithm>
 
-#include <ATen/ops/stack.h>
+#include <ATen/ops/empty.h>
 
-#include <troupe/models/decoder.hpp>
-#include <troupe/models/forest_sequences.hpp>
+#include <troupe/models/forest_pass.hpp>
 #include <troupe/models/heads/vocabulary.hpp>
 
 namespace troupe {
@@ -19,11 +18,7 @@ RowLoss linear_loss(TokenScores slopes) {
 
 VocabularyShard shard_of(const ModelSpec& spec, Collectives* group) {
   if (group == nullptr) return {};
-  const auto gather = [group, count = spec.tp_rank.count](const at::Tensor& own) {
-    const auto all = std::make_shared<at::Tensor>(at::stack(std::vector(count, own)));
-    group->wait(group->start_gather({static_cast<std::byte*>(all->data_ptr()), all->nbytes()}, all));
-    return *all;
-  };
+  const auto gather = [group](const at::Tensor& own) { return all_gather(*group, own); };
   return {spec.tp_rank.first(spec.vocabulary), spec.tp_rank.largest(spec.vocabulary), gather};
 }
 
@@ -37,26 +32,30 @@ TokenScores score_tokens(const Parameters& parameters, const Forest& forest, con
   TORCH_CHECK(trains == (head.loss != nullptr), "score_tokens needs both a loss and gradients, or neither");
   TORCH_CHECK(std::ranges::all_of(targets.tokens, [&](std::int64_t id) { return id >= 0 && id < spec.vocabulary; }),
               "score_tokens needs targets in [0, ", spec.vocabulary, ")");
-  const DeviceInput input = input_of(parameters, forest, targets.rows);
-  const at::Tensor tokens = indices_on(parameters.device(), targets.tokens);
-  ForestSequences sequences(forest);
-  Decoder decoder(parameters, input, sequences, options);
-  at::Tensor hidden = decoder.forward();
-
-  HeadGradient gradient{head.loss, trains ? (*options.gradients)[spec.output] : at::Tensor()};
-  const auto score = [&](HeadGradient* wanted) {
-    return linear_cross_entropy(hidden, parameters.tensors()[spec.output], tokens, head.temperature, wanted,
-                                shard_of(spec, options.tp_group), head.use_tma);
-  };
+  ForestPass pass(parameters, forest, targets.rows, options);
+  const at::Tensor tokens = pass.own_part(indices_on(parameters.device(), targets.tokens));
+  at::Tensor hidden = pass.forward();
   const std::int64_t rows = hidden.size(0);
-  if (head.loss_needs_all_rows && hidden.is_cpu() &&
-      logit_block_rows(rows, spec.tp_rank.largest(spec.vocabulary)) < rows) {
-    gradient.loss = linear_loss(gradient_of(head.loss, 0, score(nullptr)));
-  }
+
+  const auto score = [&](HeadGradient* wanted) {
+    const at::Tensor none = at::empty({0}, hidden.options().dtype(at::kFloat));
+    if (rows == 0 && wanted != nullptr) wanted->hidden = hidden;
+    const TokenScores own =
+        rows == 0 ? TokenScores{none, none}
+                  : linear_cross_entropy(hidden, parameters.tensors()[spec.output], tokens, head.temperature, wanted,
+                                         shard_of(spec, options.tp_group), head.use_tma);
+    return TokenScores{pass.gather(own.logprob), pass.gather(own.entropy)};
+  };
+  const bool sees_all_rows =
+      !pass.is_split() && (!hidden.is_cpu() || logit_block_rows(rows, spec.tp_rank.largest(spec.vocabulary)) >= rows);
+  const RowLoss loss =
+      head.loss_needs_all_rows && !sees_all_rows ? linear_loss(gradient_of(head.loss, 0, score(nullptr))) : head.loss;
+  HeadGradient gradient{[&](std::int64_t first, const TokenScores& own) { return loss(pass.first() + first, own); },
+                        trains ? (*options.gradients)[spec.output] : at::Tensor()};
   TokenScores scores = score(trains ? &gradient : nullptr);
   hidden.reset();
   gradient.weight.reset();
-  decoder.finish(std::move(gradient.hidden));
+  pass.finish(std::move(gradient.hidden));
   return scores;
 }
 

@@ -9,7 +9,7 @@ at::Tensor Attention::forward(const Pass& pass, const Recomputable& x) const {
   const auto rotated = [this, pass](const at::Tensor& qkv) {
     return rope < 0 ? qkv : troupe::rope(qkv, pass.angles(rope).cos, pass.angles(rope).sin, shape);
   };
-  if (!query_norm.exists() && !gated) return pass.attend(*this, rotated(pass.linear(input, x)));
+  if (!query_norm.exists() && !gated && scale == 1) return pass.attend(*this, rotated(pass.linear(input, x)));
 
   const std::int64_t rows = x.value.size(0), dim = shape.head_dim, keys = shape.kv_heads * dim;
   Tensors parts = pass.linear(input, x).split_with_sizes({(gated ? 2 : 1) * shape.heads * dim, keys, keys}, 1);
@@ -25,7 +25,8 @@ at::Tensor Attention::forward(const Pass& pass, const Recomputable& x) const {
     const auto by_head = [&](const Norm& norm, const at::Tensor& all) {
       return (norm.exists() ? norm.forward(pass, all.view({-1, dim})) : all).view({rows, -1});
     };
-    return rotated(at::cat({by_head(query_norm, qkv[0]), by_head(key_norm, qkv[1]), qkv[2]}, 1));
+    const at::Tensor queries = by_head(query_norm, qkv[0]);
+    return rotated(at::cat({scale == 1 ? queries : queries.mul(scale), by_head(key_norm, qkv[1]), qkv[2]}, 1));
   };
   const at::Tensor attended = pass.attend(*this, pass.normed(prepared, std::exchange(parts, {})));
   return gated ? activate(Activation::sigmoid, gate, attended) : attended;

@@ -16,6 +16,8 @@ struct Attention {
   std::int64_t window = no_window;
   /// Whether a gate of the same size follows each query head in `input`. Its sigmoid scales that head's result.
   bool gated = false;
+  /// The scores are multiplied by this, beside being divided by the root of head_dim.
+  double scale = 1;
   /// Its index among the layers that have pages.
   std::int64_t state_index = 0;
 

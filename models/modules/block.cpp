@@ -31,9 +31,13 @@ Recomputable select(const Recomputable& x, const at::Tensor& rows) {
 }  // namespace
 
 at::Tensor Block::forward(const Pass& pass, const Recomputable& x, const at::Tensor& rows) const {
-  at::Tensor y = pass.linear(output, select(inner_of(*this, pass, x), rows));
+  const auto projected = [&](const Recomputable& inner) {
+    return output.exists() ? pass.linear(output, inner) : inner.value;
+  };
+  at::Tensor y = projected(select(inner_of(*this, pass, x), rows));
   y = pass.sum_over_ranks(y);
   if (post_norm.exists()) y = post_norm.forward(pass.after_sum(), y);
+  if (scale != 1) y = y.mul(scale);
   return y.add_(select(x, rows).value);
 }
 

@@ -3,7 +3,9 @@
 #include <variant>
 
 #include <troupe/models/modules/attention.hpp>
+#include <troupe/models/modules/experts.hpp>
 #include <troupe/models/modules/gated_delta.hpp>
+#include <troupe/models/modules/latent_attention.hpp>
 #include <troupe/models/modules/mlp.hpp>
 
 namespace troupe {
@@ -16,18 +18,20 @@ namespace troupe {
 /// - footprint() is for the memory estimate, and is_recomputed() for activation checkpointing.
 /// - indivisible_heads() is what the number of tensor-parallel ranks has to divide, or 0. keep_share_of() leaves it the
 ///   heads or units of one such rank.
-using Module = std::variant<Attention, GatedDelta, Mlp>;
+using Module = std::variant<Attention, LatentAttention, GatedDelta, Mlp, Experts>;
 
-/// Computes x + post_norm(output(module(norm(x)))). Activation checkpointing never repeats a layer's last projection.
+/// Computes x + scale * post_norm(output(module(norm(x)))). Activation checkpointing never repeats a layer's `output`.
 ///
 /// A tensor-parallel rank has some of the module's heads or units. So all from `norm` to `output` is its own term of a
 /// sum, and the ranks meet once in each direction.
 struct Block {
   Norm norm;
   Module module;
+  /// Experts have none.
   Linear output;
-  /// Few families have this one.
+  /// Few families have these two.
   Norm post_norm;
+  double scale = 1;
 
   /// If `rows` is defined, only those are returned.
   at::Tensor forward(const Pass& pass, const Recomputable& x, const at::Tensor& rows) const;

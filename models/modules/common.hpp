@@ -30,6 +30,8 @@ struct Cut {
 inline constexpr int no_parameter = -1;
 
 struct Linear {
+  bool exists() const { return weight != no_parameter; }
+
   int weight = no_parameter, bias = no_parameter;
 };
 

@@ -11,7 +11,9 @@ at::Tensor GatedDelta::forward(const Pass& pass, const Recomputable& x) const {
   const auto steps = activate(Activation::softplus, parts[3].to(at::kFloat).add(pass.parameter(step_bias)));
   const auto log_decay = steps.mul(pass.parameter(log_rate).exp().neg());
   const auto read = pass.recur(*this, {parts[0], pass.parameter(filter), log_decay, beta});
-  return activate(Activation::silu, parts[1], norm.forward(pass, read.view({-1, shape.value_dim})).view_as(read));
+  // Where the rule has taken a copy of its input, this view would be all that keeps the projection.
+  const auto gate = pass.splits_rows() ? parts[1].contiguous() : parts[1];
+  return activate(Activation::silu, gate, norm.forward(pass, read.view({-1, shape.value_dim})).view_as(read));
 }
 
 Footprint GatedDelta::footprint(Recompute /*recompute*/) const {

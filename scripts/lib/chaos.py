@@ -26,6 +26,9 @@ ROUND = ["kill trainer", "kill rollout", "kill rollout", "kill trainer", "kill j
 ROUND += ["freeze trainer", "freeze rollout", "freeze rollout", "cut host", "cut host"]
 # With --all-roles, a round strikes these too. The last three are those of tests/programs/all_roles.cpp.
 FURTHER_ROLES = ["teacher", "reward_model", "chain", "shaper", "watcher"]
+# With --split, the model has experts, and both roles have several ranks.
+EXPERTS = {"model_type": "qwen3_moe", "num_experts": 8, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+SPLIT = {"tensor_parallel": 2, "dtype": "bfloat16", "workers": 2}
 
 
 def lines_of(path: Path) -> list[Any]:
@@ -49,12 +52,12 @@ def further_sections(folder: Path) -> dict[str, Any]:
     }
 
 
-def write_run(folder: Path, network: list[hosts.Host], all_roles: bool, has_agent: bool) -> Path:
+def write_run(folder: Path, network: list[hosts.Host], options: argparse.Namespace) -> Path:
     cluster: dict[str, Any] = {"timeout_seconds": TIMEOUT_SECONDS, "max_restarts": 1000}
     if network:
         ssh = hosts.write_ssh(folder / "ssh", network)
         cluster |= {"hosts": [host.address for host in network], "ssh": [str(ssh)]}
-    run = {
+    run: dict[str, Any] = {
         "model": {"path": str(ROOT / "examples/tiny-model"), "random_weights": True, "device": "cpu"},
         "data": {"task": "largest_digit"},
         # An even length, at a rate so low that nearly every step still has a gradient.
@@ -67,9 +70,13 @@ def write_run(folder: Path, network: list[hosts.Host], all_roles: bool, has_agen
         "cluster": cluster,
         "run": {"dir": "chaos", "deterministic": True},
     }
-    if has_agent:
+    if options.split:
+        run["model"]["config_overrides"] = EXPERTS
+        run["rollout"] |= SPLIT | {"update_in_place": options.seed % 2 == 1}
+        run["trainer"] |= {"expert_parallel": 2, "context_parallel": 2}
+    if options.agent:
         run["agent"] = {"path": str(Path(__file__).with_name("chaos_agent.py")), "workers": 2, "retries": 1000}
-    (folder / "run.json").write_text(json.dumps(run | (further_sections(folder) if all_roles else {})))
+    (folder / "run.json").write_text(json.dumps(run | (further_sections(folder) if options.all_roles else {})))
     return folder / "run.json"
 
 
@@ -158,6 +165,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--all-roles", action="store_true", help="adds a teacher, a critic and every other role")
     parser.add_argument("--agent", action="store_true", help="has an agent play the samples, and strikes that too")
+    parser.add_argument(
+        "--split", action="store_true", help="divides a model with experts among the ranks of each role"
+    )
     arguments = parser.parse_args()
     troupe = arguments.troupe.with_name("test_all_roles") if arguments.all_roles else arguments.troupe
     network = [hosts.Host(number) for number in (2, 3, 4)] if hosts.enter_namespaces() else []
@@ -168,10 +178,12 @@ def main() -> None:
     dice, kinds = random.Random(arguments.seed), [fault for fault in ROUND if network or fault != "cut host"]
     if arguments.all_roles:
         kinds += [f"{action} {role}" for action in ("kill", "freeze") for role in FURTHER_ROLES]
+    if arguments.split:
+        kinds += ["kill rollout_follower", "freeze rollout_follower"]
     if arguments.agent:
         kinds += ["kill agent", "freeze agent"]
     faults = [fault for _ in range(arguments.faults) for fault in dice.sample(kinds, len(kinds))][: arguments.faults]
-    run = write_run(Path(tempfile.mkdtemp(prefix="troupe-chaos-")), network, arguments.all_roles, arguments.agent)
+    run = write_run(Path(tempfile.mkdtemp(prefix="troupe-chaos-")), network, arguments)
     job, kills = Job(troupe, run), dict[int, float]()
     try:
         for fault in faults:

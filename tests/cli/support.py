@@ -72,10 +72,33 @@ FAMILY_SHAPES = {
         "layer_types": ["sliding_attention", "full_attention"],
     },
 }
+EXPERTS = {"num_experts_per_tok": 3, "moe_intermediate_size": 21}
+SIGMOID = EXPERTS | {
+    "n_routed_experts": 12,
+    "first_k_dense_replace": 1,
+    "num_hidden_layers": 3,
+    "routed_scaling_factor": 1.5,
+}
+LATENT = {"q_lora_rank": 20, "kv_lora_rank": 14, "qk_rope_head_dim": 6, "qk_nope_head_dim": 9, "v_head_dim": 11}
+FAMILY_SHAPES |= {
+    "qwen3_moe": EXPERTS | {"head_dim": 10, "num_experts": 8, "norm_topk_prob": True},
+    "qwen3_5_moe": FAMILY_SHAPES["qwen3_5"] | EXPERTS | {"num_experts": 8, "shared_expert_intermediate_size": 35},
+    "granitemoe": {
+        "num_local_experts": 8,
+        "num_experts_per_tok": 3,
+        "intermediate_size": 37,
+        "attention_multiplier": 0.2,
+    },
+    "glm4_moe": SIGMOID | {"head_dim": 12},
+    "deepseek_v3": SIGMOID
+    | LATENT
+    | {"n_group": 4, "topk_group": 2, "num_attention_heads": 4, "num_key_value_heads": 4},
+}
 VISION_SHAPES = {
     "qwen3_5": {"depth": 1, "hidden_size": 16, "num_heads": 2, "out_hidden_size": 48, "num_position_embeddings": 4},
     "gemma3": {"num_hidden_layers": 1, "hidden_size": 16, "num_attention_heads": 2, "image_size": 224},
 }
+VISION_SHAPES["qwen3_5_moe"] = VISION_SHAPES["qwen3_5"]
 
 
 def random_model(family, settings):
@@ -93,7 +116,7 @@ def random_model(family, settings):
     return transformers.AutoModelForImageTextToText.from_config(config)
 
 
-def save_model(folder, family="llama", dtype=torch.float32, shard="1GB", **settings):
+def save_model(folder, family="llama", dtype=torch.float32, shard="1GB", fused=False, **settings):
     """A small model with a byte tokenizer. Its output layer is wider than that, and no multiple of any tile."""
     torch.manual_seed(0)
     model = random_model(family, settings)
@@ -104,7 +127,10 @@ def save_model(folder, family="llama", dtype=torch.float32, shard="1GB", **setti
             if name.endswith("A_log"):
                 # Half of the heads remember across several chunks.
                 parameter[::2] = -5
-    model.to(dtype).save_pretrained(folder, max_shard_size=shard)
+        for name, buffer in model.named_buffers():
+            if name.endswith("e_score_correction_bias"):
+                buffer.normal_(std=0.1)
+    model.to(dtype).save_pretrained(folder, max_shard_size=shard, save_original_format=not fused)
 
     tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -127,7 +153,9 @@ def save_classifier(folder, family="llama", **settings):
 
 
 def load_model(folder, kind=transformers.AutoModelForCausalLM):
-    model, info = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    model, info = kind.from_pretrained(
+        folder, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
+    )
     assert not info["missing_keys"]
     return model.eval()
 

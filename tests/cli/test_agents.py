@@ -61,7 +61,7 @@ def samples_of(folder):
     return read_lines(folder / "run/rollouts.jsonl")
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3_5_text"])
+@pytest.mark.parametrize("family", ["llama", "qwen3_5_text", "qwen3_moe"])
 @pytest.mark.parametrize("micro_batch_tokens", [4096, 100])
 def test_the_step_follows_from_what_the_agent_was_told(tmp_path, family, micro_batch_tokens):
     folder = save_model(tmp_path / "model", family)
@@ -93,6 +93,7 @@ def test_the_step_follows_from_what_the_agent_was_told(tmp_path, family, micro_b
     assert len(records) == 8 and (metrics["micro_batches"] > 8) == (micro_batch_tokens == 100)
     assert (metrics["episode/turns"], metrics["episode/branches"], metrics["reward/calls"]) == (7, 5, 7)
     assert 0.5 < metrics["episode/reused_share"] < 1 and metrics["agent/seconds"] > 0
+    assert metrics.get("routing_mismatch", 0) == 0
     turns = samples_of(tmp_path)[0]["turns"]
     assert [turn["branch"] for turn in turns] == [0, 0, 1, 0, 2, 3, 4]
     assert [turn["follows"] for turn in turns[:5]] == [None, 0, 1, 1, 0] and "more" in turns[1]["context"]

@@ -75,8 +75,9 @@ def test_the_fixed_threads_go_by_the_host_with_the_most_trainers(tmp_path, tiny)
     [
         (["--faults", "10"], ["rollout", "trainer"]),
         (["--faults", "20", "--all-roles"], ["chain", "teacher", "trainer"]),
+        (["--faults", "12", "--split"], ["rollout", "rollout_follower", "trainer"]),
     ],
-    ids=["grpo", "all roles"],
+    ids=["grpo", "all roles", "split experts"],
 )
 def test_chaos_changes_no_bit(arguments, restarted):
     command = [sys.executable, ROOT / "scripts/lib/chaos.py", TROUPE, *arguments]

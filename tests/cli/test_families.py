@@ -140,7 +140,7 @@ def test_tied_embeddings_with_a_spare_head_stay_one_tensor(tmp_path, tiny):
 @pytest.mark.parametrize(
     ("family", "changes", "words"),
     [
-        ("mistral", {"model_type": "mixtral"}, '"mixtral"; Troupe needs "gemma3" or "gemma3_text" or "gpt2"'),
+        ("mistral", {"model_type": "mixtral"}, '"mixtral"; Troupe needs "deepseek_v3" or "gemma3" or "gemma3_text"'),
         ("mistral", {"sliding_window": 0}, '"sliding_window" is 0'),
         ("qwen3", {"layer_types": ["full_attention", "linear_attention"]}, "linear_attention"),
         ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "no sliding window is set"),

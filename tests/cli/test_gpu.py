@@ -148,12 +148,53 @@ def test_a_gpu_that_cannot_do_the_run_is_refused_with_the_reason(
         assert message in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        (
+            "qwen3_moe",
+            {
+                "trainer.ranks": 2,
+                "trainer.expert_parallel": 2,
+                "trainer.context_parallel": 2,
+                "rollout.tensor_parallel": 2,
+            },
+        ),
+        ("deepseek_v3", {}),
+    ],
+)
+def test_experts_and_split_roles_run_on_gpus(tmp_path, on_gpus, family, settings):
+    model = save_model(tmp_path / "model", family, num_hidden_layers=2)
+    run = write_run(tmp_path, model, sync={"max_staleness": 0}, **SHORT)
+    on_gpus(
+        "train",
+        run,
+        *sets(
+            settings
+            | {"model.dtype": "float32", "trainer.steps": 2, "trainer.optimizer": "sgd", "trainer.learning_rate": 0.1}
+        ),
+    )
+    assert max(line["logprob_gap_max"] or 0 for line in read_lines(tmp_path / "run/metrics.jsonl")) < 1e-4
+    check_change_in_weights(model, tmp_path / "run", tolerance=1e-4)
+
+
+def test_experts_decode_in_graphs_which_give_their_routes(tmp_path, on_gpus):
+    """The simulator refuses to record a graph that waits for the device."""
+    model = save_model(tmp_path / "model", "qwen3_moe", head_dim=8, moe_intermediate_size=16)
+    run = write_run(tmp_path, model, **SHORT)
+    on_gpus("train", run, *sets({"trainer.steps": 1, "run.log_routes": True}))
+    (metrics,) = read_lines(tmp_path / "run/metrics.jsonl")
+    assert metrics["routing_mismatch"] < 0.2 and metrics["logprob_gap_mean"] < 0.05
+    assert all(max(row["routes"][:-6], default=0) < 8 for row in read_lines(tmp_path / "run/rollouts.jsonl"))
+
+
 def test_doctor_prints_each_verdict_and_survives_a_damaged_cache(tmp_path, on_gpus):
     cache = {"TROUPE_CACHE": str(tmp_path)}
     said = on_gpus("doctor", simulator="single ampere wrong", variables=cache, status=1).stdout
     verdicts = {line.split()[0]: line.split(maxsplit=1)[1] for line in said.splitlines() if line.startswith("  ")}
     assert verdicts.pop("rope").startswith("FAILED")
     assert verdicts.pop("hopper_head") == "not used: needs compute capability 9.0"
+    assert verdicts.pop("grouped_matmul").startswith("not used")
     assert set(verdicts.values()) == {"passed"}
     [cached] = (tmp_path / "gpu-checks").iterdir()
     cached.write_text("{")

@@ -9,7 +9,7 @@ import torch
 from jobs import events_of
 from reference import GENTLE, flat, redo
 from safetensors.torch import load_file, save_file
-from support import load_model, read_lines, save_model, sets, troupe, write_run
+from support import json_lines, largest_gap, load_model, read_lines, save_model, sets, troupe, write_lines, write_run
 
 SGD = {"optimizer": "sgd", "learning_rate": 0.3, "max_grad_norm": 0, "micro_batch_tokens": 150}
 SPLIT = {"ranks": 4, "tensor_parallel": 2, "shard": "full", "activation_checkpointing": ["layer"]}
@@ -26,6 +26,9 @@ def with_adapter(model, folder):
         ("qwen3", ["k_proj", "up_proj", "o_proj"], SPLIT, True),
         ("gpt2", [], SPLIT | {"shard": "optimizer"}, False),
         ("qwen3_5_text", [], SPLIT | GENTLE, False),
+        ("granitemoe", ["experts"], {"ranks": 2, "expert_parallel": 2}, False),
+        ("qwen3_moe", ["q_proj"], {"ranks": 2, "expert_parallel": 2}, False),
+        ("deepseek_v3", [], SPLIT | GENTLE | {"expert_parallel": 2}, False),
     ],
 )
 def test_adapters_take_the_steps_that_peft_takes(tmp_path, family, targets, layout, colocate):
@@ -56,6 +59,11 @@ def test_adapters_take_the_steps_that_peft_takes(tmp_path, family, targets, layo
     merged = flat(got.merge_and_unload())
     for exported in (tmp_path / "merged", folder / "final"):
         torch.testing.assert_close(flat(load_model(exported)), merged, rtol=0, atol=1e-6)
+
+    first = [row for row in read_lines(folder / "rollouts.jsonl") if row["step"] == 1][:4]
+    data = write_lines(tmp_path / "rows.jsonl", [{"prompt": "ab", "completion": row["text"] + "c"} for row in first])
+    scored = json_lines(troupe("logprobs", "--model", tmp_path / "adapter", "--data", data).stdout)
+    assert largest_gap(got, scored) < 1e-4
 
     metrics = read_lines(folder / "metrics.jsonl")
     assert all(line["logprob_gap_max"] < 1e-4 for line in metrics)

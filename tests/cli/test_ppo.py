@@ -58,6 +58,7 @@ def estimator(critic, config):
         ("train", {}, {"group_size": 1}, {}),
         ("train", {"ranks": 3}, {"gamma": 0.9, "lambda": 0.8, "kl_coef": 0.2}, {"warmup_steps": 1}),
         ("launch", EVERYTHING, {"lambda": 0.9}, {"epochs": 3, "clip": 0.05}),
+        ("train", {"ranks": 4, "context_parallel": 2}, {"kl_coef": 0.2}, {}),
     ],
 )
 def test_both_models_take_the_steps_that_transformers_takes(tmp_path, tiny, command, trainer, algorithm, critic):

@@ -100,7 +100,7 @@ TEST_CASE_METHOD(Fixture, "a KL penalty comes off the reward before the baseline
     KlPenalties penalties(algorithm, groups);
     std::deque<MicroBatch> batches = pack(groups, 100);
     penalties.add(batches[0], std::vector{0.4F, 0.2F, -0.2F});
-    penalties.apply(batches, nullptr, 0);
+    penalties.apply(batches, nullptr, Mesh(config.trainer, 0));
     return Values(batches[0].advantages.begin(), batches[0].advantages.end());
   };
   CHECK_THAT(penalized("rloo"), near({0.6, 0.6, -0.6}));

@@ -11,6 +11,8 @@ namespace {
 
 /// A group of one that notes what it is given.
 struct Recorder : Collectives {
+  std::int64_t rank() const override { return 0; }
+  std::int64_t size() const override { return 1; }
   Ticket start_sum(std::span<float> values, std::shared_ptr<void> /*owner*/) override {
     buckets.push_back(values);
     as_given.insert(as_given.end(), values.begin(), values.end());
@@ -22,6 +24,7 @@ struct Recorder : Collectives {
   Ticket start_gather(std::span<std::byte> /*parts*/, std::shared_ptr<void> /*owner*/) override {
     throw Error("unsharded");
   }
+  Ticket start_exchange(Exchange /*exchange*/, std::shared_ptr<void> /*owner*/) override { throw Error("undivided"); }
   void wait(Ticket ticket) override {
     at_the_end.clear();
     for (const auto bucket : std::span(buckets).first(ticket))

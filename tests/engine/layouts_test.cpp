@@ -138,7 +138,7 @@ TEST_CASE("the ranks' pieces cover each element once, whatever the sizes") {
     for (std::int64_t rank = 0; rank < parts * replicas; ++rank) {
       const Share share{{rank % parts, parts}, {rank / parts, replicas}};
       Weights own(spec, {.share = share});
-      own.load(seed % 3 == 0 ? files : pieces_of(spec, files, share.tp_rank, share.trained_rows));
+      own.load(seed % 3 == 0 ? files : pieces_of(spec, files, share));
       packed.load(own.sources());
       for (const TensorSource& tensor : own.sources()) bytes += tensor.bytes;
     }

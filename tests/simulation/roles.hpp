@@ -92,6 +92,7 @@ class SamplerRole : public WorkerRole {
   bool busy_ = false;
   std::deque<Message> mailbox_;
   std::optional<std::int64_t> arrived_;
+  std::int64_t held_version_ = -1;
 };
 
 class TrainerRole : public WorkerRole {

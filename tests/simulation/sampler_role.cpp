@@ -11,7 +11,8 @@ Scheduler::Options options_of(const Scenario& scenario) {
           .partial_rollout = config.sync.partial_rollout,
           .deterministic = config.run.deterministic,
           .steps_before_held_out = staleness_in_use(config) + 1,
-          .max_episodes = scenario.episodes_at_once};
+          .max_episodes = scenario.episodes_at_once,
+          .updates_in_place = config.rollout.update_in_place == true};
 }
 
 }  // namespace
@@ -44,20 +45,22 @@ void SamplerRole::work() {
   // A task that comes twice is sampled twice.
   require(scheduler_.groups() <= 3 * run_.max_prompts_in_flight() + 3, "a sampler's queue is bounded");
   if (const auto version = std::exchange(arrived_, std::nullopt)) scheduler_.arrived(*version);
+  const bool is_in_place = run_.config.rollout.update_in_place == true;
   if (const auto version = scheduler_.shadow(); version && scheduler_.can_swap()) {
-    if (scheduler_.version() < 0) {
+    if (held_version_ < 0) {
       world_.post(*this, head_, [this] { head_.handle(Ready{"rollout", identity_.rank, identity_.incarnation}); });
     }
-    run_.result.steps_back += *version < scheduler_.version() ? 1 : 0;
-    std::swap(serving_, shadow_);
+    run_.result.steps_back += *version < std::exchange(held_version_, *version) ? 1 : 0;
+    if (!is_in_place) std::swap(serving_, shadow_);
     scheduler_.swapped(*version);
     run_.check(*version, serving_.whole());
   }
   if (const auto want = scheduler_.next_pull()) {
-    pull({Channel::sampler, want->newer_than, want->oldest}, shadow_, [this](std::int64_t version) {
-      arrived_ = version;
-      work();
-    });
+    pull({Channel::sampler, want->newer_than, want->oldest}, is_in_place ? serving_ : shadow_,
+         [this](std::int64_t version) {
+           arrived_ = version;
+           work();
+         });
   }
   for (const std::int64_t task : scheduler_.host()) tell_gateway(Hosting{task});
   Scheduler::Step step = scheduler_.next_step();
@@ -77,7 +80,7 @@ void SamplerRole::tell_gateway(const std::variant<Hosting, Generated>& message) 
 
 void SamplerRole::draw(const Scheduler::Step& step) {
   const Weights weights = serving_.whole();
-  for (const auto& [group, first, count, call] : step.draws) {
+  for (const auto& [group, first, count, call, prompt] : step.draws) {
     if (call != nullptr) {
       Trajectory& said = call->answer.completion;
       said.tokens.push_back(Run::call_token(weights, call->order.seed, said.tokens.size()));

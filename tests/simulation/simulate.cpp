@@ -62,6 +62,7 @@ Scenario scenario_of(std::uint64_t seed) {
   config.sync.every_steps = dice.pick(1, 3);
   config.sync.max_staleness = config.sync.every_steps - 1 + dice.pick(0, 3);
   config.sync.partial_rollout = dice.chance(0.5);
+  config.rollout.update_in_place = dice.chance(0.3);
   config.checkpoint.every_steps = dice.pick(0, 4);
   config.cluster.colocate = dice.chance(0.1);
   config.cluster.timeout_seconds = 5;

@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstring>
 #include <map>
+#include <numeric>
 
 #include "device.hpp"
 #include <troupe/io/error.hpp>
@@ -36,20 +37,55 @@ struct Meeting {
   }
 };
 
+using Exchanges = std::map<int, Exchange>;
+
+void finish(const Exchanges& by_rank) {
+  const auto start_of = [](const std::vector<std::uint64_t>& bytes, int rank) {
+    return std::reduce(bytes.begin(), bytes.begin() + rank);
+  };
+  for (const auto& [from, sender] : by_rank) {
+    for (const auto& [to, receiver] : by_rank) {
+      ensure(sender.sent_bytes[to] == receiver.received_bytes[from], "a rank receives what the other sends");
+      std::copy_n(sender.sent + start_of(sender.sent_bytes, to), sender.sent_bytes[to],
+                  receiver.received + start_of(receiver.received_bytes, from));
+    }
+  }
+}
+
+std::byte* on_host(const std::byte* address) {
+  auto* host = std::bit_cast<std::byte*>(to_host(std::bit_cast<std::uint64_t>(address)));
+  ensure(host != address, "a collective gets device memory");
+  return host;
+}
+
 class Communicator final : public gpu::Communicator {
  public:
   Communicator(std::string id, int rank, int size) : id_(std::move(id)), rank_(rank), size_(size) {}
 
   void start(Kind kind, std::span<std::byte> bytes, c10::Stream stream) override {
     ensure(!late_, "an operation starts when the last is on its stream");
-    const std::span host(std::bit_cast<std::byte*>(to_host(std::bit_cast<std::uint64_t>(bytes.data()))), bytes.size());
-    ensure(host.data() != bytes.data(), "a collective gets device memory");
+    const std::span host(on_host(bytes.data()), bytes.size());
     const auto meet = [=, key = std::pair(id_, started_++), rank = rank_, size = size_, alive = std::weak_ptr(alive_)] {
       static auto& meetings = *new std::map<std::pair<std::string, int>, Meeting>;
       Meeting& meeting = meetings[key];
       if (alive.expired()) return true;
       if (meeting.by_rank.emplace(rank, host).second && std::ssize(meeting.by_rank) == size) meeting.finish(kind);
       return std::ssize(meeting.by_rank) == size;
+    };
+    late_ = [=] { enqueue(stream, meet); };
+    polls_ = 0;
+  }
+
+  void start(const Exchange& exchange, c10::Stream stream) override {
+    ensure(!late_, "an operation starts when the last is on its stream");
+    const Exchange host{on_host(exchange.sent), on_host(exchange.received), exchange.sent_bytes,
+                        exchange.received_bytes};
+    const auto meet = [=, key = std::pair(id_, started_++), rank = rank_, size = size_, alive = std::weak_ptr(alive_)] {
+      static auto& meetings = *new std::map<std::pair<std::string, int>, Exchanges>;
+      Exchanges& by_rank = meetings[key];
+      if (alive.expired()) return true;
+      if (by_rank.emplace(rank, host).second && std::ssize(by_rank) == size) finish(by_rank);
+      return std::ssize(by_rank) == size;
     };
     late_ = [=] { enqueue(stream, meet); };
     polls_ = 0;

@@ -125,6 +125,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {  // NOLINT
   library.impl("_copy_from_and_resize", copy_and_resize);
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
+  // LibTorch's own version for any device would wait for the sizes of the groups.
+  library.impl("_grouped_mm", torch::CppFunction::makeFromBoxedFunction<&fall_back>());
   library.impl("_reshape_alias", at::native::_reshape_alias);
 }
 

@@ -23,6 +23,8 @@ struct AlgorithmConfig {
   std::optional<double> importance_cap;
   double mask_low{}, mask_high{};
   double gamma{}, lambda{};
+  bool routing_replay{};
+  double balance_coef{};
 };
 
 }  // namespace troupe

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+/// Delta sync. A step changes few of the weights once they are rounded to 16 bits, so only those need to travel.
+namespace troupe {
+
+/// One 16-bit word takes this `value`. It lies `skipped` words after the one that the change before has set.
+struct Change {
+  std::uint16_t skipped = 0, value = 0;
+};
+
+/// Returns the changes that make `now` of `before`, which has as many bytes.
+std::vector<Change> changes_between(std::span<const std::byte> before, std::span<const std::byte> now);
+
+/// Sets the words. It may be repeated, and leaves out any change that lies past the end.
+void apply_changes(std::span<const Change> changes, std::span<std::byte> bytes);
+
+}  // namespace troupe

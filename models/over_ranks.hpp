@@ -1,0 +1,26 @@
+#pragma once
+
+#include <troupe/io/net/collectives.hpp>
+#include <troupe/kernels/autograd.hpp>
+
+/// Collectives on tensors. Each waits until its result is there.
+namespace troupe {
+
+/// Returns the sum of each rank's `term`, which it may overwrite. The sum is made in float32.
+at::Tensor all_reduce(Collectives& group, const at::Tensor& term);
+
+/// Returns each rank's `own`, stacked. They must have one shape.
+at::Tensor all_gather(Collectives& group, const at::Tensor& own);
+
+/// The rows that a rank sends to each, and receives from each.
+struct RowCounts {
+  std::vector<std::int64_t> sent, received;
+
+  RowCounts reversed() const { return {received, sent}; }
+};
+
+/// Sends the rows of a matrix to the ranks in their order, and returns those that come. Its backward pass sends the
+/// gradients the other way.
+at::Tensor all_to_all(Collectives& group, const at::Tensor& rows, const RowCounts& counts);
+
+}  // namespace troupe
