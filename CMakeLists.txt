@@ -66,7 +66,7 @@ troupe_layer(engine HEADERS plain
 add_custom_target(engine_order COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/engine_order.cmake)
 add_dependencies(troupe_engine engine_order)
 troupe_layer(actors HEADERS actors COLD . LINKS PUBLIC troupe::engine PRIVATE caf::core caf::io)
-set_property(SOURCE engine/cluster/invitation.cpp cli/main.cpp cli/doctor.cpp
+set_property(SOURCE engine/cluster/invitation.cpp engine/cluster/meeting.cpp cli/main.cpp cli/doctor.cpp
   PROPERTY COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 
 add_library(troupe_cli OBJECT cli/main.cpp cli/commands.cpp cli/completion.cpp cli/doctor.cpp cli/eval.cpp

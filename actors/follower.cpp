@@ -19,11 +19,10 @@ class FollowerRole : public SamplerRank<FollowerActor> {
 
   Behavior start() {
     event("start");
-    request_turn();
+    meet_ranks([this](const std::vector<GpuShare>&) { request_turn(); });
     return {[this](Work) {
       take_turn();
       unless_halted([this] {
-        if (!ranks_) meet_ranks();
         seat_.rest();
         obey(ranks_->receive(pulled_));
       });

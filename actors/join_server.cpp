@@ -17,10 +17,12 @@ JoinServer::JoinServer(ActorSystem& actors, const caf::scoped_actor& self, const
       placement_(placement),
       uses_interface_(network.uses_interface),
       supervisor_(config, placement, *this) {
-  const std::string& address = network.address;
+  // MASTER_ADDR may lead to any interface, whichever one carries the weights.
+  const bool has_master = placement.task && !placement.task->master.empty();
+  const std::string address = !has_master ? network.address : placement.several_hosts ? "0.0.0.0" : "127.0.0.1";
   raise_descriptor_limit();
   enrol(Hello::from_here("coordinator", 0, 0, core_table));
-  invitation.address = address;
+  invitation.address = has_master && placement.several_hosts ? network.address : address;
   listener_.emplace(
       address, invitation.secret,
       [&actors, greeter = caf::actor(self)](tls::Connection connection) {

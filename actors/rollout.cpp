@@ -23,17 +23,10 @@ class RolloutRole : public SamplerRank<RolloutActor> {
 
   Behavior start() {
     event("start");
-    if (device_.is_cpu()) {
-      unless_halted([this] { begin(); });
-    } else {
-      self_->request(context_.rendezvous, caf::infinite, AskShare{gpu_report_})
-          .then(
-              [this](GpuShare share) {
-                size_for(share);
-                unless_halted([this] { begin(); });
-              },
-              ignore_error());
-    }
+    meet_ranks([this](const std::vector<GpuShare>& shares) {
+      if (!shares.empty()) size_for(shares);
+      begin();
+    });
     return loading();
   }
 
@@ -46,10 +39,16 @@ class RolloutRole : public SamplerRank<RolloutActor> {
 
   bool offloads() const { return !config().rollout.offload.empty(); }
 
-  void size_for(GpuShare share) {
-    // The trainers of an evaluation never load.
-    if (setup().evaluates) share.trainers = 0;
+  /// All ranks get the size that the fullest of their GPUs allows.
+  void size_for(std::vector<GpuShare> shares) {
     const Workload workload = workload_of(setup());
+    for (GpuShare& share : shares) {
+      // The trainers of an evaluation never load.
+      if (setup().evaluates) share.trainers = 0;
+      sized_.rollout.update_in_place = sized_for(sized_, workload, share).rollout.update_in_place;
+    }
+    const GpuShare share = std::ranges::min(
+        shares, {}, [&](const GpuShare& one) { return sized_for(sized_, workload, one).rollout.kv_cache_mib; });
     sized_ = sized_for(sized_, workload, share);
     event("sized", -1, "",
           {{"free_mib", std::round(share.free_mib)},
@@ -65,7 +64,6 @@ class RolloutRole : public SamplerRank<RolloutActor> {
     const Model& model = setup().model;
     const CacheSize cache = cache_size(model.spec, sized_, setup().prompts.longest_of_all(), setup().max_episodes > 0);
     sampler_ = std::make_unique<Sampler>(model, sized_, cache, setup().max_episodes);
-    meet_ranks();
     tell({Order::begin, cache.pages, cache.states, sized_.rollout.update_in_place.value_or(false)});
     make_weights();
     // In one process the trainers wait for the first token, so only a sampler that is added later finds them at work.
@@ -118,6 +116,8 @@ class RolloutRole : public SamplerRank<RolloutActor> {
     weights_->offload();
     if (lists(config().rollout.offload, "kv_cache")) sampler_->release_cache();
     release_spare_memory();
+    // The others take this order once they have offloaded too.
+    tell({Order::report});
     waiting();
     memory_event("offloaded", sampler_->scheduler().version());
     return serving([this] {
@@ -191,7 +191,8 @@ class RolloutRole : public SamplerRank<RolloutActor> {
     versions.push_back(own);
     const auto [oldest, newest] = std::ranges::minmax(versions);
     if (oldest < 0) {
-      if (!sampler_->scheduler().has_work()) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      if (!sampler_->scheduler().has_work() || sampler_->scheduler().version() < 0)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
       return request_turn();
     }
     pulled_.reset();

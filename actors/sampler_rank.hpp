@@ -20,27 +20,11 @@ class SamplerRank : public ComputingRole<Actor> {
     tp_rank_.count = sized_.rollout.tensor_parallel;
   }
 
-  /// Waits for the other ranks, if there are any.
-  void meet_ranks() {
-    if (tp_rank_.count == 1) return;
-    const auto exchange = [this](const std::string& own) {
-      const Gather gather{fmt::format("sampler {}", sampler_index_), tp_rank_.index, tp_rank_.count, own};
-      return gather_at_rendezvous(this->self_->system(), this->context_, gather);
-    };
-    // The others wait for the first rank for as long as that has no work.
-    const GroupOptions options{static_cast<std::size_t>(tp_rank_.index),
-                               static_cast<std::size_t>(tp_rank_.count),
-                               exchange,
-                               this->process().ucx->devices(),
-                               tp_rank_.index == 0 ? sized_.run.stall_seconds / 2 : HUGE_VAL,
-                               this->process().halting.get_token()};
-    std::unique_ptr<Collectives> host = join_ucc_group(options), device;
-    if (!this->device_.is_cpu()) {
-      const std::vector<std::string> hosts = exchange(host_name());
-      confine_nccl(sized_, std::ranges::count(hosts, hosts.front()) < std::ssize(hosts));
-      device = gpu::join_group(options, this->device_);
-    }
-    ranks_ = std::make_unique<SamplerRanks>(std::move(host), std::move(device));
+  /// Waits for the other ranks, if there are any. On GPUs, `then` gets each rank's share of its own.
+  void meet_ranks(const std::function<void(const std::vector<GpuShare>&)>& then) {
+    if (this->device_.is_cpu()) return unless_halted([&] { then(form_groups({})); });
+    this->self_->request(this->context_.rendezvous, caf::infinite, AskShare{this->gpu_report_})
+        .then([this, then](GpuShare own) { unless_halted([&] { then(form_groups({own})); }); }, this->ignore_error());
   }
 
   void make_weights() {
@@ -54,6 +38,8 @@ class SamplerRank : public ComputingRole<Actor> {
 
   void pull(const Pull& order, const std::shared_ptr<Sink>& sink,
             const std::function<void(std::int64_t version)>& then) {
+    // An open request would keep the actor alive.
+    if (has_quit_) return;
     this->self_->request(this->engine_.actor, caf::infinite, order, this->process().sinks.put(sink))
         .then([this, then](Pulled pulled) { unless_halted([&] { then(pulled.version); }); }, this->ignore_error());
   }
@@ -62,12 +48,14 @@ class SamplerRank : public ComputingRole<Actor> {
   void unless_halted(const std::function<void()>& action) {
     try {
       action();
+      return;
     } catch (const Halted&) {
-      this->self_->quit();
+      has_quit_ = true;
     } catch (const PeerError&) {
       if (!this->process().halting.stop_requested()) throw;
-      this->self_->quit();
+      has_quit_ = true;
     }
+    this->self_->quit();
   }
 
   /// It is the run's config, with this sampler's own size.
@@ -77,6 +65,36 @@ class SamplerRank : public ComputingRole<Actor> {
   std::unique_ptr<SamplerWeights> weights_;
   /// It is null for a sampler of one rank.
   std::unique_ptr<SamplerRanks> ranks_;
+
+ private:
+  /// Given this rank's share of a GPU, it returns those of all.
+  std::vector<GpuShare> form_groups(std::vector<GpuShare> shares) {
+    if (tp_rank_.count == 1) return shares;
+    const auto exchange = [this](const std::string& own) {
+      const Gather gather{fmt::format("sampler {}", sampler_index_), tp_rank_.index, tp_rank_.count, own};
+      return gather_at_rendezvous(this->self_->system(), this->context_, gather);
+    };
+    // The others wait for the first rank for as long as that has no work.
+    const GroupOptions options{static_cast<std::size_t>(tp_rank_.index),
+                               static_cast<std::size_t>(tp_rank_.count),
+                               exchange,
+                               this->process().ucx->devices(),
+                               tp_rank_.index == 0 ? sized_.run.stall_seconds / 2 : HUGE_VAL,
+                               this->process().halting.get_token()};
+    std::unique_ptr<Collectives> host = join_ucc_group(options), device;
+    if (!shares.empty()) {
+      const std::vector<std::string> hosts = exchange(host_name());
+      confine_nccl(sized_, std::ranges::count(hosts, hosts.front()) < std::ssize(hosts));
+      device = gpu::join_group(options, this->device_);
+      const std::vector<std::string> all = exchange(wire::encode(shares.front()));
+      shares.resize(all.size());
+      std::ranges::transform(all, shares.begin(), wire::decode<GpuShare>);
+    }
+    ranks_ = std::make_unique<SamplerRanks>(std::move(host), std::move(device));
+    return shares;
+  }
+
+  bool has_quit_ = false;
 };
 
 }  // namespace troupe

@@ -28,6 +28,11 @@ ForestPass::ForestPass(const Parameters& parameters, const Forest& forest, std::
             is_split() ? indices_on(device, plan_handover(outputs, each)) : indices_on(device, outputs),
             rope_frequencies(parameters.spec(), device)};
 
+  const std::int64_t spare = is_split() ? 1 : 0, computed = input_.outputs.size(0) - spare;
+  input_.real_rows = {0, rows_, static_cast<double>(rows_) / static_cast<double>(forest.rows())};
+  input_.real_outputs = {spare, computed, static_cast<double>(computed) / static_cast<double>(outputs_)};
+  is_first_row_spare_ = is_split() && std::ranges::count(outputs, cp_rank_.index * each) == 0;
+
   const RoutingSpec& routing = parameters.spec().routing;
   if (options.route_counts != nullptr) input_.chosen = blank_routes(routing, each, device);
   if (options.replays_routes && !forest.routes().empty()) {
@@ -68,8 +73,10 @@ std::vector<std::int64_t> ForestPass::plan_handover(std::span<const std::int64_t
 
 at::Tensor ForestPass::forward() {
   at::Tensor hidden = decoder_->forward();
-  if (input_.chosen.defined())
-    options_.route_counts->add(parameters_.spec().routing, routes_on_host(input_.chosen.narrow(0, 0, rows_)), routes_);
+  if (const RoutingSpec& routing = parameters_.spec().routing; input_.chosen.defined()) {
+    if (is_first_row_spare_ && routing.has_last_layer) input_.chosen[0][-1].fill_(no_expert);
+    options_.route_counts->add(routing, routes_on_host(input_.chosen.narrow(0, 0, rows_)), routes_);
+  }
   if (!is_split()) return hidden;
   const auto hand_over = [this](const Tensors& computed) {
     return all_to_all(*options_.cp_group, computed[0].slice(0, 1), handover_).index_select(0, arrival_order_);

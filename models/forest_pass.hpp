@@ -46,6 +46,8 @@ class ForestPass {
   /// These are this rank's rows without padding, and any routes that they replay.
   std::int64_t rows_ = 0;
   Forest::Routes routes_;
+  /// Whether the last layer computes the first row only so that it has one.
+  bool is_first_row_spare_ = false;
   DeviceInput input_;
   std::unique_ptr<Sequences> sequences_;
   std::unique_ptr<Decoder> decoder_;

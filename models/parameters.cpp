@@ -65,13 +65,6 @@ at::Tensor Parameters::project(Linear projection, const at::Tensor& x, bool with
   return y;
 }
 
-at::Tensor Parameters::merged(int matrix) const {
-  at::Tensor sum = tensors_[matrix];
-  for (const Adapter& adapter : spec_.parameters[matrix].adapters)
-    sum = sum.add(product(tensors_[adapter.up], tensors_[adapter.down]), spec_.adapter_scale);
-  return sum;
-}
-
 at::Tensor Parameters::logits(const at::Tensor& hidden) const {
   if (packed_[spec_.output]) return multiply(spec_.output, hidden);
   auto wide = at::empty({hidden.size(0), tensors_[spec_.output].size(0)}, hidden.options().dtype(at::kFloat));

@@ -34,8 +34,6 @@ class Parameters {
   /// the rows are sorted by expert, and each one's end at its entry of `ends`.
   at::Tensor project(Linear projection, const at::Tensor& x, bool with_adapters = true,
                      const at::Tensor& ends = {}) const;
-  /// Returns a matrix that is not packed, with its adapters added.
-  at::Tensor merged(int matrix) const;
   /// The output layer, in float32.
   at::Tensor logits(const at::Tensor& hidden) const;
   /// Returns the gradient of `x`.

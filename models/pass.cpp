@@ -35,9 +35,11 @@ at::Tensor Pass::route(const Experts& module, const at::Tensor& own) const {
   return at::where(given.lt(module.router.experts), given, own);
 }
 
-double Pass::balance_weight() const {
+RealRows Pass::balanced_rows(const Experts& module) const {
+  RealRows rows = module.is_last ? input().real_outputs : input().real_rows;
   // Each tensor-parallel rank has the whole router, and their gradients are summed.
-  return context_->options.balance_weight / static_cast<double>(spec().routing.layers * spec().tp_rank.count);
+  rows.share *= context_->options.balance_weight / static_cast<double>(spec().routing.layers * spec().tp_rank.count);
+  return rows;
 }
 
 at::Tensor Pass::look_up(int table, const at::Tensor& ids, std::int64_t frozen_id) const {

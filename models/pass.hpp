@@ -11,6 +11,12 @@
 
 namespace troupe {
 
+/// The rows of a layer that are not padding, and their share of those that all context-parallel ranks have.
+struct RealRows {
+  std::int64_t first = 0, count = 0;
+  double share = 0;
+};
+
 /// The rows of a pass, on the device. A pass that starts from this never waits for the device.
 struct DeviceInput {
   at::Tensor tokens, positions;
@@ -21,6 +27,8 @@ struct DeviceInput {
   /// Both are undefined, or routes in int32 [rows, layers with experts, top_k]. The pass writes its routers' choices
   /// into the first, and takes those of the second in their place.
   at::Tensor chosen, replayed;
+  /// A balance loss is over these, of all rows and of the outputs.
+  RealRows real_rows, real_outputs;
 };
 
 /// It alone knows which rows of a pass form a sequence, and what came before them: a forest in the trainer, and the
@@ -88,8 +96,6 @@ class Pass {
   /// Applies a projection, with its bias and adapters. If its inputs are split, this is one rank's term of the sum.
   /// `ends` is for experts, as in Parameters::project().
   at::Tensor linear(Linear projection, const Recomputable& x, const at::Tensor& ends = {}) const;
-  /// Returns the matrix of a projection that `is_read_whole`, with its adapters. It has no gradient.
-  at::Tensor matrix(int index) const { return context_->parameters.merged(index); }
   /// Returns rows of a table. An id that lies outside a tensor-parallel rank's share gives zeros. `frozen_id` gets no
   /// gradient.
   at::Tensor look_up(int table, const at::Tensor& ids, std::int64_t frozen_id = -1) const;
@@ -106,8 +112,8 @@ class Pass {
 
   /// Notes the router's `own` choices, and returns those that count.
   at::Tensor route(const Experts& module, const at::Tensor& own) const;
-  /// It is what one layer's balance loss counts for on this rank.
-  double balance_weight() const;
+  /// Returns the rows of the module's balance loss. Their `share` is what that counts for on this rank.
+  RealRows balanced_rows(const Experts& module) const;
   Collectives* ep_group() const { return context_->options.ep_group; }
 
   /// Marks where each tensor-parallel rank starts on its own term. The backward pass sums their gradients there.

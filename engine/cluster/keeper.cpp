@@ -52,7 +52,7 @@ Invitation await_master(const RunConfig& config, const SchedulerTask& task, cons
       if (steady_seconds() < deadline) continue;
       throw Error(
           "{} on {} could not join {}:{} within cluster.join_seconds: {}. Check what task 0 printed, and that all "
-          "hosts have the same cluster.secret_file",
+          "hosts have the same cluster.secret_file and version of Troupe",
           place.name(), host_name(), task.master, invitation.port, error.what());
     }
   }
@@ -67,7 +67,7 @@ bool await_job(const RunConfig& config, const SchedulerTask& task, const Invitat
     } catch (const PeerError& error) {
       const bool is_refused = dynamic_cast<const tls::Refused*>(&error) != nullptr;
       if (!is_refused && steady_seconds() < deadline) continue;
-      if (task.master.empty() ? !posted_invitation(task, config.run.dir) : is_refused) return false;
+      if (task.master.empty() && !posted_invitation(task, config.run.dir)) return false;
       throw Error("task {} on {} has lost its job at {}:{}: {}", task.index, host_name(), invitation.address,
                   invitation.port, error.what());
     }
@@ -91,8 +91,14 @@ int keep_worker(const RunConfig& config, const SchedulerTask& task, const Place&
          pause()) {
       if (StopSignals::received() != 0 && !std::exchange(passed_on, true)) launcher.signal(StopSignals::received());
     }
-    // It was dismissed, or refused.
-    if (const int status = ended.front().status; status == 0 || status == 2) return status;
+    const int status = ended.front().status;
+    if (status == 2 && incarnation == 0 && !task.master.empty()) {
+      // Kubernetes may have started this task again. By the clock, its workers count as later than any before them.
+      incarnation = static_cast<std::int64_t>(unix_seconds() * 1000);
+    } else if (status == 0 || status == 2) {
+      // It was dismissed, or refused.
+      return status;
+    }
   }
   // Process 0 has the job's status.
   return 0;

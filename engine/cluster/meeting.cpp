@@ -11,8 +11,8 @@
 namespace troupe {
 namespace {
 
-// TLS takes a pre-shared key of at most 256 bytes.
-constexpr std::size_t min_secret_bytes = 32, max_secret_bytes = 256, max_file_bytes = 4096;
+// TLS takes a pre-shared key of at most 256 bytes, and the version becomes part of that.
+constexpr std::size_t min_secret_bytes = 32, max_secret_bytes = 200, max_file_bytes = 4096;
 
 std::string read_secret(const RunConfig& config) {
   constexpr std::string_view mend = "Write one with `openssl rand -hex 32 > FILE`, and give each host a copy";
@@ -26,7 +26,8 @@ std::string read_secret(const RunConfig& config) {
   if (!is_word || secret.size() < min_secret_bytes || secret.size() > max_secret_bytes)
     throw InputError("{} must hold one word of {} to {} ASCII characters. {}", path, min_secret_bytes, max_secret_bytes,
                      mend);
-  return secret;
+  // Messages are laid out by the build, so only processes of one version may meet.
+  return secret + " " TROUPE_VERSION;
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <mutex>
 #include <sstream>
 
 #include <fmt/ranges.h>
@@ -142,6 +143,9 @@ Network network_towards(const RunConfig& config, const std::string& address, boo
 }
 
 void confine_nccl(const RunConfig& config, bool several_hosts) {
+  // Ranks may be threads of one process. The first sets the variables before any of them goes on to read them.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
   // This service would listen on a fixed port, for a tool that Troupe does not use.
   ::setenv("NCCL_RAS_ENABLE", "0", /*replace=*/0);
   if (!several_hosts) ::setenv("NCCL_SOCKET_IFNAME", "=lo", /*replace=*/0);
@@ -150,8 +154,7 @@ void confine_nccl(const RunConfig& config, bool several_hosts) {
   if (ports.empty() || environment("NCCL_IB_DISABLE") == "1" || same_name(environment("NCCL_NET"), "socket")) {
     throw InputError(
         "without RDMA on {}, NCCL would carry gradients between hosts over TCP ports that ask for no secret. If only "
-        "those "
-        "you trust can reach this network, set cluster.trusted_network to true",
+        "those you trust can reach this network, set cluster.trusted_network to true",
         host_name());
   }
   // NCCL would fall back on its sockets. EFA, whose driver has this folder, needs NCCL's plug-in instead.

@@ -55,7 +55,18 @@ void require_devices(const RunConfig& config) {
   for (const RoleSpec& role : RoleTable(config)) {
     if (role.location.hosts.empty()) require_named_devices(config, role);
   }
-  if (!RoleTable(config).at(trainer_role).location.hosts.empty()) return;
+  const RoleTable roles(config);
+  if (const RoleSpec* split = roles.first(RoleKind::follower);
+      split != nullptr && uses_gpu(config) && split->location.hosts.empty()) {
+    const std::size_t gpus = split->location.devices.empty() ? count_gpus() : split->location.devices.size();
+    if (std::cmp_greater(config.rollout.tensor_parallel, gpus)) {
+      throw InputError(
+          "{}: rollout.tensor_parallel is {}, and each rank needs its own GPU, but the samplers have {} on {}. Lower "
+          "it",
+          config.source, config.rollout.tensor_parallel, gpus, host_name());
+    }
+  }
+  if (!roles.at(trainer_role).location.hosts.empty()) return;
   if (!uses_gpu(config) || std::cmp_less_equal(config.trainer.ranks, count_gpus())) return;
   throw InputError("{}: trainer.ranks is {}, and each needs its own GPU, but {} has {}. Lower it, or set cluster.hosts",
                    config.source, config.trainer.ranks, host_name(), count_gpus());

@@ -38,7 +38,8 @@ double prefill_mib(const Workload& workload) {
   for (const Layer& layer : workload.spec.layers)
     floats = std::max(floats, layer.blocks.front().footprint(workload.spec.width, {}).gpu_floats);
   const std::int64_t prompt = std::clamp<std::int64_t>(workload.prompts.mean, 16, gpu_prefill_tokens);
-  return mib(gpu_prefill_tokens / prompt * padded(prompt) * floats / 2);
+  const std::int64_t dispatched = gpu_prefill_tokens * workload.spec.routing.top_k * workload.spec.width;
+  return mib(std::max(gpu_prefill_tokens / prompt * padded(prompt) * floats / 2, 2 * dispatched));
 }
 
 /// The sizes of the largest micro-batch.
@@ -150,12 +151,11 @@ class TrainerSizes {
     std::int64_t all = 0, trained = 0;
     for (const auto& stage : std::span(stages).last(2)) {
       for (const int i : stage) {
-        if (spec_.parameters[i].experts > 0 && mesh_.ep_rank.count > 1 && mesh_.expert_replica.count == 1 &&
-            bytes_ == 4)
-          continue;
-        const std::int64_t count = spec_.parameters[i].rows() * spec_.parameters[i].columns();
-        all += count;
-        if (!spec_.parameters[i].frozen) trained += count;
+        const ParameterSpec& parameter = spec_.parameters[i];
+        const bool is_alone = parameter.experts > 0 && mesh_.ep_rank.count > 1 && mesh_.expert_replica.count == 1;
+        const std::int64_t count = parameter.rows() * parameter.columns();
+        if (!is_alone || bytes_ != 4) all += count;
+        if (!is_alone && !parameter.frozen) trained += count;
       }
     }
     const bool copies = mesh_.shards_all() && (mesh_.replica.count > 1 || (bytes_ != 4 && !spec_.has_adapters()));
@@ -182,7 +182,15 @@ RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
   // Two each for the samplers and for up to two trainers, of which the first is often done before the last begins.
   const double buckets = std::min(2 * mib(workload.spec.parameter_count()),
                                   (Mesh(config.trainer, 0).shares() > 1 ? 5 : 3) * config.sync.bucket_mib);
+  // The coordinator has a group's routes until its step ends, and a second time on their way to a trainer.
+  const std::int64_t tokens = config.rollout.max_new_tokens + workload.prompts.mean / config.algorithm.group_size;
+  const bool has_routes = config.algorithm.routing_replay && !is_supervised_learning(config);
+  const double routes = has_routes
+                            ? mib(samples_in_flight(config) * workload.spec.routing.width(), 2 * sizeof(no_expert)) *
+                                  static_cast<double>(tokens)
+                            : 0;
   return {{{"buckets", buckets, Kind::host},
+           {"routes", routes, Kind::host},
            {"carried tensors", workload.carried_mib, Kind::host},
            {"program", program_mib, Kind::program}}};
 }
@@ -379,7 +387,7 @@ MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload
       hosts[is_this_host(place.host) ? "" : place.host].push_back(all.emplace_back(table.at(place.role)));
   }
   // The loader's buckets are gone before the first step.
-  const double first_process = program_mib + workload.carried_mib;
+  const double first_process = head.total() - head.of("buckets");
   one_process = first_process + together(*this, all, colocate, {Kind::device, Kind::host});
   for (const auto& [host, workers] : hosts) {
     double beside_devices = host.empty() ? first_process : 0;

@@ -63,8 +63,9 @@ std::string last_resorts(const RunConfig& config, const MemoryEstimate& estimate
     if (role.kind != RoleKind::sampler && role.model.empty()) continue;
     if (estimate.roles.at(role.name).of("weights") <= usable_share * limits_of(config, estimate, hardware).front().mib)
       continue;
-    return fmt::format("{} holds the whole model, and that alone is too much",
-                       role.model.empty() ? "A sampler" : "Each worker of " + role.name);
+    if (role.model.empty())
+      return "A sampler's weights alone are too much. Try rollout.tensor_parallel, or rollout.dtype bfloat16";
+    return fmt::format("Each worker of {} holds the whole model, and that alone is too much", role.name);
   }
   std::vector<std::string_view> keys;
   if (config.lora.rank == 0) keys.emplace_back("lora.rank");
@@ -196,7 +197,8 @@ std::string describe_memory(const RunConfig& config, const Workload& workload, c
   const MemoryEstimate estimate(sized, workload, hardware.gpus);
   std::string text = "memory  peak MiB of each process, if all completions run to their limit\n";
   for (const RoleSpec& role : RoleTable(config).by_device()) {
-    if (role.kind != RoleKind::reward)
+    // A follower takes what its sampler's first rank does.
+    if (role.kind != RoleKind::reward && role.kind != RoleKind::follower)
       text += describe(fmt::format("{} x {}", role.name, role.count), estimate.roles.at(role.name));
   }
   text += describe("process 0", estimate.head);

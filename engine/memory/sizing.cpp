@@ -42,7 +42,9 @@ RunConfig sized_for(RunConfig config, const Workload& workload, const GpuShare& 
     return (gpu.free_mib - (1 - usable_share) * gpu.total_mib - trainers_mib) / static_cast<double>(gpu.samplers) -
            sampler_mib;
   };
-  if (!config.rollout.update_in_place && spare_mib(1) < std::min(few_sequences * sequence_mib, sampler.of("shadow"))) {
+  const double spare = spare_mib(1), shadow = sampler.of("shadow");
+  // Without the second copy, the cache would fit at all, or would at least double.
+  if (!config.rollout.update_in_place && spare < few_sequences * sequence_mib && std::abs(spare) < shadow) {
     config.rollout.update_in_place = true;
     return sized_for(config, workload, gpu);
   }

@@ -166,7 +166,7 @@ void RunLog::write_samples(const Group& group) {
     Json line = sample_line(group.task, i, sample);
     if (i == 0) line["prompt"] = tokenizer.decode(group.task.prompt, true);
     if (plan_.config.run.log_routes && !sample.routes.empty())
-      line.update({{"prompt_routes", group.task.routes}, {"routes", sample.routes}});
+      line.update({{"prompt_routes", prompt_routes_of(group.task, sample)}, {"routes", sample.routes}});
     if (!sample.turns.empty()) line["turns"] = turns_of(sample, tokenizer);
     if (!plan_.has_reward) line["reward"] = nullptr;
     append(rollouts_, std::move(line));

@@ -88,6 +88,10 @@ std::vector<std::string> idle_settings(const Plan& plan) {
         "an agent makes its own prompts and runs its own tools, so data.max_prompt_tokens and the limits of the "
         "section tools have no effect. The section agent has its limits");
   }
+  if (!config.agent.command.empty() && config.agent.concurrency != defaults.agent.concurrency)
+    warnings.emplace_back("a program plays one episode, so agent.concurrency has no effect. Set agent.workers");
+  if (config.sync.delta == true && (config.rollout.dtype == "float32" || streams_versions(config)))
+    warnings.emplace_back("sync.delta has no effect with a rollout.dtype of float32, or with cluster.colocate");
   if (!plan.agent && (config.gateway.host != defaults.gateway.host || config.gateway.port != defaults.gateway.port ||
                       config.agent.timeout_seconds != defaults.agent.timeout_seconds || config.agent.workers ||
                       config.agent.max_context_tokens != defaults.agent.max_context_tokens)) {

@@ -191,7 +191,7 @@ bool Scheduler::may_run(const Entry& entry) const {
 }
 
 bool Scheduler::has_work() const {
-  return std::ranges::any_of(entries_, [&](const Entry& entry) { return may_run(entry); });
+  return std::ranges::any_of(entries_, [&](const Entry& entry) { return entry.started() || may_run(entry); });
 }
 
 Scheduler::Step Scheduler::next_step() {

@@ -38,7 +38,8 @@ Group for_trainers(const Group& group) {
                             .token_advantages = sample.token_advantages,
                             .teacher_logprobs = sample.teacher_logprobs,
                             .teacher_weight = sample.teacher_weight,
-                            .routes = sample.routes});
+                            .routes = sample.routes,
+                            .prompt_routes = sample.prompt_routes});
   }
   return copy;
 }

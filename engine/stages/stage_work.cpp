@@ -37,8 +37,9 @@ Group run_stage(const std::function<void(Group&)>& stage, const Group& given) {
           "added or removed a sample. To leave one out, set its reward to NaN");
   for (std::size_t i = 0; i < group.samples.size(); ++i) {
     const Trajectory &now = group.samples[i], &before = given.samples[i];
-    require(std::tie(now.tokens, now.logprobs, now.versions, now.branches, now.routes) ==
-                std::tie(before.tokens, before.logprobs, before.versions, before.branches, before.routes),
+    require(std::tie(now.tokens, now.logprobs, now.versions, now.branches, now.routes, now.prompt_routes) ==
+                std::tie(before.tokens, before.logprobs, before.versions, before.branches, before.routes,
+                         before.prompt_routes),
             "changed a sample's tokens, log-probs, versions, branches or routes");
     require(std::ranges::equal(now.loss_mask, before.loss_mask, std::less_equal()),
             "unmasked a token, or changed the length of a mask");

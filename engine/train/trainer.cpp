@@ -172,7 +172,7 @@ PassOptions Trainer::policy_pass(const MicroBatch& batch, const LayerHook& betwe
   const double part = tokens / (tokens + static_cast<double>(batch.earlier_tokens + batch.later_tokens));
   const double weight = part * algorithm_.divisor(batch.trained_tokens() + batch.earlier_tokens + batch.later_tokens,
                                                   std::ssize(batch.samples));
-  options.balance_weight = config_.algorithm.balance_coef * weight / static_cast<double>(mesh_.cp_rank.count);
+  options.balance_weight = config_.algorithm.balance_coef * weight;
   return options;
 }
 

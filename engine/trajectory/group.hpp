@@ -119,14 +119,20 @@ struct Trajectory {
   /// With routing replay, it has as many entries for each token: the experts that the token went to as the model's
   /// input.
   std::vector<std::uint16_t> routes;
+  /// An episode has these if its prompt took other routes than the task's, as it may under other weights.
+  std::vector<std::uint16_t> prompt_routes;
 
   std::size_t route_width() const { return tokens.empty() ? 0 : routes.size() / tokens.size(); }
   std::string as_written() const { return tagged_text.empty() ? text + stop_text : tagged_text; }
 
   TROUPE_WIRE(tokens, logprobs, versions, loss_mask, text, stop, reward, advantage, details, penalty, messages, notes,
               stop_text, tagged_text, starts_in_reasoning, branches, token_advantages, teacher_logprobs, teacher_weight,
-              turns, is_scored, routes)
+              turns, is_scored, routes, prompt_routes)
 };
+
+inline const std::vector<std::uint16_t>& prompt_routes_of(const Task& task, const Trajectory& sample) {
+  return sample.prompt_routes.empty() ? task.routes : sample.prompt_routes;
+}
 
 /// Returns the oldest and the newest version that drew a token. An episode without any has the task's `min_version`.
 inline std::ranges::min_max_result<std::int64_t> versions_of(const Task& task, const Trajectory& sample) {

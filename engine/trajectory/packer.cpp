@@ -24,15 +24,20 @@ std::vector<std::int32_t> context_of(const Task& task, const Trajectory& sample,
   return path;
 }
 
+/// Adds the prompt as the first of these samples has it.
+int add_prompt(Forest& forest, const Task& task, std::span<const Trajectory> samples) {
+  return forest.add_sequence(task.prompt, samples.empty() ? task.routes : prompt_routes_of(task, samples.front()));
+}
+
 /// Adds the rows that a run needs, and returns the segment that they end with. A plain completion shares no more than
 /// its prompt, since siblings cost the kernels less than further forks do.
 int add_rows(Forest& forest, const Task& task, const Trajectory& sample, const TokenRun& run) {
   const std::size_t width = sample.route_width();
   if (!sample.branches.empty() || sample.loss_mask.front() == 0) {
-    const std::vector<std::uint16_t> routes = routes_to(sample, run.end - 1, task.routes);
+    const std::vector<std::uint16_t> routes = routes_to(sample, run.end - 1, prompt_routes_of(task, sample));
     return forest.add_sequence(context_of(task, sample, run), std::span(routes).first(routes.size() - width));
   }
-  return forest.add(forest.add_sequence(task.prompt, task.routes), std::span(sample.tokens).first(run.end - 1),
+  return forest.add(add_prompt(forest, task, {&sample, 1}), std::span(sample.tokens).first(run.end - 1),
                     std::span(sample.routes).first((run.end - 1) * width));
 }
 
@@ -77,7 +82,7 @@ void add_runs(MicroBatch& batch, const Task& task, const Trajectory& sample, std
 
 void add_group(MicroBatch& batch, const Task& task, std::span<const Trajectory> samples) {
   const std::int64_t rows_before = batch.forest.rows();
-  batch.forest.add_sequence(task.prompt, task.routes);
+  add_prompt(batch.forest, task, samples);
   batch.prompt_tokens += std::ssize(task.prompt);
   batch.reused_tokens += std::ssize(task.prompt) - (batch.forest.rows() - rows_before);
   for (const Trajectory& sample : samples) add_runs(batch, task, sample, trained_runs(sample));
@@ -85,7 +90,7 @@ void add_group(MicroBatch& batch, const Task& task, std::span<const Trajectory> 
 
 /// Counts the first samples of the group that the forest has room for.
 std::ptrdiff_t fitting_samples(Forest forest, const Group& group, std::int64_t max_tokens) {
-  forest.add_sequence(group.task.prompt, group.task.routes);
+  add_prompt(forest, group.task, group.samples);
   const auto overflows = [&](const Trajectory& sample) {
     for (const TokenRun& run : trained_runs(sample)) {
       if (forest.rows() <= max_tokens) add_rows(forest, group.task, sample, run);
@@ -103,7 +108,7 @@ std::deque<MicroBatch> pieces_of(const Task& task, const Trajectory& sample, std
   std::int64_t done = 0;
   for (auto first = runs.begin(), end = first; first != runs.end(); first = end) {
     MicroBatch& piece = pieces.emplace_back();
-    piece.forest.add_sequence(task.prompt, task.routes);
+    add_prompt(piece.forest, task, {&sample, 1});
     Forest trial = piece.forest;
     end = std::find_if(first, runs.end(), [&](const TokenRun& run) {
       add_rows(trial, task, sample, run);

@@ -142,8 +142,7 @@ void share_prompt(Group& group) {
   const auto width = static_cast<std::int64_t>(played.front().route_width());
   for (const Trajectory& sample : played) {
     std::int64_t shared = std::ranges::mismatch(prompt, sample.tokens).in1 - prompt.begin();
-    if (width > 0)
-      shared = std::min(shared, (std::ranges::mismatch(routes, sample.routes).in1 - routes.begin()) / width);
+
     for (const Branch& branch : sample.branches) shared = std::min(shared, branch.parent + 1);
     prompt.resize(std::min(shared, sample.turns.front().first));
   }
@@ -152,7 +151,10 @@ void share_prompt(Group& group) {
   const auto shorten = [&](auto&... columns) { (columns.erase(columns.begin(), columns.begin() + count), ...); };
   for (Trajectory& sample : played) {
     shorten(sample.tokens, sample.logprobs, sample.versions, sample.loss_mask);
-    sample.routes.erase(sample.routes.begin(), sample.routes.begin() + count * width);
+    const auto own_routes = sample.routes.begin() + count * width;
+    if (!std::equal(routes.begin(), routes.end(), sample.routes.begin()))
+      sample.prompt_routes.assign(sample.routes.begin(), own_routes);
+    sample.routes.erase(sample.routes.begin(), own_routes);
     for (Branch& branch : sample.branches) branch = {branch.first - count, branch.parent - count};
     for (Turn& turn : sample.turns) turn = {turn.first - count, turn.end - count};
   }

@@ -48,7 +48,7 @@ std::int64_t add_context(Trajectory& sample, std::span<const std::int32_t> conte
 /// Adds a turn after the token at `parent`. Its tokens are new ones even where a sibling has the same.
 void add_turn(Trajectory& sample, std::int64_t parent, const Trajectory& completion);
 
-/// Moves the untrained tokens that all samples begin with, by the same routes, into the task's prompt.
+/// Moves the untrained tokens that all samples begin with into the task's prompt.
 void share_prompt(Group& group);
 
 }  // namespace troupe

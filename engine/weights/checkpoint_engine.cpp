@@ -98,7 +98,7 @@ void CheckpointEngine::ask_ahead() {
 void CheckpointEngine::ask(std::size_t holder, Transfer::Ask what) {
   post_.to_peer(route_.holders[holder],
                 Open{self_.name, attempt_, route_.manifest.channel, route_.manifest.version, what.bucket, what.finished,
-                     pull_.always_takes_changes || links_.was_tcp() ? pull_.base : -1});
+                     pull_.always_takes_changes || links_.was_tcp() ? pull_.base : -1, what.skips});
 }
 
 void CheckpointEngine::on(Opened opened) {

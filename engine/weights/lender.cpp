@@ -31,6 +31,7 @@ std::optional<std::pair<std::string, Opened>> Lender::next_answer() {
   const Open open = std::move(*next);
   asked_.erase(next);
   Loan& loan = loans_.at(open.reader);
+  if (open.skips) return std::pair(open.reader, Opened{.attempt = open.attempt});
   auto opened = loan.snapshot ? loan.snapshot->open(open.bucket, open.base) : std::nullopt;
   Opened answer{.attempt = open.attempt, .gone = !opened};
   if (opened) {

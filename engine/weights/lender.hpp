@@ -24,8 +24,10 @@ struct Open {
   std::uint64_t finished = 0;
   /// From 0 up, it would rather have the changes since this version.
   std::int64_t base = -1;
+  /// It wants nothing of this bucket, and gets an empty answer.
+  bool skips = false;
 
-  TROUPE_WIRE(reader, attempt, channel, version, bucket, finished, base)
+  TROUPE_WIRE(reader, attempt, channel, version, bucket, finished, base, skips)
 };
 
 struct Opened {

@@ -56,11 +56,12 @@ std::optional<Transfer::Ask> Transfer::next_to_open() {
   if (holder_of(asked_) != holder()) return std::nullopt;
   const std::size_t first = *std::ranges::lower_bound(std::views::iota(std::size_t{0}, finished_ + 1), holder(), {},
                                                       [&](std::size_t bucket) { return holder_of(bucket); });
-  return Ask{asked_++ - first, finished_ - first};
+  const bool skips = wanted_slices(asked_).empty();
+  return Ask{asked_++ - first, finished_ - first, skips};
 }
 
-std::vector<std::size_t> Transfer::wanted_slices() const {
-  const std::vector<Slice>& slices = layout_[finished_];
+std::vector<std::size_t> Transfer::wanted_slices(std::size_t bucket) const {
+  const std::vector<Slice>& slices = layout_[bucket];
   std::vector<std::size_t> wanted;
   for (std::size_t i = 0; i < slices.size(); ++i) {
     if (!sink_->wants || sink_->wants(manifest_.tensors[slices[i].tensor])) wanted.push_back(i);
@@ -69,13 +70,14 @@ std::vector<std::size_t> Transfer::wanted_slices() const {
 }
 
 void Transfer::advance() {
-  OpenBucket& bucket = open_.front();
+  const OpenBucket& bucket = open_.front();
   const std::vector<Slice>& slices = layout_[finished_];
+  const std::vector<std::size_t> wanted = wanted_slices(finished_);
+  if (wanted.empty()) return finish_bucket();
   pool_.enter_device();
   ucx::Endpoint* link = links_.to(bucket.server, holder_name());
   const auto* mapped = std::bit_cast<const std::byte*>(bucket.address);
   if (link != nullptr) mapped = bucket.on_gpu ? nullptr : link->map(bucket.key, bucket.address);
-  const std::vector<std::size_t> wanted = wanted_slices();
   if (!bucket.change_ends.empty()) {
     if (!read_changes(link, mapped)) return;
     for_each_index(wanted.size(), [&](std::size_t i) { store_changed(wanted[i]); });
@@ -86,6 +88,11 @@ void Transfer::advance() {
       for_each_index(wanted.size(), [&](std::size_t i) { store(wanted[i], mapped + slices[wanted[i]].bucket_offset); });
     for (const std::size_t slice : wanted) bytes_read_ += slices[slice].bytes;
   }
+  finish_bucket();
+}
+
+void Transfer::finish_bucket() {
+  OpenBucket& bucket = open_.front();
   BucketChanges changes{base_, std::exchange(changes_, nullptr), std::move(bucket.change_ends)};
   if (relay_) relay_->arrived(finished_, std::move(bucket.checksums), std::move(changes));
   open_.pop_front();

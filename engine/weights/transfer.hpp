@@ -35,6 +35,7 @@ class Transfer {
   /// As the holder counts its buckets.
   struct Ask {
     std::size_t bucket, finished;
+    bool skips = false;
   };
   /// A bucket to ask that holder for, unless enough are asked for.
   std::optional<Ask> next_to_open();
@@ -53,8 +54,8 @@ class Transfer {
  private:
   std::size_t holder_of(std::size_t bucket) const;
   const std::string& holder_name() const { return holders_[holder()]; }
-  /// Returns the slices of the first open bucket that the sink wants.
-  std::vector<std::size_t> wanted_slices() const;
+  std::vector<std::size_t> wanted_slices(std::size_t bucket) const;
+  void finish_bucket();
   /// These two say whether they have reached the end of the first open bucket.
   bool read_slices(ucx::Endpoint& link, const std::vector<std::size_t>& wanted);
   bool read_changes(ucx::Endpoint* link, const std::byte* mapped);

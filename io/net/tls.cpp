@@ -149,7 +149,8 @@ Listener::Listener(const std::string& address, std::string secret, std::function
   socklen_t size = sizeof own;
   if (::bind(socket_.get(), any, size) != 0 || ::listen(socket_.get(), SOMAXCONN) != 0 ||
       ::getsockname(socket_.get(), any, &size) != 0) {
-    throw Error("cannot listen on {}{}: {}", address, port > 0 ? fmt::format(":{}", port) : "", last_error());
+    throw Error("cannot listen on {}: {}", port > 0 ? fmt::format("{} at cluster.port {}", address, port) : address,
+                last_error());
   }
   port_ = ntohs(own.sin_port);
   thread_ = std::jthread([this](const std::stop_token& stop) { run(stop); });

@@ -21,8 +21,11 @@ thread_local int own_cores = std::numeric_limits<int>::max();
 }  // namespace
 
 int available_cores() {
-  // LibTorch counts physical cores and honours OMP_NUM_THREADS.
-  const int cores = std::min(at::get_num_threads(), static_cast<int>(allowed_cores().size()));
+  // LibTorch counts physical cores and honours OMP_NUM_THREADS. torchrun sets that to 1 by itself, so that its
+  // processes do not crowd each other out, but these divide the cores.
+  const bool is_torchruns = !environment("TORCHELASTIC_RUN_ID").empty() && environment("OMP_NUM_THREADS") == "1";
+  const auto allowed = static_cast<int>(allowed_cores().size());
+  const int cores = is_torchruns ? allowed : std::min(at::get_num_threads(), allowed);
   return std::max(1, static_cast<int>(std::min<double>(cores, std::ceil(cgroup_limit("cpu.max")))));
 }
 

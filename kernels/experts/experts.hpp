@@ -37,7 +37,8 @@ void add_grouped_gradient(const at::Tensor& sums, const at::Tensor& left, const 
                           const at::Tensor& ends);
 
 /// Whether grouped_product() takes a GPU's kernel for such matrices, and so does not wait for the device.
-bool has_gpu_grouped_product(std::int64_t depth, std::int64_t columns, const at::TensorOptions& options);
+bool has_gpu_grouped_product(std::int64_t groups, std::int64_t depth, std::int64_t columns,
+                             const at::TensorOptions& options);
 
 namespace plain {
 

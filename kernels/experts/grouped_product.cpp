@@ -64,9 +64,10 @@ at::Tensor plain::grouped_product(const at::Tensor& x, const at::Tensor& matrice
   return out;
 }
 
-bool has_gpu_grouped_product(std::int64_t depth, std::int64_t columns, const at::TensorOptions& options) {
-  // CUTLASS reads rows that start on multiples of 16 bytes.
-  const bool fits = options.dtype() == at::kBFloat16 && depth % 8 == 0 && columns % 8 == 0;
+bool has_gpu_grouped_product(std::int64_t groups, std::int64_t depth, std::int64_t columns,
+                             const at::TensorOptions& options) {
+  // CUTLASS reads rows that start on multiples of 16 bytes, and LibTorch prepares the groups in one block of threads.
+  const bool fits = options.dtype() == at::kBFloat16 && depth % 8 == 0 && columns % 8 == 0 && groups < 1024;
   return choose(gpu::Op::grouped_matmul, options, {.cpu = false, .gpu = fits}) == Implementation::gpu;
 }
 
@@ -75,7 +76,8 @@ at::Tensor grouped_product(const at::Tensor& x, const at::Tensor& matrices, cons
               ends.size(0), " groups of ", x.sizes(), " by ", matrices.sizes());
   const at::Tensor rows = x.contiguous();
   if (rows.numel() > 0 && is_float_on_cpu(rows)) return multiply_on_cpu(rows, matrices, ends);
-  const bool on_gpu = rows.numel() > 0 && has_gpu_grouped_product(x.size(1), matrices.size(2), x.options());
+  const bool on_gpu =
+      rows.numel() > 0 && has_gpu_grouped_product(ends.size(0), x.size(1), matrices.size(2), x.options());
   return (on_gpu ? gpu::grouped_product : plain::grouped_product)(rows, matrices, ends);
 }
 

@@ -24,6 +24,7 @@ class ConfigReader {
   bool has(const std::string& key) const;
   /// For the keys where transformers takes null to mean something else than its default.
   bool is_null(const std::string& key) const { return !has(key) && config_.contains(key); }
+  bool is_nonzero(const std::string& key) const { return has(key) && config_[key] != 0; }
   /// A positive whole number. Without a fallback the key is required.
   std::int64_t size(const std::string& key, std::optional<std::int64_t> fallback = {}) const;
   /// A size that counts layers.

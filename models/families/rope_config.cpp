@@ -12,7 +12,7 @@ double growth(double factor, double rate) { return factor <= 1 ? 1 : 1 + 0.1 * r
 
 double yarn_magnitude(const ConfigReader& scaling, double factor) {
   const auto grown = std::bind_front(growth, factor);
-  const bool paired = scaling.has("mscale") && scaling.has("mscale_all_dim");
+  const bool paired = scaling.is_nonzero("mscale") && scaling.is_nonzero("mscale_all_dim");
   return scaling.number("attention_factor",
                         paired ? grown(scaling.number("mscale")) / grown(scaling.number("mscale_all_dim")) : grown(1));
 }
@@ -23,7 +23,7 @@ void read_rope_scaling(const ConfigReader& scaling, std::int64_t context, RopeSp
   rope.theta = scaling.number("rope_theta", rope.theta);
   const std::string type_key = scaling.has("rope_type") ? "rope_type" : "type";
   const std::string type = scaling.text(type_key, "default");
-  if (type != "default" && scaling.has("mscale_all_dim"))
+  if (type != "default" && scaling.is_nonzero("mscale_all_dim"))
     rope.score_scale = std::pow(growth(scaling.number("factor"), scaling.number("mscale_all_dim")), 2);
   // "dynamic" differs only past the context, which no sequence exceeds.
   if (type == "default" || type == "dynamic") return;

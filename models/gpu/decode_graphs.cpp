@@ -145,8 +145,8 @@ std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* c
   // The twin of the grouped product waits for the device, and so does a sum over tensor-parallel ranks.
   const auto waits = [&](const ParameterSpec& matrix) {
     return matrix.is_read_whole ||
-           (matrix.experts > 0 &&
-            !has_gpu_grouped_product(matrix.columns(), matrix.rows() / matrix.experts, weights.options()));
+           (matrix.experts > 0 && !has_gpu_grouped_product(matrix.experts, matrix.columns(),
+                                                           matrix.rows() / matrix.experts, weights.options()));
   };
   if (weights.spec().tp_rank.count > 1 || std::ranges::any_of(weights.spec().parameters, waits)) return nullptr;
   if (!has(gpu::Op::graphs) || !has_gpu_paged_attention(weights.spec().state.paged, weights.options()) ||

@@ -48,7 +48,7 @@ at::Tensor run_on_owners(const Experts& module, const Pass& pass, const at::Tens
 at::Tensor Experts::forward(const Pass& pass, const Recomputable& x) const {
   const at::Tensor scores = router.scores(pass, x), choices = pass.route(*this, router.choose(pass, scores));
   const Dispatch dispatch(choices, router.experts);
-  const at::Tensor weights = dispatch.sorted(router.weights(pass, scores, choices));
+  const at::Tensor weights = dispatch.sorted(router.weights(scores, choices, pass.balanced_rows(*this)));
   const auto rows_again = [dispatch, saved = x.saved()] { return dispatch.spread(saved()); };
   at::Tensor y = dispatch.combine(
       is_divided ? run_on_owners(*this, pass, dispatch.spread(x.value), weights, dispatch.ends())

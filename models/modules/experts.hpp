@@ -4,6 +4,8 @@
 
 namespace troupe {
 
+struct RealRows;
+
 /// Chooses each row's experts, and weighs their results. It computes in float32.
 struct Router {
   Linear logits;
@@ -21,7 +23,7 @@ struct Router {
   at::Tensor scores(const Pass& pass, const Recomputable& x) const;
   /// Returns [rows, top_k], in rising order.
   at::Tensor choose(const Pass& pass, const at::Tensor& scores) const;
-  at::Tensor weights(const Pass& pass, const at::Tensor& scores, const at::Tensor& choices) const;
+  at::Tensor weights(const at::Tensor& scores, const at::Tensor& choices, const RealRows& balanced) const;
 };
 
 /// A mixture of gated MLPs. It has its own last projections, so its block has none.

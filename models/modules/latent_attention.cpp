@@ -30,6 +30,43 @@ at::Tensor by_head(const at::Tensor& x, const at::Tensor& matrices) {
   return grouped_product(x.transpose(0, 1).flatten(0, 1), matrices, ends).unflatten(0, {heads, rows}).transpose(0, 1);
 }
 
+/// The module's `latent_up`, as a sampler applies it. An adapter stays a term of its own, since adding it to a matrix
+/// in bfloat16 would round it away.
+class AbsorbedProjection {
+ public:
+  AbsorbedProjection(const LatentAttention& module, const Pass& pass) {
+    const auto halves_of = [&](int matrix) {
+      return pass.parameter(matrix)
+          .unflatten(0, {module.heads, -1})
+          .split_with_sizes({module.key_dim, module.value_dim}, 1);
+    };
+    matrix_ = halves_of(module.latent_up.weight);
+    for (const Adapter& adapter : pass.spec().parameters[module.latent_up.weight].adapters) {
+      up_ = halves_of(adapter.up);
+      down_ = pass.parameter(adapter.down).mul(pass.spec().adapter_scale);
+    }
+  }
+
+  at::Tensor queries_of(const at::Tensor& x) const {
+    const at::Tensor base = by_head(x, matrix_[0]);
+    return down_.defined() ? base.add(for_all_heads(by_head(x, up_[0]), down_)) : base;
+  }
+
+  at::Tensor results_of(const at::Tensor& x) const {
+    const at::Tensor base = by_head(x, matrix_[1].mT());
+    return down_.defined() ? base.add(by_head(for_all_heads(x, down_.t()), up_[1].mT())) : base;
+  }
+
+ private:
+  static at::Tensor for_all_heads(const at::Tensor& x, const at::Tensor& matrix) {
+    return by_head(x.flatten(0, 1).unsqueeze(1), matrix.unsqueeze(0)).reshape({x.size(0), x.size(1), -1});
+  }
+
+  /// Both have the part for the keys, and then that for the values.
+  Tensors matrix_, up_;
+  at::Tensor down_;
+};
+
 }  // namespace
 
 at::Tensor LatentAttention::forward(const Pass& pass, const Recomputable& x) const {
@@ -52,13 +89,11 @@ at::Tensor LatentAttention::forward(const Pass& pass, const Recomputable& x) con
         .narrow(2, 0, value_dim)
         .flatten(1);
   }
-  const Tensors up = pass.matrix(latent_up.weight)
-                         .unflatten(0, {heads, key_dim + value_dim})
-                         .split_with_sizes({key_dim, value_dim}, 1);
+  const AbsorbedProjection up(*this, pass);
   const at::Tensor key = at::cat({rotated_key, latent.unsqueeze(1)}, 2);
   const at::Tensor read =
-      attend(*this, pass, absorbed(), at::cat({rotated_query, by_head(query[0], up[0])}, 2), key, key);
-  return by_head(read.narrow(2, rope_dim, latent_dim), up[1].mT()).flatten(1);
+      attend(*this, pass, absorbed(), at::cat({rotated_query, up.queries_of(query[0])}, 2), key, key);
+  return up.results_of(read.narrow(2, rope_dim, latent_dim)).flatten(1);
 }
 
 Footprint LatentAttention::footprint(Recompute /*recompute*/) const {

@@ -11,11 +11,12 @@ namespace {
 /// Returns `weights`, whose backward pass also takes the gradient of Switch Transformer's balance loss into `scores`.
 /// That loss is the number of experts times the sum, over them, of their share of the rows times their mean score.
 at::Tensor with_balance_loss(const at::Tensor& weights, const at::Tensor& scores, const at::Tensor& choices,
-                             double factor) {
+                             const RealRows& real) {
   const ManualGradient op({weights, scores});
-  const at::Tensor counts = at::zeros_like(scores).scatter_(1, choices, 1).sum(0);
-  const auto rows = static_cast<double>(scores.size(0));
-  const at::Tensor slopes = counts.mul(factor * static_cast<double>(scores.size(1)) / (rows * rows)).expand_as(scores);
+  const at::Tensor counts = at::zeros_like(scores).scatter_(1, choices, 1).narrow(0, real.first, real.count).sum(0);
+  const at::Tensor slopes = at::zeros_like(scores);
+  slopes.narrow(0, real.first, real.count)
+      .add_(counts, real.share * static_cast<double>(scores.size(1)) / static_cast<double>(real.count * real.count));
   return op.result(weights, [slopes](const at::Tensor& dy) { return Tensors{dy, slopes}; });
 }
 
@@ -40,13 +41,13 @@ at::Tensor Router::choose(const Pass& pass, const at::Tensor& scores) const {
   return std::get<0>(std::get<1>(best(ranked, top_k)).sort(1));
 }
 
-at::Tensor Router::weights(const Pass& pass, const at::Tensor& scores, const at::Tensor& choices) const {
+at::Tensor Router::weights(const at::Tensor& scores, const at::Tensor& choices, const RealRows& balanced) const {
   const auto shares_of = [](const at::Tensor& x) { return x.div(x.sum(1, /*keepdim=*/true).add(1e-20)); };
   at::Tensor chosen = scores.gather(1, choices);
   if (normalizes) chosen = shares_of(chosen);
   if (scale != 1) chosen = chosen.mul(scale);
-  const double factor = pass.balance_weight();
-  return factor == 0 ? chosen : with_balance_loss(chosen, uses_sigmoid ? shares_of(scores) : scores, choices, factor);
+  return balanced.share == 0 ? chosen
+                             : with_balance_loss(chosen, uses_sigmoid ? shares_of(scores) : scores, choices, balanced);
 }
 
 }  // namespace troupe

@@ -39,7 +39,8 @@ def test_the_settings_that_it_names_make_the_run_fit(large_run, hardware):
 
 
 def test_it_says_so_when_no_layout_fits(large_run):
-    assert "A sampler holds the whole model" in troupe("check", *large_run, "--device-gib", 8).stdout
+    assert "rollout.tensor_parallel=4" in troupe("check", *large_run, "--device-gib", 8).stdout
+    assert "A sampler's weights alone are too much" in troupe("check", *large_run, "--device-gib", 2).stdout
     said = troupe("check", *large_run, "--device-gib", 640, "--host-gib", 64, "--set", "cluster.colocate=true").stdout
     assert "does not fit in 90% of a host of 64.0 GiB, and no layout" in said
 

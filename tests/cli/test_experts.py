@@ -155,6 +155,18 @@ def test_the_balance_loss_and_the_load_are_those_of_transformers(tmp_path, layou
     assert metrics["idle_experts"] == (loads == 0).float().mean().item()
 
 
+def test_rows_that_only_pad_a_context_parallel_rank_count_for_nothing(tmp_path):
+    """The only layer computes just the three outputs, which one rank has all of."""
+    model = save_model(tmp_path / "model", "qwen3_moe", num_hidden_layers=1)
+    sections = {"algorithm": {"name": "sft", "balance_coef": 5}, "trainer": SGD | {"steps": 1, "prompts_per_step": 1}}
+    run = write_run(tmp_path, model, [{"prompt": "A prompt that is longer.", "completion": "ab"}], **sections)
+    edit_json(run, remove=["reward", "rollout"])
+    troupe("train", run)
+    troupe("train", run, *sets({"trainer.ranks": 2, "trainer.context_parallel": 2, "run.dir": str(tmp_path / "split")}))
+    check_change(flat(load_model(model)), load_model(tmp_path / "run/final"), load_model(tmp_path / "split/final"))
+    assert len({read_lines(tmp_path / name / "metrics.jsonl")[0]["expert_peak_load"] for name in ("run", "split")}) == 1
+
+
 def test_a_layer_for_drafts_is_carried_and_any_other_is_refused(tmp_path):
     model = save_model(tmp_path / "model", "glm4_moe")
     tensors = load_file(model / "model.safetensors")

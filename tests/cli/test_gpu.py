@@ -136,6 +136,7 @@ def test_generate_and_logprobs_use_the_gpu(tmp_path, model, on_gpus):
         ("single ampere", {"kernels.use_tma": True}, "it needs a Hopper GPU"),
         ("single", {"kernels.use_tma": True, "model.dtype": "float32"}, "it needs bfloat16"),
         ("single", {"trainer.ranks": 2}, "each needs its own"),
+        ("single", {"rollout.tensor_parallel": 2}, "each rank needs its own GPU"),
         ("", {"kernels.use_tma": "yes"}, 'must be "auto", true or false'),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 from jobs import ENDLESS, Job, check_each_prompt_once, events_of
 from reference import EVERYTHING, GENTLE, SGD, check_change_in_weights
 from safetensors.torch import load_file
-from support import read_lines, save_model, sets, troupe, write_run
+from support import largest_gap, load_model, read_lines, save_model, sets, troupe, write_run
 
 ON_POLICY = {"sync": {"bucket_mib": 0.02, "max_staleness": 0}, "algorithm": {"group_size": 4}}
 TCP = os.environ | {"UCX_TLS": "tcp"}
@@ -156,6 +156,21 @@ def test_an_update_in_place_changes_no_bit_of_a_stale_run(tmp_path, tiny):
     troupe("train", run)
     troupe("train", run, *sets({"rollout.update_in_place": True, "run.dir": str(tmp_path / "in_place")}))
     assert same_files(tmp_path, "run", "in_place")
+
+
+def test_groups_keep_their_cache_while_a_version_arrives_in_place(tmp_path, tiny):
+    rollout = {
+        "update_in_place": True,
+        "offload": ["kv_cache"],
+        "tensor_parallel": 2,
+        "max_new_tokens": 100,
+        "ignore_eos": True,
+        "max_sequences": 12,
+    }
+    trainer = {"steps": 6, "prompts_per_step": 1, "learning_rate": 1e-12}
+    troupe("train", write_run(tmp_path, tiny, rollout=rollout | {"lengths": [100, 31, 72]}, trainer=trainer))
+    rows = read_lines(tmp_path / "run/rollouts.jsonl")
+    assert any(len(set(row["versions"])) > 1 for row in rows) and largest_gap(load_model(tiny), rows) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -49,17 +49,28 @@ def test_a_task_needs_only_the_run_file_and_the_secret(tmp_path, tiny):
         with Job("worker", far / "run.json", "--set", "cluster.join_seconds=1", **place(1)) as stranger:
             assert stranger.wait() == 1 and "does not share this secret" in stranger.last_line()
         (far / "secret").write_bytes(copy.encode())
-        with Job("worker", far / "run.json", "--set", "model.path=/absent", **place(1)) as second:
+        with Job("worker", far / "run.json", "--set", "model.path=/absent", **place(1)):
             first.train(2)
             os.kill(first.pid("rollout", 0), signal.SIGKILL)
             first.train(5)
-            second.process.terminate()
-            assert (first.wait(), second.wait()) == (143, 0)
+        # That task has been killed, and the operator starts it again.
+        with Job("worker", far / "run.json", **place(1)) as third:
+            first.train(5)
+            third.process.terminate()
+            assert (first.wait(), third.wait()) == (143, 0)
     assert first.saved_step() == first.steps() and not (far / "run").exists()
 
 
+def test_a_task_fails_when_task_0_is_killed(tmp_path, tiny):
+    run = write_meeting(tmp_path, tiny, trainer=ENDLESS)
+    with Job("worker", run, **place(0)) as first, Job("worker", run, **place(1)) as second:
+        first.train(1)
+        first.process.kill()
+        assert second.wait() == 1 and "has lost its job" in second.last_line()
+
+
 @pytest.mark.parametrize(
-    ("content", "words"), [(None, "need a secret in"), ("short", "32 to 256"), ("a b" * 20, "one word")]
+    ("content", "words"), [(None, "need a secret in"), ("short", "32 to 200"), ("a b" * 20, "one word")]
 )
 def test_a_job_without_a_good_secret_is_refused(tmp_path, tiny, content, words):
     run = write_meeting(tmp_path, tiny) if content else write_run(tmp_path, tiny)

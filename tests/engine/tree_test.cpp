@@ -52,6 +52,25 @@ Trajectory random_episode(std::mt19937& random, const Tokens& opening, std::vect
   return episode.trajectory();
 }
 
+TEST_CASE("episodes whose prompts took other routes keep the whole prompt, and each trains on its own routes") {
+  using Routes = std::vector<std::uint16_t>;
+  Group group;
+  for (const std::uint16_t expert : {3, 4}) {
+    Episode episode;
+    const std::int64_t first = episode.begin_turn(Tokens{1, 2});
+    episode.end_turn(first, {.tokens = {5, 6}, .logprobs = {0, 0}, .versions = {0, 0}, .routes = {7, no_expert}},
+                     Routes{0, expert});
+    const std::int64_t second = episode.begin_turn(Tokens{1, 2, 5, 6, 8});
+    REQUIRE(episode.unrouted(second) == 2);
+    episode.end_turn(second, {.tokens = {9}, .logprobs = {0}, .versions = {0}, .routes = {no_expert}}, Routes{1, 2});
+    group.samples.push_back(episode.trajectory());
+  }
+  share_prompt(group);
+  CHECK(group.task.prompt == Tokens{1, 2});
+  const MicroBatch batch = pack({group}, 100).front();
+  CHECK(std::ranges::equal(batch.forest.routes(), Routes{0, 3, 7, 1, 2, 0, 4, 7, 1, 2}));
+}
+
 }  // namespace
 
 TEST_CASE("each sampled token of any episodes is trained once, in its context and in order, however they are packed") {
