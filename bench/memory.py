@@ -153,7 +153,11 @@ def context(folder: Path, smol: Path, _: list[str]) -> None:
             for repeats in (1, 128):
                 harness.write_jsonl(folder / "long.jsonl", [{"prompt": "Go.", "completion": words * repeats}])
                 trainer = {"steps": 1, "prompts_per_step": 1, "ranks": ranks, "context_parallel": ranks}
-                run = {"model": {"path": str(model)}, "data": {"train": "long.jsonl"}, "algorithm": {"name": "sft"}}
+                run = {
+                    "model": {"path": str(model)},
+                    "data": {"train": "long.jsonl", "max_prompt_tokens": 9000},
+                    "algorithm": {"name": "sft"},
+                }
                 (folder / "long.json").write_text(json.dumps(run | {"trainer": trainer | {"optimizer": "sgd"}}))
                 harness.run([harness.built("troupe"), "launch", folder / "long.json"])
                 peaks.append(harness.read_jsonl(folder / "runs/long/metrics.jsonl")[0]["peak_memory_mib"])

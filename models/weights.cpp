@@ -21,11 +21,6 @@ at::ScalarType scalar_type(std::string_view dtype) {
   return at::kFloat;
 }
 
-template <class To, class From>
-std::span<To> span_as(std::span<From> bytes) {
-  return {reinterpret_cast<To*>(bytes.data()), bytes.size() / sizeof(To)};
-}
-
 std::span<std::byte> bytes_of(const at::Tensor& tensor) {
   return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
 }
@@ -144,9 +139,7 @@ void Weights::store(const TensorInfo& tensor, std::size_t offset, std::span<cons
                const auto given = borrow(run, type);
                gpu::copy(runs(parameter, first, given.numel(), rows), given.view({rows, -1}));
              } else if (auto& packed = packed_[parameter]) {
-               const auto widened = type == at::kFloat ? at::Tensor() : borrow(run, type).to(at::kFloat);
-               packed->store(first, span_as<const float>(widened.defined() ? bytes_of(widened) : run),
-                             spec().parameters[parameter].input_major);
+               packed->store(first, borrow(run, type), spec().parameters[parameter].input_major);
              } else if (values.scalar_type() == type && !file_) {
                cpu::copy_cold(run.data(), run.size(), &bytes_of(values)[first * values.element_size()]);
              } else {
@@ -163,9 +156,7 @@ void Weights::read(const TensorInfo& tensor, std::size_t offset, std::span<std::
       const auto wanted = borrow(run, type);
       gpu::copy(wanted.view({rows, -1}), runs(parameter, first, wanted.numel(), rows));
     } else if (const auto& packed = packed_[parameter]) {
-      const auto piece = borrow(run, type), wide = type == at::kFloat ? piece : at::empty({piece.numel()}, at::kFloat);
-      packed->read(first, span_as<float>(bytes_of(wide)), spec().parameters[parameter].input_major);
-      piece.copy_(wide);
+      packed->read(first, borrow(run, type), spec().parameters[parameter].input_major);
     } else if (values.scalar_type() == type) {
       cpu::copy_cold(&bytes_of(values)[first * values.element_size()], run.size(), run.data());
     } else {

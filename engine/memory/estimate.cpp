@@ -179,9 +179,12 @@ class TrainerSizes {
 };
 
 RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
-  // Two each for the samplers and for up to two trainers, of which the first is often done before the last begins.
-  const double buckets = std::min(2 * mib(workload.spec.parameter_count()),
-                                  (Mesh(config.trainer, 0).shares() > 1 ? 5 : 3) * config.sync.bucket_mib);
+  // Two each for the samplers and for up to two trainers, of which the first is often done before the last begins. The
+  // ranks of a split sampler read different buckets, and take two more.
+  const double buckets =
+      std::min(2 * mib(workload.spec.parameter_count()),
+               ((Mesh(config.trainer, 0).shares() > 1 ? 5 : 3) + (config.rollout.tensor_parallel > 1 ? 2 : 0)) *
+                   config.sync.bucket_mib);
   // The coordinator has a group's routes until its step ends, and a second time on their way to a trainer.
   const std::int64_t tokens = config.rollout.max_new_tokens + workload.prompts.mean / config.algorithm.group_size;
   const bool has_routes = config.algorithm.routing_replay && !is_supervised_learning(config);

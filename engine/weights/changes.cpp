@@ -6,6 +6,20 @@
 #include <troupe/engine/weights/changes.hpp>
 
 namespace troupe {
+namespace {
+
+bool is_same_line(const std::byte* one, const std::byte* other) {
+  std::uint64_t differs = 0;
+  for (std::size_t at = 0; at < 64; at += 8) {
+    std::uint64_t first = 0, second = 0;
+    std::memcpy(&first, one + at, 8);
+    std::memcpy(&second, other + at, 8);
+    differs |= first ^ second;
+  }
+  return differs == 0;
+}
+
+}  // namespace
 
 std::vector<Change> changes_between(std::span<const std::byte> before, std::span<const std::byte> now) {
   std::vector<Change> changes;
@@ -26,9 +40,15 @@ std::vector<Change> changes_between(std::span<const std::byte> before, std::span
       differs &= ~(std::uint64_t{UINT16_MAX} << 16 * lane);
     }
   };
-  const std::size_t whole = now.size() / 8 * 8;
-  for (std::size_t first = 0; first < whole; first += 8) add_differing(first, 8);
-  if (whole < now.size()) add_differing(whole, now.size() - whole);
+  // Most cache lines have no change. Neither side is in the cache, and the processor's own prefetcher stops at each
+  // page.
+  constexpr std::size_t line = 64, ahead = 2048;
+  for (std::size_t first = 0; first < now.size(); first += line) {
+    for (const auto side : {before, now}) __builtin_prefetch(&side[std::min(first + ahead, now.size() - 1)]);
+    const std::size_t end = std::min(first + line, now.size());
+    if (end - first == line && is_same_line(&before[first], &now[first])) continue;
+    for (std::size_t at = first; at < end; at += 8) end - at >= 8 ? add_differing(at, 8) : add_differing(at, end - at);
+  }
   return changes;
 }
 

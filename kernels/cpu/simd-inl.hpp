@@ -58,6 +58,7 @@ HWY_INLINE void store(Vec value, Narrow* to, std::size_t count = lanes) {
   } else {
     rounded = hn::BitCast(bits, hn::DemoteTo(hn::Rebind<Narrow, decltype(tag)>(), value));
   }
+  if (count == lanes) return hn::StoreU(rounded, bits, reinterpret_cast<Bits*>(to));
   hn::StoreN(rounded, bits, reinterpret_cast<Bits*>(to), count);
 }
 

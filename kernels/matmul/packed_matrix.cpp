@@ -59,20 +59,26 @@ void PackedMatrix::each_block(std::int64_t first, std::int64_t count, bool input
   }
 }
 
-void PackedMatrix::store(std::int64_t first, std::span<const float> values, bool input_major) {
-  const cpu::Stored type = stored_as(panels_.scalar_type());
-  each_block(first, std::ssize(values), input_major,
+void PackedMatrix::store(std::int64_t first, const at::Tensor& values, bool input_major) {
+  const at::Tensor given = values.dtype() == panels_.dtype() ? values : values.to(at::kFloat);
+  const auto* from = static_cast<const std::byte*>(given.const_data_ptr());
+  each_block(first, given.numel(), input_major,
              [&](std::int64_t index, std::byte* packed, std::size_t outputs, std::size_t inputs) {
-               cpu::pack_rows(&values[index], outputs, inputs, type, packed);
+               cpu::pack_rows(from + index * given.element_size(), given.dtype() == at::kFloat, outputs, inputs,
+                              stored_as(panels_.scalar_type()), packed);
              });
 }
 
-void PackedMatrix::read(std::int64_t first, std::span<float> values, bool input_major) const {
-  const cpu::Stored type = stored_as(panels_.scalar_type());
-  each_block(first, std::ssize(values), input_major,
+void PackedMatrix::read(std::int64_t first, const at::Tensor& values, bool input_major) const {
+  const bool is_direct = values.dtype() == panels_.dtype() || values.dtype() == at::kFloat;
+  const at::Tensor out = is_direct ? values : at::empty(values.sizes(), at::kFloat);
+  auto* to = static_cast<std::byte*>(out.data_ptr());
+  each_block(first, out.numel(), input_major,
              [&](std::int64_t index, const std::byte* packed, std::size_t outputs, std::size_t inputs) {
-               cpu::unpack_rows(type, packed, outputs, inputs, &values[index]);
+               cpu::unpack_rows(stored_as(panels_.scalar_type()), packed, outputs, inputs,
+                                to + index * out.element_size(), out.dtype() == at::kFloat);
              });
+  if (!is_direct) values.copy_(out);
 }
 
 void PackedMatrix::quantize(const PackedMatrix& exact) {
@@ -120,7 +126,7 @@ at::Tensor PackedMatrix::rows(const at::Tensor& ids) const {
   for (std::int64_t i = 0; i < ids.size(0); ++i) {
     TORCH_CHECK(id[i] >= 0 && id[i] < outputs_, "PackedMatrix::rows needs ids below ", outputs_, ", got ", id[i]);
     float* to = output.data_ptr<float>() + i * inputs_;
-    cpu::unpack_rows(stored_as(panels_.scalar_type()), address(id[i], 0), 1, inputs_, to);
+    cpu::unpack_rows(stored_as(panels_.scalar_type()), address(id[i], 0), 1, inputs_, to, /*is_float=*/true);
     if (panels_.scalar_type() != at::kChar) continue;
     const std::int64_t column = id[i] % panel_width;
     const auto* scales = reinterpret_cast<const float*>(address(id[i] - column, inputs_)) + column;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include <ATen/core/Tensor.h>
 
 namespace troupe {
@@ -20,10 +18,10 @@ class PackedMatrix {
                                     std::int64_t groups = 1);
 
   /// Stores consecutive elements of the row-major matrix, or of its transpose if `input_major`, from element `first`
-  /// on. Not in int8, which only quantize() fills.
-  void store(std::int64_t first, std::span<const float> values, bool input_major);
+  /// on. Not in int8, which only quantize() fills. `values` is a contiguous vector of any floating type.
+  void store(std::int64_t first, const at::Tensor& values, bool input_major);
   /// The reverse.
-  void read(std::int64_t first, std::span<float> values, bool input_major) const;
+  void read(std::int64_t first, const at::Tensor& values, bool input_major) const;
   /// Of a matrix in int8: takes the values of `exact`, rounded.
   void quantize(const PackedMatrix& exact);
 

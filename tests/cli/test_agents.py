@@ -121,6 +121,24 @@ def test_losses_over_a_whole_sample_hold_when_its_tree_is_split(tmp_path, tiny, 
     check_change_in_weights(tiny, tmp_path / "run", tolerance=1e-4)
 
 
+def test_stale_trees_of_a_model_with_experts_give_the_same_step_in_any_layout(tmp_path):
+    model = save_model(tmp_path / "model", "qwen3_moe")
+    trainer = SGD | GENTLE | {"steps": 2, "prompts_per_step": 2, "micro_batch_tokens": 4096}
+    sections = {"algorithm": {"name": "ppo", "group_size": 2}, "critic": {"learning_rate": 0.01}}
+    run = write_agent(tmp_path, model, BRANCHING, trainer=trainer, **sections, **STALE)
+    troupe("train", run)
+    split = {
+        "trainer.ranks": 4,
+        "trainer.expert_parallel": 4,
+        "trainer.context_parallel": 2,
+        "trainer.micro_batch_tokens": 100,
+    }
+    split |= {"rollout.tensor_parallel": 2, "rollout.update_in_place": True, "run.dir": str(tmp_path / "split")}
+    troupe("launch", run, *sets(split))
+    check_change(flat(load_model(model)), *(load_model(tmp_path / name / "final") for name in ("run", "split")))
+    assert read_lines(tmp_path / "split/metrics.jsonl")[1]["routing_mismatch"] > 0
+
+
 def test_a_critic_and_a_teacher_give_the_same_step_for_a_split_tree(tmp_path, tiny):
     teacher = save_model(tmp_path / "teacher", num_hidden_layers=1)
     algorithm = {"name": "ppo", "group_size": 2, "gamma": 0.9, "lambda": 0.8, "kl_coef": 0.1, "kl_in": "reward"}

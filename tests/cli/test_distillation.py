@@ -57,6 +57,15 @@ def test_distillation_takes_the_steps_that_transformers_takes(tmp_path, tiny, te
     assert "teacher" in (tmp_path / "run/report.html").read_text()
 
 
+def test_a_teacher_with_experts_teaches_a_student_that_is_split_in_every_way(tmp_path):
+    student, teacher = save_model(tmp_path / "student", "qwen3_moe"), save_model(tmp_path / "teacher", "deepseek_v3")
+    trainer = GENTLE_SGD | {"steps": 2, "prompts_per_step": 2, "ranks": 2, "expert_parallel": 2, "context_parallel": 2}
+    sections = {"teacher": {"path": str(teacher)}, "rollout": {"tensor_parallel": 2}, "sync": {"max_staleness": 0}}
+    troupe("launch", write_run(tmp_path, student, trainer=trainer, **sections, **DISTILL))
+    model = load_model(teacher)
+    check_steps(student, tmp_path / "run", lambda _: model)
+
+
 def test_teachers_beside_a_reward_are_chosen_by_data_source(tmp_path, tiny, teachers):
     parts = [
         {"path": str(path), "data_source": source} for path, source in zip(teachers, ["math*", "code"], strict=True)

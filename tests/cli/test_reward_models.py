@@ -15,7 +15,12 @@ CHATS = [{"prompt": [{"role": "user", "content": f"ask {i}"}], "rubric": f"rule 
 
 @pytest.mark.parametrize(
     ("family", "rows", "command", "workers"),
-    [("llama", None, "train", 1), ("gpt2", CHATS, "train", 1), ("qwen3", CHATS, "launch", 2)],
+    [
+        ("llama", None, "train", 1),
+        ("gpt2", CHATS, "train", 1),
+        ("qwen3", CHATS, "launch", 2),
+        ("qwen3_moe", None, "launch", 1),
+    ],
 )
 def test_a_reward_models_scores_match_transformers(tmp_path, tiny, family, rows, command, workers):
     folder = save_classifier(tmp_path / "classifier", family)

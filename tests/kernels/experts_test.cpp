@@ -29,7 +29,7 @@ TEST_CASE("the experts' ops equal a product with each row's own matrix, whatever
     const std::int64_t all = experts * outputs;
     PackedMatrix packed(all, inputs, at::empty({PackedMatrix::stored_values(all, inputs, at::kFloat, experts)}),
                         experts);
-    packed.store(0, {matrices.const_data_ptr<float>(), static_cast<std::size_t>(matrices.numel())}, false);
+    packed.store(0, matrices.flatten(), false);
     const auto decoded = dispatch.combine(packed.multiply(sorted, dispatch.ends()));
     REQUIRE(decoded.allclose(wanted, 1e-4, 1e-4));
     const Dispatch alone(choices.slice(0, -1), experts);

@@ -76,7 +76,7 @@ PackedMatrix empty_matrix(std::int64_t outputs, std::int64_t inputs, at::ScalarT
 
 PackedMatrix packed_matrix(const at::Tensor& weight) {
   PackedMatrix packed = empty_matrix(weight.size(0), weight.size(1), at::kFloat);
-  packed.store(0, {weight.const_data_ptr<float>(), static_cast<std::size_t>(weight.numel())}, false);
+  packed.store(0, weight.flatten(), false);
   return packed;
 }
 
@@ -155,12 +155,12 @@ TEST_CASE("a packed matrix, stored in any pieces, multiplies like the plain one 
     PackedMatrix packed = empty_matrix(outputs, inputs, type);
     for (std::int64_t first = 0, count = 0; first < weight.numel(); first += count) {
       count = random_int(1, weight.numel() - first);
-      packed.store(first, {stored.const_data_ptr<float>() + first, static_cast<std::size_t>(count)}, input_major);
+      packed.store(first, stored.flatten().narrow(0, first, count), input_major);
     }
     const auto read_back = at::zeros_like(stored, at::MemoryFormat::Contiguous);
     for (std::int64_t first = 0, count = 0; first < weight.numel(); first += count) {
       count = random_int(1, weight.numel() - first);
-      packed.read(first, {read_back.data_ptr<float>() + first, static_cast<std::size_t>(count)}, input_major);
+      packed.read(first, read_back.view(-1).narrow(0, first, count), input_major);
     }
     CHECK(read_back.equal(stored));
     CHECK(packed.rows(at::arange(outputs, at::kLong)).equal(weight));

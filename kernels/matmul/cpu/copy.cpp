@@ -31,8 +31,8 @@ void copy_cold(const std::byte* from, std::size_t size, std::byte* to) {
   std::memcpy(to + i, from + i, size - i);
 }
 
-template <class Weight>
-void pack_into(const float* from, std::size_t rows, std::size_t depth, Weight* panel) {
+template <class Given, class Weight>
+void pack_into(const Given* from, std::size_t rows, std::size_t depth, Weight* panel) {
   if (depth == 1) {
     return each_vector(rows, [&](std::size_t i, std::size_t n) HWY_ATTR { store(load(from + i, n), panel + i, n); });
   }
@@ -43,15 +43,29 @@ void pack_into(const float* from, std::size_t rows, std::size_t depth, Weight* p
   }
 }
 
-void pack_rows(const float* from, std::size_t rows, std::size_t depth, Stored type, void* panel) {
-  as_stored(type, panel,
-            [&]<class Weight>(const Weight*) HWY_ATTR { pack_into(from, rows, depth, static_cast<Weight*>(panel)); });
+void pack_rows(const void* from, bool is_float, std::size_t rows, std::size_t depth, Stored type, void* panel) {
+  as_stored(type, panel, [&]<class Weight>(const Weight*) HWY_ATTR {
+    if (is_float) return pack_into(static_cast<const float*>(from), rows, depth, static_cast<Weight*>(panel));
+    pack_into(static_cast<const Weight*>(from), rows, depth, static_cast<Weight*>(panel));
+  });
 }
 
-void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t depth, float* to) {
-  as_stored(type, panel, [&](const auto* from) HWY_ATTR {
-    if (depth > 1) return transpose(from, panel_width, depth, rows, to, depth);
-    each_vector(rows, [&](std::size_t i, std::size_t n) HWY_ATTR { store(load(from + i, n), to + i, n); });
+template <class Weight, class Wanted>
+void unpack_into(const Weight* panel, std::size_t rows, std::size_t depth, Wanted* to) {
+  if (depth == 1) {
+    return each_vector(rows, [&](std::size_t i, std::size_t n) HWY_ATTR { store(load(panel + i, n), to + i, n); });
+  }
+  for (std::size_t column = 0; column < depth; column += lanes) {
+    const Weight* from = panel + column * panel_width;
+    for (std::size_t i = 0; i < panel_width * lanes * sizeof(Weight); i += line_bytes) fetch(from, bytes_ahead + i);
+    transpose(from, panel_width, std::min(lanes, depth - column), rows, to + column, depth);
+  }
+}
+
+void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t depth, void* to, bool is_float) {
+  as_stored(type, panel, [&]<class Weight>(const Weight* from) HWY_ATTR {
+    if (is_float) return unpack_into(from, rows, depth, static_cast<float*>(to));
+    unpack_into(from, rows, depth, static_cast<Weight*>(to));
   });
 }
 
@@ -94,13 +108,13 @@ void copy_cold(const std::byte* from, std::size_t size, std::byte* to) {
 }
 
 HWY_EXPORT(pack_rows);
-void pack_rows(const float* from, std::size_t rows, std::size_t depth, Stored type, void* panel) {
-  HWY_DYNAMIC_DISPATCH(pack_rows)(from, rows, depth, type, panel);
+void pack_rows(const void* from, bool is_float, std::size_t rows, std::size_t depth, Stored type, void* panel) {
+  HWY_DYNAMIC_DISPATCH(pack_rows)(from, is_float, rows, depth, type, panel);
 }
 
 HWY_EXPORT(unpack_rows);
-void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t depth, float* to) {
-  HWY_DYNAMIC_DISPATCH(unpack_rows)(type, panel, rows, depth, to);
+void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t depth, void* to, bool is_float) {
+  HWY_DYNAMIC_DISPATCH(unpack_rows)(type, panel, rows, depth, to, is_float);
 }
 
 HWY_EXPORT(quantize_panel);

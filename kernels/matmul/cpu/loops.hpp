@@ -51,10 +51,10 @@ struct PackedProduct {
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last);
 
 /// Transposes `from` [rows, depth] into as many columns of `panel` [depth, panel_width], which is not in the cache.
-/// Not for int8.
-void pack_rows(const float* from, std::size_t rows, std::size_t depth, Stored type, void* panel);
+/// Not for int8. With `is_float`, `from` is float32, and else of the panel's type.
+void pack_rows(const void* from, bool is_float, std::size_t rows, std::size_t depth, Stored type, void* panel);
 /// The reverse. It leaves int8 unscaled.
-void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t depth, float* to);
+void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t depth, void* to, bool is_float);
 /// Rounds a whole panel to int8.
 void quantize_panel(Stored type, const void* panel, std::size_t depth, void* to);
 
