@@ -24,7 +24,8 @@ double cache_mib(const ModelSpec& spec, const RunConfig& config, CacheSize size)
   const std::int64_t ranks = config.rollout.tensor_parallel;
   const auto page_bytes = static_cast<double>(2 * paged_layers * divide_up(heads.kv_heads, ranks) * heads.head_dim *
                                               page_tokens * c10::elementSize(sampler_type(config)));
-  const auto state_bytes = static_cast<double>(recurrent_layers * delta.state_values() / ranks * sizeof(float));
+  const auto state_bytes =
+      static_cast<double>(recurrent_layers * divide_up(delta.state_values(), ranks) * sizeof(float));
   return (static_cast<double>(size.pages) * page_bytes + static_cast<double>(size.states) * state_bytes) / (1 << 20);
 }
 

@@ -56,7 +56,8 @@ at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const Pa
 
 namespace gpu {
 
-inline constexpr std::int64_t max_head_dim = 256;
+/// The first is the limit of flash attention. The second leaves room for the cache of latent attention.
+inline constexpr std::int64_t max_head_dim = 256, max_paged_head_dim = 768;
 
 ForestAttention plan_forest_attention(std::span<const Segment> segments, HeadShape shape, at::Device device,
                                       std::int64_t window = no_window);

@@ -69,9 +69,9 @@ at::Tensor attend(const at::Tensor& qkv, const KvPages& cache, const PagedBatch&
 }
 
 Implementation choose_for(HeadShape shape, const at::TensorOptions& options) {
-  return choose(
-      gpu::Op::paged_attention, options,
-      {.cpu = options.dtype() == at::kFloat && shape.head_dim % 2 == 0, .gpu = shape.head_dim <= gpu::max_head_dim});
+  return choose(gpu::Op::paged_attention, options,
+                {.cpu = options.dtype() == at::kFloat && shape.head_dim % 2 == 0,
+                 .gpu = shape.head_dim <= gpu::max_paged_head_dim});
 }
 
 }  // namespace

@@ -52,7 +52,8 @@ class Checks {
       case Op::flash_attention:
         return narrow ? flash_attention() : void();
       case Op::paged_attention:
-        for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{4, 2, 20}}) paged_attention(shape);
+        for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{4, 2, 20}, HeadShape{3, 1, 576}})
+          paged_attention(shape);
         return;
       case Op::delta_rule:
         return delta_rule({2, 4, 20, 40, 4});

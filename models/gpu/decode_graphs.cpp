@@ -32,6 +32,20 @@ std::vector<const void*> addresses_of(const Parameters& parameters) {
   return addresses;
 }
 
+/// Whether each grouped product of a decode step takes the kernel. Its twin waits for the device.
+bool has_grouped_products(const Parameters& weights) {
+  const ModelSpec& spec = weights.spec();
+  const auto fits = [&](std::int64_t groups, std::int64_t depth, std::int64_t columns) {
+    return has_gpu_grouped_product(groups, depth, columns, weights.options());
+  };
+  const auto* latent = std::get_if<LatentAttention>(&spec.layers.front().blocks.front().module);
+  if (latent != nullptr && !fits(latent->heads, latent->key_dim, latent->value_dim)) return false;
+  return std::ranges::all_of(spec.parameters, [&](const ParameterSpec& matrix) {
+    return (matrix.experts == 0 && !matrix.is_read_whole) ||
+           fits(matrix.matrices(), matrix.columns(), matrix.rows() / matrix.matrices());
+  });
+}
+
 /// Sequences whose batch is already on the device.
 class DeviceSequences final : public Sequences {
  public:
@@ -142,13 +156,8 @@ std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* c
                                                    std::int64_t max_rows) {
   const Parameters& weights = *copies.front();
   const auto has = [&](gpu::Op op) { return choose(op, weights.options()) == Implementation::gpu; };
-  // The twin of the grouped product waits for the device, and so does a sum over tensor-parallel ranks.
-  const auto waits = [&](const ParameterSpec& matrix) {
-    return matrix.is_read_whole ||
-           (matrix.experts > 0 && !has_gpu_grouped_product(matrix.experts, matrix.columns(),
-                                                           matrix.rows() / matrix.experts, weights.options()));
-  };
-  if (weights.spec().tp_rank.count > 1 || std::ranges::any_of(weights.spec().parameters, waits)) return nullptr;
+  // A sum over tensor-parallel ranks waits for the device.
+  if (weights.spec().tp_rank.count > 1 || !has_grouped_products(weights)) return nullptr;
   if (!has(gpu::Op::graphs) || !has_gpu_paged_attention(weights.spec().state.paged, weights.options()) ||
       (!cache.recurrent.empty() && !has(gpu::Op::delta_rule))) {
     return nullptr;

@@ -179,14 +179,18 @@ def test_experts_and_split_roles_run_on_gpus(tmp_path, on_gpus, family, settings
     check_change_in_weights(model, tmp_path / "run", tolerance=1e-4)
 
 
-def test_experts_decode_in_graphs_which_give_their_routes(tmp_path, on_gpus):
+LATENT = {"kv_lora_rank": 512, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "v_head_dim": 16, "num_hidden_layers": 2}
+
+
+@pytest.mark.parametrize(("family", "shape", "rank"), [("qwen3_moe", {"head_dim": 8}, 0), ("deepseek_v3", LATENT, 8)])
+def test_experts_decode_in_graphs_which_give_their_routes(tmp_path, on_gpus, family, shape, rank):
     """The simulator refuses to record a graph that waits for the device."""
-    model = save_model(tmp_path / "model", "qwen3_moe", head_dim=8, moe_intermediate_size=16)
+    model = save_model(tmp_path / "model", family, moe_intermediate_size=16, **shape)
     run = write_run(tmp_path, model, **SHORT)
-    on_gpus("train", run, *sets({"trainer.steps": 1, "run.log_routes": True}))
+    on_gpus("train", run, *sets({"trainer.steps": 1, "run.log_routes": True, "lora.rank": rank}))
     (metrics,) = read_lines(tmp_path / "run/metrics.jsonl")
     assert metrics["routing_mismatch"] < 0.2 and metrics["logprob_gap_mean"] < 0.05
-    assert all(max(row["routes"][:-6], default=0) < 8 for row in read_lines(tmp_path / "run/rollouts.jsonl"))
+    assert all(max(row["routes"][:-6], default=0) < 12 for row in read_lines(tmp_path / "run/rollouts.jsonl"))
 
 
 def test_doctor_prints_each_verdict_and_survives_a_damaged_cache(tmp_path, on_gpus):

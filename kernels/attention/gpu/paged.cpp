@@ -13,7 +13,8 @@ std::array<at::Tensor, 2> slots_of(const KvPages& cache, HeadShape shape) {
 
 simt::PagedProblem problem_of(const at::Tensor& qkv, const KvPages& cache, const PagedRows& batch, HeadShape shape,
                               std::int64_t window) {
-  static_assert(sizeof(PagedRow) == 4 * sizeof(std::int32_t) && max_head_dim <= simt::PagedAttention::max_head_dim);
+  static_assert(sizeof(PagedRow) == 4 * sizeof(std::int32_t) &&
+                max_paged_head_dim <= simt::PagedAttention<3>::max_head_dim);
   TORCH_CHECK(qkv.size(0) == batch.rows.size(0) && qkv.size(1) == shape.qkv_width(), "paged_attention needs [",
               batch.rows.size(0), ", ", shape.qkv_width(), "], got ", qkv.sizes());
   const Launch launch(qkv);
@@ -30,10 +31,11 @@ simt::PagedProblem problem_of(const at::Tensor& qkv, const KvPages& cache, const
           static_cast<int>(window)};
 }
 
-at::Tensor attend(const at::Tensor& qkv, const simt::PagedProblem& problem) {
+template <class Kernel>
+at::Tensor attend_by(const at::Tensor& qkv, const simt::PagedProblem& problem) {
   // Enough blocks for a few on each multiprocessor.
   constexpr std::int64_t max_splits = 32, blocks_each = 3;
-  simt::PagedAttention kernel{problem, /*splits=*/1};
+  Kernel kernel{problem, /*splits=*/1};
   const std::int64_t wanted = blocks_each * info(qkv.device()).multiprocessors, queries = problem.count * problem.heads;
   kernel.splits =
       static_cast<int>(std::clamp<std::int64_t>(wanted / std::max<std::int64_t>(1, kernel.blocks()), 1, max_splits));
@@ -49,6 +51,12 @@ at::Tensor attend(const at::Tensor& qkv, const simt::PagedProblem& problem) {
   launch(simt::MergeSplits{
       {}, kernel.parts, kernel.mixed, launch.values(output), queries, kernel.splits, problem.head_dim});
   return output;
+}
+
+at::Tensor attend(const at::Tensor& qkv, const simt::PagedProblem& problem) {
+  using Narrow = simt::PagedAttention<1>;
+  return (problem.head_dim <= Narrow::max_head_dim ? attend_by<Narrow> : attend_by<simt::PagedAttention<3>>)(qkv,
+                                                                                                             problem);
 }
 
 /// The stretches of a batch that have several rows of one sequence, and the slots that they attend to.

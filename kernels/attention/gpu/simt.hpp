@@ -52,18 +52,36 @@ struct AttentionPart {
 
   /// What this part's terms count for beside a higher score.
   TROUPE_SIMT float factor(float highest) const { return sum == 0 ? 0 : fast_exp(max - highest); }
+
+  /// Merges `count` parts, and one dimension of their weighted values, which are `stride` apart.
+  static TROUPE_SIMT AttentionPart merge(const AttentionPart* each, int count, const float* terms, std::int64_t stride,
+                                         float& merged) {
+    AttentionPart all{-INFINITY, 0};
+    for (int i = 0; i < count; ++i) all.max = fmaxf(all.max, each[i].max);
+    float total = 0;
+    for (int i = 0; i < count; ++i) {
+      const float factor = each[i].factor(all.max);
+      all.sum += factor * each[i].sum;
+      total += factor * terms[i * stride];
+    }
+    merged = total;
+    return all;
+  }
 };
 
 /// One query per row. A block has a few query heads of one KV head, and one of `splits` stretches of its window, so
 /// that a small batch still fills the GPU. Lengths are read here, so one launch serves any batch of that size.
 ///
-/// A team of neighbouring lanes reads a token, a pack each. The teams keep their own running softmax until the end.
+/// A team of neighbouring lanes reads a token, `Packs` packs each. The teams keep their own running softmax until the
+/// end. With more than one, the registers hold fewer heads and tokens.
+template <int Packs>
 struct PagedAttention {
-  static constexpr int threads = 128, max_heads = 4, tokens_at_once = 2, max_head_dim = warp_size * pack_size;
+  static constexpr int threads = 128, max_heads = Packs == 1 ? 4 : 2, tokens_at_once = Packs == 1 ? 2 : 1;
+  static constexpr int max_head_dim = Packs * warp_size * pack_size;
 
   struct Shared {
-    AttentionPart parts[max_heads][threads];      // by team
-    float mixed[max_heads][threads * pack_size];  // by team and dimension
+    AttentionPart parts[max_heads][threads];              // by team
+    float mixed[max_heads][threads * Packs * pack_size];  // by team and dimension
   };
 
   PagedProblem problem;
@@ -83,20 +101,26 @@ struct PagedAttention {
     const int first_head = kv_head * group() + chunk * max_heads;
     const int heads = smaller(int{max_heads}, group() - chunk * max_heads), dim = problem.head_dim;
     int lanes = 1;
-    while (lanes * pack_size < dim) lanes *= 2;
+    while (lanes * Packs * pack_size < dim) lanes *= 2;
     const int teams = threads / lanes, team = thread.index / lanes, column = thread.index % lanes * pack_size;
+    // A lane's packs lie this far apart.
+    const int step = lanes * pack_size;
 
     const PagedRow pages = problem.rows[row];
     const int length = pages.prefix.length + pages.own.length, seen = smaller(length, problem.window);
     const int stretch = (seen + splits - 1) / splits, start = length - seen + split * stretch;
     const int end = smaller(length, start + stretch);
     const float scale = 1 / sqrtf(static_cast<float>(dim));
-    Pack queries[max_heads], sums[max_heads];
+    Pack queries[max_heads][Packs], sums[max_heads][Packs];
     AttentionPart running[max_heads];
     TROUPE_UNROLL
     for (int h = 0; h < max_heads; ++h) {
-      queries[h] = problem.qkv.load(problem.in_qkv(row, first_head + h) + column, h < heads ? dim - column : 0);
-      sums[h] = {};
+      TROUPE_UNROLL
+      for (int p = 0; p < Packs; ++p) {
+        const int first = column + p * step;
+        queries[h][p] = problem.qkv.load(problem.in_qkv(row, first_head + h) + first, h < heads ? dim - first : 0);
+        sums[h][p] = {};
+      }
       running[h] = {-INFINITY, 0};
     }
     for (int base = start; base < end; base += teams * tokens_at_once) {
@@ -105,14 +129,19 @@ struct PagedAttention {
       for (int t = 0; t < tokens_at_once; ++t) {
         places[t] = problem.in_cache(pages, smaller(base + t * teams + team, end - 1), kv_head) + column;
       }
-      Pack keys[tokens_at_once], values[tokens_at_once];
-      Values::load_both(problem.keys, problem.values, places, dim - column, keys, values);
+      Pack keys[Packs][tokens_at_once], values[Packs][tokens_at_once];
+      TROUPE_UNROLL
+      for (int p = 0; p < Packs; ++p) {
+        Values::load_both(problem.keys, problem.values, places, dim - column - p * step, keys[p], values[p]);
+        TROUPE_UNROLL
+        for (std::int64_t& place : places) place += step;
+      }
       TROUPE_UNROLL
       for (int h = 0; h < max_heads; ++h) {
         TROUPE_UNROLL
         for (int t = 0; t < tokens_at_once && h < heads; ++t) {
-          const float score = reduce_lanes(thread, dot(queries[h], keys[t]), Sum(), lanes) * scale;
-          if (base + t * teams + team < end) add(score, values[t], running[h], sums[h]);
+          const float score = reduce_lanes(thread, dot(queries[h], keys, t), Sum(), lanes) * scale;
+          if (base + t * teams + team < end) add(score, values, t, running[h], sums[h]);
         }
       }
     }
@@ -121,46 +150,39 @@ struct PagedAttention {
     for (int h = 0; h < max_heads; ++h) {
       if (column == 0) shared.parts[h][team] = running[h];
       TROUPE_UNROLL
-      for (int j = 0; j < pack_size; ++j) shared.mixed[h][thread.index * pack_size + j] = sums[h].at[j];
+      for (int j = 0; j < Packs * pack_size; ++j)
+        shared.mixed[h][(team * Packs + j / pack_size) * step + column + j % pack_size] =
+            sums[h][j / pack_size].at[j % pack_size];
     }
     thread.sync();
     for (int i = thread.index; i < heads * dim; i += threads) {
       const int h = i / dim, d = i % dim;
       const std::int64_t out = (std::int64_t{row} * problem.heads + first_head + h) * splits + split;
-      const AttentionPart all =
-          merge(shared.parts[h], teams, shared.mixed[h] + d, std::int64_t{lanes} * pack_size, mixed[out * dim + d]);
+      const AttentionPart all = AttentionPart::merge(shared.parts[h], teams, shared.mixed[h] + d,
+                                                     std::int64_t{step} * Packs, mixed[out * dim + d]);
       if (d == 0) parts[out] = all;
     }
   }
 
-  /// Of `count` parts, and of one dimension of their weighted values, which are `stride` apart.
-  static TROUPE_SIMT AttentionPart merge(const AttentionPart* each, int count, const float* terms, std::int64_t stride,
-                                         float& merged) {
-    AttentionPart all{-INFINITY, 0};
-    for (int i = 0; i < count; ++i) all.max = fmaxf(all.max, each[i].max);
-    float total = 0;
-    for (int i = 0; i < count; ++i) {
-      const float factor = each[i].factor(all.max);
-      all.sum += factor * each[i].sum;
-      total += factor * terms[i * stride];
-    }
-    merged = total;
-    return all;
-  }
-
  private:
-  static TROUPE_SIMT float dot(const Pack& a, const Pack& b) {
+  using Tokens = Pack[Packs][tokens_at_once];
+
+  static TROUPE_SIMT float dot(const Pack (&query)[Packs], const Tokens& keys, int token) {
     float sum = 0;
     TROUPE_UNROLL
-    for (int j = 0; j < pack_size; ++j) sum += a.at[j] * b.at[j];
+    for (int j = 0; j < Packs * pack_size; ++j)
+      sum += query[j / pack_size].at[j % pack_size] * keys[j / pack_size][token].at[j % pack_size];
     return sum;
   }
 
-  static TROUPE_SIMT void add(float score, const Pack& value, AttentionPart& part, Pack& sums) {
+  static TROUPE_SIMT void add(float score, const Tokens& values, int token, AttentionPart& part, Pack (&sums)[Packs]) {
     const float highest = fmaxf(part.max, score), old = part.factor(highest), weight = fast_exp(score - highest);
     part = {highest, part.sum * old + weight};
     TROUPE_UNROLL
-    for (int j = 0; j < pack_size; ++j) sums.at[j] = sums.at[j] * old + weight * value.at[j];
+    for (int j = 0; j < Packs * pack_size; ++j) {
+      float& sum = sums[j / pack_size].at[j % pack_size];
+      sum = sum * old + weight * values[j / pack_size][token].at[j % pack_size];
+    }
   }
 };
 
@@ -178,7 +200,7 @@ struct MergeSplits : Elementwise<MergeSplits> {
     const std::int64_t first = item / head_dim * splits;
     float total = 0;
     const float sum =
-        PagedAttention::merge(parts + first, splits, mixed + first * head_dim + item % head_dim, head_dim, total).sum;
+        AttentionPart::merge(parts + first, splits, mixed + first * head_dim + item % head_dim, head_dim, total).sum;
     output.set(item, sum == 0 ? 0 : total / sum);
   }
 };

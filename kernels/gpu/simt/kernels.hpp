@@ -13,8 +13,8 @@ namespace troupe::simt {
 
 /// One launch of a kernel that every GPU has.
 struct Kernel {
-  std::variant<RmsNorm, RmsNormBackward, Swiglu, Rotate, StoreKv, PagedAttention, MergeSplits, Convolve, DeltaSteps,
-               SliceSums, SliceGradient, MergeParts, DrawTokens, Checksum>
+  std::variant<RmsNorm, RmsNormBackward, Swiglu, Rotate, StoreKv, PagedAttention<1>, PagedAttention<3>, MergeSplits,
+               Convolve, DeltaSteps, SliceSums, SliceGradient, MergeParts, DrawTokens, Checksum>
       any;
 };
 
