@@ -86,6 +86,30 @@ TEST_CASE("graphs are recorded at the start for each size and copy of the weight
   CHECK(simulator::counts().replays - replays == std::int64_t{8} * 5);
 }
 
+TEST_CASE("a model with experts decodes in graphs, also with latent attention") {
+  const Json shape{{"num_local_experts", 4},
+                   {"num_experts_per_tok", 2},
+                   {"moe_intermediate_size", 16},
+                   {"num_key_value_heads", 4},
+                   {"n_group", 1},
+                   {"topk_group", 1},
+                   {"first_k_dense_replace", 1},
+                   {"q_lora_rank", 8},
+                   {"kv_lora_rank", 512},
+                   {"qk_nope_head_dim", 8},
+                   {"v_head_dim", 8}};
+  test::GpuSampler gpu(GENERATE("qwen3_moe", "deepseek_v3"), "bfloat16", shape);
+  const std::int64_t replays = simulator::counts().replays;
+  const std::vector<Group> groups = gpu.sample({{.samples = 3, .prompt = {1, 2, 3}}});
+  CHECK(simulator::counts().replays - replays == 5);
+
+  Weights exact(gpu.model.spec);
+  exact.load(gpu.tensors_of(0));
+  const MicroBatch batch = pack(groups, 1000).front();
+  const auto logprobs = score_tokens(exact, batch.forest, batch.targets, {}, {.replays_routes = true}).logprob;
+  CHECK(logprobs.sub(at::tensor(batch.sampled_logprobs)).abs().max().item<double>() < gpu.tolerance());
+}
+
 TEST_CASE("a sampler whose graphs find no memory keeps none of them, and decodes without") {
   test::GpuSampler gpu("llama", "float32");
   simulator::counts().captures_until_full = simulator::counts().captures + 3;
