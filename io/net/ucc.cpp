@@ -88,6 +88,8 @@ class UccGroup final : public Collectives {
       std::ignore = new (std::nothrow) std::deque(std::move(queue_));
       return;
     }
+    // Closing a network connection waits for the peer, which never answers if a stop has made it leave as above.
+    if (options_.stop.stop_requested() && !options_.devices.empty()) return;
     while (ucc_team_destroy(team_) == UCC_INPROGRESS) ucc_context_progress(context_);
     ucc_context_destroy(context_);
   }

@@ -139,6 +139,20 @@ def test_a_split_sampler_is_replaced_as_one(tmp_path, tiny):
     check_each_prompt_once(job.folder)
 
 
+def test_a_split_sampler_that_is_idle_on_tcp_outlives_the_trainers(tmp_path, tiny):
+    """Its first rank then closes a group whose other ranks have left in the middle of an operation."""
+    sections = {"rollout": {"tensor_parallel": 2}, "cluster": {"timeout_seconds": 2}}
+    run = write_run(tmp_path, tiny, trainer=ENDLESS | {"learning_rate": 1e-5}, **sections)
+    with Job("launch", run, UCX_TLS="tcp") as job:
+        job.train(2)
+        os.kill(job.pid("trainer", 0), signal.SIGSTOP)
+        job.wait_for(lambda: job.events("restart", role="trainer"))
+        job.train(5)
+        job.process.terminate()
+        assert job.wait() == 143
+    check_each_prompt_once(job.folder)
+
+
 def test_an_update_in_place_changes_no_bit_of_a_stale_run(tmp_path, tiny):
     sections = {
         "run": {"deterministic": True},
