@@ -180,7 +180,7 @@ def server(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            allowed = self.headers["Authorization"] == "Bearer secret"
+            allowed = self.headers["Authorization"] == "Bearer hunter2"
             status, body = self.server.answer(call) if allowed else (401, "who?")
             self.send_response(status)
             self.end_headers()
@@ -190,7 +190,7 @@ def server(monkeypatch):
             pass
 
     monkeypatch.setattr(ThreadingHTTPServer, "request_queue_size", 64)
-    monkeypatch.setitem(os.environ, "JUDGE_TOKEN", "secret")
+    monkeypatch.setitem(os.environ, "JUDGE_TOKEN", "hunter2")
     monkeypatch.setitem(os.environ, "no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
         url = f"http://127.0.0.1:{running.server_port}/score"
@@ -215,7 +215,7 @@ def test_a_server_gets_calls_together_and_again(tmp_path, tiny, server):
     assert [sample["reward"] for sample in samples] == [len(sample["text"]) for sample in samples]
     assert metrics["reward/prompt"] > 5
     assert len(events_of(tmp_path / "run", "retry", role="reward")) == 3
-    assert "secret" not in (tmp_path / "run/config.json").read_text()
+    assert "hunter2" not in (tmp_path / "run/config.json").read_text()
 
 
 @pytest.mark.parametrize(
