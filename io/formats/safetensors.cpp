@@ -52,8 +52,10 @@ void each_stored_run(const TensorInfo& tensor, const Window& within, std::size_t
 
 Window TensorInfo::whole() const {
   Window all{0, 1, 0, 1};
-  for (std::size_t axis = 0; axis < shape.size(); ++axis)
-    (axis > 0 && axis + 1 == shape.size() ? all.columns : all.rows) *= shape[axis];
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    std::int64_t& size = axis > 0 && axis + 1 == shape.size() ? all.columns : all.rows;
+    ensure(!__builtin_mul_overflow(size, shape[axis], &size), "a tensor's rows can be counted");
+  }
   return all;
 }
 

@@ -85,6 +85,7 @@ TEST_CASE("a manifest that cannot be laid out is refused") {
   CHECK_THROWS_WITH(lay_out_one({"a", "F32", {0, 4}, 16}), ContainsSubstring("each row"));
   CHECK_THROWS_WITH(lay_out_one({"a", "F32", {17, 4}, 16}), ContainsSubstring("each row"));
   CHECK_THROWS_WITH(lay_out_one({"a", "F32", {1, 4}, std::size_t{1} << 59}), ContainsSubstring("slices"));
+  CHECK_THROWS_WITH(lay_out_one({"a", "F32", {std::int64_t{1} << 40, 1 << 30, 4}, 16}), ContainsSubstring("counted"));
   CHECK_THROWS_WITH(lay_out_one({"a", "F32", {4}, std::size_t{1} << 30}, 8), ContainsSubstring("sync.bucket_mib"));
   CHECK_THROWS_WITH(lay_out_one({"a", "F32", {4}, 16}, ~std::uint64_t{0}), ContainsSubstring("4 GiB"));
   CHECK_THROWS_WITH(lay_out({.bucket_bytes = 8, .source_starts = {2, 1}}), ContainsSubstring("in order"));

@@ -12,14 +12,15 @@ std::vector<std::string> seeds() {
   return {"\xEF\xBB\xBF{\"prompt\": \"a\", \"answer\": 1.50}\r\n\n{\"prompt\": \"b\", \"answer\": \"-1,234.5e3\"}\n",
           R"({"prompt": [{"role": "user", "content": "\u00e9"}, {"role": "a", "tool_calls": [{}]}], "answer": 7})",
           R"([{"prompt": "[{\"role\": \"a\", \"content\": \"]\"}]", "reward_model": "{\"ground_truth\": 1e2}"},])",
-          "\xFF\xFE{\0\"\0p\0r\0o\0m\0p\0t\0\"\0:\0\"\0\x3D\xD8\0\xDE\"\0}\0"s,
+          "\xFF\xFE{\0\"\0p\0r\0o\0m\0p\0t\0\"\0:\0\"\0\x3D\xD8\0\xDE\"\0,\0"
+          "\"\0a\0n\0s\0w\0e\0r\0\"\0:\0\x31\0}\0"s,
           join({R"({"q": {"a": [1, "b"]}})", R"({q.a.1} \boxed{} {{x}})", "q.a.0"})};
 }
 
 void run(std::string_view input) {
   const auto [content, prompt_template, answer_field] = split<3>(input);
   // Parquet is another program's to read, and a run file holds only UTF-8.
-  if (content.find("ARROW1") != std::string_view::npos || content.starts_with("\xFF\xFF") ||
+  if (content.find("ARROW1") != std::string_view::npos || content.find("\xFF\xFF") != std::string_view::npos ||
       content.find("PAR1") != std::string_view::npos ||
       content.find(std::string_view("P\0A\0R", 5)) != std::string_view::npos)
     return;

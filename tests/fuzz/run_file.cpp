@@ -10,7 +10,7 @@ std::vector<std::string> seeds() {
   return {source_text("examples/cluster.json"),
           source_text("examples/quickstart.json"),
           to_text(to_run_file(read_run_file(put_file("run.json", offline)))),
-          R"({"model": {"path": "m",}, /* a */ "data": {"train": ["t*", "hub:o/n",]}} // b)",
+          R"({"model": {"path": "m"}, /* a */ "data": {"train": ["t*", "hub:o/n"]}} // b)",
           join({offline, "model.path=org/name", R"(rollout={"stop": ["a"], "top_p": 0.5})", "kernels.use_tma=auto"}),
           join({R"({"model.path": "m", "data": {"train": "t"}})", "reward.type=regex", "reward.pattern=42"})};
 }
