@@ -242,7 +242,7 @@ RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
   const bool validates = workload.prompts.held_out_count > 0 && comes_in_mid_run(config.validation.every_steps);
   const bool keeps_previous = config.rollout.dtype != "float32" &&
                               config.sync.delta.value_or(!uses_gpu(config) && !config.cluster.hosts.empty());
-  // Those in use, the one that is being published, one that held-out prompts still need, and the base of delta sync.
+  // It keeps the versions in use, the one that it publishes, one for held-out prompts, and the base of delta sync.
   const std::int64_t versions =
       (keeps_previous ? 1 : 0) +
       (config.run.deterministic ? staleness_in_use(config) / config.sync.every_steps + 2 : 1) + (validates ? 1 : 0);
