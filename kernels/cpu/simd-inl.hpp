@@ -70,6 +70,18 @@ HWY_INLINE void each_vector(std::size_t size, const Body& body) {
   if (i < size) body(i, size - i);
 }
 
+/// Calls body(first, count) for parts of `size` that are at most `limit`, and as even as can be: a last tile of one row
+/// would leave the FMA units waiting.
+template <class Body>
+HWY_INLINE void each_part(std::size_t size, std::size_t limit, const Body& body) {
+  const std::size_t parts = hwy::DivCeil(size, limit);
+  for (std::size_t part = 0, first = 0; part < parts; ++part) {
+    const std::size_t count = size / parts + (part < size % parts ? 1 : 0);
+    body(first, count);
+    first += count;
+  }
+}
+
 /// exp(x) for x <= 0. Results under 1e-26 become 0: scaled once more they would be denormal, which is 100 times slower.
 /// Highway's Exp takes twice as long for its wider range, and turns NaN into a number, which would hide damaged
 /// weights.

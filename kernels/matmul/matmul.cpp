@@ -19,6 +19,22 @@ cpu::Matrix matrix_of(const at::Tensor& tensor, std::int64_t row, std::int64_t c
           static_cast<std::size_t>(row_stride), static_cast<std::size_t>(column_stride)};
 }
 
+/// Takes [rows, depth] in bfloat16, and returns the pairs along its depth as if they were float32.
+at::Tensor pairs_of(const at::Tensor& x) {
+  const std::int64_t rows = x.size(0), depth = x.size(1);
+  if (x.stride(1) == 1 && depth % 2 == 0 && x.stride(0) % 2 == 0 && x.storage_offset() % 2 == 0)
+    return x.view(at::kFloat);
+  const at::Tensor by_depth = x.stride(0) == 1 ? x.t() : x.t().contiguous();
+  const auto pairs = at::empty({divide_up(depth, 2), rows}, at::kFloat);
+  const auto* from = static_cast<const std::uint16_t*>(by_depth.const_data_ptr());
+  parallel_rows(pairs.size(0), rows, [&](std::int64_t i) {
+    const std::uint16_t* first = from + 2 * i * by_depth.stride(0);
+    cpu::pair_up(first, 2 * i + 1 < depth ? first + by_depth.stride(0) : nullptr, rows,
+                 static_cast<std::uint32_t*>(pairs.data_ptr()) + i * rows);
+  });
+  return pairs.t();
+}
+
 /// Into float32. It halves the longest side until the widened factors are small.
 void widening_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
   constexpr std::int64_t max_values = 1 << 22;
@@ -42,10 +58,18 @@ void widening_matmul_into(const at::Tensor& out, const at::Tensor& left, const a
 
 }  // namespace
 
-void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
+void cpu_matmul_into(const at::Tensor& out, const at::Tensor& given_left, const at::Tensor& given_right,
+                     bool accumulate) {
+  const bool has_pairs = given_left.scalar_type() == at::kBFloat16;
+  TORCH_CHECK(given_left.dtype() == given_right.dtype() && given_left.size(1) == given_right.size(0) &&
+                  (!has_pairs || cpu::multiplies_pairs()),
+              "cpu_matmul_into cannot multiply ", given_left.toString(), given_left.sizes(), " by ",
+              given_right.toString(), given_right.sizes());
+  const at::Tensor left = has_pairs ? pairs_of(given_left) : given_left;
+  const at::Tensor right = has_pairs ? pairs_of(given_right.t()).t() : given_right;
   const std::int64_t rows = left.size(0), depth = left.size(1), columns = right.size(1);
-  TORCH_CHECK(right.size(0) == depth && out.size(0) == rows && out.size(1) == columns && out.is_contiguous() &&
-                  has_unit_stride(left) && has_unit_stride(right),
+  TORCH_CHECK(out.size(0) == rows && out.size(1) == columns && out.is_contiguous() && has_unit_stride(left) &&
+                  has_unit_stride(right),
               "cpu_matmul_into cannot put ", left.sizes(), " times ", right.sizes(), " into ", out.sizes());
   if (depth == 0 && !accumulate) out.zero_();
   if (rows == 0 || depth == 0 || columns == 0) return;
@@ -65,7 +89,8 @@ void cpu_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Te
                  .rows = static_cast<std::size_t>(by_rows ? count : rows),
                  .depth = static_cast<std::size_t>(depth),
                  .columns = static_cast<std::size_t>(by_rows ? columns : count),
-                 .accumulate = accumulate});
+                 .accumulate = accumulate,
+                 .has_pairs = has_pairs});
   });
 }
 
@@ -79,11 +104,12 @@ void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor
   if (chosen == Implementation::gpu) {
     gpu::matmul_into(out, left, right, accumulate);
   } else if (narrow && wide_out) {
-    widening_matmul_into(out, left, right, accumulate);
-  } else if (narrow && out.is_cpu() && !cpu_has_bfloat16()) {
-    // Several times as fast as LibTorch's emulation, with the same roundings.
+    const bool in_pairs = chosen == Implementation::cpu && left.dtype() == right.dtype() && cpu::multiplies_pairs();
+    (in_pairs ? cpu_matmul_into : widening_matmul_into)(out, left, right, accumulate);
+  } else if (narrow && out.is_cpu() && (!cpu_has_bfloat16() || beats_mkl())) {
+    // It has LibTorch's roundings, and is several times as fast as its emulation.
     const auto wide = accumulate ? widened(out) : at::empty(out.sizes(), at::kFloat);
-    widening_matmul_into(wide, left, right, accumulate);
+    matmul_into(wide, left, right, accumulate);
     out.copy_(wide);
   } else if (chosen == Implementation::cpu) {
     cpu_matmul_into(out, left, right, accumulate);

@@ -145,6 +145,24 @@ TEST_CASE("a product of bfloat16 is summed in float32, whichever side is long") 
   CHECK(relative_error(product(left, right), expected) < 0x1p-8);
 }
 
+TEST_CASE("a product of bfloat16 takes odd sizes, strides and offsets on either side") {
+  each_case([] {
+    for (int round = 0; round < 8; ++round) {
+      const auto size = [] { return random_int(0, 3) == 0 ? random_int(1, 3) : random_int(1, 700); };
+      const auto matrix = [](std::int64_t rows, std::int64_t columns) {
+        const auto within = [](std::int64_t height, std::int64_t width) {
+          return at::randn({height, width + random_int(2, 3)}, at::kBFloat16).narrow(1, random_int(0, 2), width);
+        };
+        return random_int(0, 1) == 0 ? within(rows, columns) : within(columns, rows).t();
+      };
+      const auto left = matrix(size() / 8 + 1, size()), right = matrix(left.size(1), size() / 8 + 1);
+      const auto out = at::full({left.size(0), right.size(1)}, NAN);
+      matmul_into(out, left, right);
+      CHECK(out.sub(left.to(at::kDouble).mm(right.to(at::kDouble))).abs().max().item<double>() < 2e-4);
+    }
+  });
+}
+
 TEST_CASE("a packed matrix, stored in any pieces, multiplies like the plain one and the same in any batch") {
   const at::ScalarType type = GENERATE(at::kFloat, at::kBFloat16, at::kHalf);
   each_case([type] {

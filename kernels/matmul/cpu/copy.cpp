@@ -1,5 +1,7 @@
 #include <cstring>
 
+#include <hwy/cache_control.h>
+
 #include <troupe/kernels/matmul/cpu/loops.hpp>
 
 // clang-format off
@@ -29,6 +31,15 @@ void copy_cold(const std::byte* from, std::size_t size, std::byte* to) {
     }
   }
   std::memcpy(to + i, from + i, size - i);
+}
+
+void copy_away(const std::byte* from, std::size_t size, std::byte* to) {
+  std::size_t i = std::min(size, -reinterpret_cast<std::uintptr_t>(to) % line_bytes);
+  std::memcpy(to, from, i);
+  for (; i + sizeof(Vec) <= size; i += sizeof(Vec))
+    hn::Stream(load(reinterpret_cast<const float*>(from + i)), tag, reinterpret_cast<float*>(to + i));
+  std::memcpy(to + i, from + i, size - i);
+  hwy::FlushStream();
 }
 
 template <class Given, class Weight>
@@ -105,6 +116,11 @@ namespace troupe::cpu {
 HWY_EXPORT(copy_cold);
 void copy_cold(const std::byte* from, std::size_t size, std::byte* to) {
   HWY_DYNAMIC_DISPATCH(copy_cold)(from, size, to);
+}
+
+HWY_EXPORT(copy_away);
+void copy_away(const std::byte* from, std::size_t size, std::byte* to) {
+  HWY_DYNAMIC_DISPATCH(copy_away)(from, size, to);
 }
 
 HWY_EXPORT(pack_rows);

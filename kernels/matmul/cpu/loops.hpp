@@ -23,7 +23,14 @@ struct Product {
   float* output;
   std::size_t output_stride, rows, depth, columns;
   bool accumulate;
+  /// Each value of the factors is then two bfloat16 that follow each other in depth. It needs multiplies_pairs().
+  bool has_pairs = false;
 };
+
+/// Whether the loops run on AVX-512, and the processor has its instructions for bfloat16.
+bool multiplies_pairs();
+/// Writes a pair for each value of two rows of bfloat16. A `second` that is null stands for zeros.
+void pair_up(const std::uint16_t* first, const std::uint16_t* second, std::size_t size, std::uint32_t* pairs);
 
 /// For large batches, where copying the weight into panels is cheap beside the product.
 void matmul(const Product& product);
@@ -60,5 +67,7 @@ void quantize_panel(Stored type, const void* panel, std::size_t depth, void* to)
 
 /// Copies between memory that is not in the cache, and leaves the copy there, for a checksum.
 void copy_cold(const std::byte* from, std::size_t size, std::byte* to);
+/// Copies to memory that is not read soon, past the cache. That spares reading it first.
+void copy_away(const std::byte* from, std::size_t size, std::byte* to);
 
 }  // namespace troupe::cpu

@@ -83,7 +83,8 @@ class Fetcher {
   std::size_t stride_, runs_, length_, per_call_;
 };
 
-void matmul(const Product& product) {
+template <class Weight>
+void multiply_blocks(const Product& product) {
   // A block of the left side stays in L2, while the right side goes by a panel at a time.
   constexpr std::size_t block_values = std::size_t{176} * 1024;
   const std::size_t max_depth = std::min(product.depth, sum_depth);
@@ -102,14 +103,29 @@ void matmul(const Product& product) {
           next.advance();
           float* output = product.output + (first_row + row) * product.output_stride + first;
           for (std::size_t column = 0; column < width; column += tile_columns) {
-            multiply_tile<Fetch::nothing, Order::by_row, float>(
-                height, {&left[row * depth], panel + column, output + column, depth, depth, product.output_stride,
-                         std::min(tile_columns, width - column), product.accumulate || k > 0});
+            multiply_tile<Fetch::nothing, Order::by_row, Weight>(
+                height,
+                {&left[row * depth], reinterpret_cast<const Weight*>(panel + column), output + column, depth, depth,
+                 product.output_stride, std::min(tile_columns, width - column), product.accumulate || k > 0});
           }
         });
       }
     });
   });
+}
+
+bool multiplies_pairs() { return HWY_TARGET == HWY_AVX3 && __builtin_cpu_supports("avx512bf16") != 0; }
+
+void matmul(const Product& product) {
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    if (product.has_pairs) return multiply_blocks<Pair>(product);
+  }
+  multiply_blocks<float>(product);
+}
+
+void pair_up(const std::uint16_t* first, const std::uint16_t* second, std::size_t size, std::uint32_t* pairs) {
+  if (second == nullptr) return void(std::copy_n(first, size, pairs));
+  for (std::size_t i = 0; i < size; ++i) pairs[i] = first[i] | std::uint32_t{second[i]} << 16U;
 }
 
 }  // namespace troupe::cpu::HWY_NAMESPACE
@@ -121,6 +137,14 @@ namespace troupe::cpu {
 HWY_EXPORT(packed_matmul);
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last) {
   HWY_DYNAMIC_DISPATCH(packed_matmul)(product, first, last);
+}
+
+HWY_EXPORT(multiplies_pairs);
+bool multiplies_pairs() { return HWY_DYNAMIC_DISPATCH(multiplies_pairs)(); }
+
+HWY_EXPORT(pair_up);
+void pair_up(const std::uint16_t* first, const std::uint16_t* second, std::size_t size, std::uint32_t* pairs) {
+  HWY_DYNAMIC_DISPATCH(pair_up)(first, second, size, pairs);
 }
 
 HWY_EXPORT(matmul);

@@ -26,6 +26,26 @@ inline constexpr std::size_t sum_depth = 320;
 enum class Order : std::uint8_t { by_row, by_column };
 enum class Fetch : std::uint8_t { nothing, ahead };
 
+/// Two bfloat16 in the place of a float32. One instruction multiplies both, at twice the rate of float32.
+struct Pair {
+  float bits;
+};
+
+HWY_INLINE Vec load(const Pair* from) { return load(&from->bits); }
+
+template <class Weight>
+HWY_INLINE Vec multiply_add(Vec x, Vec weights, Vec sum) {
+#if HWY_TARGET == HWY_AVX3
+  // In assembly, since Highway has it only in a further target, for which every kernel would be compiled again.
+  if constexpr (std::is_same_v<Weight, Pair>) {
+    auto raw = sum.raw;
+    asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(weights.raw));
+    return Vec{raw};
+  }
+#endif
+  return hn::MulAdd(x, weights, sum);
+}
+
 template <class Weight>
 struct Tile {
   const float* input;
@@ -60,6 +80,7 @@ HWY_NOINLINE void multiply_rows(const Tile<Weight>& tile) {
     }
     // Rows are addressed from one base per four, because a pointer for each would not fit the registers.
     const float* bases[(Rows + 3) / 4];
+    HWY_UNROLL(3)
     for (std::size_t r = 0; r < Rows; r += 4) bases[r / 4] = tile.input + r * row_step + begin * depth_step;
     HWY_UNROLL(4)
     for (std::size_t k = std::min(part_depth, depth - begin); k > 0; --k) {
@@ -73,10 +94,12 @@ HWY_NOINLINE void multiply_rows(const Tile<Weight>& tile) {
       HWY_UNROLL(12)
       for (std::size_t r = 0; r < Rows; ++r) {
         const Vec x = splat(bases[r / 4][r % 4 * row_step]);
-        low[r] = hn::MulAdd(x, w_low, low[r]);
-        high[r] = hn::MulAdd(x, w_high, high[r]);
+        low[r] = multiply_add<Weight>(x, w_low, low[r]);
+        high[r] = multiply_add<Weight>(x, w_high, high[r]);
       }
-      for (const float*& base : bases) base += depth_step;
+      // Left as a loop, this would keep the bases in memory.
+      HWY_UNROLL(3)
+      for (std::size_t r = 0; r < Rows; r += 4) bases[r / 4] += depth_step;
     }
     const bool adds = begin > 0 || tile.accumulate;
     HWY_UNROLL(12)
@@ -131,18 +154,6 @@ HWY_INLINE void as_stored(Stored type, const void* weights, const Body& body) {
       return body(static_cast<const hwy::float16_t*>(weights));
     case Stored::int8:
       return body(static_cast<const std::int8_t*>(weights));
-  }
-}
-
-/// Calls body(first, count) for parts of `size` that are at most `limit`, and as even as can be: a last tile of one row
-/// would leave the FMA units waiting.
-template <class Body>
-HWY_INLINE void each_part(std::size_t size, std::size_t limit, const Body& body) {
-  const std::size_t parts = hwy::DivCeil(size, limit);
-  for (std::size_t part = 0, first = 0; part < parts; ++part) {
-    const std::size_t count = size / parts + (part < size % parts ? 1 : 0);
-    body(first, count);
-    first += count;
   }
 }
 
