@@ -56,12 +56,12 @@ target_compile_definitions(troupe_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 target_compile_options(troupe_kernels PRIVATE ${troupe_hot})
 
-troupe_layer(models HEADERS plain TENSORS "/(cache|heads|modules)/|/(adapters|decoder|expert_adapters|forest_pass|over_ranks|parameters|pass|rope|split_sequences|weights)[.]"
+troupe_layer(models HEADERS plain TENSORS "/(cache|heads|modules)/|/(adapters|decoder|expert_adapters|forest_pass|over_ranks|parameters|pass|recording|rope|split_sequences|weights)[.]"
   COLD "/families/|/model_folder[.]" LINKS PUBLIC troupe::kernels)
 include(cmake/backend.cmake)
 
 troupe_layer(engine HEADERS plain
-  TENSORS "train/[^a]|/(checkpoint_(draft|export)|batch_balancer|estimate|inference|packer|sampler.*|scoring_model|serving|sink|start)[.]"
+  TENSORS "train/[^a]|/(checkpoint_(draft|export)|batch_balancer|estimate|inference|packer|recorder|sampler.*|scoring_model|serving|sink|start)[.]"
   COLD "engine/(checkpoint|cluster|config|gateway|inference|memory|monitor|plan|report|stages|tools)/" LINKS PUBLIC troupe::models)
 add_custom_target(engine_order COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/engine_order.cmake)
 add_dependencies(troupe_engine engine_order)

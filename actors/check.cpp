@@ -11,6 +11,7 @@
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
 #include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/memory/sizing.hpp>
 #include <troupe/engine/plan/reward_trial.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 
@@ -56,6 +57,9 @@ std::string check_job(RunConfig given, const JobOptions& options, Hardware hardw
         require_kernels(config, plan.model.spec.width, open_device(config, 0).device);
     }
   }
+  RunConfig as_started = config;
+  as_started.cluster.is_one_process = !supervised;
+  plan.config.trainer.micro_batch_tokens = micro_batch_size(as_started, workload_of(plan), hardware.host_mib());
   const Placement placement = place_on_hosts(plan.config);
   choose_network(plan.config, placement.several_hosts);
   std::vector<std::string> parts{describe_plan(plan), describe_topology(config, supervised), show_prompt(plan),

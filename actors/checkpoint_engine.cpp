@@ -7,6 +7,7 @@
 #include <map>
 
 #include <troupe/actors/role_actor.hpp>
+#include <troupe/engine/config/derived.hpp>
 
 namespace troupe {
 namespace {
@@ -79,7 +80,7 @@ class EngineRole : public RoleActor<EngineActor>, CheckpointEngine::Post {
 Engine spawn_checkpoint_engine(caf::actor_system& system, const RoleContext& context, const std::string& role,
                                std::int64_t rank) {
   const Process& process = *context.process;
-  const auto bucket_bytes = static_cast<std::size_t>(process.config.sync.bucket_mib * (1 << 20));
+  const auto bucket_bytes = static_cast<std::size_t>(bucket_mib(process.config) * (1 << 20));
   auto staging = std::make_shared<Staging>(
       std::make_shared<BucketPool>(process.ucx, process.server(), bucket_bytes),
       versions_to_keep(process.config, process.setup && process.setup->prompts.held_out_count > 0));

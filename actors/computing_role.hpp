@@ -22,7 +22,7 @@ class ComputingRole : public RoleActor<Actor> {
         seat_(this->process().cores, core_weight, fixed_threads) {
     if (!has_device(spec())) return;
     require_named_devices(this->config(), spec());
-    const OpenDevice opened = open_device(this->config(), slot);
+    const OpenDevice opened = open_device(this->config(), slot, samples(spec().kind));
     device_ = opened.device;
     if (device_.is_cpu()) return;
     // A process that has outlived a coordinator still holds what its role of that time had freed.

@@ -66,7 +66,8 @@ class FollowerRole : public SamplerRank<FollowerActor> {
     const Parameters& weights = weights_->serving();
     seat_.work();
     if (!cache_) cache_ = std::make_unique<KvCache>(weights.spec().state, size_, weights.options());
-    cache_->extend(weights, order.input(), order.batch(), [this] { seat_.work(); }, &ranks_->tp_group());
+    cache_->extend(weights, order.input(), order.batch(),
+                   {.between_layers = [this] { seat_.work(); }, .tp_group = &ranks_->tp_group()});
     gpu::synchronize(device_);
   }
 

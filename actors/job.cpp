@@ -12,6 +12,7 @@
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
+#include <troupe/engine/memory/sizing.hpp>
 #include <troupe/engine/report/page.hpp>
 #include <troupe/io/signals.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
@@ -261,6 +262,8 @@ RunResult run_job(RunConfig config, const JobOptions& options) {
   if (options.placement && options.placement->task) sign.emplace(whole.run.dir, options.placement->task->job);
   restore_base(whole, /*has_lock=*/false);
   const auto plan = std::make_shared<Plan>(make_plan(config, {options.reward, options.allow_changes, options.tools}));
+  plan->config.cluster.is_one_process = !options.placement;
+  plan->config.trainer.micro_batch_tokens = micro_batch_size(plan->config, workload_of(*plan), host_memory_mib());
   plan->evaluates = options.evaluates;
   plan->own = options.own;
 

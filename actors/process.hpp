@@ -10,6 +10,7 @@
 #include <troupe/engine/plan/setup.hpp>
 #include <troupe/engine/weights/staging.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
+#include <troupe/models/recordings.hpp>
 
 namespace troupe {
 
@@ -71,6 +72,7 @@ class Process : public std::enable_shared_from_this<Process> {
   TicketStore<std::shared_ptr<Sink>> sinks;
   /// What has to outlive its role, because another may still be reading it.
   TicketStore<std::shared_ptr<void>> kept;
+  Recordings recordings;
   /// Reaches a role in the middle of a pass over the model, which a message cannot.
   std::stop_source halting;
 

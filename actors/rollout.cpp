@@ -64,7 +64,10 @@ class RolloutRole : public SamplerRank<RolloutActor> {
     const Model& model = setup().model;
     const CacheSize cache = cache_size(model.spec, sized_, setup().prompts.longest_of_all(), setup().max_episodes > 0);
     sampler_ = std::make_unique<Sampler>(model, sized_, cache, setup().max_episodes);
-    tell({Order::begin, cache.pages, cache.states, sized_.rollout.update_in_place.value_or(false)});
+    tell({Order::begin, cache.pages, cache.states, updates_in_place(sized_)});
+    if (const RecordingSize size = recording_size(config(), workload_of(setup()), host_memory_mib());
+        size.rows > 0 && !setup().evaluates)
+      sampler_->record_into(process().recordings, size);
     make_weights();
     // In one process the trainers wait for the first token, so only a sampler that is added later finds them at work.
     if (!offloads()) record_graphs(/*trainers_wait=*/rank() < config().rollout.workers);

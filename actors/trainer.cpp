@@ -132,6 +132,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
                                setup().start.critic_updates};
     trainer_ = std::make_shared<Trainer>(setup().model.spec, config(), start, std::move(groups), device_,
                                          setup().own.loss, setup().critic ? &setup().critic->spec : nullptr);
+    trainer_->replay_from(process().recordings);
     seat_.rest();
     // It may relay them: no rank changes its weights before all have theirs.
     const std::int64_t ticket = process().sinks.put(sink_for(trainer_->targets(), trainer_));
@@ -235,10 +236,9 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     if (rank() == 0) self_->send(context_.coordinator, report);
   }
 
-  /// Each rank has some rows to copy, sharded or not. Under cluster.colocate nothing is copied: the next step comes
-  /// only once the samplers have used this version.
+  /// Each rank has some rows to copy, sharded or not. A version that is streamed is not copied here.
   void publish_version() {
-    const bool streams = streams_versions(config());
+    const bool streams = streams_version(config(), engine_.staging->keeps(Channel::sampler, trainer_->version()));
     const TensorSources own = trainer_->weights().sources(sampler_dtype(config()), mesh_.replica);
     publish(Channel::sampler, streams, cut_for_ranks(setup().model.spec, own, config().rollout.tensor_parallel),
             config().trainer.ranks);

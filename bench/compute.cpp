@@ -68,7 +68,7 @@ void train(const Model& model) {
   const Group group = random_group(model.spec, group_size, prompt_tokens, completion_tokens);
   const MicroBatch batch = pack({group}, prompt_tokens + group_size * completion_tokens).front();
   const VocabularyHead head{.loss = [](std::int64_t, const TokenScores& rows) { return rows.logprob.mean(); }};
-  const PassOptions options{.gradients = &gradients->whole()};
+  const PassOptions options{.gradients = &gradients->whole(), .recompute = recompute_of({}, /*is_cpu=*/true)};
   const auto pass = [&] { score_tokens(weights, batch.forest, batch.targets, head, options); };
   pass();
   // In turns, since the clock rate drifts.

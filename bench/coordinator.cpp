@@ -55,6 +55,7 @@ void measure(const fs::path& folder) {
   config.trainer.ranks = trainers;
   config.trainer.prompts_per_step = prompts_per_step;
   config.trainer.steps = 2 * last_step;
+  config.trainer.micro_batch_tokens = 4096;
   config.checkpoint.every_steps = 0;
   const auto plan = std::make_shared<Plan>(
       make_plan(config, {[](const Completion& completion) { return static_cast<double>(completion.text.size()); }}));

@@ -6,6 +6,7 @@ set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 find_package(CUDAToolkit 13.0 REQUIRED)
 find_path(CUTLASS_INCLUDE_DIR cute/tensor.hpp REQUIRED)
+find_path(FLASHINFER_INCLUDE_DIR flashinfer/attention/prefill.cuh REQUIRED)
 find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED)
 find_path(CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
 # pip's packages have these only under their versioned names.
@@ -17,7 +18,7 @@ function(troupe_nvcc target)
   set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${ARGN}")
   target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/include/kernels)
   target_include_directories(${target} SYSTEM PRIVATE ${CUTLASS_INCLUDE_DIR})
-  target_compile_options(${target} PRIVATE --expt-relaxed-constexpr -Xcompiler=-Wall,-Wno-psabi -Xptxas=--warn-on-spills
+  target_compile_options(${target} PRIVATE --expt-relaxed-constexpr -Xcompiler=-Wall,-Wno-psabi
     "$<$<BOOL:${TROUPE_WERROR}>:--Werror=all-warnings;-Xcompiler=-Werror>")
 endfunction()
 
@@ -26,6 +27,16 @@ add_library(troupe_simt OBJECT kernels/cuda/launch.cu)
 troupe_nvcc(troupe_simt 75-virtual 80-real 90a-real)
 add_library(troupe_hopper OBJECT kernels/cuda/hopper_head.cu)
 troupe_nvcc(troupe_hopper 90a-real)
+foreach(target troupe_simt troupe_hopper)
+  target_compile_options(${target} PRIVATE -Xptxas=--warn-on-spills)
+endforeach()
+add_library(troupe_flashinfer OBJECT kernels/cuda/flashinfer.cu)
+troupe_nvcc(troupe_flashinfer 80 90a-real)
+# FlashInfer needs the CCCL that it comes with, which is newer than the toolkit's.
+set(cccl ${FLASHINFER_INCLUDE_DIR}/../cccl)
+target_include_directories(troupe_flashinfer PRIVATE ${cccl}/libcudacxx/include ${cccl}/cub ${cccl}/thrust)
+target_include_directories(troupe_flashinfer SYSTEM PRIVATE ${FLASHINFER_INCLUDE_DIR})
+target_compile_options(troupe_flashinfer PRIVATE --compress-mode=size)
 
 add_library(troupe_driver OBJECT kernels/cuda/driver.cpp kernels/cuda/nccl.cpp)
 target_include_directories(troupe_driver PRIVATE ${PROJECT_BINARY_DIR}/include/kernels)
@@ -33,7 +44,7 @@ target_include_directories(troupe_driver SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CU
 target_link_libraries(troupe_driver PRIVATE troupe::io CUDA::toolkit)
 troupe_options(troupe_driver)
 
-foreach(objects simt hopper driver)
+foreach(objects simt hopper flashinfer driver)
   target_sources(troupe_kernels PRIVATE $<TARGET_OBJECTS:troupe_${objects}>)
 endforeach()
 # Not libcuda, which the runtime opens if it is there. So the program starts without a driver.

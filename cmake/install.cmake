@@ -19,6 +19,7 @@ install(CODE "
   set(ucc_modules [[${ucc_LIBDIR}/ucc]])
   set(torch_library [[${TORCH_c10_LIBRARY}]])
   set(cutlass_headers [[${CUTLASS_INCLUDE_DIR}]])
+  set(flashinfer_headers [[${FLASHINFER_INCLUDE_DIR}]])
   set(caf_docs [[${CAF_INCLUDE_DIR}/../share/doc]])
   set(CMAKE_OBJDUMP [[${CMAKE_OBJDUMP}]])
   include([[${PROJECT_SOURCE_DIR}/cmake/bundle.cmake]])" COMPONENT runtime)

@@ -28,8 +28,15 @@ at::Tensor exchanged(Collectives& group, const at::Tensor& rows, const RowCounts
 }  // namespace
 
 at::Tensor all_reduce(Collectives& group, const at::Tensor& term) {
-  const auto sum = std::make_shared<at::Tensor>(term.to(at::kFloat).contiguous());
-  group.wait(group.start_sum({sum->data_ptr<float>(), static_cast<std::size_t>(sum->numel())}, sum));
+  auto sum = std::make_shared<at::Tensor>(term.contiguous());
+  std::optional<Collectives::Ticket> ticket;
+  if (term.scalar_type() == at::kBFloat16)
+    ticket = group.start_narrow_sum({static_cast<std::byte*>(sum->data_ptr()), sum->nbytes()}, sum);
+  if (!ticket) {
+    *sum = sum->to(at::kFloat);
+    ticket = group.start_sum({sum->data_ptr<float>(), static_cast<std::size_t>(sum->numel())}, sum);
+  }
+  group.follow(*ticket);
   return sum->to(term.scalar_type());
 }
 

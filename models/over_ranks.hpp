@@ -3,10 +3,11 @@
 #include <troupe/io/net/collectives.hpp>
 #include <troupe/kernels/autograd.hpp>
 
-/// Collectives on tensors. Each waits until its result is there.
+/// Collectives on tensors. The caller may compute with each result at once.
 namespace troupe {
 
-/// Returns the sum of each rank's `term`, which it may overwrite. The sum is made in float32.
+/// Returns the sum of each rank's `term`, which it may overwrite. The CPU sums in float32, and a GPU in
+/// the term's type. It returns as Collectives::follow() does.
 at::Tensor all_reduce(Collectives& group, const at::Tensor& term);
 
 /// Returns each rank's `own`, stacked. They must have one shape.

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include <ATen/ops/addmm.h>
 #include <ATen/ops/empty.h>
 
 #include <troupe/kernels/experts/experts.hpp>
@@ -55,14 +56,25 @@ at::Tensor Parameters::outputs_of(int matrix, const Adapter& adapter, const at::
 
 at::Tensor Parameters::project(Linear projection, const at::Tensor& x, bool with_adapters,
                                const at::Tensor& ends) const {
-  auto y = multiply(projection.weight, x, ends);
-  if (adds_bias(projection)) y.add_(tensors_[projection.bias]);
+  // cuBLAS adds the bias as it writes the product, which spares a launch and a pass.
+  const bool is_fused = adds_bias(projection) && !x.is_cpu() && tensors_[projection.bias].dtype() == x.dtype();
+  auto y = is_fused
+               ? at::addmm(tensors_[projection.bias], x, by_output(projection.weight, tensors_[projection.weight]).t())
+               : multiply(projection.weight, x, ends);
+  if (adds_bias(projection) && !is_fused) y.add_(tensors_[projection.bias]);
   if (!with_adapters) return y;
   for (const Adapter& adapter : spec_.parameters[projection.weight].adapters) {
     const auto low = multiply(adapter.down, x, ends).mul_(spec_.adapter_scale);
     outputs_of(projection.weight, adapter, y).add_(multiply(adapter.up, low, ends));
   }
   return y;
+}
+
+bool Parameters::add_projection(const at::Tensor& sum, Linear projection, const at::Tensor& x) const {
+  if (x.is_cpu() || projection.bias != no_parameter || !spec_.parameters[projection.weight].adapters.empty())
+    return false;
+  matmul_into(sum, x, by_output(projection.weight, tensors_[projection.weight]).t(), /*accumulate=*/true);
+  return true;
 }
 
 at::Tensor Parameters::logits(const at::Tensor& hidden) const {

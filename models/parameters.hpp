@@ -34,6 +34,8 @@ class Parameters {
   /// the rows are sorted by expert, and each one's end at its entry of `ends`.
   at::Tensor project(Linear projection, const at::Tensor& x, bool with_adapters = true,
                      const at::Tensor& ends = {}) const;
+  /// Adds the projection of `x` to `sum`, if a GPU can do that in one launch. Returns whether it has.
+  bool add_projection(const at::Tensor& sum, Linear projection, const at::Tensor& x) const;
   /// The output layer, in float32.
   at::Tensor logits(const at::Tensor& hidden) const;
   /// Returns the gradient of `x`.

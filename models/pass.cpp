@@ -16,7 +16,11 @@ at::Tensor Pass::parameter(int index) const {
 
 at::Tensor Pass::linear(Linear projection, const Recomputable& x, const at::Tensor& ends) const {
   const ManualGradient op({x.value});
-  return op.result(context_->parameters.project(projection, x.value, context_->options.with_adapters, ends),
+  const auto project = [&](const at::Tensor& rows) {
+    return context_->parameters.project(projection, rows, context_->options.with_adapters, ends);
+  };
+  const LinearHook& hook = context_->options.around_linear;
+  return op.result(hook && !ends.defined() ? hook(projection.weight, 0, x.value, project) : project(x.value),
                    [context = context_, projection, saved = x.saved(), ends](const at::Tensor& dy) {
                      return Tensors{context->parameters.project_backward(projection, saved(), dy,
                                                                          *context->options.gradients, ends)};
@@ -66,7 +70,7 @@ at::Tensor Pass::copy_to_ranks(const at::Tensor& x) const {
 at::Tensor Pass::sum_over_ranks(const at::Tensor& term) const {
   Collectives* group = context_->options.tp_group;
   if (group == nullptr) return term;
-  if (has_cache()) {
+  if (has_cache() && term.is_cpu()) {
     // The order of an all-reduce depends on a value's place, and so on a sampler's batch.
     const Tensors terms = all_gather(*group, term).unbind();
     at::Tensor sum = terms.front().to(at::kFloat);
@@ -89,7 +93,7 @@ Pass Pass::keeping_all() const {
   return keeping;
 }
 
-Recomputable Pass::normed(TensorFunction function, Tensors inputs) const {
+Recomputable Pass::pointwise(TensorFunction function, Tensors inputs) const {
   at::Tensor value = function(inputs);
   if (!recompute_.norms) return value;
   return {std::move(value), std::bind_front(std::move(function), std::move(inputs))};

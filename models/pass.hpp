@@ -48,6 +48,12 @@ using LayerHook = std::function<void()>;
 /// `stage` is one of ModelSpec::stages(). A pass with gradients is in the last only once, and that counts as backward.
 using StageHook = std::function<void(std::size_t stage, bool backward)>;
 
+using Projection = std::function<at::Tensor(const at::Tensor& x)>;
+/// Returns project(x) for the matrix `weight`, and may record it or take it from a recording. `x` has the rows of the
+/// pass from `first` on, or its outputs where only those are computed.
+using LinearHook =
+    std::function<at::Tensor(int weight, std::int64_t first, const at::Tensor& x, const Projection& project)>;
+
 struct RouteCounts;
 
 struct PassOptions {
@@ -69,6 +75,8 @@ struct PassOptions {
   RouteCounts* route_counts = nullptr;
   /// The loss has this many times the mean of the layers' balance losses.
   double balance_weight = 0;
+  /// If it is set, the output layer and each projection but those of experts go through it.
+  LinearHook around_linear;
 };
 
 /// All that a module computes with, and all that differs between training, prefill and decoding. It is cheap to copy.
@@ -96,6 +104,12 @@ class Pass {
   /// Applies a projection, with its bias and adapters. If its inputs are split, this is one rank's term of the sum.
   /// `ends` is for experts, as in Parameters::project().
   at::Tensor linear(Linear projection, const Recomputable& x, const at::Tensor& ends = {}) const;
+  /// Adds linear() to `sum` in place, if this is a sampler's pass whose device can do that at once. Returns whether it
+  /// has.
+  bool add_linear(const at::Tensor& sum, Linear projection, const at::Tensor& x) const {
+    return has_cache() && context_->options.tp_group == nullptr &&
+           context_->parameters.add_projection(sum, projection, x);
+  }
   /// Returns rows of a table. An id that lies outside a tensor-parallel rank's share gives zeros. `frozen_id` gets no
   /// gradient.
   at::Tensor look_up(int table, const at::Tensor& ids, std::int64_t frozen_id = -1) const;
@@ -118,7 +132,7 @@ class Pass {
 
   /// Marks where each tensor-parallel rank starts on its own term. The backward pass sums their gradients there.
   at::Tensor copy_to_ranks(const at::Tensor& x) const;
-  /// Adds up their terms in float32. It may overwrite `term`.
+  /// Adds up their terms. It may overwrite `term`.
   at::Tensor sum_over_ranks(const at::Tensor& term) const;
   /// Returns the pass for what follows such a sum. Every rank computes the whole gradient of a parameter there, so only
   /// the first adds it.
@@ -127,9 +141,9 @@ class Pass {
   Recompute recompute() const { return recompute_; }
   /// Returns the pass for the inside of a checkpoint, where nothing is dropped a second time.
   Pass keeping_all() const;
-  /// Returns function(inputs), for a norm and any cheap ops after it. If norms are recomputed, nothing keeps the
-  /// result.
-  Recomputable normed(TensorFunction function, Tensors inputs) const;
+  /// Returns function(inputs), for a norm or an activation and any cheap ops after it. If those are recomputed, nothing
+  /// keeps the result.
+  Recomputable pointwise(TensorFunction function, Tensors inputs) const;
 
  private:
   const Context* context_;

@@ -13,8 +13,8 @@ namespace troupe::bench {
 namespace {
 
 constexpr double temperature = 1.5;
-// 75% of what an H100 reaches in a large product.
-constexpr double goal_flops = 0.75 * 798e12;
+// It is 85% of what an H100 reaches in a large product.
+constexpr double goal_flops = 0.85 * 798e12;
 
 struct Shape {
   std::int64_t tokens, width, vocabulary;

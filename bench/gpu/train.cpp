@@ -35,7 +35,7 @@ void time_training(const Setting& setting, const Model& model) {
                                                   : std::vector(16, random_group(model.spec, 8, 128, 512));
 
   // The trainer reads the size of a micro-batch from the config at each pass.
-  for (const std::int64_t tokens : {config.trainer.micro_batch_tokens, 4 * config.trainer.micro_batch_tokens}) {
+  for (const std::int64_t tokens : {4096, 16384}) {
     config.trainer.micro_batch_tokens = tokens;
     double gflop = 0;
     for (const MicroBatch& batch : pack(groups, tokens)) gflop += gflop_of(model.spec, batch);

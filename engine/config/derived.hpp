@@ -54,9 +54,37 @@ inline std::int64_t samples_in_flight(const RunConfig& config) {
   return (staleness_in_use(config) + 1) * config.trainer.prompts_per_step * config.algorithm.group_size;
 }
 
-/// Whether samplers read a version straight from the trainers' weights, which then cannot change until they have.
-inline bool streams_versions(const RunConfig& config) {
-  return config.cluster.colocate && !(config.run.deterministic && config.sync.every_steps > 1);
+/// Whether samplers and trainers are threads that share the cores of a CPU. A sampler that waits for weights then
+/// leaves no core idle, so copies that only spare it the wait are not worth their memory.
+inline bool shares_cpu(const RunConfig& config) {
+  return config.cluster.is_one_process && config.model.device == "cpu";
+}
+
+inline bool updates_in_place(const RunConfig& config) {
+  return config.rollout.update_in_place.value_or(shares_cpu(config));
+}
+
+/// Small buckets stay in a CPU's cache between the trainer's copy and the sampler's.
+inline double bucket_mib(const RunConfig& config) {
+  return shares_cpu(config) ? std::min(config.sync.bucket_mib, 8.0) : config.sync.bucket_mib;
+}
+
+/// Whether samplers read a version straight from the trainers' weights, until the next update revokes it. Under
+/// cluster.colocate that update waits for them. Otherwise it has to publish a version that will do in its place, which
+/// none does for one that `is_kept` to be asked for by number.
+inline bool streams_version(const RunConfig& config, bool is_kept) {
+  if (config.cluster.colocate) return !(config.run.deterministic && config.sync.every_steps > 1);
+  return shares_cpu(config) && config.sync.every_steps == 1 && !is_kept && config.sync.delta != true;
+}
+
+/// Whether each step is sampled by the weights that it trains, with the same products, in the trainer's process.
+/// Those round differently from the trainer's own, so a deterministic run cannot depend on what was recorded.
+inline bool can_replay(const RunConfig& config) {
+  return shares_cpu(config) && config.sync.max_staleness == 0 && !config.cluster.colocate &&
+         !is_supervised_learning(config) && !config.run.deterministic && config.model.dtype == "float32" &&
+         config.rollout.dtype == "float32" && config.rollout.quantization == "none" &&
+         config.rollout.tensor_parallel == 1 && config.trainer.tensor_parallel == 1 &&
+         config.trainer.context_parallel == 1;
 }
 
 bool lists(const std::vector<std::string>& list, std::string_view entry);

@@ -88,7 +88,7 @@ void require_kernels(const RunConfig& config, std::int64_t width, c10::Device de
   }
 }
 
-OpenDevice open_device(const RunConfig& config, std::size_t slot) {
+OpenDevice open_device(const RunConfig& config, std::size_t slot, bool decodes) {
   if (!uses_gpu(config)) return {};
   const c10::Device device = gpu::device_at(slot % count_gpus());
   if (!gpu::info(device).has_bfloat16() && (config.model.dtype == "bfloat16" || config.rollout.dtype == "bfloat16")) {
@@ -96,7 +96,7 @@ OpenDevice open_device(const RunConfig& config, std::size_t slot) {
                      gpu::info(device).name, host_name());
   }
   OpenDevice opened{device, gpu::open(device)};
-  gpu::bind_thread(device);
+  gpu::bind_thread(device, decodes ? gpu::Priority::urgent : gpu::Priority::usual);
   return opened;
 }
 

@@ -27,7 +27,8 @@ struct OpenDevice {
 };
 
 /// The device of a Place's slot, checked, and from now on the calling thread's. Slots beyond the GPUs share them.
-OpenDevice open_device(const RunConfig& config, std::size_t slot);
+/// The kernels of a thread that `decodes` are short and wait for each other, so they go before a trainer's.
+OpenDevice open_device(const RunConfig& config, std::size_t slot, bool decodes = false);
 /// Refuses a role that names a GPU which this host does not have.
 void require_named_devices(const RunConfig& config, const RoleSpec& role);
 

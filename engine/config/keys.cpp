@@ -48,8 +48,13 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "The processes of each sampler, which [divide](parallelism.md#samplers) the heads, the MLPs and the "
        "vocabulary."},
       {"rollout.update_in_place", &rollout.update_in_place, "auto", Rule{.or_auto = true}, may_change,
-       "A sampler holds one copy of the weights, and pauses while a version arrives. `auto` does so on a GPU where a "
-       "second copy would starve the KV cache."},
+       "A sampler holds one copy of the weights, and pauses while a version arrives. `auto` does so in one process on "
+       "a "
+       "CPU, and on a GPU where a second copy would starve the KV cache."},
+      {"rollout.record_mib", &rollout.record_mib, "auto", or_auto(from(0, 1e7)), may_change,
+       "The memory for the products that the trainer [takes from the sampler](training.md#one-forward-pass); 0 records "
+       "none. `auto` is 2,048 or four times the model, whichever is more, but at most half of the memory that is "
+       "left."},
       {"rollout.max_new_tokens", &rollout.max_new_tokens, 256, from(1), same,
        "The longest completion. With tools it counts all turns and outputs together, and with an agent all sampled "
        "tokens of an episode."},
@@ -76,7 +81,8 @@ std::vector<Key> engine_keys(RunConfig& config) {
       {"rollout.offload", &rollout.offload, Json::array(), one_of({"parameters", "kv_cache"}), may_change,
        "What a sampler takes off its device while it has no work."},
       {"rollout.max_sequences", &rollout.max_sequences, "auto", or_auto(from(1)), may_change,
-       "Completions that a worker decodes at once. `auto` is 64 on a CPU. On a GPU it is as many as the KV cache holds "
+       "Completions that a worker decodes at once. `auto` is 64 on a CPU, or 32 for a hybrid without experts. On a GPU "
+       "it is as many as the KV cache holds "
        "at their full length, up to 1,024."},
       {"rollout.kv_cache_mib", &rollout.kv_cache_mib, "auto", or_auto(positive(1e7)), may_change,
        "Each worker's budget for keys and values. `auto` is 2,048 on a CPU, which grows if one sequence needs more. "
@@ -91,8 +97,10 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "Passes over the data, in place of `trainer.steps`."},
       {"trainer.prompts_per_step", &trainer.prompts_per_step, 4, from(1, 1e6), same,
        "Groups per step; under `sft`, rows."},
-      {"trainer.micro_batch_tokens", &trainer.micro_batch_tokens, 4096, from(1), may_change,
-       "Tokens per forward and backward pass. Sets the trainer's memory, not its result."},
+      {"trainer.micro_batch_tokens", &trainer.micro_batch_tokens, "auto", or_auto(from(1)), may_change,
+       "Tokens per forward and backward pass. Sets the trainer's memory, not its result. `auto` is 4,096 on a GPU. On "
+       "a "
+       "CPU it is one group, from 1,024 to 4,096, and less if memory is short."},
       {"trainer.optimizer", &trainer.optimizer, "adamw", one_of({"adamw", "sgd"}), same, "`sgd` has no momentum."},
       {"trainer.learning_rate", &trainer.learning_rate, 1e-6, from(0), same, "The rate after the warm-up."},
       {"trainer.warmup_steps", &trainer.warmup_steps, 0, from(0), same,
@@ -123,7 +131,7 @@ std::vector<Key> engine_keys(RunConfig& config) {
        "that varies. `run.deterministic` sets it."},
       {"trainer.activation_checkpointing", &trainer.activation_checkpointing, Json::array(),
        one_of({"attention", "mlp", "norms", "layer"}), may_change,
-       "What the backward pass computes again instead of keeping it."},
+       "What the backward pass computes again instead of keeping it. A CPU always does so for `norms`."},
       {"trainer.offload", &trainer.offload, Json::array(), one_of({"parameters", "optimizer"}), may_change,
        "What stays off the device: parameters and gradients between steps, and optimizer state always."},
       {"trainer.gradient_bucket_mib", &trainer.gradient_bucket_mib, 25.0, from(0.0001, 1e6), may_change,
@@ -160,7 +168,7 @@ std::vector<Key> engine_keys(RunConfig& config) {
        same,
        "Computes an unfinished completion's keys and values again under new weights, instead of keeping them."},
       {"sync.bucket_mib", &sync.bucket_mib, 64.0, from(0.0001, 4096), may_change,
-       "The size of the buckets that weights travel in."},
+       "The size of the buckets that weights travel in. In one process on a CPU they have at most 8 MiB."},
       {"sync.delta", &sync.delta, "auto", Rule{.or_auto = true}, may_change,
        "Samplers in 16 bits get [only the weights that have changed](parallelism.md#delta-sync). `auto` does so over "
        "TCP."},

@@ -61,15 +61,18 @@ struct RunConfig {
     std::vector<std::int64_t> lengths;
     bool ignore_eos{};
     std::string dtype, quantization;
-    /// It is unset for "auto".
+    /// Both are unset for "auto".
     std::optional<bool> update_in_place;
+    std::optional<double> record_mib;
     /// Whether `kv_cache_mib` is a CPU's default, which may grow. It is no key.
     bool has_default_cache{};
   } rollout;
 
   struct Trainer {
     std::optional<std::int64_t> steps, epochs, decay_steps, threads;
-    std::int64_t prompts_per_step{}, micro_batch_tokens{}, warmup_steps{}, ranks{}, tensor_parallel{};
+    std::int64_t prompts_per_step{}, warmup_steps{}, ranks{}, tensor_parallel{};
+    /// It is 0 for "auto", until the run is planned.
+    std::int64_t micro_batch_tokens{};
     std::int64_t expert_parallel{}, context_parallel{};
     std::string optimizer, schedule, shard;
     std::vector<std::string> activation_checkpointing, offload;
@@ -115,6 +118,8 @@ struct RunConfig {
     double join_seconds{}, timeout_seconds{};
     std::int64_t max_restarts{};
     bool trusted_network{};
+    /// Whether all roles are threads of one process. It is no key.
+    bool is_one_process{};
   } cluster;
 
   struct Run {

@@ -21,7 +21,7 @@ using Kind = MemoryUse::Kind;
 
 // Measured: a process that has loaded LibTorch, UCX and a tokenizer; what computing and each UCC group add to that; and
 // the freed buffers that a trainer keeps for its next pass.
-constexpr double program_mib = 160, computing_mib = 20, group_mib = 20, reused_mib = 110;
+constexpr double program_mib = 160, computing_mib = 20, group_mib = 20, reused_mib = 60;
 
 double mib(auto values, double bytes_each = sizeof(float)) {
   return static_cast<double>(values) * bytes_each / (1 << 20);
@@ -85,7 +85,7 @@ class TrainerSizes {
         mesh_(config.trainer, 0),
         spec_(share_of(spec, mesh_.tp_rank, mesh_.ep_rank)),
         bytes_(bytes_of(config.model.dtype)),
-        recompute_(recompute_of(config.trainer)),
+        recompute_(recompute_of(config.trainer, !uses_gpu(config))),
         pass_(pass_size(config, workload, mesh_.batch, config.trainer.prompts_per_step)) {
     for (std::int64_t* rows : {&pass_.tokens, &pass_.outputs, &pass_.padded_tokens})
       *rows = mesh_.cp_rank.largest(*rows);
@@ -216,13 +216,21 @@ RoleMemory stage_memory(const RunConfig& config, const Workload& workload, const
            {"program", program_mib, Kind::program}}};
 }
 
+std::map<std::string, RoleMemory> roles_of(const RunConfig& config, const Workload& workload) {
+  std::map<std::string, RoleMemory> roles;
+  for (const RoleSpec& role : RoleTable(config)) {
+    if (role.kind != RoleKind::reward) roles[role.name] = role_memory(config, workload, role);
+  }
+  return roles;
+}
+
 /// Returns what these workers take together. A worker has its `turn` memory only while it computes, and with
 /// cluster.colocate the trainers never do so beside the samplers.
-double together(const MemoryEstimate& estimate, const std::vector<RoleSpec>& workers, bool colocate,
+double together(const std::map<std::string, RoleMemory>& roles, const std::vector<RoleSpec>& workers, bool colocate,
                 std::initializer_list<Kind> others) {
   double training = 0, sampling = 0, sum = 0;
   for (const RoleSpec& worker : workers) {
-    const RoleMemory& memory = estimate.roles.at(worker.name);
+    const RoleMemory& memory = roles.at(worker.name);
     (worker.kind == RoleKind::trainer ? training : sampling) += memory.of(Kind::turn);
     for (const Kind kind : others) sum += memory.of(kind);
   }
@@ -249,8 +257,10 @@ RoleMemory trainer_memory(const RunConfig& config, const Workload& workload) {
   const bool copies_checkpoint = offload.empty() && (comes_in_mid_run(config.checkpoint.every_steps) ||
                                                      (validates && config.validation.keep_best));
   const double version = is_supervised_learning(config) ? 0 : sizes.version();
-  const double buckets = streams_versions(config) ? std::min(version, 2 * config.sync.bucket_mib)
-                                                  : static_cast<double>(versions) * version;
+  const double streamed = std::min(version, 2 * bucket_mib(config));
+  const double buckets = streams_version(config, config.run.deterministic || validates) ? streamed
+                         : streams_version(config, config.run.deterministic) ? streamed + version
+                                                                             : static_cast<double>(versions) * version;
   // The critic's passes come before the policy's, so only the larger of the two counts.
   const auto critic = workload.critic ? std::optional(TrainerSizes(config, workload, *workload.critic)) : std::nullopt;
   const auto of_critic = [&](double (TrainerSizes::*figure)() const) { return critic ? ((*critic).*figure)() : 0; };
@@ -304,7 +314,7 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
   const c10::Device device = uses_gpu(config) ? c10::kCUDA : c10::kCPU;
   const WeightOptions options = decoding_options(config, device);
   const double whole = mib_of(Subset::all, options),
-               shadow = rollout.update_in_place.value_or(false) ? 0 : mib_of(Subset::trained, options);
+               shadow = updates_in_place(config) ? 0 : mib_of(Subset::trained, options);
   const bool copies = offloads || rollout.quantization != "none";
   const double version = mib(share.parameter_count(Subset::trained), bytes_of(rollout.dtype));
   return {{{"weights", (offloads ? 0 : whole) + (copies ? mib_of(Subset::all, resident_options(config, device)) : 0),
@@ -376,11 +386,8 @@ double RoleMemory::total() const {
 }
 
 MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload, std::size_t gpus)
-    : head(head_memory(config, workload)) {
+    : roles(roles_of(config, workload)), head(head_memory(config, workload)) {
   const RoleTable table(config);
-  for (const RoleSpec& role : table) {
-    if (role.kind != RoleKind::reward) roles[role.name] = role_memory(config, workload, role);
-  }
   const bool colocate = config.cluster.colocate;
   const Placement placement = place_on_hosts(config);
   std::vector<RoleSpec> all;
@@ -391,11 +398,13 @@ MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload
   }
   // The loader's buckets are gone before the first step.
   const double first_process = head.total() - head.of("buckets");
-  one_process = first_process + together(*this, all, colocate, {Kind::device, Kind::host});
+  RunConfig alone = config;
+  alone.cluster.is_one_process = true;
+  one_process = first_process + together(roles_of(alone, workload), all, colocate, {Kind::device, Kind::host});
   for (const auto& [host, workers] : hosts) {
     double beside_devices = host.empty() ? first_process : 0;
     fullest_host = std::max(
-        fullest_host, beside_devices + together(*this, workers, colocate, {Kind::device, Kind::host, Kind::program}));
+        fullest_host, beside_devices + together(roles, workers, colocate, {Kind::device, Kind::host, Kind::program}));
     for (const RoleSpec& worker : workers) {
       const RoleMemory& memory = roles.at(worker.name);
       beside_devices += memory.of(Kind::host) + memory.of(Kind::program) + memory.offloaded_mib;
@@ -403,7 +412,7 @@ MemoryEstimate::MemoryEstimate(const RunConfig& config, const Workload& workload
     fullest_accelerator_host = std::max(fullest_accelerator_host, beside_devices);
   }
   for (const std::vector<RoleSpec>& workers : roles_by_device(config, gpus)) {
-    fullest_device = std::max(fullest_device, together(*this, workers, colocate, {Kind::device}));
+    fullest_device = std::max(fullest_device, together(roles, workers, colocate, {Kind::device}));
   }
 }
 

@@ -79,7 +79,7 @@ struct MemoryEstimate {
   /// Each role has the figures of its largest worker. The reward is part of process 0, the head.
   std::map<std::string, RoleMemory> roles;
   RoleMemory head;
-  /// All roles in one process.
+  /// All roles in one process, without the recording, which takes only memory that is left.
   double one_process = 0;
   /// Under `troupe launch`, on CPUs.
   double fullest_host = 0;

@@ -31,7 +31,7 @@ struct Limit {
 };
 
 std::vector<Limit> limits_of(const RunConfig& config, const MemoryEstimate& estimate, const Hardware& hardware) {
-  const double host = hardware.host_gib ? *hardware.host_gib * 1024 : host_memory_mib();
+  const double host = hardware.host_mib();
   if (!hardware.device_gib)
     return {{"a host", config.cluster.hosts.empty() ? estimate.one_process : estimate.fullest_host, host}};
   std::vector<Limit> limits{{"a device", estimate.fullest_device, *hardware.device_gib * 1024}};
@@ -164,6 +164,8 @@ std::string describe_sampler(const RunConfig& given, const RunConfig& sized) {
 
 }  // namespace
 
+double Hardware::host_mib() const { return host_gib ? *host_gib * 1024 : host_memory_mib(); }
+
 std::optional<std::vector<std::string>> settings_to_fit(const RunConfig& config, const Workload& workload,
                                                         const Hardware& hardware) {
   const auto with = [&](const std::vector<Change>& changes) {
@@ -209,7 +211,14 @@ std::string describe_memory(const RunConfig& config, const Workload& workload, c
     total("a device", estimate.fullest_device, "the fullest: its tensors and buckets, without CUDA's own");
     total("a host", estimate.fullest_accelerator_host, "the fullest: those, and what is offloaded");
   } else {
-    if (config.cluster.hosts.empty()) total("troupe train", estimate.one_process, "all roles in one process");
+    RunConfig alone = config;
+    alone.cluster.is_one_process = true;
+    const double recorded = recording_size(alone, workload, hardware.host_mib()).mib(workload.spec);
+    if (config.cluster.hosts.empty()) {
+      total("troupe train", estimate.one_process + recorded,
+            recorded < 0.5 ? "all roles in one process"
+                           : fmt::format("all roles in one process, with {:.0f} of recorded products", recorded));
+    }
     total("troupe launch", estimate.fullest_host, "the fullest host");
   }
 
@@ -223,6 +232,9 @@ std::string describe_memory(const RunConfig& config, const Workload& workload, c
   }
   text += fmt::format("It {} in {:.0f}% of {}", fits ? "fits" : "does not fit", 100 * usable_share,
                       fmt::join(rooms, " and "));
+  const bool is_local = !hardware.device_gib && config.cluster.hosts.empty();
+  if (fits && is_local && estimate.fullest_host > usable_share * hardware.host_mib())
+    return text + " under troupe train, but troupe launch needs more";
   if (fits) return text;
   const auto settings = settings_to_fit(config, workload, hardware);
   if (!settings)

@@ -10,6 +10,9 @@ namespace troupe {
 
 /// Where a run is meant to go. With neither figure, hosts like this one.
 struct Hardware {
+  /// Returns `host_gib`, or else the memory of this host.
+  double host_mib() const;
+
   std::optional<double> host_gib;
   /// Each trainer and sampler has an accelerator with this much memory. The hosts' counts only if it is given too.
   std::optional<double> device_gib;

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include <troupe/engine/cluster/scheduler_task.hpp>
 #include <troupe/engine/config/derived.hpp>
+#include <troupe/engine/config/device.hpp>
 #include <troupe/engine/memory/sizing.hpp>
 #include <troupe/engine/rollout/kv_budget.hpp>
 
@@ -18,7 +20,49 @@ constexpr std::int64_t few_sequences = 64;
 // A trainer that runs out of memory ends the run, while a smaller cache only slows it down.
 constexpr double trainer_margin = 1.2;
 
+/// Counts the tokens of a group whose completions all run to their limit.
+std::int64_t group_tokens(const RunConfig& config, const Workload& workload) {
+  if (is_supervised_learning(config)) return workload.prompts.longest;
+  return workload.prompts.longest + config.algorithm.group_size * config.rollout.max_new_tokens;
+}
+
 }  // namespace
+
+std::int64_t micro_batch_size(RunConfig config, const Workload& workload, double host_mib) {
+  // A CPU is no faster with more than the second, unless that would split a group and so repeat its prompt.
+  constexpr std::int64_t least = 256, enough = 1024, most = 4096;
+  std::int64_t& tokens = config.trainer.micro_batch_tokens;
+  if (tokens > 0) return tokens;
+  if (uses_gpu(config)) return most;
+  const std::int64_t wanted = workload.has_episodes ? most : std::clamp(group_tokens(config, workload), enough, most);
+  // The result of a deterministic run must not depend on the host, and other hosts' memory is not known here.
+  if (config.run.deterministic || !config.cluster.hosts.empty() || this_task()) return wanted;
+  for (tokens = wanted; tokens / 2 >= least; tokens /= 2) {
+    const MemoryEstimate estimate(config, workload);
+    if ((config.cluster.is_one_process ? estimate.one_process : estimate.fullest_host) <= usable_share * host_mib)
+      break;
+  }
+  return tokens;
+}
+
+RecordingSize recording_size(const RunConfig& config, const Workload& workload, double host_mib) {
+  const ModelSpec& spec = workload.spec;
+  // There the same tokens can round differently in two prompts, and so go to other experts than the recorded ones.
+  const bool routes_vary = spec.routing.layers > 0 && spec.state.recurrent_layers > 0;
+  if (!can_replay(config) || routes_vary) return {};
+  const double model_mib = static_cast<double>(spec.parameter_count() * sizeof(float)) / (1 << 20);
+  const double left_mib = std::max(0.0, usable_share * host_mib - MemoryEstimate(config, workload).one_process);
+  const double mib = config.rollout.record_mib.value_or(std::min(std::max(2048.0, 4 * model_mib), left_mib / 2));
+  const std::int64_t groups = config.trainer.prompts_per_step, rows = groups * group_tokens(config, workload);
+  const RecordingSize step{rows, rows - groups * workload.prompts.longest};
+  // An episode's length is not known, and dynamic sampling draws more groups than a step has.
+  const double steps =
+      std::min(mib / step.mib(spec), workload.has_episodes || config.algorithm.dynamic_sampling == true ? 8.0 : 1.0);
+  const auto scaled = [&](std::int64_t count) {
+    return static_cast<std::int64_t>(std::min(steps * static_cast<double>(count), 1e9));
+  };
+  return {scaled(step.rows), scaled(step.outputs)};
+}
 
 void size_sampler(RunConfig::Rollout& rollout, double spare_mib, double sequence_mib) {
   if (rollout.kv_cache_mib == 0) rollout.kv_cache_mib = std::max(std::floor(spare_mib), std::ceil(sequence_mib));

@@ -4,8 +4,9 @@
 
 #include <troupe/engine/memory/census.hpp>
 #include <troupe/engine/memory/estimate.hpp>
+#include <troupe/models/recordings.hpp>
 
-/// What `auto` comes to for rollout.kv_cache_mib, rollout.max_sequences and rollout.update_in_place on a GPU.
+/// What `auto` comes to for the settings that depend on the memory at hand.
 namespace troupe {
 
 /// A run is planned to fill this part of a memory. The rest is for CUDA's own needs, for fragmentation, and for what
@@ -21,5 +22,11 @@ RunConfig sized_for(RunConfig config, const Workload& workload, const GpuShare& 
 
 /// A warning if each sampler gets too few sequences to use its GPU well; else empty. `config` is sized.
 std::string few_in_flight_warning(const RunConfig& config);
+
+/// Returns trainer.micro_batch_tokens for a host with this much memory.
+std::int64_t micro_batch_size(RunConfig config, const Workload& workload, double host_mib);
+
+/// Returns the room for one step's products under rollout.record_mib. It is none unless the trainer can replay them.
+RecordingSize recording_size(const RunConfig& config, const Workload& workload, double host_mib);
 
 }  // namespace troupe

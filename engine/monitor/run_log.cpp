@@ -195,6 +195,7 @@ Json RunLog::write(const StepRecord& record, const BusySeconds& busy) {
             {"clip_fraction", report.clip_fraction},
             {"left_out_fraction", report.left_out_fraction},
             {"reused_prompt_share", report.reused_prompt_share},
+            {"replayed_share", report.replayed_share},
             {"logprob_gap_mean", report.logprob_gap_mean},
             {"logprob_gap_max", report.logprob_gap_max},
             {"staleness_max", totals.staleness_max},

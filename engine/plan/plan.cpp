@@ -81,7 +81,7 @@ void prepare_episodes(Plan& plan) {
 
 Plan make_plan(RunConfig config, const PlanOptions& options) {
   keep_stored_objective(config);
-  const bool has_own_clip = sets_clip(config.algorithm);
+  const bool has_own_clip = sets_clip(config.algorithm), has_default_batch = config.rollout.max_sequences == 0;
   config = completed(std::move(config));
   if (config.cluster.hosts.empty() && !uses_gpu(config) &&
       !(config.trainer.offload.empty() && config.rollout.offload.empty())) {
@@ -133,6 +133,9 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   if (resume.checkpoint && !options.allow_changes) plan.model_checksums = resume.checkpoint->read_model_checksums();
   const ModelSpec& spec = plan.model.spec;
   check_layout(config, spec);
+  // Each sequence has megabytes of recurrent state, which a step reads whatever the batch. Only experts need more rows.
+  if (has_default_batch && !uses_gpu(config) && spec.state.recurrent_layers > 0 && spec.routing.layers == 0)
+    plan.config.rollout.max_sequences /= 2;
   plan.date = resume.checkpoint ? resume.checkpoint->read_date() : today();
   if (agent || !plan.tools.empty()) prepare_episodes(plan);
   add_prompts(plan, std::move(rows));

@@ -90,7 +90,7 @@ std::vector<std::string> idle_settings(const Plan& plan) {
   }
   if (!config.agent.command.empty() && config.agent.concurrency != defaults.agent.concurrency)
     warnings.emplace_back("a program plays one episode, so agent.concurrency has no effect. Set agent.workers");
-  if (config.sync.delta == true && (config.rollout.dtype == "float32" || streams_versions(config)))
+  if (config.sync.delta == true && (config.rollout.dtype == "float32" || streams_version(config, /*is_kept=*/false)))
     warnings.emplace_back("sync.delta has no effect with a rollout.dtype of float32, or with cluster.colocate");
   if (!plan.agent && (config.gateway.host != defaults.gateway.host || config.gateway.port != defaults.gateway.port ||
                       config.agent.timeout_seconds != defaults.agent.timeout_seconds || config.agent.workers ||

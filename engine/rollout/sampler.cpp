@@ -73,7 +73,7 @@ Sampler::Sampler(const Model& model, const RunConfig& config, CacheSize size, st
                   .steps_before_held_out = staleness_in_use(config) + 1,
                   .max_episodes = max_episodes,
                   .kept_branches = kept_branches,
-                  .updates_in_place = config.rollout.update_in_place.value_or(false)}),
+                  .updates_in_place = updates_in_place(config)}),
       size_(size) {
   ensure((size.states > 0) == (model.spec.state.recurrent_layers > 0),
          "a cache has slots exactly if the model needs them");
@@ -119,11 +119,18 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
   if (step.tokens.empty()) return std::nullopt;
   // A CUDA graph has no layers to call it between.
   if (between_layers) between_layers();
-  const StepInput input{std::move(step.tokens), std::move(step.positions), std::move(step.outputs)};
+  const StepInput input{step.tokens, std::move(step.positions), step.outputs};
   if (!cache_) cache_.emplace(weights.spec().state, size_, weights.options());
   if (ranks != nullptr) ranks->send(RankOrder::step(input, step.batch));
-  const auto [logits, routes] =
-      cache_->extend(weights, input, step.batch, between_layers, ranks != nullptr ? &ranks->tp_group() : nullptr);
+  StepOutput output;
+  const auto run = [&](LinearHook hook) {
+    output = cache_->extend(weights, input, step.batch,
+                            {.between_layers = between_layers,
+                             .tp_group = ranks != nullptr ? &ranks->tp_group() : nullptr,
+                             .around_linear = std::move(hook)});
+  };
+  recorder_ ? recorder_->record(step, scheduler_.version(), run) : run({});
+  const auto& [logits, routes] = output;
 
   const RunConfig::Rollout& rollout = config_.rollout;
   std::vector<DrawOrder> orders;
@@ -146,7 +153,8 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
     }
   }
   const std::vector<Draw> draws = draw_tokens(logits, orders);
-  gpu::synchronize(weights.device());
+  // Draws have waited for the device already.
+  if (draws.empty()) gpu::synchronize(weights.device());
   if (routes_) note_routes(step, input.outputs, routes_on_host(routes));
   auto draw = draws.begin();
   Sampling of_run{.stop = rollout.stop, .ignore_eos = rollout.ignore_eos};

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include <troupe/engine/rollout/recorder.hpp>
 #include <troupe/engine/rollout/route_store.hpp>
 #include <troupe/engine/rollout/scheduler.hpp>
 #include <troupe/kernels/sampling/sampling.hpp>
@@ -28,6 +29,9 @@ class Sampler {
   /// On a GPU, takes the KV cache's memory and records the decode steps for these copies of the weights, as
   /// record_decode_graphs() says. The graphs last until the cache is released. False if there is no memory for them.
   bool record_graphs(std::span<const Parameters* const> copies);
+
+  /// From now on it records its products for a trainer. `recordings` must outlive it.
+  void record_into(Recordings& recordings, RecordingSize size) { recorder_.emplace(recordings, model_.spec, size); }
 
   /// Draws one more token for every running completion. `weights` are the scheduler's version. Returns the groups that
   /// this completes, or nothing if there was no work that could run. By then the device has finished with the weights.
@@ -54,6 +58,7 @@ class Sampler {
   std::optional<KvCache> cache_;
   /// It is null unless routes are to be replayed.
   std::unique_ptr<RouteStore> routes_;
+  std::optional<Recorder> recorder_;
   std::int64_t tokens_drawn_ = 0;
 };
 

@@ -45,9 +45,8 @@ SamplerWeights::SamplerWeights(const ModelSpec& spec, const RunConfig& config, a
       resident_options_(for_rank(resident_options(config, device), tp_rank)),
       frozen_(spec, config, options_, Subset::frozen, nullptr),
       serving_(spec, config, options_, Subset::trained, frozen_.weights.get()),
-      shadow_(config.rollout.update_in_place.value_or(false)
-                  ? serving_
-                  : Copy(spec, config, options_, Subset::trained, frozen_.weights.get())) {
+      shadow_(updates_in_place(config) ? serving_
+                                       : Copy(spec, config, options_, Subset::trained, frozen_.weights.get())) {
   serving_.sink->read_base = std::bind_front(&Weights::read, shadow_.weights);
   shadow_.sink->read_base = std::bind_front(&Weights::read, serving_.weights);
 }

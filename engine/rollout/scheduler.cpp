@@ -203,10 +203,13 @@ Scheduler::Step Scheduler::next_step() {
     if (!may_run(entry)) pool_.release(entry.cached.front());
   }
   for (auto entry = entries_.begin(); entry != entries_.end() && sequences > 0; ++entry) {
-    if (entry->is_hosted && !schedule_calls(*entry, step, prefill, sequences)) break;
-    if (!may_run(*entry) || options_.max_episodes > 0) continue;
-    hand_on_lead(entry);
-    if (!schedule(*entry, step, prefill, sequences)) break;
+    bool goes_on = !entry->is_hosted || schedule_calls(*entry, step, prefill, sequences);
+    if (options_.max_episodes == 0 && may_run(*entry)) {
+      hand_on_lead(entry);
+      goes_on = schedule(*entry, step, prefill, sequences);
+    }
+    step.is_held_out.resize(step.tokens.size(), entry->group.task.held_out);
+    if (!goes_on) break;
   }
   return step;
 }

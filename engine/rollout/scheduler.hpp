@@ -67,6 +67,8 @@ class Scheduler {
   struct Step {
     std::vector<std::int64_t> tokens, positions, outputs;
     PagedBatch batch;
+    /// It says for each row whether its task is held out.
+    std::vector<bool> is_held_out;
     /// One per output row. Valid until the scheduler is next called.
     std::vector<Draws> draws;
   };

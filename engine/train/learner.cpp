@@ -5,9 +5,9 @@
 
 namespace troupe {
 
-Recompute recompute_of(const RunConfig::Trainer& settings) {
+Recompute recompute_of(const RunConfig::Trainer& settings, bool is_cpu) {
   const auto has = [&](std::string_view entry) { return lists(settings.activation_checkpointing, entry); };
-  return {has("attention"), has("mlp"), has("norms"), has("layer")};
+  return {has("attention"), has("mlp"), has("norms") || is_cpu, has("layer")};
 }
 
 PassOptions forward_pass(ShardedModel& model, const RankGroups& groups, const LayerHook& between_layers) {
@@ -98,7 +98,7 @@ PassOptions Learner::training_pass(const LayerHook& between_layers, bool is_last
               },
           .tp_group = groups_.tp_group.get(),
           .gradients = &gradients().whole(),
-          .recompute = recompute_of(config_.trainer),
+          .recompute = recompute_of(config_.trainer, device_.is_cpu()),
           .ep_group = groups_.ep_group.get(),
           .cp_group = groups_.cp_group.get()};
 }
@@ -117,16 +117,16 @@ void Learner::sum_gradients() {
 }
 
 double Learner::own_squares() {
-  double squares = 0;
+  Tensors counted;
   for (std::size_t i = 0; i < gradients().own().size(); ++i) {
     const at::Tensor& gradient = gradients().own()[i];
     const ParameterSpec& parameter = spec_.parameters[i];
     const bool is_first_replica = (parameter.experts > 0 ? mesh_.expert_replica : mesh_.replica).index == 0;
     if (gradient.defined() && (mesh_.tp_rank.index == 0 || parameter.is_split()) &&
         (is_first_replica || mesh_.shards_state()))
-      squares += sum_of_squares(gradient);
+      counted.push_back(gradient);
   }
-  return squares;
+  return sum_of_squares(counted);
 }
 
 void Learner::update(double rate, double norm, double divisor) {

@@ -9,7 +9,8 @@
 
 namespace troupe {
 
-Recompute recompute_of(const RunConfig::Trainer& settings);
+/// A CPU computes norms and activations again in the time that it would take to fetch them from memory.
+Recompute recompute_of(const RunConfig::Trainer& settings, bool is_cpu = false);
 
 /// Returns the options of a pass over `model` that only goes forward.
 PassOptions forward_pass(ShardedModel& model, const RankGroups& groups, const LayerHook& between_layers);

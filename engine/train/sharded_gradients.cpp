@@ -35,10 +35,13 @@ class ShardedGradients final : public Gradients {
   void leave(std::size_t /*stage*/, bool /*last*/) override {
     finish_sum();
     summing_ = std::exchange(computing_, {});
-    for (const auto& [i, padded] : summing_) {
-      whole_[i].reset();
-      ticket_ = replicas_.start_scattered_sum(values_of(padded), std::make_shared<at::Tensor>(padded));
-    }
+    replicas_.start_together([&] {
+      for (const auto& [i, padded] : summing_) {
+        whole_[i].reset();
+        ticket_ =
+            std::max(ticket_, replicas_.start_scattered_sum(values_of(padded), std::make_shared<at::Tensor>(padded)));
+      }
+    });
   }
 
   void finish_sum() override {

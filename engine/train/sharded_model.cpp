@@ -87,6 +87,17 @@ void ShardedModel::start_gather(int parameter) {
       {static_cast<std::byte*>(buffer.data_ptr()), buffer.nbytes()}, std::make_shared<at::Tensor>(buffer));
 }
 
+void ShardedModel::start_gathers(std::size_t stage) {
+  const auto together = [](Collectives* group, const std::function<void()>& starts) {
+    group != nullptr ? group->start_together(starts) : starts();
+  };
+  together(groups_.replicas.get(), [&] {
+    together(groups_.expert_replicas.get(), [&] {
+      for (const int parameter : stages_[stage]) start_gather(parameter);
+    });
+  });
+}
+
 void ShardedModel::release(std::size_t parameter) {
   auto& [whole, buffers, tickets, own] = *resident_;
   tickets[parameter].reset();
@@ -97,10 +108,8 @@ void ShardedModel::release(std::size_t parameter) {
 void ShardedModel::enter(std::size_t stage, bool backward) {
   // The gradient of a lookup does not depend on the table.
   if (backward && stage == 0) return;
-  for (const int parameter : stages_[stage]) start_gather(parameter);
-  if (const std::size_t next = backward ? stage - 1 : stage + 1; next > 0 && next < stages_.size()) {
-    for (const int parameter : stages_[next]) start_gather(parameter);
-  }
+  start_gathers(stage);
+  if (const std::size_t next = backward ? stage - 1 : stage + 1; next > 0 && next < stages_.size()) start_gathers(next);
   for (const int parameter : stages_[stage]) {
     if (const Collectives::Ticket ticket = resident_->tickets[parameter].value_or(0); ticket > 0)
       groups_.replicas_of(spec_.parameters[parameter])->wait(ticket);

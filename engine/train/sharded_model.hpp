@@ -53,6 +53,7 @@ class ShardedModel {
   at::Tensor make_buffer(const ParameterSpec& parameter) const;
   at::Tensor own_rows(const ParameterSpec& parameter, const at::Tensor& buffer) const;
   void start_gather(int parameter);
+  void start_gathers(std::size_t stage);
   void release(std::size_t parameter);
 
   const ModelSpec& spec_;

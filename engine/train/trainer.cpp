@@ -11,6 +11,7 @@
 #include <troupe/io/memory.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 #include <troupe/models/adapters.hpp>
+#include <troupe/models/recording.hpp>
 
 namespace troupe {
 namespace {
@@ -191,9 +192,18 @@ void Trainer::run_policy(const LayerHook& between_layers) {
     trained.loss = [&](std::int64_t first, const TokenScores& rows) { return objective.terms(first, rows).loss.sum(); };
     trained.loss_needs_all_rows = algorithm_.needs_whole_sequences();
   }
-  const PassOptions options = policy_pass(batch, between_layers);
+  PassOptions options = policy_pass(batch, between_layers);
+  // Now and then a micro-batch is computed in full, so that the gap in the log-probs would show a fault in the sampler.
+  constexpr std::int64_t steps_between_checks = 32;
+  const bool is_check = version_ % steps_between_checks == 0 && sums_.rows == 0;
+  const auto recording = recordings_ != nullptr && !is_check ? recordings_->to_replay(version_) : nullptr;
+  const auto places = recording ? recording->find(batch.forest, batch.targets.rows) : Recording::Places();
+  if (recording) options.around_linear = recording->player(places);
   const TokenScores scores = score_tokens(policy_.model().whole(), batch.forest, batch.targets, trained, options);
-  if (!batch.idle && mesh_.counts_batch()) count(batch, objective, scores);
+  if (batch.idle || !mesh_.counts_batch()) return;
+  count(batch, objective, scores);
+  sums_.rows += batch.forest.rows();
+  sums_.replayed_rows += std::ssize(places.rows) - std::ranges::count(places.rows, Recording::unknown);
 }
 
 void Trainer::run_micro_batch(const LayerHook& between_layers) {
@@ -242,6 +252,8 @@ void Trainer::Sums::add(const Sums& other) {
   micro_batches += other.micro_batches;
   prompt_tokens += other.prompt_tokens;
   reused_tokens += other.reused_tokens;
+  rows += other.rows;
+  replayed_rows += other.replayed_rows;
   loss += other.loss;
   entropy += other.entropy;
   clipped += other.clipped;
@@ -291,6 +303,7 @@ StepReport Trainer::report_of(const Sums& sums) const {
                     .logprob_gap_max = has_sampler ? sums.on_policy_gap : NAN,
                     .reduce_seconds = sums.reduce_seconds,
                     .reused_prompt_share = mean(static_cast<double>(sums.reused_tokens), sums.prompt_tokens),
+                    .replayed_share = mean(static_cast<double>(sums.replayed_rows), sums.rows),
                     .teacher_kl = mean(sums.teacher_kl, sums.taught)};
   if (trains_policy())
     report.learning_rate = learning_rate(config_.trainer, report.step, last_step_, config_.critic.warmup_steps);
@@ -305,6 +318,7 @@ StepReport Trainer::finish_step() {
   if (is_held_out_)
     return {
         .step = version_, .trained_tokens = sums.computed, .loss = mean(sums.loss, sums.computed), .held_out = true};
+  if (recordings_ != nullptr) recordings_->close(version_);
   StepReport report = report_of(sums);
   report.routing_mismatch = mean(static_cast<double>(sums.routes.differing), sums.routes.replayed);
   if (sums.computed > 0 && !sums.routes.loads.empty()) {

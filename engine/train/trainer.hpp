@@ -10,6 +10,7 @@
 #include <troupe/engine/trajectory/packer.hpp>
 #include <troupe/engine/trajectory/position.hpp>
 #include <troupe/engine/trajectory/step_report.hpp>
+#include <troupe/models/recordings.hpp>
 #include <troupe/models/route_counts.hpp>
 
 namespace troupe {
@@ -44,6 +45,10 @@ class Trainer {
   void onload();
   void offload();
 
+  /// From now on it takes what it can of a forward pass from there, and frees each recording after its step.
+  /// `recordings` must outlive it.
+  void replay_from(Recordings& recordings) { recordings_ = &recordings; }
+
   /// Takes a batch from the balancer.
   void add(Batch batch);
   bool has_work() const {
@@ -71,14 +76,15 @@ class Trainer {
   struct Sums {
     void add(const Sums& other);
 
-    std::int64_t computed = 0, micro_batches = 0, prompt_tokens = 0, reused_tokens = 0;
+    std::int64_t computed = 0, micro_batches = 0, prompt_tokens = 0, reused_tokens = 0, rows = 0, replayed_rows = 0;
     double loss = 0, entropy = 0, clipped = 0, left_out = 0, gap = 0, kl = 0, squares = 0, teacher_kl = 0, taught = 0;
     double seconds = 0, reduce_seconds = 0, peak_memory_mib = 0;
     double on_policy_gap = std::numeric_limits<double>::quiet_NaN();
     RouteCounts routes;
 
-    TROUPE_WIRE(computed, micro_batches, prompt_tokens, reused_tokens, loss, entropy, clipped, left_out, gap, kl,
-                squares, teacher_kl, taught, seconds, reduce_seconds, peak_memory_mib, on_policy_gap, routes)
+    TROUPE_WIRE(computed, micro_batches, prompt_tokens, reused_tokens, rows, replayed_rows, loss, entropy, clipped,
+                left_out, gap, kl, squares, teacher_kl, taught, seconds, reduce_seconds, peak_memory_mib, on_policy_gap,
+                routes)
   };
 
   /// It is false while only the critic learns, and for held-out rows.
@@ -109,6 +115,7 @@ class Trainer {
   std::unique_ptr<const ModelSpec> reference_spec_;
   std::unique_ptr<ShardedModel> reference_;
   std::unique_ptr<Critic> critic_;
+  Recordings* recordings_ = nullptr;
   std::int64_t version_, last_step_, not_finite_in_a_row_ = 0;
   double divisor_ = 0;
   bool has_all_batches_ = false, is_held_out_ = false;

@@ -25,6 +25,8 @@ struct StepReport {
   double peak_memory_mib = 0;
   /// The share of the prompts' tokens that were in a micro-batch already, and so were not computed again.
   double reused_prompt_share = 0;
+  /// The share of the rows of the forward pass whose products came from the sampler.
+  double replayed_share = 0;
   bool published = false;
   /// The mean by which the log-probs exceed a teacher's, over the tokens that have one.
   double teacher_kl = NAN;
@@ -41,9 +43,9 @@ struct StepReport {
 
   TROUPE_WIRE(step, trained_tokens, micro_batches, loss, grad_norm, learning_rate, entropy, kl, clip_fraction,
               left_out_fraction, logprob_gap_mean, logprob_gap_max, skipped, skipped_steps, train_seconds,
-              reduce_seconds, sync_seconds, peak_memory_mib, reused_prompt_share, published, teacher_kl, value_loss,
-              value_grad_norm, value_mean, explained_variance, value_clip_fraction, held_out, routing_mismatch,
-              expert_peak_load, idle_experts)
+              reduce_seconds, sync_seconds, peak_memory_mib, reused_prompt_share, replayed_share, published, teacher_kl,
+              value_loss, value_grad_norm, value_mean, explained_variance, value_clip_fraction, held_out,
+              routing_mismatch, expert_peak_load, idle_experts)
 };
 
 }  // namespace troupe

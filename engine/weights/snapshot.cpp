@@ -82,10 +82,19 @@ Bucket Snapshot::fill(std::size_t bucket) {
   std::vector<std::uint64_t>& checksums = checksums_[bucket];
   const bool known = !checksums.empty();
   checksums.resize(layout_[bucket].size());
-  for_each_index(checksums.size(), [&](std::size_t i) {
-    const Slice& slice = layout_[bucket][i];
+  const auto read = [&](const Slice& slice) {
     const auto bytes = filled->bytes().subspan(slice.bucket_offset, slice.bytes);
     tensors_[slice.tensor].read(slice.tensor_offset, bytes);
+    return bytes;
+  };
+  if (on_gpu_) {
+    std::vector<std::span<const std::byte>> pieces;
+    gpu::copy_together([&] { std::ranges::transform(layout_[bucket], std::back_inserter(pieces), read); });
+    if (!known) checksums = gpu::checksums(pieces);
+    return filled;
+  }
+  for_each_index(checksums.size(), [&](std::size_t i) {
+    const auto bytes = read(layout_[bucket][i]);
     // Now, while it is in the cache, this costs a quarter of what it would later.
     if (!known) checksums[i] = manifest_.checksum_of(bytes);
   });

@@ -35,6 +35,7 @@ class Staging {
 
   /// Null unless that version is on offer.
   std::shared_ptr<Snapshot> find(Channel channel, std::int64_t version) const;
+  bool keeps(Channel channel, std::int64_t version) const { return keeps_ && keeps_(channel, version); }
   BucketPool& pool() const { return *pool_; }
 
  private:

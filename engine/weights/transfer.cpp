@@ -7,6 +7,7 @@
 #include <troupe/io/clock.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 #include <troupe/kernels/gpu/driver.hpp>
+#include <troupe/kernels/gpu/memory.hpp>
 
 namespace troupe {
 namespace {
@@ -42,7 +43,7 @@ void Transfer::leave_holders() {
   open_.clear();
   changes_.reset();
   asked_ = finished_;
-  stored_ = started_ = 0;
+  stored_ = landed_ = started_ = 0;
   waited_seconds_ = 0;
 }
 
@@ -84,8 +85,7 @@ void Transfer::advance() {
     bytes_read_ += bucket.change_ends.back() * sizeof(Change);
   } else {
     if (mapped == nullptr && !read_slices(*link, wanted)) return;
-    if (mapped != nullptr)
-      for_each_index(wanted.size(), [&](std::size_t i) { store(wanted[i], mapped + slices[wanted[i]].bucket_offset); });
+    if (mapped != nullptr) store_all(wanted, [&](std::size_t i) { return mapped + slices[wanted[i]].bucket_offset; });
     for (const std::size_t slice : wanted) bytes_read_ += slices[slice].bytes;
   }
   finish_bucket();
@@ -97,7 +97,7 @@ void Transfer::finish_bucket() {
   if (relay_) relay_->arrived(finished_, std::move(bucket.checksums), std::move(changes));
   open_.pop_front();
   ++finished_;
-  stored_ = started_ = 0;
+  stored_ = landed_ = started_ = 0;
 }
 
 bool Transfer::read_slices(ucx::Endpoint& link, const std::vector<std::size_t>& wanted) {
@@ -115,8 +115,11 @@ bool Transfer::read_slices(ucx::Endpoint& link, const std::vector<std::size_t>& 
                       place_of(started_));
     }
     if (!await_read(link)) continue;
-    store(wanted[stored_], place_of(stored_).data());
-    ++stored_;
+    // A GPU checks and stores all that were on their way together.
+    if (++landed_ < started_ && bucket.on_gpu && pool_.has_gpu()) continue;
+    store_all(std::span(wanted).subspan(stored_, landed_ - stored_),
+              [&](std::size_t i) { return place_of(stored_ + i).data(); });
+    stored_ = landed_;
   }
   return stored_ == wanted.size();
 }
@@ -156,10 +159,22 @@ void Transfer::store_changed(std::size_t index) const {
   store(index, bytes.data());
 }
 
-void Transfer::store(std::size_t index, const std::byte* bytes) const {
+void Transfer::store_all(std::span<const std::size_t> indices,
+                         const std::function<const std::byte*(std::size_t)>& place_of) const {
+  if (!open_.front().on_gpu || !pool_.has_gpu())
+    return for_each_index(indices.size(), [&](std::size_t i) { store(indices[i], place_of(i)); });
+  std::vector<std::span<const std::byte>> pieces(indices.size());
+  for (std::size_t i = 0; i < indices.size(); ++i) pieces[i] = {place_of(i), layout_[finished_][indices[i]].bytes};
+  const std::vector<std::uint64_t> checksums = gpu::checksums(pieces);
+  gpu::copy_together([&] {
+    for (std::size_t i = 0; i < indices.size(); ++i) store(indices[i], pieces[i].data(), checksums[i]);
+  });
+}
+
+void Transfer::store(std::size_t index, const std::byte* bytes, std::optional<std::uint64_t> checksum) const {
   const Slice& slice = layout_[finished_][index];
   const TensorInfo& tensor = manifest_.tensors[slice.tensor];
-  if (manifest_.checksum_of({bytes, slice.bytes}) != open_.front().checksums.at(index)) {
+  if ((checksum ? *checksum : manifest_.checksum_of({bytes, slice.bytes})) != open_.front().checksums.at(index)) {
     throw PeerError("{} of version {} arrived damaged from {}", tensor.name, manifest_.version, holder_name());
   }
   sink_->store(tensor, slice.tensor_offset, {bytes, slice.bytes});

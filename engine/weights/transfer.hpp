@@ -62,7 +62,11 @@ class Transfer {
   /// Whether the oldest open read has ended, after a short wait.
   bool await_read(ucx::Endpoint& link);
   void store_changed(std::size_t slice) const;
-  void store(std::size_t slice, const std::byte* bytes) const;
+  /// `place_of` takes a position among `indices`, which are slices of the first open bucket.
+  void store_all(std::span<const std::size_t> indices,
+                 const std::function<const std::byte*(std::size_t)>& place_of) const;
+  /// It works out the checksum of the bytes, unless that is given.
+  void store(std::size_t index, const std::byte* bytes, std::optional<std::uint64_t> checksum = {}) const;
 
   Manifest manifest_;
   BucketLayout layout_;
@@ -78,7 +82,7 @@ class Transfer {
   std::deque<OpenBucket> open_;
   /// Counts of buckets, then of slices of the first open one.
   std::size_t finished_ = 0, asked_ = 0;
-  std::size_t stored_ = 0, started_ = 0;
+  std::size_t stored_ = 0, landed_ = 0, started_ = 0;
   double waited_seconds_ = 0;
   /// The changes of the first open bucket land here.
   Bucket changes_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -43,7 +44,18 @@ class Collectives {
   virtual Ticket start_gather(std::span<std::byte> parts, std::shared_ptr<void> owner) = 0;
   /// Starts to send each rank its part, and to receive that rank's. Any part may be empty.
   virtual Ticket start_exchange(Exchange exchange, std::shared_ptr<void> owner) = 0;
+  /// It is start_sum() for bfloat16. Only a group of GPUs has it, and any other returns nothing.
+  virtual std::optional<Ticket> start_narrow_sum(std::span<std::byte> /*values*/,
+                                                 const std::shared_ptr<void>& /*owner*/) {
+    return std::nullopt;
+  }
+  /// Calls `starts`, whose sums or gathers a GPU then launches as one operation. They must be of one kind.
+  virtual void start_together(const std::function<void()>& starts) { starts(); }
+
   virtual void wait(Ticket ticket) = 0;
+  /// Makes the caller's later work follow the operation. On a GPU only its stream waits, and so a failure shows only in
+  /// a later call. What was computed meanwhile has no meaning, and must not leave the rank before a wait().
+  virtual void follow(Ticket ticket) { wait(ticket); }
   /// Waits for all that was started, and returns each rank's `own`. They must have one size. A stop does not end it at
   /// once, so that it succeeds on all ranks or on none, and a step can be decided on it.
   virtual std::vector<std::string> gather(const std::string& own) = 0;

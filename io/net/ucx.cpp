@@ -281,7 +281,11 @@ void Endpoint::start_read(const std::string& key, std::uint64_t address, MemoryT
 
 int Endpoint::wait_for(void* request, double seconds) {
   if (!UCS_PTR_IS_PTR(request)) return UCS_PTR_STATUS(request);
-  const double deadline = steady_seconds() + seconds;
+  // The next slice of a transfer comes within this time, and waking a reader for each would slow the sender down.
+  constexpr double spin_seconds = 200e-6;
+  const double started = steady_seconds(), deadline = started + seconds;
+  while (ucp_request_check_status(request) == UCS_INPROGRESS && steady_seconds() < started + spin_seconds)
+    ucp_worker_progress(worker_.handle_);
   ucs_status_t status = UCS_INPROGRESS;
   while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS && steady_seconds() < deadline) {
     if (failure_ != UCS_OK) return failure_;

@@ -66,14 +66,22 @@ ForestAttention plan_forest_attention(std::span<const Segment> segments, HeadSha
 struct PagedRows {
   at::Tensor rows;  // [rows, 4]
   at::Tensor page_table;
+  /// It is the plan of a ChunkedAttention, for layers without a window. If it is undefined, our own kernel runs.
+  at::Tensor chunks;
 };
+
+/// Whether FlashInfer takes such heads, and has passed its check.
+bool has_flashinfer(HeadShape shape, const at::TensorOptions& options);
 
 /// What it launches depends only on the number of rows, so a graph of it serves any batch of that size.
 at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const PagedRows& batch, HeadShape shape,
                            std::int64_t window = no_window);
-/// With `flash`, rows that follow each other in one sequence go through flash attention.
-PagedAttention plan_paged_attention(const PagedBatch& batch, HeadShape shape, at::Device device, bool flash,
-                                    std::int64_t window = no_window);
+/// The libraries that may stand in for our own kernel. The first takes rows that follow each other in one sequence.
+struct PagedLibraries {
+  bool flash = false, flashinfer = false;
+};
+PagedAttention plan_paged_attention(const PagedBatch& batch, HeadShape shape, at::Device device,
+                                    PagedLibraries libraries, std::int64_t window = no_window);
 
 }  // namespace gpu
 }  // namespace troupe

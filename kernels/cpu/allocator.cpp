@@ -105,7 +105,7 @@ class CachingAllocator final : public c10::Allocator {
     }
   }
 
-  static constexpr std::size_t slack = std::size_t{128} << 20;
+  static constexpr std::size_t slack = std::size_t{64} << 20;
 
   std::mutex mutex_;
   std::multimap<std::size_t, std::unique_ptr<Pages>> free_;

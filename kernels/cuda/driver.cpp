@@ -104,11 +104,13 @@ class CudaDriver final : public gpu::Driver {
   void make_current(c10::Device device) const override { check(cudaSetDevice(device.index()), "select a GPU"); }
 
   /// Not from LibTorch's pool, which hands the same 32 out again and again.
-  c10::Stream new_stream(c10::Device device) const override {
+  c10::Stream new_stream(c10::Device device, gpu::Priority priority) const override {
     at::globalContext().lazyInitDevice(c10::kCUDA);
     const CUDAGuard on_device(device);
     cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream");
+    // A lower number goes first, and 0 is the default.
+    check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority == gpu::Priority::urgent ? -1 : 0),
+          "make a stream");
     return c10::cuda::getStreamFromExternal(stream, device.index());
   }
 
@@ -121,6 +123,11 @@ class CudaDriver final : public gpu::Driver {
     const CUDAGuard on_device(device);
     check(cuda::launch(kernel, device.index(), gpu::info(device).multiprocessors, stream_of(device)),
           "launch the Hopper kernel");
+  }
+
+  void launch(c10::Device device, const simt::ChunkAttention& kernel) const override {
+    const CUDAGuard on_device(device);
+    check(cuda::launch(kernel, stream_of(device)), "launch FlashInfer");
   }
 
   void multiply(c10::Device device, const gpu::Gemm& gemm) const override {

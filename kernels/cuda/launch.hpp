@@ -9,6 +9,9 @@ namespace troupe::cuda {
 
 cudaError_t launch(const simt::Kernel& kernel, cudaStream_t stream);
 
+/// It needs compute capability 8.0.
+cudaError_t launch(const simt::ChunkAttention& kernel, cudaStream_t stream);
+
 /// Only for compute capability 9.0.
 cudaError_t launch(const simt::HopperKernel& kernel, int device, int multiprocessors, cudaStream_t stream);
 

@@ -47,19 +47,25 @@ class Nccl final : public gpu::Communicator {
   }
 
   /// NCCL works in place when a rank's part lies at its own offset in the whole.
-  void start(Kind kind, std::span<std::byte> bytes, c10::Stream stream) override {
+  void start(Kind kind, std::span<const std::span<std::byte>> buffers, c10::Stream stream) override {
     const c10::cuda::CUDAGuard on_device(device_);
     cudaStream_t on = c10::cuda::CUDAStream(stream).stream();
-    const std::size_t part = bytes.size() / size_;
-    std::byte *all = bytes.data(), *own = all + rank_ * part;
-    if (kind == Kind::sum) {
-      check(ncclAllReduce(all, all, bytes.size() / sizeof(float), ncclFloat, ncclSum, handle_, on), "start a sum");
-    } else if (kind == Kind::scattered_sum) {
-      check(ncclReduceScatter(all, own, part / sizeof(float), ncclFloat, ncclSum, handle_, on),
-            "start a scattered sum");
-    } else {
-      check(ncclAllGather(own, all, part, ncclUint8, handle_, on), "start a gather");
+    check(ncclGroupStart(), "start a collective");
+    for (const std::span<std::byte> bytes : buffers) {
+      const std::size_t part = bytes.size() / size_;
+      std::byte *all = bytes.data(), *own = all + rank_ * part;
+      if (kind == Kind::sum) {
+        check(ncclAllReduce(all, all, bytes.size() / sizeof(float), ncclFloat, ncclSum, handle_, on), "start a sum");
+      } else if (kind == Kind::narrow_sum) {
+        check(ncclAllReduce(all, all, bytes.size() / 2, ncclBfloat16, ncclSum, handle_, on), "start a sum");
+      } else if (kind == Kind::scattered_sum) {
+        check(ncclReduceScatter(all, own, part / sizeof(float), ncclFloat, ncclSum, handle_, on),
+              "start a scattered sum");
+      } else {
+        check(ncclAllGather(own, all, part, ncclUint8, handle_, on), "start a gather");
+      }
     }
+    check(ncclGroupEnd(), "start a collective");
   }
 
   void start(const Exchange& exchange, c10::Stream stream) override {

@@ -11,6 +11,8 @@ struct Thread {
 
   __device__ __forceinline__ void sync() const { __syncthreads(); }
 
+  __device__ __forceinline__ void add(std::uint32_t& shared, std::uint32_t value) const { atomicAdd(&shared, value); }
+
   template <class T>
   __device__ __forceinline__ T exchange(T value, int mask) const {
     return __shfl_xor_sync(0xffffffffU, value, mask);

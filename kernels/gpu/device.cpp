@@ -69,13 +69,13 @@ bool runs(Op op, c10::Device device) {
   return !device.is_cpu() && device.has_index() && opened(device).passed[static_cast<std::size_t>(op)];
 }
 
-void bind_thread(c10::Device device) {
+void bind_thread(c10::Device device, Priority priority) {
   if (device.is_cpu()) return;
   at::globalContext().lazyInitDevice(device.type());
   const c10::impl::VirtualGuardImpl backend(device.type());
   driver()->make_current(device);
   backend.setDevice(device);
-  backend.exchangeStream(driver()->new_stream(device));
+  backend.exchangeStream(driver()->new_stream(device, priority));
   // A pass has hundreds of short backward calls, and each would otherwise go to autograd's thread and back.
   c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
 }

@@ -28,7 +28,7 @@ bool runs(Op op, c10::Device device);
 std::string why_no_tiles(std::int64_t width, c10::ScalarType type, c10::Device device);
 
 /// Makes the device this thread's, with a new stream, for good.
-void bind_thread(c10::Device device);
+void bind_thread(c10::Device device, Priority priority = Priority::usual);
 c10::Stream current_stream(c10::Device device);
 /// Waits for the work that this thread has given the device.
 void synchronize(c10::Device device);

@@ -14,6 +14,7 @@
 namespace troupe::simt {
 struct Kernel;
 struct HopperKernel;
+struct ChunkAttention;
 }  // namespace troupe::simt
 
 /// All that the GPU path needs of CUDA beyond LibTorch. The rest of it is ordinary C++, which the tests also run on a
@@ -36,6 +37,9 @@ struct Inventory {
   /// Of the driver and the libraries.
   std::string versions;
 };
+
+/// The blocks of an urgent stream's kernels start before any that other streams of the process have waiting.
+enum class Priority : std::uint8_t { usual, urgent };
 
 /// c (+)= op(a) * op(b) as BLAS takes it, in column-major order: bfloat16 factors, and float32 sums.
 struct Gemm {
@@ -63,11 +67,11 @@ class Graph {
 /// One rank's end of a group. No call blocks on a peer, and destroying it aborts what is still running.
 class Communicator {
  public:
-  enum class Kind : std::uint8_t { sum, scattered_sum, gather };
+  enum class Kind : std::uint8_t { sum, narrow_sum, scattered_sum, gather };
 
   virtual ~Communicator() = default;
-  /// In place, as Collectives describes them. It must be ready().
-  virtual void start(Kind kind, std::span<std::byte> bytes, c10::Stream stream) = 0;
+  /// Starts one operation over all the buffers, each in place as Collectives describes it. It must be ready().
+  virtual void start(Kind kind, std::span<const std::span<std::byte>> buffers, c10::Stream stream) = 0;
   virtual void start(const Exchange& exchange, c10::Stream stream) = 0;
   /// Whether it has connected, and the last operation is on its stream. Throws PeerError once the group has failed.
   virtual bool ready() = 0;
@@ -91,10 +95,11 @@ class Driver {
   /// Gives the calling thread the device's context. UCX looks for one, and LibTorch would make one on GPU 0.
   virtual void make_current(c10::Device device) const = 0;
   /// It lasts as long as the process, and nothing else is ever given it.
-  virtual c10::Stream new_stream(c10::Device device) const = 0;
+  virtual c10::Stream new_stream(c10::Device device, Priority priority) const = 0;
 
   virtual void launch(c10::Device device, const simt::Kernel& kernel) const = 0;
   virtual void launch(c10::Device device, const simt::HopperKernel& kernel) const = 0;
+  virtual void launch(c10::Device device, const simt::ChunkAttention& kernel) const = 0;
   virtual void multiply(c10::Device device, const Gemm& gemm) const = 0;
   /// Records `work`, which must not wait for the device, without running it. A graph shares the memory of its
   /// temporaries with its `sibling`, if it has one.

@@ -19,12 +19,15 @@ namespace {
 
 using Kind = Communicator::Kind;
 
-/// Operations run on a stream of their own, and it is the host that waits for them, never the computing stream. So a
-/// lost peer leaves nothing stuck that a deadline could not end.
+/// Operations run on a stream of their own. One whose peer is lost would run for ever, and hold up any stream that
+/// follows it. So a watchdog aborts the communicator at a failure, a stop or the deadline, which ends its kernels.
 class Group final : public Collectives {
  public:
   Group(GroupOptions options, c10::Device device)
-      : options_(std::move(options)), device_(device), stream_(driver()->new_stream(device)) {
+      : options_(std::move(options)),
+        device_(device),
+        stream_(driver()->new_stream(device, Priority::urgent)),
+        watch_(options_) {
     const std::vector<std::string> gpus = options_.exchange(info(device).uuid);
     for (auto gpu = gpus.begin(); gpu != gpus.end(); ++gpu) {
       if (std::find(gpus.begin(), gpu, *gpu) == gpu) continue;
@@ -36,7 +39,6 @@ class Group final : public Collectives {
     const std::string id = options_.exchange(options_.rank == 0 ? driver()->new_group_id() : "").front();
     communicator_ = driver()->connect(device, id, static_cast<int>(options_.rank), static_cast<int>(options_.size));
     wait(start(Operation(), [] {}));
-    // An operation whose peer is lost runs for ever, and any call that waits for the whole GPU would too.
     watchdog_ = std::jthread([this](const std::stop_token& closing) {
       std::condition_variable_any sleeping;
       std::unique_lock lock(mutex_);
@@ -44,6 +46,8 @@ class Group final : public Collectives {
       while (!closing.stop_requested()) {
         sleeping.wait_for(lock, closing, std::chrono::milliseconds(20), [] { return false; });
         poll();
+        // The host may be waiting for its own stream, which follows the operation.
+        if (!failure_ && finished() < followed_) watch_.look();
       }
     });
   }
@@ -66,6 +70,10 @@ class Group final : public Collectives {
     return start(Kind::sum, std::as_writable_bytes(values), {std::move(owner)});
   }
 
+  std::optional<Ticket> start_narrow_sum(std::span<std::byte> values, const std::shared_ptr<void>& owner) override {
+    return start(Kind::narrow_sum, values, {owner});
+  }
+
   Ticket start_scattered_sum(std::span<float> parts, std::shared_ptr<void> owner) override {
     return start(Kind::scattered_sum, std::as_writable_bytes(parts), {std::move(owner)});
   }
@@ -81,8 +89,25 @@ class Group final : public Collectives {
     });
   }
 
+  void start_together(const std::function<void()>& starts) override {
+    const auto together = std::make_shared<Together>();
+    together_ = together;
+    starts();
+    together_.reset();
+    if (!together->buffers.empty()) start(together->kind, together->buffers, {together});
+  }
+
   void wait(Ticket ticket) override {
-    await([&] { return started_ - queue_.size() >= ticket; });
+    await([&] { return finished() >= ticket; });
+  }
+
+  void follow(Ticket ticket) override {
+    const std::scoped_lock lock(mutex_);
+    if (failure_) std::rethrow_exception(failure_);
+    if (ticket <= finished()) return;
+    followed_ = std::max(followed_, ticket);
+    const std::optional<c10::Event>& done = queue_.at(ticket - finished() - 1).done;
+    if (done) done->block(current_stream(device_));
   }
 
   std::vector<std::string> gather(const std::string& own) override {
@@ -108,6 +133,15 @@ class Group final : public Collectives {
     std::shared_ptr<void> open = open_collective();
   };
 
+  struct Together {
+    Kind kind = Kind::sum;
+    std::vector<std::span<std::byte>> buffers;
+    std::vector<std::shared_ptr<void>> owners;
+  };
+
+  /// It needs the lock.
+  Ticket finished() const { return started_ - queue_.size(); }
+
   c10::Event mark(c10::Stream stream) const {
     c10::Event event(device_.type());
     event.record(stream);
@@ -116,9 +150,19 @@ class Group final : public Collectives {
 
   Ticket start(Kind kind, std::span<std::byte> bytes, Operation operation) {
     if (bytes.empty()) return started_;
+    const std::shared_ptr<Together> together = together_.lock();
+    if (!together) return start(kind, std::vector{bytes}, std::move(operation));
+    ensure(together->buffers.empty() || together->kind == kind, "operations that start together are of one kind");
+    together->kind = kind;
+    together->buffers.push_back(bytes);
+    together->owners.push_back(std::move(operation.owner));
+    return started_ + 1;
+  }
+
+  Ticket start(Kind kind, const std::vector<std::span<std::byte>>& buffers, Operation operation) {
     return start(std::move(operation), [&] {
       mark(current_stream(device_)).block(stream_);
-      communicator_->start(kind, bytes, stream_);
+      communicator_->start(kind, buffers, stream_);
     });
   }
 
@@ -162,6 +206,7 @@ class Group final : public Collectives {
   void restart_clocks() {
     deadline_ = steady_seconds() + options_.deadline_seconds;
     halt_at_ = std::numeric_limits<double>::infinity();
+    watch_ = BlockWatch(options_);
   }
 
   void unless_failed(const std::function<void()>& action) {
@@ -177,11 +222,11 @@ class Group final : public Collectives {
     unless_failed([&] {
       if (queue_.empty()) return;
       // An operation that a failure has ended looks finished too, so failures are asked for after the events.
-      const auto finished =
+      const auto running =
           std::ranges::find_if_not(queue_, [](const auto& one) { return one.done && one.done->query(); });
       if (communicator_->ready() && !queue_.back().done) queue_.back().done = mark(stream_);
-      if (finished != queue_.begin()) {
-        queue_.erase(queue_.begin(), finished);
+      if (running != queue_.begin()) {
+        queue_.erase(queue_.begin(), running);
         return restart_clocks();
       }
       const double now = steady_seconds();
@@ -199,7 +244,10 @@ class Group final : public Collectives {
   /// Started and not yet finished. The clocks are the first one's.
   std::deque<Operation> queue_;
   double deadline_ = 0, halt_at_ = 0;
-  Ticket started_ = 0;
+  BlockWatch watch_;
+  Ticket started_ = 0, followed_ = 0;
+  /// It lives during start_together().
+  std::weak_ptr<Together> together_;
   std::exception_ptr failure_;
   std::jthread watchdog_;
 };

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
-#include <numeric>
+#include <optional>
 #include <shared_mutex>
 
 #include <ATen/ops/empty.h>
@@ -22,7 +22,7 @@ namespace {
 class Lane {
  public:
   explicit Lane(at::Device device)
-      : stream(driver()->new_stream(device)),
+      : stream(driver()->new_stream(device, Priority::urgent)),
         buffers_(pinned_bytes(device, 2 * buffer_bytes)),
         crossed_{c10::Event(device.type()), c10::Event(device.type())} {}
 
@@ -71,6 +71,33 @@ class Lane {
   std::array<c10::Event, 2> crossed_;
 };
 
+/// Pinned buffers that take turns, so that the host can fill one while the copies from the others wait on a stream.
+class Outbox {
+ public:
+  static constexpr std::int64_t buffer_bytes = 2 << 20;
+
+  explicit Outbox(at::Device device) : buffers_(pinned_bytes(device, turns * buffer_bytes).view({turns, -1})) {}
+
+  void send(const at::Tensor& to, const std::byte* from) {
+    const std::scoped_lock lock(mutex_);
+    const std::int64_t turn = next_++ % turns;
+    std::optional<c10::Event>& crossed = crossed_.at(turn);
+    if (crossed && !crossed->query()) crossed->synchronize();
+    const at::Tensor buffer = buffers_[turn].narrow(0, 0, to.numel());
+    std::memcpy(buffer.data_ptr(), from, to.numel());
+    to.copy_(buffer, /*non_blocking=*/true);
+    crossed.emplace(to.device().type()).record(current_stream(to.device()));
+  }
+
+ private:
+  static constexpr std::int64_t turns = 4;
+
+  std::mutex mutex_;
+  at::Tensor buffers_;
+  std::array<std::optional<c10::Event>, turns> crossed_;
+  std::int64_t next_ = 0;
+};
+
 /// Never destroyed: by then the driver may have gone.
 struct Registry {
   static Registry& instance() {
@@ -82,18 +109,24 @@ struct Registry {
   /// By the address of their end.
   std::map<const std::byte*, std::pair<const std::byte*, at::Device>> allocations;
   std::map<std::pair<at::DeviceIndex, unsigned>, Lane> lanes;
+  std::map<at::DeviceIndex, Outbox> outboxes;
 };
+
+/// During copy_together(), these are the streams that have copies of this thread.
+thread_local std::map<at::DeviceIndex, c10::Stream>* open_streams = nullptr;
+
+Lane& next_lane(at::Device device) {
+  // As many threads' memcpy fill the bus.
+  constexpr unsigned lanes = 4;
+  static std::atomic<unsigned> next = 0;
+  const std::scoped_lock lock(Registry::instance().mutex);
+  return Registry::instance().lanes.try_emplace({device.index(), next++ % lanes}, device).first->second;
+}
 
 /// Runs `work` on one of the device's lanes, and waits for it.
 template <class Work>
 void on_lane(at::Device device, const Work& work) {
-  // As many threads' memcpy fill the bus.
-  constexpr unsigned lanes = 4;
-  static std::atomic<unsigned> next = 0;
-  Registry& registry = Registry::instance();
-  std::unique_lock finding(registry.mutex);
-  Lane& lane = registry.lanes.try_emplace({device.index(), next++ % lanes}, device).first->second;
-  finding.unlock();
+  Lane& lane = next_lane(device);
   const std::scoped_lock lock(lane.mutex);
   const c10::StreamGuard on_stream(lane.stream);
   work(lane);
@@ -144,6 +177,11 @@ at::Tensor pinned_bytes(at::Device device, std::size_t bytes) {
 
 void copy(const at::Tensor& to, const at::Tensor& from) {
   if (to.numel() == 0 || (to.is_cpu() && from.is_cpu())) return void(to.copy_(from));
+  if (open_streams != nullptr && to.device() == from.device()) {
+    const c10::StreamGuard on_stream(
+        open_streams->try_emplace(to.device().index(), next_lane(to.device()).stream).first->second);
+    return void(to.copy_(from));
+  }
   // Values cross in the type that the host has, and the device converts them.
   on_lane(to.is_cpu() ? from.device() : to.device(), [&](Lane& lane) {
     if (from.is_cpu()) {
@@ -161,20 +199,53 @@ void copy(const at::Tensor& to, const at::Tensor& from) {
   });
 }
 
-std::uint64_t checksum(std::span<const std::byte> bytes) {
-  simt::Checksum kernel{reinterpret_cast<const unsigned char*>(bytes.data()), std::ssize(bytes)};
-  const at::Device device = device_of(bytes.data());
-  if (device.is_cpu()) return kernel.sum(0, 1);
-  constexpr std::int64_t bytes_per_block = 32768, max_blocks = 1024;
-  kernel.count = std::min(max_blocks, 1 + kernel.size / bytes_per_block);
-  std::vector<std::uint64_t> sums(kernel.count);
+void copy_together(const std::function<void()>& copies) {
+  std::map<at::DeviceIndex, c10::Stream> streams;
+  std::exception_ptr failure;
+  open_streams = &streams;
+  try {
+    copies();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  open_streams = nullptr;
+  // After a failure too, since the caller may then free their memory.
+  for (const auto& [device, stream] : streams) stream.synchronize();
+  if (failure) std::rethrow_exception(failure);
+}
+
+void send(const at::Tensor& to, std::span<const std::byte> bytes) {
+  if (std::ssize(bytes) > Outbox::buffer_bytes) return void(as_bytes(to).copy_(borrow(bytes, at::kByte)));
+  std::unique_lock finding(Registry::instance().mutex);
+  Outbox& outbox = Registry::instance().outboxes.try_emplace(to.device().index(), to.device()).first->second;
+  finding.unlock();
+  outbox.send(as_bytes(to), bytes.data());
+}
+
+std::vector<std::uint64_t> checksums(std::span<const std::span<const std::byte>> pieces) {
+  const at::Device device = pieces.empty() ? at::kCPU : device_of(pieces.front().data());
+  if (device.is_cpu()) return simt::Checksums::on_host(pieces);
+  const auto* first = reinterpret_cast<const unsigned char*>(pieces.front().data());
+  std::vector<simt::Checksums::Piece> places;
+  std::int64_t longest = 0;
+  for (const std::span<const std::byte> piece : pieces) {
+    places.push_back({piece.data() - pieces.front().data(), std::ssize(piece)});
+    longest = std::max(longest, std::ssize(piece));
+  }
+  constexpr std::int64_t bytes_per_block = 32768, max_blocks = 256;
+  const std::int64_t count = std::ssize(pieces), each = std::min(max_blocks, 1 + longest / bytes_per_block);
+  std::vector<std::uint64_t> by_block(count * each), sums(count);
   on_lane(device, [&](Lane& lane) {
-    const auto by_block = at::empty({kernel.count}, at::dtype(at::kLong).device(device));
-    kernel.sums = static_cast<std::uint64_t*>(by_block.data_ptr());
-    driver()->launch(device, simt::Kernel{kernel});
-    lane.download(reinterpret_cast<std::byte*>(sums.data()), as_bytes(by_block));
+    const auto longs = at::dtype(at::kLong).device(device);
+    const auto sent = at::empty({count, 2}, longs), found = at::empty({count, each}, longs);
+    send(sent, std::as_bytes(std::span(places)));
+    driver()->launch(
+        device, simt::Kernel{simt::Checksums{first, static_cast<const simt::Checksums::Piece*>(sent.const_data_ptr()),
+                                             static_cast<std::uint64_t*>(found.data_ptr()), count, each}});
+    lane.download(reinterpret_cast<std::byte*>(by_block.data()), as_bytes(found));
   });
-  return std::accumulate(sums.begin(), sums.end(), std::uint64_t{0});
+  for (std::int64_t block = 0; block < count * each; ++block) sums[block / each] += by_block[block];
+  return sums;
 }
 
 }  // namespace troupe::gpu

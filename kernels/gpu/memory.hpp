@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
@@ -10,7 +12,7 @@ namespace at {
 class Tensor;
 }
 
-/// Memory that tensors enter and leave a GPU through. Any thread may call these, and they use no stream of a role's.
+/// Memory that tensors enter and leave a GPU through. Any thread may call these, and only send() uses its stream.
 namespace troupe::gpu {
 
 /// Device memory that is no tensor's, such as a bucket's. The functions below know it by its address.
@@ -27,7 +29,15 @@ at::Tensor pinned_bytes(c10::Device device, std::size_t bytes);
 /// memory passes through two pinned buffers, so that one is filled while the other crosses the bus.
 void copy(const at::Tensor& to, const at::Tensor& from);
 
-/// Of bytes that start on a multiple of 8. It is the same on the host and in memory from allocate().
-std::uint64_t checksum(std::span<const std::byte> bytes);
+/// Calls `copies`. Those among them that stay on one GPU share a stream, and it waits for that once, at the end.
+void copy_together(const std::function<void()>& copies);
+
+/// Puts a copy of `bytes` into the flat tensor `to` on the calling thread's stream. Up to 2 MiB, it does not wait.
+void send(const at::Tensor& to, std::span<const std::byte> bytes);
+
+/// Returns that of each piece, which must start on a multiple of 8. It is the same on the host and in memory from
+/// allocate(), where all take one launch.
+std::vector<std::uint64_t> checksums(std::span<const std::span<const std::byte>> pieces);
+inline std::uint64_t checksum(std::span<const std::byte> bytes) { return checksums({&bytes, 1}).front(); }
 
 }  // namespace troupe::gpu

@@ -55,6 +55,11 @@ class Checks {
         for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{4, 2, 20}, HeadShape{3, 1, 576}})
           paged_attention(shape);
         return;
+      case Op::flashinfer:
+        for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{6, 2, 64}, HeadShape{2, 2, 256}}) {
+          if (narrow) flashinfer(shape);
+        }
+        return;
       case Op::delta_rule:
         return delta_rule({2, 4, 20, 40, 4});
       case Op::sliced_head:
@@ -156,14 +161,35 @@ class Checks {
     const auto wanted = plain::forest_attention(qkv, sequence, shape);
     const KvPages cache = make_kv_pages(1, 6, shape, at::dtype(type_).device(device_)).front();
     for (const at::Tensor& unused : {cache.keys, cache.values}) unused.fill_(NAN);
-    expect(gpu::plan_paged_attention(all, shape, device_, /*flash=*/false)(there(qkv), cache), wanted, "a large batch");
+    expect(gpu::plan_paged_attention(all, shape, device_, {})(there(qkv), cache), wanted, "a large batch");
     // Alone, its tokens are split among blocks.
     const PagedBatch last{all.page_table, {all.rows.back()}};
-    expect(gpu::plan_paged_attention(last, shape, device_, /*flash=*/false)(there(qkv.slice(0, -1)), cache),
-           wanted.slice(0, -1), "one row");
+    expect(gpu::plan_paged_attention(last, shape, device_, {})(there(qkv.slice(0, -1)), cache), wanted.slice(0, -1),
+           "one row");
     constexpr std::int64_t window = own + 3;
-    expect(gpu::plan_paged_attention(last, shape, device_, /*flash=*/false, window)(there(qkv.slice(0, -1)), cache),
+    expect(gpu::plan_paged_attention(last, shape, device_, {}, window)(there(qkv.slice(0, -1)), cache),
            plain::forest_attention(qkv, sequence, shape, window).slice(0, -1), "a window");
+  }
+
+  /// More rows share a prompt than one block takes, and both the prompt and the completion are cut into chunks.
+  void flashinfer(HeadShape shape) {
+    constexpr std::int32_t prompt = 149, own = 135, prompt_pages = 10, pages = 19, last = 11;
+    PagedBatch all;
+    for (std::int32_t i = 0; i < pages; ++i) all.page_table.push_back(7 * i % pages);
+    for (std::int32_t i = 1; i <= prompt; ++i) all.rows.push_back({{}, {0, i}});
+    for (std::int32_t i = 1; i <= own; ++i) all.rows.push_back({{0, prompt}, {prompt_pages, i}});
+    const auto qkv = random({prompt + own, shape.qkv_width()}, 2);
+    const auto wanted = plain::forest_attention(qkv, std::vector<Segment>{{.rows = prompt + own}}, shape);
+    const KvPages cache = make_kv_pages(1, pages, shape, at::dtype(type_).device(device_)).front();
+    for (const at::Tensor& unused : {cache.keys, cache.values}) unused.fill_(NAN);
+    const auto attend = [&](const PagedBatch& batch, const at::Tensor& rows) {
+      return gpu::plan_paged_attention(batch, shape, device_, {.flashinfer = true})(there(rows), cache);
+    };
+    expect(attend(all, qkv), wanted, "a large batch");
+    for (const std::int64_t count : {last, 1}) {
+      expect(attend({all.page_table, {all.rows.end() - count, all.rows.end()}}, qkv.slice(0, -count)),
+             wanted.slice(0, -count), "a small batch");
+    }
   }
 
   /// A prompt in chunks beside a short one, and then runs that fork from the first and go on in the second.

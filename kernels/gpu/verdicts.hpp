@@ -18,6 +18,7 @@ enum class Op : std::uint8_t {
   grouped_matmul,
   flash_attention,
   paged_attention,
+  flashinfer,
   delta_rule,
   sliced_head,
   hopper_head,
@@ -27,8 +28,8 @@ enum class Op : std::uint8_t {
 };
 
 inline constexpr auto op_names = std::to_array<std::string_view>(
-    {"rms_norm", "swiglu", "rope", "matmul", "grouped_matmul", "flash_attention", "paged_attention", "delta_rule",
-     "sliced_head", "hopper_head", "sampling", "checksum", "graphs"});
+    {"rms_norm", "swiglu", "rope", "matmul", "grouped_matmul", "flash_attention", "paged_attention", "flashinfer",
+     "delta_rule", "sliced_head", "hopper_head", "sampling", "checksum", "graphs"});
 inline constexpr std::size_t op_count = op_names.size();
 
 struct Verdict {

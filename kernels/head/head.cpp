@@ -129,8 +129,8 @@ std::int64_t logit_block_rows(std::int64_t rows, std::int64_t vocabulary) {
 }
 
 TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
-                                 double temperature, HeadGradient* gradient, const VocabularyShard& shard,
-                                 bool use_tma) {
+                                 double temperature, HeadGradient* gradient, const VocabularyShard& shard, bool use_tma,
+                                 const LogitSource& source) {
   const std::int64_t rows = hidden.size(0), vocabulary = weight.size(0);
   TORCH_CHECK(temperature > 0, "linear_cross_entropy needs a temperature above 0, got ", temperature);
   TORCH_CHECK(targets.dim() == 1 && targets.size(0) == rows && targets.is_contiguous(), "linear_cross_entropy needs ",
@@ -148,23 +148,25 @@ TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& wei
   const at::NoGradGuard by_hand;
   const TokenScores scores{at::empty({rows}, at::kFloat), at::empty({rows}, at::kFloat)};
   const std::int64_t block_rows = logit_block_rows(rows, std::max(vocabulary, shard.largest));
-  const auto buffer = at::empty({block_rows, vocabulary}, at::kFloat);
+  const auto buffer = at::empty({source ? 0 : block_rows, vocabulary}, at::kFloat);
   if (gradient != nullptr) gradient->hidden = at::empty_like(hidden);
 
   for (std::int64_t first = 0; first < rows; first += block_rows) {
     const auto part = [&](const at::Tensor& all) { return all.slice(0, first, first + block_rows); };
-    const auto logits = buffer.slice(0, 0, rows - first);
-    matmul_into(logits, part(hidden), weight.t());
+    const auto logits = source ? source(first, part(hidden)) : buffer.slice(0, 0, rows - first);
+    if (!source) matmul_into(logits, part(hidden), weight.t());
     LogitBlock block(logits, targets.const_data_ptr<std::int64_t>() + first, temperature, shard);
     const TokenScores block_scores{part(scores.logprob), part(scores.entropy)};
     block.score(block_scores);
     if (gradient == nullptr) continue;
     block.become_gradient(gradient_of(gradient->loss, first, block_scores));
-    // Through float32, the type of the logits, which a product of bfloat16 would have to round first.
+    // A processor that multiplies bfloat16 gets the gradient in that, as a GPU does. Any other would only widen it
+    // again.
+    const auto dlogits = multiplies_bfloat16() ? logits.to(weight.scalar_type()) : logits;
     const auto dhidden = at::empty({logits.size(0), hidden.size(1)}, at::kFloat);
-    matmul_into(dhidden, logits, weight);
+    matmul_into(dhidden, dlogits, weight);
     part(gradient->hidden).copy_(dhidden);
-    if (gradient->weight.defined()) matmul_into(gradient->weight, logits.t(), part(hidden), /*accumulate=*/true);
+    if (gradient->weight.defined()) matmul_into(gradient->weight, dlogits.t(), part(hidden), /*accumulate=*/true);
   }
   return scores;
 }

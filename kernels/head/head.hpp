@@ -32,15 +32,19 @@ struct VocabularyShard {
   std::function<at::Tensor(const at::Tensor&)> gather;
 };
 
+/// Returns the float32 logits of the rows from `first` on, which have these hidden states. The op overwrites them.
+using LogitSource = std::function<at::Tensor(std::int64_t first, const at::Tensor& hidden)>;
+
 /// The log-prob of each row's target, and the entropy, under softmax(hidden * transpose(weight) / temperature), in at
 /// least float32 and without autograd. Logits exist only for a bounded block of rows at a time.
 ///
 /// Given a `gradient`, each block's logits turn into their own gradient while they are at hand, which spares computing
 /// them again: a quarter of the work. A GPU does compute them again, by slices of the vocabulary, and takes the
-/// targets' range on trust. `use_tma` allows the Hopper kernel.
+/// targets' range on trust. `use_tma` allows the Hopper kernel. The CPU takes its logits from `source`, if that is set.
 TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets,
                                  double temperature, HeadGradient* gradient = nullptr,
-                                 const VocabularyShard& shard = {}, bool use_tma = true);
+                                 const VocabularyShard& shard = {}, bool use_tma = true,
+                                 const LogitSource& source = {});
 
 /// The number of rows whose logits linear_cross_entropy() holds at once on the CPU.
 std::int64_t logit_block_rows(std::int64_t rows, std::int64_t vocabulary);

@@ -35,28 +35,38 @@ at::Tensor pairs_of(const at::Tensor& x) {
   return pairs.t();
 }
 
-/// Into float32. It halves the longest side until the widened factors are small.
-void widening_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
+bool fits_cpu(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right) {
+  return out.is_cpu() && out.scalar_type() == at::kFloat && out.stride(1) == 1 && has_unit_stride(left) &&
+         has_unit_stride(right) && beats_mkl();
+}
+
+/// Multiplies bfloat16 into float32. Its factors are copied, as pairs or widened, so it halves the longest side until
+/// they are small.
+void narrow_matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate) {
   constexpr std::int64_t max_values = 1 << 22;
   if (left.numel() <= max_values && right.numel() <= max_values) {
+    if (left.dtype() == right.dtype() && multiplies_bfloat16() && fits_cpu(out, left, right))
+      return cpu_matmul_into(out, left, right, accumulate);
     return matmul_into(out, widened(left), widened(right), accumulate);
   }
   const std::int64_t longest = std::max({left.size(0), left.size(1), right.size(1)});
-  for (const std::int64_t first : {std::int64_t{0}, longest / 2}) {
-    const auto half = [&](const at::Tensor& x, int side) {
-      return x.slice(side, first, first == 0 ? longest / 2 : longest);
-    };
+  // An even cut leaves the pairs whole.
+  const std::int64_t cut = longest / 4 * 2;
+  for (const std::int64_t first : {std::int64_t{0}, cut}) {
+    const auto half = [&](const at::Tensor& x, int side) { return x.slice(side, first, first == 0 ? cut : longest); };
     if (longest == left.size(0)) {
-      widening_matmul_into(half(out, 0), half(left, 0), right, accumulate);
+      narrow_matmul_into(half(out, 0), half(left, 0), right, accumulate);
     } else if (longest == right.size(1)) {
-      widening_matmul_into(half(out, 1), left, half(right, 1), accumulate);
+      narrow_matmul_into(half(out, 1), left, half(right, 1), accumulate);
     } else {
-      widening_matmul_into(out, half(left, 1), half(right, 0), accumulate || first > 0);
+      narrow_matmul_into(out, half(left, 1), half(right, 0), accumulate || first > 0);
     }
   }
 }
 
 }  // namespace
+
+bool multiplies_bfloat16() { return beats_mkl() && cpu::multiplies_pairs(); }
 
 void cpu_matmul_into(const at::Tensor& out, const at::Tensor& given_left, const at::Tensor& given_right,
                      bool accumulate) {
@@ -68,7 +78,7 @@ void cpu_matmul_into(const at::Tensor& out, const at::Tensor& given_left, const 
   const at::Tensor left = has_pairs ? pairs_of(given_left) : given_left;
   const at::Tensor right = has_pairs ? pairs_of(given_right.t()).t() : given_right;
   const std::int64_t rows = left.size(0), depth = left.size(1), columns = right.size(1);
-  TORCH_CHECK(out.size(0) == rows && out.size(1) == columns && out.is_contiguous() && has_unit_stride(left) &&
+  TORCH_CHECK(out.size(0) == rows && out.size(1) == columns && out.stride(1) == 1 && has_unit_stride(left) &&
                   has_unit_stride(right),
               "cpu_matmul_into cannot put ", left.sizes(), " times ", right.sizes(), " into ", out.sizes());
   if (depth == 0 && !accumulate) out.zero_();
@@ -84,8 +94,8 @@ void cpu_matmul_into(const at::Tensor& out, const at::Tensor& given_left, const 
     const std::int64_t count = std::min(size, last * unit) - first * unit;
     cpu::matmul({.left = matrix_of(left, row, 0),
                  .right = matrix_of(right, 0, column),
-                 .output = output + row * columns + column,
-                 .output_stride = static_cast<std::size_t>(columns),
+                 .output = output + row * out.stride(0) + column,
+                 .output_stride = static_cast<std::size_t>(out.stride(0)),
                  .rows = static_cast<std::size_t>(by_rows ? count : rows),
                  .depth = static_cast<std::size_t>(depth),
                  .columns = static_cast<std::size_t>(by_rows ? columns : count),
@@ -99,13 +109,11 @@ void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor
   const bool wide_out = out.scalar_type() == at::kFloat;
   const Implementation chosen =
       choose(gpu::Op::matmul, out.options(),
-             {.cpu = wide_out && out.is_contiguous() && has_unit_stride(left) && has_unit_stride(right) && beats_mkl(),
-              .gpu = narrow && wide_out && left.dtype() == right.dtype()});
+             {.cpu = fits_cpu(out, left, right), .gpu = narrow && wide_out && left.dtype() == right.dtype()});
   if (chosen == Implementation::gpu) {
     gpu::matmul_into(out, left, right, accumulate);
   } else if (narrow && wide_out) {
-    const bool in_pairs = chosen == Implementation::cpu && left.dtype() == right.dtype() && cpu::multiplies_pairs();
-    (in_pairs ? cpu_matmul_into : widening_matmul_into)(out, left, right, accumulate);
+    narrow_matmul_into(out, left, right, accumulate);
   } else if (narrow && out.is_cpu() && (!cpu_has_bfloat16() || beats_mkl())) {
     // It has LibTorch's roundings, and is several times as fast as its emulation.
     const auto wide = accumulate ? widened(out) : at::empty(out.sizes(), at::kFloat);

@@ -4,6 +4,9 @@
 
 namespace troupe {
 
+/// Whether the CPU's products of bfloat16 into float32 take their factors as they are. If not, they widen them.
+bool multiplies_bfloat16();
+
 /// out = left * right, or with `accumulate` out += left * right. Without gradients. With bfloat16 factors, `out` may be
 /// float32.
 void matmul_into(const at::Tensor& out, const at::Tensor& left, const at::Tensor& right, bool accumulate = false);

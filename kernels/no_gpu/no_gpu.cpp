@@ -32,7 +32,7 @@ const Inventory& inventory() {
 
 bool runs(Op, c10::Device) { return false; }
 std::vector<std::string> open(c10::Device) { return {}; }
-void bind_thread(c10::Device) {}
+void bind_thread(c10::Device, Priority) {}
 void synchronize(c10::Device) {}
 void release_cached(c10::Device) {}
 
@@ -42,10 +42,11 @@ at::Tensor borrow(std::span<const std::byte> bytes, at::ScalarType type) {
 }
 
 void copy(const at::Tensor& to, const at::Tensor& from) { to.copy_(from); }
+void copy_together(const std::function<void()>& copies) { copies(); }
 
 // A host without a GPU may still receive the buckets of one.
-std::uint64_t checksum(std::span<const std::byte> bytes) {
-  return simt::Checksum{reinterpret_cast<const unsigned char*>(bytes.data()), std::ssize(bytes)}.sum(0, 1);
+std::vector<std::uint64_t> checksums(std::span<const std::span<const std::byte>> pieces) {
+  return simt::Checksums::on_host(pieces);
 }
 
 c10::Device device_at(std::size_t) { unreachable(); }
@@ -64,7 +65,10 @@ void matmul_into(const at::Tensor&, const at::Tensor&, const at::Tensor&, bool) 
 at::Tensor grouped_product(const at::Tensor&, const at::Tensor&, const at::Tensor&) { unreachable(); }
 CachedDeltaRule plan_cached_delta_rule(const PagedBatch&, DeltaShape, at::Device) { unreachable(); }
 ForestAttention plan_forest_attention(std::span<const Segment>, HeadShape, at::Device, std::int64_t) { unreachable(); }
-PagedAttention plan_paged_attention(const PagedBatch&, HeadShape, at::Device, bool, std::int64_t) { unreachable(); }
+PagedAttention plan_paged_attention(const PagedBatch&, HeadShape, at::Device, PagedLibraries, std::int64_t) {
+  unreachable();
+}
+bool has_flashinfer(HeadShape, const at::TensorOptions&) { unreachable(); }
 std::string why_no_tiles(std::int64_t, c10::ScalarType, c10::Device) { unreachable(); }
 HeadOptions::Method head_method(const at::Tensor&, const at::Tensor&, bool) { unreachable(); }
 TokenScores linear_cross_entropy(const at::Tensor&, const at::Tensor&, const at::Tensor&, double, HeadGradient*,

@@ -5,6 +5,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <troupe/kernels/pointwise/cpu/loops.hpp>
@@ -172,9 +173,22 @@ at::Tensor rope_by(Rotation* rotate, const at::Tensor& qkv, const at::Tensor& co
                    [=](const at::Tensor& dy) { return Tensors{rotate(dy.contiguous(), cos, sin, shape, -1)}; });
 }
 
+double sum_of_squares(const Tensors& all) {
+  double sum = 0;
+  Tensors norms;
+  for (const at::Tensor& x : all) {
+    if (x.is_cpu()) {
+      sum += sum_of_squares(x);
+    } else {
+      // It is a tree of float32 sums, since a copy in double precision would take twice a gradient's memory.
+      norms.push_back(at::linalg_vector_norm(widened(x)));
+    }
+  }
+  return norms.empty() ? sum : sum_of_squares(at::stack(norms).cpu().to(at::kDouble));
+}
+
 double sum_of_squares(const at::Tensor& x) {
-  // A tree of float32 sums, since a copy in double precision would take twice a gradient's memory.
-  if (!x.is_cpu()) return std::pow(at::linalg_vector_norm(widened(x)).item<double>(), 2);
+  if (!x.is_cpu()) return sum_of_squares(Tensors{x});
   if (x.scalar_type() != at::kFloat || !x.is_contiguous()) {
     return x.to(at::kDouble).square().sum().item<double>();
   }

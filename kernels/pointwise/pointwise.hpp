@@ -21,6 +21,8 @@ at::Tensor rope(const at::Tensor& qkv, const at::Tensor& cos, const at::Tensor& 
 
 /// On the CPU it is summed in double precision, and does not depend on the thread count, so all ranks clip alike.
 double sum_of_squares(const at::Tensor& x);
+/// Returns the sum over tensors of one device. It waits for a GPU once.
+double sum_of_squares(const Tensors& all);
 
 namespace plain {
 

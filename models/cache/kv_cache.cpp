@@ -64,7 +64,7 @@ void KvCache::record_graphs(std::span<const Parameters* const> copies, std::int6
 }
 
 StepOutput KvCache::extend(const Parameters& parameters, const StepInput& input, const PagedBatch& batch,
-                           const LayerHook& between_layers, Collectives* tp_group) {
+                           const PassOptions& options) {
   const c10::InferenceMode no_gradients;
   if (graphs_ && only_decodes(input, batch)) {
     if (const auto hidden = graphs_->run(parameters, input, batch))
@@ -75,9 +75,12 @@ StepOutput KvCache::extend(const Parameters& parameters, const StepInput& input,
                          rope_frequencies(parameters.spec(), parameters.device()),
                          blank_routes(parameters.spec().routing, std::ssize(input.tokens), parameters.device())};
   CachedSequences sequences(state_, batch);
-  const PassOptions options{.between_layers = between_layers, .tp_group = tp_group};
-  const at::Tensor logits = parameters.logits(Decoder(parameters, rows, sequences, options).forward());
-  return {tp_group != nullptr ? whole_logits(logits, parameters.spec(), *tp_group) : logits, rows.chosen};
+  const at::Tensor hidden = Decoder(parameters, rows, sequences, options).forward();
+  const Projection head = std::bind_front(&Parameters::logits, &parameters);
+  const at::Tensor logits =
+      options.around_linear ? options.around_linear(parameters.spec().output, 0, hidden, head) : head(hidden);
+  return {options.tp_group != nullptr ? whole_logits(logits, parameters.spec(), *options.tp_group) : logits,
+          rows.chosen};
 }
 
 }  // namespace troupe

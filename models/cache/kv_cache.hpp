@@ -16,9 +16,9 @@ class KvCache {
   void record_graphs(std::span<const Parameters* const> copies, std::int64_t max_rows);
 
   /// Adds the rows of `input` to the cache, and returns float32 logits [outputs, vocabulary] on the device. With
-  /// `tp_group`, all its ranks do so, and each gets the whole.
+  /// a `tp_group` among the options, all its ranks do so, and each gets the whole.
   StepOutput extend(const Parameters& parameters, const StepInput& input, const PagedBatch& batch,
-                    const LayerHook& between_layers = {}, Collectives* tp_group = nullptr);
+                    const PassOptions& options = {});
 
  private:
   CachedState state_;

@@ -6,6 +6,7 @@
 #include <ATen/ops/zeros.h>
 
 #include <troupe/io/arithmetic.hpp>
+#include <troupe/kernels/attention/gpu/flashinfer.hpp>
 #include <troupe/kernels/choice.hpp>
 #include <troupe/kernels/experts/experts.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
@@ -15,7 +16,7 @@
 namespace troupe {
 namespace {
 
-// A graph's input has this many words for each row, and then the page table.
+// A graph's input has this many words for each row, and then any plan for FlashInfer and the page table.
 constexpr std::int64_t words_per_row = 10;
 // A larger step computes for much longer than its launches take.
 constexpr std::int64_t most_rows = 1024;
@@ -79,10 +80,13 @@ class RecordedGraphs final : public DecodeGraphs {
     rope_frequencies_ = rope_frequencies(spec, device);
     // A row lists the pages of its prompt and its own, and each of the two may end within a page.
     const std::int64_t pages_per_row = spec.context / page_tokens + 2;
-    input_ = at::zeros(
-        {padded(max_rows) *
-         (words_per_row + (cache_.pages.empty() ? 0 : std::min(cache_.pages[0].keys.size(0), pages_per_row)))},
-        at::dtype(at::kInt).device(device));
+    const bool has_pages = !cache_.pages.empty();
+    if (has_pages && gpu::has_flashinfer(spec.state.paged, copies.front()->options()))
+      chunked_heads_ = spec.state.paged;
+    device_ = device;
+    const std::int64_t entries = has_pages ? std::min(cache_.pages[0].keys.size(0), pages_per_row) : 0;
+    input_ =
+        at::zeros({table_start(padded(max_rows)) + padded(max_rows) * entries}, at::dtype(at::kInt).device(device));
 
     // The largest comes first, and the others fit into the memory of its temporaries.
     const gpu::Graph* first = nullptr;
@@ -117,6 +121,10 @@ class RecordedGraphs final : public DecodeGraphs {
     StepOutput output;
   };
 
+  std::int64_t table_start(std::int64_t rows) const {
+    return words_per_row * rows + (chunked_heads_ ? gpu::ChunkedAttention(rows, *chunked_heads_, device_).words() : 0);
+  }
+
   /// Puts the step's input where the graphs read it.
   void send(const StepInput& input, const PagedBatch& batch, std::int64_t rows) const {
     std::vector<std::int32_t> words(words_per_row * rows);
@@ -124,15 +132,20 @@ class RecordedGraphs final : public DecodeGraphs {
     std::ranges::copy(input.positions, words.begin() + rows);
     std::memcpy(&words[2 * rows], batch.rows.data(), batch.rows.size() * sizeof(PagedRow));
     if (!batch.runs.empty()) std::memcpy(&words[6 * rows], batch.runs.data(), batch.runs.size() * sizeof(StateRun));
+    if (chunked_heads_) {
+      const auto plan = gpu::ChunkedAttention(rows, *chunked_heads_, device_).plan(batch.rows, batch.page_table);
+      words.insert(words.end(), plan.begin(), plan.end());
+    }
     if (!cache_.pages.empty()) words.insert(words.end(), batch.page_table.begin(), batch.page_table.end());
-    input_.narrow(0, 0, std::ssize(words)).copy_(gpu::borrow(std::as_bytes(std::span(words)), at::kInt));
+    gpu::send(input_.narrow(0, 0, std::ssize(words)), std::as_bytes(std::span(words)));
   }
 
   StepOutput forward(const Parameters& parameters, std::int64_t rows) const {
     const auto words = [&](std::int64_t first, std::int64_t count) {
       return input_.narrow(0, first * rows, count * rows);
     };
-    DeviceSequences sequences(cache_, {words(2, 4).view({rows, 4}), input_.slice(0, words_per_row * rows)},
+    const at::Tensor plan = chunked_heads_ ? input_.slice(0, words_per_row * rows, table_start(rows)) : at::Tensor();
+    DeviceSequences sequences(cache_, {words(2, 4).view({rows, 4}), input_.slice(0, table_start(rows)), plan},
                               words(6, 4).view({rows, 4}));
     const DeviceInput input{words(0, 1),
                             words(1, 1),
@@ -144,7 +157,10 @@ class RecordedGraphs final : public DecodeGraphs {
 
   CachedState cache_;
   Tensors rope_frequencies_;
-  /// In int32: the tokens, the positions, the PagedRows, the StateRuns, and the page table.
+  at::Device device_ = at::kCPU;
+  /// It is set if FlashInfer takes them.
+  std::optional<HeadShape> chunked_heads_;
+  /// In int32: the tokens, the positions, the PagedRows, the StateRuns, FlashInfer's plan, and the page table.
   at::Tensor input_;
   /// By the addresses of the weights, then by the number of rows.
   std::map<std::vector<const void*>, std::map<std::int64_t, Step>> steps_;

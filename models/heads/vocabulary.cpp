@@ -37,13 +37,16 @@ TokenScores score_tokens(const Parameters& parameters, const Forest& forest, con
   at::Tensor hidden = pass.forward();
   const std::int64_t rows = hidden.size(0);
 
+  const LogitSource source = [&](std::int64_t first, const at::Tensor& block) {
+    return options.around_linear(spec.output, first, block, std::bind_front(&Parameters::logits, &parameters));
+  };
   const auto score = [&](HeadGradient* wanted) {
     const at::Tensor none = at::empty({0}, hidden.options().dtype(at::kFloat));
     if (rows == 0 && wanted != nullptr) wanted->hidden = hidden;
-    const TokenScores own =
-        rows == 0 ? TokenScores{none, none}
-                  : linear_cross_entropy(hidden, parameters.tensors()[spec.output], tokens, head.temperature, wanted,
-                                         shard_of(spec, options.tp_group), head.use_tma);
+    const TokenScores own = rows == 0 ? TokenScores{none, none}
+                                      : linear_cross_entropy(hidden, parameters.tensors()[spec.output], tokens,
+                                                             head.temperature, wanted, shard_of(spec, options.tp_group),
+                                                             head.use_tma, options.around_linear ? source : nullptr);
     return TokenScores{pass.gather(own.logprob), pass.gather(own.entropy)};
   };
   const bool sees_all_rows =

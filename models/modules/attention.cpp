@@ -28,7 +28,7 @@ at::Tensor Attention::forward(const Pass& pass, const Recomputable& x) const {
     const at::Tensor queries = by_head(query_norm, qkv[0]);
     return rotated(at::cat({scale == 1 ? queries : queries.mul(scale), by_head(key_norm, qkv[1]), qkv[2]}, 1));
   };
-  const at::Tensor attended = pass.attend(*this, pass.normed(prepared, std::exchange(parts, {})));
+  const at::Tensor attended = pass.attend(*this, pass.pointwise(prepared, std::exchange(parts, {})));
   return gated ? activate(Activation::sigmoid, gate, attended) : attended;
 }
 

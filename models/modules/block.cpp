@@ -3,8 +3,8 @@
 namespace troupe {
 namespace {
 
-at::Tensor run(const Module& module, const Pass& pass, const Recomputable& x) {
-  return std::visit([&](const auto& one) { return one.forward(pass, x); }, module);
+Recomputable run(const Module& module, const Pass& pass, const Recomputable& x) {
+  return std::visit([&](const auto& one) { return Recomputable(one.forward(pass, x)); }, module);
 }
 
 bool is_recomputed(const Module& module, Recompute recompute) {
@@ -17,10 +17,11 @@ Recomputable inner_of(const Block& block, const Pass& pass, const Recomputable& 
   if (pass.recompute().layer) {
     return checkpointed([&block, keeping](const Tensors& in) { return inner_of(block, keeping, in[0]).value; }, {x});
   }
-  const Recomputable normed = pass.normed([&block, pass](const Tensors& in) { return block.norm.forward(pass, in[0]); },
-                                          {pass.copy_to_ranks(x.value)});
+  const Recomputable normed = pass.pointwise(
+      [&block, pass](const Tensors& in) { return block.norm.forward(pass, in[0]); }, {pass.copy_to_ranks(x.value)});
   if (!is_recomputed(block.module, pass.recompute())) return run(block.module, pass, normed);
-  return checkpointed([&block, keeping](const Tensors& in) { return run(block.module, keeping, in[0]); }, {normed});
+  return checkpointed([&block, keeping](const Tensors& in) { return run(block.module, keeping, in[0]).value; },
+                      {normed});
 }
 
 Recomputable select(const Recomputable& x, const at::Tensor& rows) {
@@ -31,14 +32,15 @@ Recomputable select(const Recomputable& x, const at::Tensor& rows) {
 }  // namespace
 
 at::Tensor Block::forward(const Pass& pass, const Recomputable& x, const at::Tensor& rows) const {
-  const auto projected = [&](const Recomputable& inner) {
-    return output.exists() ? pass.linear(output, inner) : inner.value;
-  };
-  at::Tensor y = projected(select(inner_of(*this, pass, x), rows));
-  y = pass.sum_over_ranks(y);
+  Recomputable inner = select(inner_of(*this, pass, x), rows);
+  at::Tensor residual = select(x, rows).value;
+  if (output.exists() && !post_norm.exists() && scale == 1 && pass.add_linear(residual, output, inner.value))
+    return residual;
+  at::Tensor y = pass.sum_over_ranks(output.exists() ? pass.linear(output, inner) : inner.value);
+  inner = at::Tensor();
   if (post_norm.exists()) y = post_norm.forward(pass.after_sum(), y);
   if (scale != 1) y = y.mul(scale);
-  return y.add_(select(x, rows).value);
+  return y.add_(residual);
 }
 
 std::vector<int> Block::parameters() const {

@@ -70,7 +70,7 @@ struct Footprint {
 struct Recompute {
   /// All that such a module keeps. The first is for the gated delta rule too.
   bool attention = false, mlp = false;
-  /// The output of each norm.
+  /// The output of each norm, and of the activation of an MLP or a delta layer.
   bool norms = false;
   /// All but a layer's input.
   bool layer = false;

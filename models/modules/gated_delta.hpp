@@ -17,7 +17,7 @@ struct GatedDelta {
   /// Its index among the layers that have a recurrent state.
   std::int64_t state_index = 0;
 
-  at::Tensor forward(const Pass& pass, const Recomputable& x) const;
+  Recomputable forward(const Pass& pass, const Recomputable& x) const;
   std::vector<int> parameters() const { return {input.weight, filter, log_rate, step_bias, norm.weight}; }
   void add_state(StateSpec& state) {
     state_index = state.recurrent_layers++;

@@ -11,7 +11,7 @@ struct Mlp {
   /// Whether `input` gives a gate for each unit and then a value, which the activated gate multiplies.
   bool gated = true;
 
-  at::Tensor forward(const Pass& pass, const Recomputable& x) const;
+  Recomputable forward(const Pass& pass, const Recomputable& x) const;
   std::vector<int> parameters() const { return {input.weight, input.bias}; }
   void add_state(StateSpec& /*state*/) {}
   Footprint footprint(Recompute recompute) const;

@@ -4,6 +4,7 @@
 troupe_root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 troupe_cache=${TROUPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/troupe}
 
+flashinfer_version=0.7.2.post1
 micromamba_version=2.9.0-0
 micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
 
@@ -96,16 +97,30 @@ caf_prefix() {
   echo "$prefix"
 }
 
+# flashinfer_headers CUDA_PREFIX prints their folder. They come with a Python package, whose requirements are not needed.
+flashinfer_headers() {
+  local prefix=$troupe_cache/flashinfer-$flashinfer_version work
+  if [[ ! -d $prefix ]]; then
+    say "fetching FlashInfer $flashinfer_version"
+    work=$(mktemp -d "$prefix.XXXXXX")
+    "$1/bin/python" -m pip install --quiet --no-deps --no-compile --root-user-action ignore --target "$work" \
+      "flashinfer-python==$flashinfer_version" >&2 || fail "could not fetch FlashInfer"
+    mv -T "$work" "$prefix" || [[ -d $prefix ]] || return
+  fi
+  echo "$prefix/flashinfer/data/include"
+}
+
 # add_cuda_options CPU_PREFIX CAF_PREFIX extends `cmake_options` for a build against PyTorch's pip wheel.
 add_cuda_options() {
-  local cuda site libraries
+  local cuda flashinfer site libraries
   cuda=$(environment cuda)
+  flashinfer=$(flashinfer_headers "$cuda")
   site=$("$cuda/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
   # PyTorch's libraries come first, since the cpu environment has others of the same names.
   libraries="$site/torch/lib;$site/nvidia/cu13/lib;$site/nvidia/nccl/lib;$1/lib"
   PATH=$PATH:$cuda/bin
   cmake_options+=(
-    -DTROUPE_BACKEND=cuda -DCUTLASS_INCLUDE_DIR="$cuda/include"
+    -DTROUPE_BACKEND=cuda -DCUTLASS_INCLUDE_DIR="$cuda/include" -DFLASHINFER_INCLUDE_DIR="$flashinfer"
     -DCMAKE_PREFIX_PATH="$site/torch;$site/nvidia/cu13;$site/nvidia/nccl;$1"
     -DCMAKE_CUDA_COMPILER="$cuda/bin/nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
     -DCMAKE_CUDA_HOST_COMPILER="$1/bin/x86_64-conda-linux-gnu-g++" -DCUDAToolkit_ROOT="$cuda/targets/x86_64-linux"

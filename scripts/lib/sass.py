@@ -1,4 +1,4 @@
-"""Checks the machine code of the Hopper kernels in an object file. It needs cuobjdump and nvdisasm, but no GPU."""
+"""Checks the machine code of the Hopper kernels and of FlashInfer's. It needs cuobjdump and nvdisasm, but no GPU."""
 
 import re
 import subprocess
@@ -8,12 +8,18 @@ from collections import Counter
 EPILOGUES = ("TileSums", "TileGradient")
 # A load by TMA, a warpgroup's matrix product, and the handing over of registers between the warps' roles.
 NEEDED = ("UTMALDG", "HGMMA", "USETMAXREG")
+# A product on tensor cores, and an asynchronous copy into shared memory.
+NEEDED_BY_FLASHINFER = ("HMMA", "LDGSTS")
 # Local memory is where registers are spilled.
 FORBIDDEN = ("LDL", "STL")
 
 
+def opcodes_of(code: str) -> Counter[str]:
+    return Counter(re.findall(r"^\s+/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?([A-Z0-9]+)", code, re.MULTILINE))
+
+
 def faults_of(code: str) -> list[str]:
-    opcodes = Counter(re.findall(r"^\s+/\*[0-9a-f]+\*/\s+(?:@!?\w+\s+)?([A-Z0-9]+)", code, re.MULTILINE))
+    opcodes = opcodes_of(code)
     print("  " + ", ".join(f"{opcodes[name]} {name}" for name in NEEDED + FORBIDDEN))
     faults = [f"no {name}" for name in NEEDED if not opcodes[name]]
     faults += [f"{name}: it spills registers" for name in FORBIDDEN if opcodes[name]]
@@ -23,16 +29,22 @@ def faults_of(code: str) -> list[str]:
     return faults
 
 
+def functions_in(path: str) -> list[str]:
+    command = ["cuobjdump", "--dump-sass", "--gpu-architecture", "sm_90a", path]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.split("Function : ")[1:]
+
+
 def main() -> int:
-    listing = subprocess.run(
-        ["cuobjdump", "--dump-sass", sys.argv[1]], check=True, capture_output=True, text=True
-    ).stdout
-    functions = listing.split("Function : ")[1:]
-    faults = [] if "arch = sm_90a" in listing else ["it is not built for sm_90a"]
+    hopper, flashinfer = map(functions_in, sys.argv[1:])
+    faults = []
     for epilogue in EPILOGUES:
         print(f"the Hopper kernel with {epilogue}:")
-        found = [code for code in functions if epilogue in code.partition("\n")[0]]
+        found = [code for code in hopper if epilogue in code.partition("\n")[0]]
         faults += [f"{epilogue}: {fault}" for fault in (faults_of(found[0]) if found else ["it is missing"])]
+    kernels = [opcodes_of(code) for code in flashinfer if "PagedKVCacheKernel" in code.partition("\n")[0]]
+    print(f"FlashInfer: {len(kernels)} kernels, of which {sum(bool(one['STL']) for one in kernels)} spill registers")
+    if not kernels or not all(one[name] for one in kernels for name in NEEDED_BY_FLASHINFER):
+        faults.append(f"a kernel of FlashInfer lacks one of {NEEDED_BY_FLASHINFER}")
     for fault in faults:
         print(f"error: {fault}", file=sys.stderr)
     return 1 if faults else 0

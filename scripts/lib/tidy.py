@@ -44,7 +44,10 @@ def cuda_flags(nvcc_command: str, toolchain: Path, toolkit: Path, cache: Path) -
     flags += [f"-isystem{folder}" for folder in folders]
     # CUTLASS asks for nvcc's version.
     flags += ["-D__CUDACC_VER_MAJOR__=13", "-D__CUDACC_VER_MINOR__=0", "-D__CUDACC_VER_BUILD__=0"]
-    return flags + [word for word in shlex.split(nvcc_command) if word.startswith("-I")]
+    words = shlex.split(nvcc_command)
+    # FlashInfer's own CCCL comes before the toolkit's, and neither is ours to lint.
+    own = [f"-isystem{word[2:]}" if "/cccl/" in word else word for word in words if word.startswith("-I")]
+    return own + flags + [f"-isystem{word}" for word in words if word.endswith("flashinfer/data/include")]
 
 
 class Linter:

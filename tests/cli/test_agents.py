@@ -70,6 +70,8 @@ def test_the_step_follows_from_what_the_agent_was_told(tmp_path, family, micro_b
         "trainer": trainer,
         "algorithm": {"group_size": 4},
         "rollout": {"max_new_tokens": 60, "temperature": 0.8},
+        # The pieces of the trees then take their products from the sampler.
+        "sync": {"max_staleness": 0 if micro_batch_tokens == 100 else 2},
     }
     troupe("train", write_agent(tmp_path, folder, BRANCHING, [row | {"threads": 2} for row in ROWS], **sections))
     records = sorted((json.loads(path.read_text()) for path in tmp_path.glob("told-*")), key=lambda one: one["row"])
@@ -91,6 +93,7 @@ def test_the_step_follows_from_what_the_agent_was_told(tmp_path, family, micro_b
 
     (metrics,) = read_lines(tmp_path / "run/metrics.jsonl")
     assert len(records) == 8 and (metrics["micro_batches"] > 8) == (micro_batch_tokens == 100)
+    assert (metrics["replayed_share"] > 0.5) == (micro_batch_tokens == 100)
     assert (metrics["episode/turns"], metrics["episode/branches"], metrics["reward/calls"]) == (7, 5, 7)
     assert 0.5 < metrics["episode/reused_share"] < 1 and metrics["agent/seconds"] > 0
     assert metrics.get("routing_mismatch", 0) == 0

@@ -159,9 +159,9 @@ TEST_CASE("each kind of checkpointing lowers the bytes saved for backward, and n
   for (const char* kind : {"attention", "mlp", "norms"}) CHECK(saved({kind}) < 0.92 * plain);
   CHECK(all < 0.7 * blocks);
   CHECK(saved({"layer"}) < 0.7 * all);
-  // Two norms' outputs in each layer, or all but one where the last works on fewer rows; and those of queries and keys.
+  // Each layer drops the outputs of two norms, of its activation, and of any norms of queries and keys.
   const double row = sizeof(float) * 1024 * 4, heads = spec.family == "qwen3" ? 192 : 0;
-  CHECK(std::abs((plain - saved({"norms"})) / (row * (2 * 128 + heads)) - 1) < 0.15);
+  CHECK(std::abs((plain - saved({"norms"})) / (row * (2 * 128 + 384 + heads)) - 1) < 0.15);
 }
 
 TEST_CASE_METHOD(Fixture, "sharded state is within 15% of a rank's share, and an offloaded trainer holds none") {

@@ -120,3 +120,48 @@ TEST_CASE("the census gives the same shares in whatever order the roles start an
     CHECK(share_of({"rollout", 2, "a", 50}) == std::tuple(50, 1, 1));
   }
 }
+
+TEST_CASE("a CPU's micro-batch holds one group, and less where only that fits the memory") {
+  RunConfig config = completed(test::tiny_run());
+  config.trainer.micro_batch_tokens = 0;
+  config.cluster.is_one_process = true;
+  config.algorithm.group_size = 8;
+  constexpr double ample_mib = 1e6;
+  for (const auto& [new_tokens, expected] : {std::pair(8, 1024), {200, 128 + 8 * 200}, {2000, 4096}}) {
+    config.rollout.max_new_tokens = new_tokens;
+    CHECK(micro_batch_size(config, workload(), ample_mib) == expected);
+  }
+  config.rollout.max_new_tokens = 500;
+  RunConfig halved = config;
+  halved.trainer.micro_batch_tokens = 2048;
+  const double tight_mib = MemoryEstimate(halved, workload()).one_process / usable_share + 1;
+  CHECK(micro_batch_size(config, workload(), tight_mib) == 2048);
+  CHECK(micro_batch_size(config, workload(), /*host_mib=*/1) == 256);
+  config.cluster.is_one_process = false;
+  CHECK(micro_batch_size(config, workload(), tight_mib) < 2048);
+  config.run.deterministic = true;
+  CHECK(micro_batch_size(config, workload(), tight_mib) == 4096);
+  config.trainer.micro_batch_tokens = 77;
+  CHECK(micro_batch_size(config, workload(), ample_mib) == 77);
+}
+
+TEST_CASE("a recording takes a step's rows, within its budget and half of the memory that is left") {
+  RunConfig config = test::tiny_run();
+  config.sync.max_staleness = 0;
+  config.trainer.prompts_per_step = 2;
+  config.algorithm.group_size = 4;
+  config.rollout.max_new_tokens = 100;
+  config = completed(config);
+  const auto size_with = [&](double host_mib) { return recording_size(config, workload(), host_mib); };
+  CHECK(size_with(1e6).rows == 0);
+  config.cluster.is_one_process = true;
+  CHECK((size_with(1e6).rows == 1056 && size_with(1e6).outputs == 800));
+  // Each layer's four products have 23,040 values, of which the last layer has all but 2,048 only for the outputs.
+  const double values = 1056 * (27 * 23040.0 + 2048) + 800 * (20992.0 + 151936);
+  CHECK(size_with(1e6).mib(workload().spec) == values * 4 / (1 << 20));
+  const double full_mib = MemoryEstimate(config, workload()).one_process / usable_share;
+  CHECK(size_with(full_mib).rows == 0);
+  CHECK(std::abs(size_with(full_mib + 1000).mib(workload().spec) - 450) < 4);
+  config.rollout.record_mib = 100;
+  CHECK(std::abs(size_with(1e6).mib(workload().spec) - 100) < 4);
+}

@@ -8,6 +8,7 @@
 #include <troupe/io/error.hpp>
 #include <troupe/kernels/gpu/group.hpp>
 #include <troupe/kernels/gpu/memory.hpp>
+#include <troupe/models/over_ranks.hpp>
 
 using namespace troupe;
 using Catch::Matchers::ContainsSubstring;
@@ -60,6 +61,30 @@ TEST_CASE("a group of GPUs sums, scatters and gathers what is on each rank's str
     CHECK(got[rank][2].equal(got[0][2]));
     CHECK(names[0][rank] == std::to_string(rank));
   }
+}
+
+TEST_CASE("a stream that follows a sum in bfloat16 computes with its result") {
+  const auto group = form_on_gpus(2);
+  Tensors got(2);
+  test::on_each_rank(2, [&](std::size_t rank) {
+    gpu::bind_thread(gpu::device_at(rank));
+    const auto term =
+        at::full({3, 100}, 1.5 + static_cast<double>(rank), at::dtype(at::kBFloat16).device(gpu::device_at(rank)));
+    got[rank] = all_reduce(*group[rank], all_reduce(*group[rank], term).mul(2)).cpu();
+    group[rank]->gather("done");
+  });
+  for (const at::Tensor& sum : got) CHECK(sum.equal(at::full({3, 100}, 16, at::kBFloat16)));
+}
+
+TEST_CASE("a stream that follows a sum is let go at a stop, and is reported as blocked until then") {
+  std::stop_source stop;
+  const auto group =
+      form_on_gpus(2, {.stop = stop.get_token(), .on_blocked = [&] { stop.request_stop(); }, .blocked_seconds = 0.2});
+  gpu::bind_thread(gpu::device_at(0));
+  all_reduce(*group[0], at::ones({8}, gpu::device_at(0)));
+  gpu::synchronize(gpu::device_at(0));
+  CHECK(stop.stop_requested());
+  CHECK_THROWS_AS(group[0]->gather("x"), Halted);
 }
 
 TEST_CASE("a GPU whose peer stays away gives up at the deadline, and for good") {

@@ -185,6 +185,44 @@ TEST_CASE_METHOD(Fixture, "paged attention equals attention over the packed batc
   });
 }
 
+TEST_CASE_METHOD(Fixture, "FlashInfer matches the twin for rows of any lengths that share any pages") {
+  if (!gpu::info(device).has_bfloat16()) SKIP("needs bfloat16");
+  type = at::kBFloat16;
+  for (int seed = 0; seed < 12; ++seed) {
+    CAPTURE(seed);
+    at::manual_seed(seed);
+    const HeadShape shape{2 * std::array{1, 7, 16}[seed % 3], 2, std::array{64, 128, 256, 64}[seed % 4]};
+    PagedBatch batch;
+    std::int32_t pages = 0;
+    const auto add_run = [&](std::int32_t shared_from, std::int64_t shared, std::int64_t own_tokens) {
+      const PageRun run{static_cast<std::int32_t>(batch.page_table.size()),
+                        static_cast<std::int32_t>(shared * page_tokens + own_tokens)};
+      for (std::int32_t i = 0; i * page_tokens < run.length; ++i)
+        batch.page_table.push_back(i < shared ? shared_from + i : pages++);
+      return run;
+    };
+    for (auto group = random_int(1, 4); group > 0; --group) {
+      // A group's completions have a prefix, and an agent's calls have the same pages at the start of their own.
+      const std::int32_t first = pages;
+      const PageRun prompt = add_run(0, 0, random_int(1, 300));
+      const bool is_prefix = random_int(0, 1) == 0;
+      for (auto row = random_int(1, 12); row > 0; --row) {
+        const std::int64_t shared = is_prefix ? 0 : random_int(0, prompt.length / page_tokens);
+        batch.rows.push_back(
+            {is_prefix ? prompt : PageRun(), add_run(first, shared, random_int(1, row == 1 ? 400 : 20))});
+      }
+    }
+    const KvPages exact{random({pages, 2, shape.head_dim, page_tokens}),
+                        random({pages, 2, page_tokens, shape.head_dim})};
+    const KvPages cache = make_kv_pages(1, pages, shape, at::dtype(type).device(device)).front();
+    cache.keys.copy_(there(exact.keys));
+    cache.values.copy_(there(exact.values));
+    const auto qkv = random({std::ssize(batch.rows), shape.qkv_width()});
+    CHECK(error_of(gpu::plan_paged_attention(batch, shape, device, {.flashinfer = true})(there(qkv), cache),
+                   plain::paged_attention(qkv, exact, batch, shape)) < tolerance());
+  }
+}
+
 TEST_CASE_METHOD(Fixture, "the delta rule matches its twin, over a forest and from the cache") {
   each_case([&] {
     const DeltaShape shape{2, 2 * random_int(1, 2), random_int(2, 20), random_int(1, 40), random_int(1, 4)};
@@ -323,6 +361,10 @@ TEST_CASE_METHOD(Fixture, "a checksum is the same on host and device, and change
     const std::uint64_t sum = gpu::checksum(host);
     CHECK(gpu::checksum({memory.get(), size}) == sum);
     CHECK(gpu::checksum(host.first(size - 1)) != sum);
+    const auto pieces_of = [&](const std::byte* all) {
+      return std::vector<std::span<const std::byte>>{{all + size / 16 * 8, size / 2}, {all, size}, {all, 1}};
+    };
+    CHECK(gpu::checksums(pieces_of(memory.get())) == gpu::checksums(pieces_of(host.data())));
     host.back() ^= std::byte{1};
     CHECK(gpu::checksum(host) != sum);
     host.back() ^= std::byte{1};

@@ -87,3 +87,29 @@ TEST_CASE("paged attention equals attention over the packed batch, whatever the 
     }
   });
 }
+
+TEST_CASE("a row's paged attention has the same bits alone as beside rows that share its pages") {
+  each_case([] {
+    const HeadShape shape = random_heads();
+    const KvPages cache{at::randn({40, shape.kv_heads, shape.head_dim, page_tokens}),
+                        at::randn({40, shape.kv_heads, page_tokens, shape.head_dim})};
+    // Each row has three pages of its own, after a prefix that it may share, whole or in part.
+    PagedBatch batch{.page_table = {0, 1, 2, 3, 4, 5, 0, 1, 6}};
+    const std::array<PageRun, 3> prefixes{{{0, static_cast<std::int32_t>(random_int(40, 96))}, {6, 37}, {}}};
+    for (std::int32_t page = 7; page < 40; page += 3) {
+      const auto first = static_cast<std::int32_t>(batch.page_table.size());
+      batch.page_table.insert(batch.page_table.end(), {page, page + 1, page + 2});
+      batch.rows.push_back({prefixes.at(random_int(0, 8) / 4), {first, static_cast<std::int32_t>(random_int(1, 48))}});
+    }
+    const auto qkv = at::randn({std::ssize(batch.rows), shape.qkv_width()});
+    for (const std::int64_t window : {no_window, random_int(1, 100)}) {
+      const auto together = plan_paged_attention(batch, shape, at::kFloat, window)(qkv, cache);
+      CHECK(relative_error(together, plain::paged_attention(qkv, cache, batch, shape, window)) < 1e-5);
+      for (std::int64_t row = 0; row < qkv.size(0); ++row) {
+        const PagedBatch alone{batch.page_table, {batch.rows[row]}};
+        CHECK(plan_paged_attention(alone, shape, at::kFloat, window)(qkv.narrow(0, row, 1), cache)[0].equal(
+            together[row]));
+      }
+    }
+  });
+}

@@ -2,6 +2,8 @@
 
 #include "simulator/device.hpp"
 #include "support/gpu_sampler.hpp"
+#include <troupe/kernels/gpu/memory.hpp>
+#include <troupe/kernels/pointwise/pointwise.hpp>
 
 using namespace troupe;
 
@@ -84,6 +86,56 @@ TEST_CASE("graphs are recorded at the start for each size and copy of the weight
   }
   CHECK(simulator::counts().captures == captures);
   CHECK(simulator::counts().replays - replays == std::int64_t{8} * 5);
+}
+
+TEST_CASE("a graph reads a group's prompt once through FlashInfer, and a step waits only for its tokens") {
+  test::GpuSampler gpu("qwen2", "bfloat16", {{"head_dim", 64}, {"num_hidden_layers", 2}});
+  std::mt19937 random(0);
+  gpu.sampler->scheduler().submit({.samples = 5, .prompt = test::random_tokens(random, 150)});
+  const auto step = [&] { gpu.sampler->step(gpu.weights->serving()); };
+  step();
+  const std::int64_t replays = simulator::counts().replays, tokens = simulator::counts().flashinfer_tokens;
+  CHECK(waits_in(step) == 1);
+  CHECK(simulator::counts().replays - replays == 1);
+  CHECK(simulator::counts().flashinfer_tokens - tokens == std::int64_t{2} * (150 + 5));
+  CHECK(gpu.gap(gpu.sample({}), 0) < gpu.tolerance());
+}
+
+TEST_CASE("the gradient's norm waits for the GPU once, and a bucket's copies and checksums as often for any pieces") {
+  const at::Device device = test::need_gpus();
+  CHECK(waits_in([&] { CHECK(sum_of_squares(Tensors(9, at::ones({4}, device))) == 36); }) == 1);
+
+  const Tensors weights = at::ones({6, 16}, device).unbind();
+  const std::shared_ptr<std::byte> bucket = gpu::allocate(device, 192);
+  const auto fill = [&](std::size_t count) {
+    std::vector<std::span<const std::byte>> pieces;
+    gpu::copy_together([&] {
+      for (std::size_t i = 0; i < count; ++i)
+        gpu::copy(gpu::borrow(pieces.emplace_back(bucket.get() + 32 * i, 32), at::kBFloat16), weights[i]);
+    });
+    CHECK(gpu::checksums(pieces).back() == gpu::checksums(pieces).front());
+  };
+  // The lanes' events are made with their first use.
+  for (int lane = 0; lane < 4; ++lane) fill(1);
+  CHECK(waits_in([&] { fill(6); }) == waits_in([&] { fill(1); }));
+}
+
+TEST_CASE_METHOD(test::TeamFixture, "sharded trainers start three collectives for a layer, whatever its parameters") {
+  test::need_gpus(2);
+  config.model.device = "cuda";
+  config.model.dtype = "float32";
+  config.trainer.ranks = 2;
+  config.trainer.shard = "full";
+  std::vector<std::int64_t> started;
+  for (const int layers : {2, 3}) {
+    team.reset();
+    spec = test::small_spec("qwen3", /*tied=*/false, {{"num_hidden_layers", layers}});
+    form();
+    const std::int64_t before = simulator::counts().collectives;
+    team->step({{{{.prompt = {1, 2, 3}}, {test::sample_of({4, 5, 6}, 1)}}}});
+    started.push_back(simulator::counts().collectives - before);
+  }
+  CHECK(started[1] - started[0] == std::int64_t{2} * 3);
 }
 
 TEST_CASE("a model with experts decodes in graphs, also with latent attention") {

@@ -72,6 +72,8 @@ Scenario scenario_of(std::uint64_t seed) {
   config.validation.keep_best = dice.chance(0.5);
   config.algorithm.dynamic_sampling = config.algorithm.group_size > 1 && dice.chance(0.4);
   compose(config, dice);
+  // Only its way of publishing versions is of interest, which has to hold under faults too.
+  config.cluster.is_one_process = dice.chance(0.2);
   config = completed(config);
   scenario.decode_seconds = dice.uniform(0.02, 0.3);
   scenario.train_seconds = dice.uniform(0.002, 0.1);

@@ -117,7 +117,8 @@ void TrainerRole::finish_step_if_summed() {
   gradient_ = 0;
   const std::int64_t every = config.sync.every_steps,
                      streamed = std::max(head_.start.state.position.step, version_ / every * every);
-  if (const auto offered = staging_->find(Channel::sampler, streamed); offered && streams_versions(config))
+  if (const auto offered = staging_->find(Channel::sampler, streamed);
+      offered && streams_version(config, staging_->keeps(Channel::sampler, streamed)))
     offered->revoke();
   // The last rank that read the first weights from here has sent its gradient by now.
   Weights weights = model_.whole();
@@ -129,8 +130,9 @@ void TrainerRole::finish_step_if_summed() {
   report.published = publishes_;
   if (report.published) {
     announce(publish(Channel::sampler, version_,
-                     streams_versions(config) ? Snapshot::Kind::streamed : Snapshot::Kind::copied, model_,
-                     identity_.rank, config.trainer.ranks));
+                     streams_version(config, staging_->keeps(Channel::sampler, version_)) ? Snapshot::Kind::streamed
+                                                                                          : Snapshot::Kind::copied,
+                     model_, identity_.rank, config.trainer.ranks));
   }
   if (identity_.rank == 0) to_coordinator(report);
   work();

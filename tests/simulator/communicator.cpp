@@ -17,8 +17,18 @@ using Kind = gpu::Communicator::Kind;
 struct Meeting {
   std::map<int, std::span<std::byte>> by_rank;
 
+  /// It rounds after each rank, as a ring does.
+  void sum_narrow() const {
+    for (std::size_t i = 0; i < by_rank.at(0).size() / 2; ++i) {
+      c10::BFloat16 sum = 0;
+      for (const auto& [rank, bytes] : by_rank) sum += reinterpret_cast<const c10::BFloat16*>(bytes.data())[i];
+      for (const auto& [rank, bytes] : by_rank) reinterpret_cast<c10::BFloat16*>(bytes.data())[i] = sum;
+    }
+  }
+
   void finish(Kind kind) const {
     const std::size_t size = by_rank.at(0).size(), part = size / by_rank.size();
+    if (kind == Kind::narrow_sum) return sum_narrow();
     std::vector<float> sums(kind == Kind::gather ? 0 : size / sizeof(float));
     for (const auto& [rank, bytes] : by_rank) {
       ensure(bytes.size() == size, "all ranks give as much");
@@ -62,17 +72,24 @@ class Communicator final : public gpu::Communicator {
  public:
   Communicator(std::string id, int rank, int size) : id_(std::move(id)), rank_(rank), size_(size) {}
 
-  void start(Kind kind, std::span<std::byte> bytes, c10::Stream stream) override {
+  void start(Kind kind, std::span<const std::span<std::byte>> buffers, c10::Stream stream) override {
     ensure(!late_, "an operation starts when the last is on its stream");
-    const std::span host(on_host(bytes.data()), bytes.size());
-    const auto meet = [=, key = std::pair(id_, started_++), rank = rank_, size = size_, alive = std::weak_ptr(alive_)] {
-      static auto& meetings = *new std::map<std::pair<std::string, int>, Meeting>;
-      Meeting& meeting = meetings[key];
-      if (alive.expired()) return true;
-      if (meeting.by_rank.emplace(rank, host).second && std::ssize(meeting.by_rank) == size) meeting.finish(kind);
-      return std::ssize(meeting.by_rank) == size;
+    ++counts().collectives;
+    std::vector<std::function<bool()>> meets;
+    for (const std::span<std::byte> bytes : buffers) {
+      const std::span host(on_host(bytes.data()), bytes.size());
+      meets.emplace_back(
+          [=, key = std::pair(id_, started_++), rank = rank_, size = size_, alive = std::weak_ptr(alive_)] {
+            static auto& meetings = *new std::map<std::pair<std::string, int>, Meeting>;
+            Meeting& meeting = meetings[key];
+            if (alive.expired()) return true;
+            if (meeting.by_rank.emplace(rank, host).second && std::ssize(meeting.by_rank) == size) meeting.finish(kind);
+            return std::ssize(meeting.by_rank) == size;
+          });
+    }
+    late_ = [=] {
+      for (const auto& meet : meets) enqueue(stream, meet);
     };
-    late_ = [=] { enqueue(stream, meet); };
     polls_ = 0;
   }
 

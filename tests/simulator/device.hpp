@@ -17,7 +17,8 @@
 /// - An asynchronous copy or a collective runs only when something waits for it.
 /// - A graph keeps the addresses that it was recorded with, and recording refuses whatever waits.
 ///
-/// They show nothing of CUDA itself: not TMA and WGMMA, cuBLAS, flash attention's kernels, NCCL, or speed.
+/// They show nothing of CUDA itself: not TMA and WGMMA, cuBLAS, the kernels of flash attention and FlashInfer, NCCL, or
+/// speed.
 namespace troupe::simulator {
 
 inline constexpr int max_devices = 4;
@@ -59,7 +60,9 @@ void perform(c10::Device device, const std::function<void()>& op);
 
 /// Of this process so far.
 struct Counts {
-  std::atomic<std::int64_t> captures, replays, hopper_launches, flash_calls;
+  std::atomic<std::int64_t> captures, replays, hopper_launches, flash_calls, collectives;
+  /// It counts the tokens of keys that FlashInfer was asked to read, for each KV head.
+  std::atomic<std::int64_t> flashinfer_tokens;
   /// A test sets this, to make the capture with this number run out of memory.
   std::atomic<std::int64_t> captures_until_full;
 };

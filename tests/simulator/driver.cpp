@@ -9,8 +9,10 @@
 //   broken             every kernel of ours fails to launch
 
 #include <csignal>
+#include <numbers>
 #include <thread>
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/zeros.h>
 #include <ucp/api/ucp.h>
@@ -87,6 +89,40 @@ void run_tiles(const auto& epilogue) {
   }
 }
 
+/// It does for each chunk what FlashInfer's source does for a request.
+void run_chunks(const simt::ChunkAttention& kernel) {
+  using Table = simt::ChunkAttention;
+  const std::int64_t group = kernel.heads / kernel.kv_heads, dim = kernel.head_dim, width = kernel.kv_heads * dim;
+  for (int chunk = 0; chunk < kernel.chunks; ++chunk) {
+    if (!reinterpret_cast<const bool*>(kernel.column(Table::is_used))[chunk]) continue;
+    const auto at = [&](Table::Column which) -> std::int64_t {
+      return kernel.column(which)[kernel.column(Table::index)[chunk]];
+    };
+    const std::int64_t rows = at(Table::rows), tokens = at(Table::tokens), pages = simt::parts_of(tokens, page_tokens);
+    ensure(rows * group <= kernel.max_queries && at(Table::zero) == 0 && kernel.column(Table::tokens)[0] > 0 &&
+               at(Table::first_entry) + pages <= kernel.column(Table::first_entry)[kernel.chunks],
+           "a chunk fits a block, and lies within the page table");
+    counts().flashinfer_tokens += tokens;
+    const auto gathered = [&](const void* cache) {
+      std::vector<at::Tensor> all;
+      for (const std::int64_t page : std::span(kernel.page_table + at(Table::first_entry), pages))
+        all.push_back(matrix_at(static_cast<const std::uint16_t*>(cache) + page * page_tokens * width, page_tokens,
+                                width, width));
+      return at::cat(all).narrow(0, 0, tokens).view({tokens, kernel.kv_heads, dim}).transpose(0, 1);
+    };
+    const std::int64_t stride = kernel.heads * dim + 2 * width, first = at(Table::first_part) * kernel.heads;
+    const at::Tensor queries = matrix_at(static_cast<const std::uint16_t*>(kernel.qkv) + at(Table::first_row) * stride,
+                                         rows, kernel.heads * dim, stride);
+    const at::Tensor scores =
+        queries.view({rows, kernel.kv_heads, group, dim}).matmul(gathered(kernel.keys).mT()).div(std::sqrt(dim));
+    at::from_blob(static_cast<std::uint16_t*>(kernel.parts) + first * dim, {rows, kernel.kv_heads, group, dim},
+                  at::kBFloat16)
+        .copy_(scores.softmax(-1).matmul(gathered(kernel.values)));
+    at::from_blob(kernel.log2_sums + first, {rows, kernel.kv_heads, group})
+        .copy_(scores.logsumexp(-1).div(std::numbers::ln2));
+  }
+}
+
 void run_gemm(const gpu::Gemm& gemm) {
   const auto operand = [](const gpu::Gemm::Operand& x, int rows, int columns) {
     return x.transposed ? matrix_at(x.data, rows, columns, x.stride) : matrix_at(x.data, columns, rows, x.stride).t();
@@ -124,7 +160,7 @@ class Driver final : public gpu::Driver {
 
   void make_current(c10::Device /*device*/) const override {}
 
-  c10::Stream new_stream(c10::Device device) const override {
+  c10::Stream new_stream(c10::Device device, gpu::Priority /*priority*/) const override {
     if (is_set("dead")) throw Error("it has fallen off the bus");
     return simulator::new_stream(device);
   }
@@ -137,6 +173,10 @@ class Driver final : public gpu::Driver {
     ensure(!is_set("ampere"), "the Hopper kernel runs on Hopper");
     ++counts().hopper_launches;
     run_kernel(device, [kernel] { std::visit([](const auto& one) { run_tiles(for_host(one)); }, kernel.any); });
+  }
+
+  void launch(c10::Device device, const simt::ChunkAttention& kernel) const override {
+    run_kernel(device, [kernel] { run_chunks(for_host(kernel)); });
   }
 
   void multiply(c10::Device device, const gpu::Gemm& gemm) const override {

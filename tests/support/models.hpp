@@ -39,6 +39,7 @@ inline RunConfig tiny_run(const fs::path& folder = "unused") {
   config.data.task = "largest_digit";
   config.rollout.max_new_tokens = 16;
   config.trainer.steps = 6;
+  config.trainer.micro_batch_tokens = 4096;
   config.trainer.learning_rate = 1e-3;
   config.validation.max_prompts = 4;
   config.run.dir = folder;

@@ -9,18 +9,31 @@
 /// Single-threaded SIMD loops for attention in float32.
 namespace troupe::cpu {
 
-/// The query heads that share one KV head, for one row.
-struct PagedQuery {
-  const float* queries;  // [heads, head_dim]
+/// The first `tokens` of a page, which stand at `position` among those that a row attends to.
+struct PageSpan {
+  std::int32_t page, tokens, position;
+
+  bool operator==(const PageSpan&) const = default;
+};
+
+/// The pages that a row attends to. Its window leaves out the first `passed` tokens of the first.
+struct SeenPages {
+  std::span<const PageSpan> pages;
+  std::size_t passed;
+};
+
+/// The query heads that share one KV head, for consecutive rows whose first `shared` pages are the same.
+struct PagedQueries {
+  const float* queries;  // of the first row: [heads, head_dim]
   const float* keys;     // this KV head in page 0: [head_dim, page_tokens]
   const float* values;   // this KV head in page 0: [page_tokens, head_dim]
-  std::size_t page_stride, heads, head_dim;
-  std::span<const std::int32_t> page_table;
-  PagedRow row;
-  std::size_t passed;  // of the row's first tokens, those outside its window
-  float* output;       // [heads, head_dim]
+  float* output;         // of the first row: [heads, head_dim]
+  std::size_t query_stride, output_stride, page_stride, heads, head_dim;
+  std::span<const SeenPages> rows;
+  std::size_t shared;
 };
-void paged_attention(const PagedQuery& query);
+/// A row's sums run in the order of its tokens, so its result does not depend on the rows beside it.
+void paged_attention(const PagedQueries& run);
 
 /// A segment that all rows of a run attend to.
 struct Ancestor {

@@ -44,7 +44,7 @@ class Flash {
   std::array<at::Tensor, 2> forward(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) const {
     const auto all = at::_flash_attention_forward(q, k, v, queries_, keys_, most_queries_, most_keys_, /*dropout_p=*/0,
                                                   causal_, /*return_debug_mask=*/false, /*scale=*/{}, before_, after_);
-    return {std::get<0>(all), std::get<1>(all)};
+    return {std::get<0>(all).contiguous(), std::get<1>(all).contiguous()};
   }
 
   /// The gradients of q, k and v. Without dropout it reads no random state.

@@ -1,5 +1,5 @@
 #include <ATen/ops/cat.h>
-#include <ATen/ops/logaddexp.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/zeros.h>
 
 #include <troupe/kernels/attention/gpu/flash.hpp>
@@ -48,11 +48,20 @@ class ByDepth {
     const auto [output, log_sum] = own_.forward(q, k, v);
     for (const Level& level : levels_) {
       const auto [part, part_log_sum] = level.flash.forward(level.of_queries(q), level.of_keys(k), level.of_keys(v));
-      const auto so_far = level.of_queries(log_sum, 1);
-      const auto share = part_log_sum.sub(so_far).sigmoid_().t().unsqueeze(-1);
-      output.index_copy_(0, level.query_rows,
-                         widened(level.of_queries(output)).lerp_(widened(part), share).to(part.scalar_type()));
-      log_sum.index_copy_(1, level.query_rows, at::logaddexp(so_far, part_log_sum));
+      const at::Tensor merged = at::empty_like(part_log_sum);
+      const Launch launch(output);
+      launch(simt::MergeAncestors{{},
+                                  launch.values(output),
+                                  launch.values(part),
+                                  launch.floats(log_sum),
+                                  launch.floats(part_log_sum),
+                                  launch.floats(merged),
+                                  launch.address<const std::int64_t>(level.query_rows),
+                                  output.size(0),
+                                  part.size(0),
+                                  output.size(1),
+                                  output.size(2)});
+      log_sum.index_copy_(1, level.query_rows, merged);
     }
     return {output, log_sum};
   }

@@ -1,6 +1,7 @@
 #include <ATen/ops/empty.h>
 
 #include <troupe/kernels/attention/gpu/flash.hpp>
+#include <troupe/kernels/attention/gpu/flashinfer.hpp>
 
 namespace troupe::gpu {
 namespace {
@@ -53,16 +54,20 @@ at::Tensor attend_by(const at::Tensor& qkv, const simt::PagedProblem& problem) {
   return output;
 }
 
-at::Tensor attend(const at::Tensor& qkv, const simt::PagedProblem& problem) {
+at::Tensor attend(const at::Tensor& qkv, const KvPages& cache, const PagedRows& batch, HeadShape shape,
+                  std::int64_t window) {
+  if (batch.chunks.defined() && window == no_window)
+    return ChunkedAttention(qkv.size(0), shape, qkv.device()).attend(qkv, cache, batch);
   using Narrow = simt::PagedAttention<1>;
-  return (problem.head_dim <= Narrow::max_head_dim ? attend_by<Narrow> : attend_by<simt::PagedAttention<3>>)(qkv,
-                                                                                                             problem);
+  const auto by_kernel =
+      shape.head_dim <= Narrow::max_head_dim ? attend_by<Narrow> : attend_by<simt::PagedAttention<3>>;
+  return by_kernel(qkv, problem_of(qkv, cache, batch, shape, window));
 }
 
 /// The stretches of a batch that have several rows of one sequence, and the slots that they attend to.
 struct Prefill {
-  Prefill(const PagedBatch& batch, at::Device device, std::int64_t window) : flash(/*causal=*/true, window) {
-    std::vector<PagedRow> others = batch.rows;
+  Prefill(const PagedBatch& batch, at::Device device, std::int64_t window)
+      : flash(/*causal=*/true, window), others(batch.rows) {
     std::vector<std::int64_t> own_rows, own_slots;
     for (std::size_t first = 0, end = 0; first < others.size(); first = end) {
       for (end = first + 1; end < others.size() && batch.rows[end].follows(batch.rows[end - 1]);) ++end;
@@ -86,39 +91,47 @@ struct Prefill {
     flash.send_to(device);
     rows = upload<std::int64_t>(own_rows, at::kLong, device);
     slots = upload<std::int64_t>(own_slots, at::kLong, device);
-    other_rows = upload<PagedRow>(others, at::kInt, device).view({-1, 4});
   }
 
   Flash flash;
   at::Tensor rows, slots;
   /// The batch, with those rows as padding.
-  at::Tensor other_rows;
+  std::vector<PagedRow> others;
 };
 
 }  // namespace
 
 at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const PagedRows& batch, HeadShape shape,
                            std::int64_t window) {
-  const simt::PagedProblem problem = problem_of(qkv, cache, batch, shape, window);
-  Launch{qkv}(simt::StoreKv{{}, problem});
-  return attend(qkv, problem);
+  Launch{qkv}(simt::StoreKv{{}, problem_of(qkv, cache, batch, shape, window)});
+  return attend(qkv, cache, batch, shape, window);
 }
 
-PagedAttention plan_paged_attention(const PagedBatch& batch, HeadShape shape, at::Device device, bool flash,
-                                    std::int64_t window) {
-  const PagedRows all{upload<PagedRow>(batch.rows, at::kInt, device).view({-1, 4}),
-                      upload<std::int32_t>(batch.page_table, at::kInt, device)};
-  const auto prefill = flash ? std::make_shared<Prefill>(batch, device, window) : nullptr;
+bool has_flashinfer(HeadShape shape, const at::TensorOptions& options) {
+  return ChunkedAttention::fits(shape, options) && runs(Op::flashinfer, options.device());
+}
+
+PagedAttention plan_paged_attention(const PagedBatch& batch, HeadShape shape, at::Device device,
+                                    PagedLibraries libraries, std::int64_t window) {
+  const auto uploaded = [&](std::span<const PagedRow> rows) { return upload(rows, at::kInt, device).view({-1, 4}); };
+  const PagedRows all{uploaded(batch.rows), upload<std::int32_t>(batch.page_table, at::kInt, device)};
+  auto prefill = libraries.flash ? std::make_shared<Prefill>(batch, device, window) : nullptr;
+  if (prefill && prefill->flash.empty()) prefill.reset();
+  PagedRows others{prefill ? uploaded(prefill->others) : all.rows, all.page_table};
+  if (libraries.flashinfer && window == no_window) {
+    const ChunkedAttention chunked(std::ssize(batch.rows), shape, device);
+    others.chunks =
+        upload<std::int32_t>(chunked.plan(prefill ? prefill->others : batch.rows, batch.page_table), at::kInt, device);
+  }
   return [=](const at::Tensor& qkv, const KvPages& cache) {
-    if (!prefill || prefill->flash.empty()) return paged_attention(qkv, cache, all, shape, window);
     Launch{qkv}(simt::StoreKv{{}, problem_of(qkv, cache, all, shape, window)});
+    at::Tensor output = attend(qkv, cache, others, shape, window);
+    if (!prefill) return output;
     const auto [keys, values] = slots_of(cache, shape);
     const auto attended =
         prefill->flash.forward(split_rows(qkv, shape)[0].index_select(0, prefill->rows),
                                keys.index_select(0, prefill->slots), values.index_select(0, prefill->slots))[0];
-    auto output = attend(qkv, problem_of(qkv, cache, {prefill->other_rows, all.page_table}, shape, window));
-    output.index_copy_(0, prefill->rows, attended.flatten(1));
-    return output;
+    return output.index_copy_(0, prefill->rows, attended.flatten(1));
   };
 }
 

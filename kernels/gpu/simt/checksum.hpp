@@ -1,24 +1,49 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include <troupe/kernels/gpu/simt/thread.hpp>
 
 namespace troupe::simt {
 
-/// The sum of a term per 8 bytes, so that any number of threads give the same. For one place, different words have
-/// different terms.
-struct Checksum {
+/// A piece's checksum is the sum of a term per 8 bytes, so that any number of threads give the same. For one place,
+/// different words have different terms.
+struct Checksums {
   static constexpr int threads = 256;
   using Shared = BlockReducer<std::uint64_t, threads>;
 
-  const unsigned char* bytes;  // on 8 bytes
-  std::int64_t size;
-  std::uint64_t* sums;  // [count]
-  std::int64_t count;
+  struct Piece {
+    std::int64_t offset, size;
+  };
 
-  std::int64_t blocks() const { return count; }
+  const unsigned char* memory;
+  const Piece* pieces;  // [count], which start on 8 bytes
+  std::uint64_t* sums;  // [count, blocks_each]
+  std::int64_t count, blocks_each;
 
-  /// Of every `step`-th word from `first` on.
-  TROUPE_SIMT std::uint64_t sum(std::int64_t first, std::int64_t step) const {
+  std::int64_t blocks() const { return count * blocks_each; }
+
+  static std::vector<std::uint64_t> on_host(std::span<const std::span<const std::byte>> all) {
+    std::vector<std::uint64_t> totals;
+    for (const std::span<const std::byte> piece : all)
+      totals.push_back(sum(reinterpret_cast<const unsigned char*>(piece.data()), std::ssize(piece), 0, 1));
+    return totals;
+  }
+
+  template <class Thread>
+  TROUPE_SIMT void run(const Thread& thread, Shared& shared) const {
+    const Piece piece = pieces[thread.block / blocks_each];
+    const std::uint64_t own = sum(memory + piece.offset, piece.size,
+                                  thread.block % blocks_each * threads + thread.index, blocks_each * threads);
+    const std::uint64_t total = shared.reduce(thread, own, Sum());
+    if (thread.index == 0) sums[thread.block] = total;
+  }
+
+ private:
+  /// It sums every `step`-th word from `first` on.
+  static TROUPE_SIMT std::uint64_t sum(const unsigned char* bytes, std::int64_t size, std::int64_t first,
+                                       std::int64_t step) {
     std::uint64_t total = 0;
     std::int64_t i = first;
     for (; i < size / 8; i += step) total += term(reinterpret_cast<const std::uint64_t*>(bytes)[i], i);
@@ -29,14 +54,6 @@ struct Checksum {
     return total + term(word, i);
   }
 
-  template <class Thread>
-  TROUPE_SIMT void run(const Thread& thread, Shared& shared) const {
-    const std::uint64_t total =
-        shared.reduce(thread, sum(thread.block * threads + thread.index, count * threads), Sum());
-    if (thread.index == 0) sums[thread.block] = total;
-  }
-
- private:
   /// With SplitMix64's constants.
   static TROUPE_SIMT std::uint64_t term(std::uint64_t word, std::int64_t index) {
     word += static_cast<std::uint64_t>(index + 1) * 0x9e3779b97f4a7c15U;

@@ -2,6 +2,8 @@
 
 #include <variant>
 
+#include <troupe/kernels/attention/gpu/chunks.hpp>
+#include <troupe/kernels/attention/gpu/merges.hpp>
 #include <troupe/kernels/attention/gpu/simt.hpp>
 #include <troupe/kernels/delta_rule/gpu/simt.hpp>
 #include <troupe/kernels/gpu/simt/checksum.hpp>
@@ -14,7 +16,8 @@ namespace troupe::simt {
 /// One launch of a kernel that every GPU has.
 struct Kernel {
   std::variant<RmsNorm, RmsNormBackward, Swiglu, Rotate, StoreKv, PagedAttention<1>, PagedAttention<3>, MergeSplits,
-               Convolve, DeltaSteps, SliceSums, SliceGradient, MergeParts, DrawTokens, Checksum>
+               MergeChunks, MergeAncestors, Convolve, DeltaSteps, SliceSums, SliceGradient, MergeParts, DrawTokens,
+               Checksums>
       any;
 };
 

@@ -6,13 +6,23 @@
 namespace troupe::simt {
 
 /// A block per draw. It draws the token that draw_token() does, without sorting: a cut among the tokens in order of
-/// weight is found by bisection over the weight's bits. Logits that are not finite give the token -1.
+/// weight is found by histograms over ten of the weight's bits at a time. Logits that are not finite give the token -1.
 struct DrawTokens {
   static constexpr int threads = 1024;
 
+  /// It has a bin for each thread. The weights of a bin have the same exponent, so their lower bits add up exactly, and
+  /// in whatever order. Those are summed in two halves, which cannot overflow.
+  struct Histogram {
+    static constexpr int bits = 10;
+
+    std::uint32_t counts[threads], upper[threads], lower[threads];
+  };
+
   struct Shared {
     BlockReducer<float, threads> floats;
-    BlockReducer<double, threads> doubles;
+    BlockReducer<double, threads> doubles, counts;
+    /// The first is over the highest bits of all weights, and serves each cut of a draw.
+    Histogram coarse, fine;
   };
 
   const float* logits;  // [rows, vocabulary]
@@ -27,11 +37,11 @@ struct DrawTokens {
   TROUPE_SIMT void run(const Thread& thread, Shared& shared) const {
     const DrawOrder order = orders[thread.block];
     const Distribution& from = order.distribution;
-    Row<Thread> row{thread,     shared.doubles, logits + order.row * vocabulary,
-                    vocabulary, -INFINITY,      static_cast<float>(from.temperature == 0 ? 1 : 1 / from.temperature)};
+    Row<Thread> row{thread,     shared,    logits + order.row * vocabulary,
+                    vocabulary, -INFINITY, static_cast<float>(from.temperature == 0 ? 1 : 1 / from.temperature)};
     for (int i = thread.index; i < vocabulary; i += threads) row.max = fmaxf(row.max, row.logits[i]);
     row.max = shared.floats.reduce(thread, row.max, Largest());
-    const double total = row.sum(0, vocabulary, {Tally::mass_from, 0});
+    const double total = row.sum(0, vocabulary, {Tally::mass});
     int token = -1;
     // The highest logit alone adds 1, so this fails only for a NaN.
     if (total >= 1) {
@@ -40,7 +50,7 @@ struct DrawTokens {
       } else if (from.top_k > 0 || from.top_p < 1) {
         token = row.draw_truncated(from, total, order.uniform);
       } else {
-        token = row.locate({Tally::mass_from, 0}, order.uniform * total);
+        token = row.locate({Tally::mass}, order.uniform * total);
       }
     }
     if (thread.index > 0) return;
@@ -51,15 +61,26 @@ struct DrawTokens {
  private:
   /// What each token adds to a sum.
   struct Tally {
-    enum Kind : std::uint8_t { mass_from, count_from, count_of_weight, count_of_logit };
+    enum Kind : std::uint8_t { mass, count_of_weight, count_of_logit };
 
     Kind kind;
-    float level;
+    float level = 0;
 
     TROUPE_SIMT float of(float logit, float weight) const {
-      if (kind == mass_from) return weight < level ? 0 : weight;
-      return (kind == count_from ? weight >= level : (kind == count_of_weight ? weight : logit) == level) ? 1 : 0;
+      if (kind == mass) return weight;
+      return (kind == count_of_weight ? weight : logit) == level ? 1 : 0;
     }
+  };
+
+  /// The number of some tokens, and their weights' sum.
+  struct Amount {
+    double count = 0, mass = 0;
+  };
+
+  /// A weight, and the tokens that are heavier.
+  struct Cut {
+    float weight;
+    Amount above;
   };
 
   /// All threads call each function, and get the same answer.
@@ -68,19 +89,21 @@ struct DrawTokens {
     static constexpr int warps = threads / warp_size;
 
     const Thread& thread;
-    BlockReducer<double, threads>& reducer;
+    Shared& shared;
     const float* logits;
     int vocabulary;
     float max, scale;
+
+    TROUPE_SIMT float weight_of(int token) const { return fast_exp((logits[token] - max) * scale); }
 
     /// Each warp takes one of as many stretches of [begin, end).
     TROUPE_SIMT double sum(int begin, int end, Tally tally) const {
       const int stretch = (end - begin + warps - 1) / warps, first = begin + thread.index / warp_size * stretch;
       float own = 0;
       for (int i = first + thread.index % warp_size; i < smaller(end, first + stretch); i += warp_size) {
-        own += tally.of(logits[i], fast_exp((logits[i] - max) * scale));
+        own += tally.of(logits[i], weight_of(i));
       }
-      return reducer.reduce(thread, static_cast<double>(own), Sum());
+      return shared.doubles.reduce(thread, static_cast<double>(own), Sum());
     }
 
     /// The token at which the running sum passes `mass`. If rounding carries it past the end, the last that adds any.
@@ -91,10 +114,10 @@ struct DrawTokens {
         int found = 0;
         double left = mass;
         for (int warp = 0; warp < warps && left >= 0; ++warp) {
-          if (reducer.by_warp[warp] <= 0) continue;
+          if (shared.doubles.by_warp[warp] <= 0) continue;
           found = warp;
           mass = left;
-          left -= reducer.by_warp[warp];
+          left -= shared.doubles.by_warp[warp];
         }
         const int stretch = (end - begin + warps - 1) / warps;
         begin += found * stretch;
@@ -103,36 +126,80 @@ struct DrawTokens {
       return begin;
     }
 
-    /// The weight at which the sum over the tokens in order of weight passes `goal`, or else the lowest above 0.
-    TROUPE_SIMT float weight_at(Tally::Kind kind, double goal) const {
-      const double all = sum(0, vocabulary, {kind, bits_as<float>(1U)});
-      // Weights are in [0, 1], where floats have the order of their bits.
-      std::uint32_t bits = 0;
-      for (std::uint32_t bit = 1U << 29; bit > 0; bit /= 2) {
-        const double reached = sum(0, vocabulary, {kind, bits_as<float>(bits | bit)});
-        if (reached > goal || reached == all) bits |= bit;
+    /// Sorts the weights above 0 that begin with the bits of `prefix` by their next ten, of which `shift` is the
+    /// lowest.
+    TROUPE_SIMT void fill(Histogram& bins, std::uint32_t prefix, int shift) const {
+      constexpr std::uint32_t digit = threads - 1;
+      thread.sync();
+      bins.counts[thread.index] = bins.upper[thread.index] = bins.lower[thread.index] = 0;
+      thread.sync();
+      for (int i = thread.index; i < vocabulary; i += threads) {
+        const auto bits = bits_as<std::uint32_t>(weight_of(i));
+        if (bits == 0 || (bits ^ prefix) >> (shift + Histogram::bits) != 0) continue;
+        const std::uint32_t bin = bits >> shift & digit, rest = bits & ((1U << shift) - 1);
+        thread.add(bins.counts[bin], 1);
+        if (shift > Histogram::bits) thread.add(bins.upper[bin], rest >> Histogram::bits);
+        if (shift > 0) thread.add(bins.lower[bin], rest & digit);
       }
-      return bits_as<float>(bits);
+      thread.sync();
     }
 
-    TROUPE_SIMT double above(Tally::Kind kind, float weight) const {
-      return sum(0, vocabulary, {kind, bits_as<float>(bits_as<std::uint32_t>(weight) + 1)});
+    /// Of 32 parts, it returns the one in which the tokens pass `goal`, or else the last that has any. It adds those
+    /// before that to `above`.
+    template <class Part>
+    static TROUPE_SIMT int pass_parts(const Part& part, double Amount::* measure, double goal, Amount& above) {
+      int found = 0;
+      Amount reached = above;
+      for (int i = 0; i < warp_size && reached.*measure <= goal; ++i) {
+        const Amount own = part(i);
+        if (own.count == 0) continue;
+        found = i;
+        above = reached;
+        reached = {reached.count + own.count, reached.mass + own.mass};
+      }
+      return found;
+    }
+
+    /// Returns where the tokens, in order of weight, pass `goal`, or else the lowest weight above 0. Weights are in
+    /// [0, 1], where floats have the order of their lower 30 bits.
+    TROUPE_SIMT Cut cut_at(double Amount::* measure, double goal) const {
+      std::uint32_t prefix = 0;
+      Amount above;
+      for (int shift = 2 * Histogram::bits; shift >= 0; shift -= Histogram::bits) {
+        const Histogram& bins = shift > Histogram::bits ? shared.coarse : shared.fine;
+        if (shift <= Histogram::bits) fill(shared.fine, prefix, shift);
+        // The heaviest bin comes first.
+        const auto amount_of = [&](int place) {
+          const std::uint32_t bin = threads - 1 - place, bits = prefix | bin << shift;
+          const double count = bins.counts[bin], lowest = bits_as<float>(bits),
+                       step = bits_as<float>(bits + 1) - lowest;
+          return Amount{count, count * lowest + (double{threads} * bins.upper[bin] + bins.lower[bin]) * step};
+        };
+        const Amount own = amount_of(thread.index);
+        shared.counts.reduce(thread, own.count, Sum());
+        shared.doubles.reduce(thread, own.mass, Sum());
+        const auto of_warp = [&](int i) { return Amount{shared.counts.by_warp[i], shared.doubles.by_warp[i]}; };
+        const int first = warp_size * pass_parts(of_warp, measure, goal, above);
+        const int place = first + pass_parts([&](int i) { return amount_of(first + i); }, measure, goal, above);
+        prefix |= static_cast<std::uint32_t>(threads - 1 - place) << shift;
+      }
+      return {bits_as<float>(prefix), above};
     }
 
     /// Top-k first, then top-p of what is left. Of equal weights, the lower ids come first.
     TROUPE_SIMT int draw_truncated(const Distribution& from, double kept, double uniform) const {
+      fill(shared.coarse, 0, 2 * Histogram::bits);
       if (from.top_k > 0 && from.top_k < vocabulary) {
         const auto k = static_cast<double>(from.top_k);
-        const float last = weight_at(Tally::count_from, k - 0.5);
-        kept = smaller(kept, above(Tally::mass_from, last) + (k - above(Tally::count_from, last)) * last);
+        const auto [last, above] = cut_at(&Amount::count, k - 0.5);
+        kept = smaller(kept, above.mass + (k - above.count) * last);
       }
       if (from.top_p < 1) {
-        const float last = weight_at(Tally::mass_from, from.top_p * kept);
-        const double before = above(Tally::mass_from, last);
-        kept = smaller(kept, before + ceil((from.top_p * kept - before) / last) * last);
+        const auto [last, above] = cut_at(&Amount::mass, from.top_p * kept);
+        kept = smaller(kept, above.mass + ceil((from.top_p * kept - above.mass) / last) * last);
       }
-      const float weight = weight_at(Tally::mass_from, uniform * kept);
-      return locate({Tally::count_of_weight, weight}, (uniform * kept - above(Tally::mass_from, weight)) / weight);
+      const auto [weight, above] = cut_at(&Amount::mass, uniform * kept);
+      return locate({Tally::count_of_weight, weight}, (uniform * kept - above.mass) / weight);
     }
   };
 };
