@@ -30,14 +30,14 @@ def measure(folder: Path, model: Path, seed: int, delta: bool) -> dict[str, floa
     }
 
 
-def main() -> None:
+def race() -> dict[str, dict[str, float]]:
     model = standard_step.fetch_model()
     prompts = standard_step.make_prompts(model, STEPS * WORK.prompts, WORK.prompt_tokens)
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
         folder = Path(temporary)
         harness.write_jsonl(folder / "train.jsonl", [{"prompt": prompt} for prompt in prompts])
-        harness.print_table({"changes": measure(folder, model, 0, True), "whole": measure(folder, model, 1, False)})
+        return {"changes": measure(folder, model, 0, True), "whole": measure(folder, model, 1, False)}
 
 
 if __name__ == "__main__":
-    main()
+    harness.print_table(race())

@@ -53,7 +53,7 @@ def tcmalloc() -> dict[str, str]:
     """The variable that preloads tcmalloc, which spares PyTorch the page faults of each large tensor."""
     library = Path(sys.prefix) / "lib" / "libtcmalloc.so"
     if not library.exists():
-        sys.exit(f"{library} is missing. Run this with the Python of cmake/environment-python.yml")
+        sys.exit(f"{library} is missing. Run this with the Python of cmake/environment-peers.yml")
     return {"LD_PRELOAD": str(library)}
 
 

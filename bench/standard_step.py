@@ -41,6 +41,7 @@ class Workload:
     overrides: dict[str, int] = field(default_factory=dict)
     # With "hybrid" or "experts", the model is a small one of that kind with random weights.
     small: str = ""
+    dtype: str = "float32"
     # Further keys of Troupe's run file.
     settings: dict[str, Any] = field(default_factory=dict)
     # For trl_peer.py.
@@ -99,7 +100,7 @@ def make_prompts(model: Path, count: int, tokens: int = STANDARD.prompt_tokens) 
 def write_run_file(folder: Path, model: Path, steps: int, seed: int, work: Workload = STANDARD) -> Path:
     """Writes the workload as a Troupe run file, which the peer reads too."""
     run: dict[str, dict[str, Any]] = {
-        "model": {"path": str(model), "device": "cpu", "dtype": "float32"},
+        "model": {"path": str(model), "device": "cpu", "dtype": work.dtype},
         "data": {"train": str(folder / "train.jsonl"), "shuffle": False},
         "reward": {"type": "regex", "pattern": EVEN_LENGTH},
         "algorithm": {"name": "grpo", "group_size": work.group_size},
@@ -167,6 +168,17 @@ def measure_trl(folder: Path, model: Path, steps: int, work: Workload) -> dict[s
     return figures(process, result["metrics"], result["first_token"])
 
 
+def measure_pytorch(folder: Path, model: Path, steps: int, work: Workload) -> dict[str, float]:
+    """It only trains, on random completions."""
+    command: list[str | Path] = [
+        sys.executable,
+        Path(__file__).with_name("shared_prompt_peer.py"),
+        write_run_file(folder, model, steps, 0, work),
+    ]
+    figures: dict[str, float] = harness.run(command, harness.tcmalloc() | harness.HUGE_PAGES).result()
+    return figures
+
+
 CONTESTANTS = {"troupe": measure_troupe, "trl": measure_trl}
 
 
@@ -179,7 +191,7 @@ def measure(contestant: str, steps: int, work: Workload = STANDARD) -> dict[str,
         harness.write_jsonl(folder / "train.jsonl", [{"prompt": prompt} for prompt in prompts])
         if work.small:
             model = save_small(folder / work.small, work.small, model)
-        return CONTESTANTS[contestant](folder, model, steps, work)
+        return (CONTESTANTS | {"pytorch": measure_pytorch})[contestant](folder, model, steps, work)
 
 
 def main() -> None:

@@ -123,7 +123,9 @@ def main() -> None:
 
     torch.set_num_threads(harness.CORES)
     tokenizer = AutoTokenizer.from_pretrained(run["model"]["path"])
-    model = AutoModelForCausalLM.from_pretrained(run["model"]["path"], dtype=torch.float32, attn_implementation="sdpa")
+    # In bfloat16 it keeps no float32 weights, which loses small updates but is its fastest.
+    dtype = getattr(torch, run["model"]["dtype"])
+    model = AutoModelForCausalLM.from_pretrained(run["model"]["path"], dtype=dtype, attn_implementation="sdpa")
     recorder = Recorder(run["reward"]["pattern"], model, tokenizer)
     # TRL has no setting that ignores EOS, so an id beyond the vocabulary takes its place in sampling and in masking.
     end_token = model.config.vocab_size

@@ -1,12 +1,10 @@
-# References for the tests and peers for the benchmarks. The product needs none of it.
+# References for the tests. The product needs none of it.
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python=3.12
   - pytorch=2.10.0=cpu_mkl*
-  - gperftools
-  - matplotlib-base
   - pip
   - pip:
       - transformers==5.27.1
