@@ -26,15 +26,22 @@ void print(std::string_view text) {
 
 void print_json(const Json& line) { fmt::print("{}\n", line.dump(-1, ' ', true, Json::error_handler_t::replace)); }
 
-int conclude(const RunConfig& config, const RunResult& result) {
+int conclude(const RunConfig& config, const RunResult& result, bool as_json) {
+  if (as_json) {
+    print_json({{"run_dir", config.run.dir},
+                {"step", result.step},
+                {"model", result.final_model.empty() ? Json() : Json(result.final_model.string())}});
+  }
   if (result.final_model.empty()) {
     if (result.signal == 0) Terminal().line("run.max_minutes is up");
     Terminal().line(result.step > 0 ? fmt::format("saved step {}. The same command goes on from there", result.step)
                                     : "stopped before the first step was finished");
     return result.signal == 0 ? 0 : 128 + result.signal;
   }
-  print(fmt::format("{}report: {}\ntrained model: {}", compare_validations(config.run.dir, result.step),
-                    (fs::path(config.run.dir) / report_name).string(), result.final_model.string()));
+  const std::string summary =
+      fmt::format("{}report: {}\ntrained model: {}", compare_validations(config.run.dir, result.step),
+                  (fs::path(config.run.dir) / report_name).string(), result.final_model.string());
+  as_json ? Terminal().line(summary) : print(summary);
   return 0;
 }
 
@@ -42,12 +49,12 @@ int train(const RunArguments& arguments) {
   const RunConfig config = read_run_file(arguments.file, arguments.overrides);
   if (!config.cluster.hosts.empty())
     Terminal().line("warning: troupe train uses only this host. troupe launch uses cluster.hosts");
-  return conclude(config, topology_of(config, arguments).run());
+  return conclude(config, topology_of(config, arguments).run(), arguments.json);
 }
 
 int launch(const RunArguments& arguments, const Processes& processes) {
   const RunConfig config = read_run_file(arguments.file, arguments.overrides);
-  return conclude(config, topology_of(config, arguments).processes(processes).run());
+  return conclude(config, topology_of(config, arguments).processes(processes).run(), arguments.json);
 }
 
 int check(const CheckArguments& arguments) {

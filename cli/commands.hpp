@@ -23,7 +23,7 @@ void print_json(const Json& line);
 struct RunArguments {
   std::string file;
   std::vector<std::string> overrides;
-  bool allow_changes = false;
+  bool allow_changes = false, json = false;
 };
 
 int train(const RunArguments& arguments);
@@ -50,7 +50,7 @@ struct WorkerArguments : RunArguments {
 int worker(const WorkerArguments& arguments);
 
 /// Says how a job has ended.
-int conclude(const RunConfig& config, const RunResult& result);
+int conclude(const RunConfig& config, const RunResult& result, bool as_json = false);
 
 inline constexpr double lowest_temperature = 0.01;
 

@@ -41,6 +41,8 @@ std::pair<CLI::App*, Arguments*> add_run_command(CLI::App& app, Action& action, 
       ->allow_extra_args(false);
   if (parser->get_name() != "fetch" && parser->get_name() != "eval")
     parser->add_flag("--allow-changes", arguments->allow_changes, "Resumes although the settings differ");
+  if (parser->get_name() == "train" || parser->get_name() == "launch")
+    parser->add_flag("--json", arguments->json, "Prints the run folder, the step and the trained model as JSON");
   return {parser, arguments};
 }
 

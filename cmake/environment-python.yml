@@ -10,6 +10,9 @@ dependencies:
       - transformers==5.27.1
       - trl==1.20.0
       - peft==0.22.0
+      - cloudpickle
+      - ipykernel
+      - nbclient
       - pytest>=8,<10
       - jsonschema==4.26.0
       - tensorboard==2.22.0

@@ -1,5 +1,8 @@
 #include <algorithm>
 #include <numeric>
+#include <ranges>
+
+#include <fmt/ranges.h>
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
@@ -58,14 +61,12 @@ void set_checked(const Key& key, const Json& value, std::string_view where) {
   throw InputError("{}: {} is {}, but must be {}", where, key.name, to_text(value).substr(0, 200), key.accepts());
 }
 
-/// Sets the key or section `name`. Its relative paths start at `base`.
+/// Sets the key `name`, or nothing for a section without keys. Its relative paths start at `base`.
 void apply(const std::vector<Key>& keys, const std::string& name, const Json& value, const fs::path& base,
            std::string_view where) {
-  const bool section = std::ranges::any_of(keys, [&](const Key& key) { return key.section() == name; });
-  if (section && !value.is_object()) throw InputError("{}: \"{}\" must be an object of keys, in {{ }}", where, name);
-  if (value.is_object() && name.find('.') == std::string::npos && (section || !value.empty())) {
-    for (const auto& [leaf, member] : value.items()) apply(keys, fmt::format("{}.{}", name, leaf), member, base, where);
-    return;
+  if (std::ranges::any_of(keys, [&](const Key& key) { return key.section() == name; })) {
+    if (value.is_object()) return;
+    throw InputError("{}: \"{}\" must be an object of keys, in {{ }}", where, name);
   }
   const Key& key = find_key(keys, name, where);
   Json prepared = value;
@@ -88,7 +89,44 @@ void anchor_paths(RunConfig& config) {
   }
 }
 
-void apply_override(const std::vector<Key>& keys, const std::string& assignment) {
+/// A key or a section, and what a run file or --set gives it.
+struct Setting {
+  std::string name;
+  Json value;
+};
+
+/// Appends the setting, or each key if it is a section with some.
+void add_keys(std::vector<Setting>& settings, const std::string& name, const Json& value) {
+  if (!value.is_object() || value.empty() || name.find('.') != std::string::npos)
+    return settings.push_back({name, value});
+  for (const auto& [leaf, member] : value.items()) settings.push_back({fmt::format("{}.{}", name, leaf), member});
+}
+
+/// Gathers the faults of all settings, so that one round mends them.
+class Faults {
+ public:
+  /// A later setting of the same name takes the place of an earlier one, and so of its fault.
+  void attempt(const std::string& name, const std::function<void()>& action) {
+    if (faults_.size() >= max_faults) return;
+    std::erase_if(faults_, [&](const auto& fault) { return fault.first == name; });
+    try {
+      action();
+    } catch (const InputError& error) {
+      faults_.emplace_back(name, error.what());
+    }
+  }
+
+  void raise() const {
+    if (!faults_.empty()) throw InputError("{}", fmt::join(std::views::values(faults_), "\n"));
+  }
+
+ private:
+  static constexpr std::size_t max_faults = 50;
+
+  std::vector<std::pair<std::string, std::string>> faults_;
+};
+
+Setting parse_override(const std::vector<Key>& keys, const std::string& assignment) {
   const auto equals = assignment.find('=');
   if (equals == std::string::npos) throw InputError("--set {}: write it as key.path=value", assignment);
   const std::string name = assignment.substr(0, equals), text = assignment.substr(equals + 1);
@@ -105,9 +143,9 @@ void apply_override(const std::vector<Key>& keys, const std::string& assignment)
       std::holds_alternative<JsonSetting*>(whole->field) && !whole->rule.list) {
     Json object = whole->get();
     object[name.substr(dot + 1)] = value;
-    return apply(keys, name.substr(0, dot), object, fs::current_path(), "--set");
+    return {name.substr(0, dot), object};
   }
-  apply(keys, name, value, fs::current_path(), "--set");
+  return {name, value};
 }
 
 void check_mesh(const RunConfig::Trainer& trainer, const Require& require) {
@@ -148,8 +186,21 @@ RunConfig read_run_file(const fs::path& path, const std::vector<std::string>& ov
   config.source = path;
   const std::vector<Key> keys = keys_of(config);
   const fs::path base = fs::absolute(path).parent_path();
-  for (const auto& [name, value] : file.items()) apply(keys, name, value, base, config.source);
-  for (const std::string& assignment : overrides) apply_override(keys, assignment);
+  Faults faults;
+  const auto set = [&](const std::string& name, const Json& value, const fs::path& from, std::string_view where) {
+    std::vector<Setting> settings;
+    add_keys(settings, name, value);
+    for (const Setting& one : settings)
+      faults.attempt(one.name, [&] { apply(keys, one.name, one.value, from, where); });
+  };
+  for (const auto& [name, value] : file.items()) set(name, value, base, config.source);
+  for (const std::string& assignment : overrides) {
+    faults.attempt(assignment, [&] {
+      const auto [name, value] = parse_override(keys, assignment);
+      set(name, value, fs::current_path(), "--set");
+    });
+  }
+  faults.raise();
   if (config.run.dir.empty()) config.run.dir = resolve_path(("runs" / path.stem()).string(), base);
   return config;
 }

@@ -17,7 +17,7 @@ LIBRARIES = {
 
 def library_folders() -> list[Path]:
     """The folders of PyTorch's libraries. Exits unless they are those that Troupe was compiled for."""
-    (required,) = metadata.requires("troupe") or []
+    (required,) = (one for one in metadata.requires("troupe") or [] if one.startswith("torch"))
     mend = f"Install PyTorch's default build, which is for CUDA 13: pip install --force-reinstall {required}"
     try:
         version = metadata.version("torch")

@@ -146,8 +146,10 @@ def compare(troupe: Path, run: Path, steps: int) -> None:
         if result.returncode != 0:
             sys.exit(result.stderr[-2000:])
     last = run.parent / f"calm/checkpoints/step_{steps}"
-    stored = [str(path.relative_to(run.parent / "calm")) for path in last.rglob("*.safetensors")]
-    for name in ("final/model.safetensors", *stored, "rollouts.jsonl"):
+    stored = [path.relative_to(run.parent / "calm") for path in last.rglob("*.safetensors")]
+    # Whether a checkpoint keeps an older version depends on whether its validation pass had ended by then.
+    stored = [path for path in stored if path.parent.name != "versions" or (run.parent / "chaos" / path).exists()]
+    for name in (Path("final/model.safetensors"), *stored, Path("rollouts.jsonl")):
         both = ((run.parent / folder / name).read_bytes() for folder in ("chaos", "calm"))
         if len({re.sub(rb'"agent/seconds":[^,]*', b"", content) for content in both}) > 1:
             sys.exit(f"{name} differs from that of the calm run: see {run.parent}")

@@ -85,6 +85,23 @@ TEST_CASE("a path that the system cannot take is no crash, and is never cut shor
   }
 }
 
+TEST_CASE("all faults of a run file come at once, and --set replaces a bad value") {
+  const test::TempDir dir;
+  write_file(dir / "job.json", R"({"trainer": {"steps": -1, "stepz": 2}, "rollout": {"top_p": 7}, "sync": 3})");
+  const auto reading = [&](const std::vector<std::string>& overrides) {
+    return read_run_file(dir / "job.json", overrides);
+  };
+  CHECK_THROWS_WITH(reading({"run.seed"}),
+                    ContainsSubstring("trainer.steps is -1") && ContainsSubstring("trainer.stepz") &&
+                        ContainsSubstring("rollout.top_p is 7") && ContainsSubstring("must be an object") &&
+                        ContainsSubstring("key.path=value"));
+  CHECK_THROWS_WITH(reading({"trainer.steps=5"}),
+                    !ContainsSubstring("trainer.steps is") && ContainsSubstring("top_p is 7"));
+  write_file(dir / "job.json", R"({"trainer": {"steps": -1}, "rollout": {"top_p": 7}})");
+  const RunConfig mended = reading({"trainer.steps=5", R"(rollout={"top_p": 0.5})"});
+  CHECK((mended.trainer.steps == 5 && mended.rollout.top_p == 0.5));
+}
+
 TEST_CASE("a key that is there twice is refused") {
   const test::TempDir dir;
   write_file(dir / "job.json", R"({"trainer": {"steps": 1}, "run": {"seed": 1}, "trainer": {"optimizer": "sgd"}})");
