@@ -191,7 +191,7 @@ TEST_CASE_METHOD(Fixture, "FlashInfer matches the twin for rows of any lengths t
   for (int seed = 0; seed < 12; ++seed) {
     CAPTURE(seed);
     at::manual_seed(seed);
-    const HeadShape shape{2 * std::array{1, 7, 16}[seed % 3], 2, std::array{64, 128, 256, 64}[seed % 4]};
+    const HeadShape shape{std::array{2, 14, 32}[seed % 3], 2, std::array{64, 128, 256, 64}[seed % 4]};
     PagedBatch batch;
     std::int32_t pages = 0;
     const auto add_run = [&](std::int32_t shared_from, std::int64_t shared, std::int64_t own_tokens) {
