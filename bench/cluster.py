@@ -1,4 +1,12 @@
-"""Weight sync and gradient sums on 1 GiB of weights, each beside its peer. Troupe's sync is that of a real job."""
+"""Weight sync and gradient sums on 1 GiB of weights, each beside its peer. Troupe's sync is that of a real job.
+
+The model is a Llama in float32, TCP is over loopback, and times are medians of five after two that warm up.
+
+`sync` sets a weight sync beside ucx_perftest, one memcpy, Gloo's broadcast, and saving and loading safetensors.
+ucx_perftest neither checks nor stores what it moves. `sums` adds the gradients of two ranks, with no work to overlap on
+either side. DDP's time is that of its backward pass less the same pass under no_sync. `fan_out` counts the copies of a
+version that the trainer sends to 8 samplers.
+"""
 
 import argparse
 import json

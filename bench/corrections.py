@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Compares two corrections for stale samples, a truncated importance weight and a wide mask, on both built-in tasks."""
+"""Compares two corrections for stale samples, a truncated importance weight and a wide mask, on both built-in tasks.
+
+The mask is that of TRL's asynchronous trainer. Each task runs with its defaults, at staleness 8, and at ten times its
+learning rate. A figure is the reward of the last 10 steps, as the mean and the deviation of three seeds.
+"""
 
 import argparse
 import itertools

@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Times a run's first step and takes its peak memory, on many rows in verl's layout, with SmolLM2's tokenizer."""
+"""Times a run's first step and takes its peak memory, on many rows in verl's layout, with SmolLM2's tokenizer.
+
+The model has one narrow layer, so that only the data is measured. A thousand rows are compared with a million, as JSONL
+and as Parquet. Under the tight limit no prompt is sure to fit, so trainer.epochs has to tokenize them all.
+"""
 
 import argparse
 import json

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Times the standard step with and without run.deterministic, in turns on the same two cores."""
+"""Times the standard step with and without run.deterministic, in turns on the same two cores.
+
+Each mode runs twice by default, and its best run counts. The time per step is that of the whole run over its steps.
+"""
 
 import argparse
 import json

@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Times calls to `troupe serve` on loopback, with a real tokenizer and a model that takes almost no time."""
+"""Times calls to `troupe serve` on loopback, with a real tokenizer and a model that takes almost no time.
+
+A call's time includes the Python client, SmolLM2's tokenizer and template, and one token of a model with one narrow
+layer. Calls are timed in the first, the eighth and the eightieth turn. Then 2,000 calls are opened at once.
+"""
 
 import http.client
 import json

@@ -1,5 +1,10 @@
 #!/usr/bin/env python3
-"""Times the log-prob head, forward and backward, in Troupe and in plain torch on the same two cores."""
+"""Times the log-prob head, forward and backward, in Troupe and in plain torch on the same two cores.
+
+The size is 2,048 tokens x 576 x 49,152, and the best of three passes counts. Plain torch gets the best of four
+allocators. Memory is the peak beyond the inputs and their gradients. Torch computes with MKL, which leaves AVX-512
+unused on AMD's processors, so Troupe's lead is smaller on others.
+"""
 
 import argparse
 import json

@@ -1,5 +1,19 @@
 #!/usr/bin/env python3
-"""Measures memory: loading and activation checkpointing beside transformers, and whole runs beside `troupe check`."""
+"""Measures memory: loading and activation checkpointing beside transformers, and whole runs beside `troupe check`.
+
+`predict` compares the estimate of `troupe check` with the peak resident set of real runs, in each layout of RUNS. A run
+takes 3 standard steps of 2 prompts x 8 completions.
+
+`loading` loads Qwen2.5-0.5B's shape from a bfloat16 file into float32, fully sharded on 1, 2 and 4 ranks. The peer runs
+from_pretrained on each rank at once. Memory is the peak resident set of the largest process, which for the peer
+includes the file that it maps. Troupe's time includes a sampler that loads the whole model on the same cores.
+
+`checkpointing` runs SmolLM2-135M forward and backward on 8 sequences of 512 tokens, with logits for half of the tokens.
+Memory is the rise of the resident set above weights and gradients, and the time is the better of two passes.
+transformers runs with tcmalloc and huge pages.
+
+`context` trains the small hybrid on one trajectory of 8,192 tokens, with 1, 2 and 4 context-parallel ranks.
+"""
 
 import argparse
 import json

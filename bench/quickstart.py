@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Trains the quickstart for three seeds in TRL, and in Troupe on-policy and at staleness 2, and plots the rewards."""
+"""Trains the quickstart for three seeds in TRL, and in Troupe on-policy and at staleness 2, and plots the rewards.
+
+TRL gets the same prompts in the same order, and the same hyperparameters.
+"""
 
 import argparse
 import json

@@ -1,5 +1,10 @@
 #!/usr/bin/env python3
-"""Measures how much of a reward's latency each mode hides, where that latency equals the standard step's compute."""
+"""Measures how much of a reward's latency each mode hides, where that latency equals the standard step's compute.
+
+The reward is a Python function that sleeps for as long as an on-policy step takes. Each mode runs with and without that
+wait, and the hidden share is the part of it that the steps do not grow by. The script reports that for the steady
+steps, and for the whole run with its first and last steps.
+"""
 
 import argparse
 import json

@@ -81,7 +81,7 @@ endif()
 execute_process(COMMAND ${prefix}/bin/troupe completion bash OUTPUT_VARIABLE script COMMAND_ERROR_IS_FATAL ANY)
 file(WRITE ${prefix}/share/bash-completion/completions/troupe "${script}")
 
-# UCX looks beside its own folder. docs/building.md says what this is for.
+# UCX looks beside its own folder. docs/install.md says what this is for.
 file(WRITE ${prefix}/lib/troupe/etc/ucx/ucx.conf "UCX_MEM_EVENTS=no\n")
 
 foreach(program ${programs})

@@ -1,4 +1,37 @@
-"""Installs the wheel in build/wheel, and runs one part of the checks for a GPU. docs/gpus.md describes them."""
+"""Installs the wheel in build/wheel into a temporary folder, and runs one part of the checks for a GPU.
+
+Each part ends within 8 minutes. Each step has a time limit, and a failure does not stop the others. All output goes to
+PART.log, and the table that is printed last also goes to PART.md.
+
+The steps of `right` pass under these conditions:
+- troupe doctor: every kernel passes its check.
+- SGD under train and under launch: three steps change the weights as transformers does, within 0.1% in float32 and 10%
+  in bfloat16, and the weights travel in device memory.
+- the offline example: the held-out reward rises by 0.4.
+- the GPU tests: tests/gpu passes, which covers each kernel, training, decoding, NCCL and offload. Tests that need more
+  GPUs skip.
+- colocation: each role frees at least half the size of the weights when it offloads.
+- a killed sampler: it is replaced with a cache of the same size, and the run goes on.
+- a resume: two steps of AdamW on Parquet rows, a resume and two more steps match transformers.
+
+The steps of `fast` use random weights in the shapes of Qwen2.5-0.5B and 1.5B, with the default settings:
+- the output layer: it is timed with TMA, without it and in plain LibTorch, at temperature 1.5, and its peak memory is
+  taken beside the inputs. The backward time is that of a whole pass less the forward one. The sizes, as tokens x hidden
+  x vocabulary, are 1937 x 3584 x 152064, 2169 x 896 x 151936, 1530 x 2048 x 32256, 1388 x 4096 x 102400 and 8192 x 4096
+  x 102400.
+- decoding: the time is the median of 48 steps, at batches of 1 to 256 and contexts of 1,024 and 4,096 tokens. The share
+  of the bandwidth counts one read of the weights and the cache, against a copy of 1 GiB.
+- training: forward and backward passes run over groups of 8 x 512 tokens. The share counts only the products that the
+  result needs, against a product of 8,192 cubed.
+- a whole step: it has 32 prompts x 8 samples x 512 tokens. The time is the mean of three steps, after the first one
+  on-policy and after the first three at staleness 2. The peer is bench/plain_grpo.py, a transformers loop that is timed
+  after a warm-up.
+
+These are the goals on an H100, and none has been measured:
+- Decoding takes 75% of the memory's bandwidth at 64 sequences of 4,096 tokens.
+- Training 1.5B reaches 50% of the rate of a large product, and the output layer 85% of it.
+- A whole step is five times as fast as the plain loop.
+"""
 
 import argparse
 import contextlib

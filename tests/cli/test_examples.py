@@ -118,7 +118,7 @@ def test_tensors_move_between_processes(tmp_path):
     assert received == ["".join(f"version {i}, ids {i + 2}, weight {i}\n" for i in range(3))] * 2
 
 
-@pytest.mark.parametrize("page", [page for page in sorted(ROOT.glob("docs/*.md")) if "```cpp" in page.read_text()])
+@pytest.mark.parametrize("page", [page for page in sorted(ROOT.glob("docs/**/*.md")) if "```cpp" in page.read_text()])
 def test_the_manuals_cpp_is_from_compiled_files(page):
     def lines(text):
         return "\n".join(line.strip() for line in text.strip().splitlines())
