@@ -68,7 +68,7 @@ std::vector<Key> engine_keys(RunConfig& config) {
        Json::array(),
        {},
        same,
-       "Strings that end a completion. The reward sees the text before them."},
+       "Strings that end a completion. A Python reward sees that string, and other rewards do not."},
       {"rollout.ignore_eos", &rollout.ignore_eos, false, {}, same, "Goes on past the model's end tokens."},
       {"rollout.lengths", &rollout.lengths, Json::array(), from(1), same,
        "For measuring speed: limits of length that the samples of row 0, row 1 and so on take in turn, over and over. "

@@ -7,6 +7,7 @@
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/keys.hpp>
+#include <troupe/engine/config/peer_names.hpp>
 #include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/config/sections/locate.hpp>
@@ -45,6 +46,10 @@ std::string initials(std::string_view leaf) {
 const Key& find_key(const std::vector<Key>& keys, std::string_view name, std::string_view where) {
   if (const auto found = std::ranges::find(keys, name, &Key::name); found != keys.end()) return *found;
   name = name.substr(0, 100);
+  if (const std::string_view key = counterpart_of(name); !key.empty()) {
+    throw InputError("{}: unknown key {}. Its counterpart here is \"{}\"; docs/coming-from.md has the differences",
+                     where, to_text(name), key);
+  }
   // Initials, and a key that only one section has, are as near as a slip of one letter.
   const std::string_view leaf = name.substr(name.find('.') + 1);
   const bool unique = std::ranges::count(keys, leaf, &Key::leaf) == 1;
@@ -95,11 +100,12 @@ struct Setting {
   Json value;
 };
 
-/// Appends the setting, or each key if it is a section with some.
+/// Appends the setting, or each key if it is a section with some. verl's sections count too, so that each of their
+/// settings gets its counterpart named.
 void add_keys(std::vector<Setting>& settings, const std::string& name, const Json& value) {
-  if (!value.is_object() || value.empty() || name.find('.') != std::string::npos)
+  if (!value.is_object() || value.empty() || (name.find('.') != std::string::npos && !is_verl_section(name)))
     return settings.push_back({name, value});
-  for (const auto& [leaf, member] : value.items()) settings.push_back({fmt::format("{}.{}", name, leaf), member});
+  for (const auto& [leaf, member] : value.items()) add_keys(settings, fmt::format("{}.{}", name, leaf), member);
 }
 
 /// Gathers the faults of all settings, so that one round mends them.

@@ -4,6 +4,8 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "support/files.hpp"
+#include <troupe/engine/config/keys.hpp>
+#include <troupe/engine/config/peer_names.hpp>
 #include <troupe/engine/config/reference.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/io/error.hpp>
@@ -45,10 +47,25 @@ TEST_CASE("an override takes JSON or else a string, and its paths start at the c
   CHECK_FALSE(config.trainer.steps);
 }
 
+TEST_CASE("each name of verl or TRL leads to a key that exists") {
+  RunConfig config;
+  const std::vector<Key> keys = keys_of(config);
+  for (const auto& [key, verl, trl] : peer_names()) {
+    CHECK(std::ranges::count(keys, key, &Key::name) == 1);
+    for (const std::string_view name : {verl, trl}) {
+      CAPTURE(name);
+      if (!name.empty()) CHECK(counterpart_of(name) == key);
+    }
+  }
+}
+
 TEST_CASE("a wrong setting is refused with its mend") {
   using Case = std::pair<std::vector<std::string>, std::string>;
   const auto [overrides, mend] =
       GENERATE(Case{{"trainer.learning_rat=1"}, "nearest is \"trainer.learning_rate\""},
+               Case{{"rollout.n=4"}, "here is \"algorithm.group_size\""},
+               Case{{"trainer.num_train_epochs=4"}, "here is \"trainer.epochs\""},
+               Case{{R"(actor_rollout_ref={"actor": {"optim": {"lr": 1}}})"}, "here is \"trainer.learning_rate\""},
                Case{{"trainer.group_size=4"}, "nearest is \"algorithm.group_size\""},
                Case{{"trainer.lr=1"}, "nearest is \"trainer.learning_rate\""}, Case{{"trainer=4"}, "must be an object"},
                Case{{"trainer.steps=1.5"}, "a whole number"}, Case{{"trainer.steps=1e30"}, "a whole number"},

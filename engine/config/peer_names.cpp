@@ -1,0 +1,132 @@
+#include <algorithm>
+#include <array>
+#include <string>
+
+#include <troupe/engine/config/peer_names.hpp>
+
+namespace troupe {
+namespace {
+
+// These are the names of verl 0.10 and TRL 1.21.
+constexpr auto names = std::to_array<PeerNames>({
+    {"model.path", "actor_rollout_ref.model.path", "model_name_or_path"},
+    {"model.config_overrides", "actor_rollout_ref.model.override_config", "model_init_kwargs"},
+    {"model.chat_template", "actor_rollout_ref.model.custom_chat_template", "chat_template_path"},
+    {"model.template_arguments", "data.apply_chat_template_kwargs", "chat_template_kwargs"},
+    {"lora.rank", "actor_rollout_ref.model.lora_rank", "lora_r"},
+    {"lora.alpha", "actor_rollout_ref.model.lora_alpha", "lora_alpha"},
+    {"lora.targets", "actor_rollout_ref.model.target_modules", "lora_target_modules"},
+    {"data.train", "data.train_files", "dataset_name"},
+    {"data.validation", "data.val_files", ""},
+    {"data.prompt_field", "data.prompt_key", ""},
+    {"data.source_field", "data.reward_fn_key", ""},
+    {"data.max_prompt_tokens", "data.max_prompt_length", ""},
+    {"data.shuffle", "", "shuffle_dataset"},
+    {"reward.path", "reward.custom_reward_function.path", ""},
+    {"reward.function", "reward.custom_reward_function.name", "reward_funcs"},
+    {"reward.path", "reward.reward_model.model_path", ""},
+    {"reward.parts", "", "reward_weights"},
+    {"reward.workers", "reward.num_workers", ""},
+    {"tools.path", "actor_rollout_ref.rollout.multi_turn.function_tool_path", ""},
+    {"tools.functions", "actor_rollout_ref.rollout.multi_turn.tool_config_path", "environment_factory"},
+    {"tools.max_turns", "actor_rollout_ref.rollout.multi_turn.max_user_turns", "max_tool_calling_iterations"},
+    {"tools.max_calls", "actor_rollout_ref.rollout.multi_turn.max_parallel_calls", ""},
+    {"tools.max_output_bytes", "actor_rollout_ref.rollout.multi_turn.max_tool_response_length", ""},
+    {"algorithm.group_size", "actor_rollout_ref.rollout.n", "num_generations"},
+    {"algorithm.advantage", "algorithm.adv_estimator", "scale_rewards"},
+    {"algorithm.advantage", "algorithm.norm_adv_by_std_in_grpo", ""},
+    {"algorithm.lambda", "algorithm.lam", ""},
+    {"algorithm.loss", "actor_rollout_ref.actor.policy_loss.loss_mode", "importance_sampling_level"},
+    {"algorithm.aggregation", "actor_rollout_ref.actor.loss_agg_mode", "loss_type"},
+    {"algorithm.clip_low", "actor_rollout_ref.actor.clip_ratio_low", "epsilon"},
+    {"algorithm.clip_high", "actor_rollout_ref.actor.clip_ratio_high", "epsilon_high"},
+    {"algorithm.ratio_cap", "actor_rollout_ref.actor.clip_ratio_c", "delta"},
+    {"algorithm.dynamic_sampling", "algorithm.filter_groups.enable", ""},
+    {"algorithm.mask_cut_off", "", "mask_truncated_completions"},
+    {"algorithm.kl_coef", "actor_rollout_ref.actor.kl_loss_coef", "beta"},
+    {"algorithm.kl_coef", "actor_rollout_ref.actor.use_kl_loss", ""},
+    {"algorithm.kl_coef", "algorithm.kl_ctrl.kl_coef", ""},
+    {"algorithm.kl_estimator", "actor_rollout_ref.actor.kl_loss_type", ""},
+    {"algorithm.kl_estimator", "algorithm.kl_penalty", ""},
+    {"algorithm.kl_in", "algorithm.use_kl_in_reward", ""},
+    {"algorithm.entropy_coef", "actor_rollout_ref.actor.entropy_coeff", "entropy_coef"},
+    {"algorithm.importance_weight", "algorithm.rollout_correction.rollout_is", "vllm_importance_sampling_mode"},
+    {"algorithm.importance_cap", "algorithm.rollout_correction.rollout_is_threshold",
+     "vllm_importance_sampling_clip_max"},
+    {"algorithm.importance_mask", "algorithm.rollout_correction.rollout_rs", ""},
+    {"teacher.path", "distillation.teacher_models.teacher_model.model_path", "teacher_model_name_or_path"},
+    {"critic.path", "critic.model.path", ""},
+    {"critic.learning_rate", "critic.optim.lr", ""},
+    {"critic.clip", "critic.cliprange_value", ""},
+    {"critic.epochs", "critic.ppo_epochs", ""},
+    {"critic.warmup_steps", "trainer.critic_warmup", ""},
+    {"rollout.max_new_tokens", "data.max_response_length", "max_completion_length"},
+    {"rollout.temperature", "actor_rollout_ref.rollout.temperature", "temperature"},
+    {"rollout.top_p", "actor_rollout_ref.rollout.top_p", "top_p"},
+    {"rollout.top_k", "actor_rollout_ref.rollout.top_k", "top_k"},
+    {"rollout.tensor_parallel", "actor_rollout_ref.rollout.tensor_model_parallel_size", "vllm_tensor_parallel_size"},
+    {"rollout.kv_cache_mib", "actor_rollout_ref.rollout.gpu_memory_utilization", "vllm_gpu_memory_utilization"},
+    {"rollout.max_sequences", "actor_rollout_ref.rollout.max_num_seqs", ""},
+    {"trainer.prompts_per_step", "actor_rollout_ref.actor.ppo_mini_batch_size", "gradient_accumulation_steps"},
+    {"trainer.prompts_per_step", "data.train_batch_size", ""},
+    {"trainer.micro_batch_tokens", "actor_rollout_ref.actor.ppo_max_token_len_per_gpu", "per_device_train_batch_size"},
+    {"trainer.micro_batch_tokens", "actor_rollout_ref.actor.ppo_micro_batch_size_per_gpu", ""},
+    {"trainer.learning_rate", "actor_rollout_ref.actor.optim.lr", "learning_rate"},
+    {"trainer.warmup_steps", "actor_rollout_ref.actor.optim.lr_warmup_steps", "warmup_steps"},
+    {"trainer.schedule", "actor_rollout_ref.actor.optim.lr_scheduler_type", "lr_scheduler_type"},
+    {"trainer.weight_decay", "actor_rollout_ref.actor.optim.weight_decay", "weight_decay"},
+    {"trainer.max_grad_norm", "actor_rollout_ref.actor.grad_clip", "max_grad_norm"},
+    {"trainer.epochs", "trainer.total_epochs", "num_train_epochs"},
+    {"trainer.steps", "trainer.total_training_steps", "max_steps"},
+    {"trainer.ranks", "trainer.n_gpus_per_node", ""},
+    {"trainer.context_parallel", "actor_rollout_ref.actor.ulysses_sequence_parallel_size", ""},
+    {"trainer.offload", "actor_rollout_ref.actor.fsdp_config.param_offload", ""},
+    {"trainer.offload", "actor_rollout_ref.actor.fsdp_config.optimizer_offload", ""},
+    {"trainer.activation_checkpointing", "actor_rollout_ref.model.enable_gradient_checkpointing",
+     "gradient_checkpointing"},
+    {"validation.every_steps", "trainer.test_freq", "eval_steps"},
+    {"validation.at_start", "trainer.val_before_train", "eval_on_start"},
+    {"validation.samples", "actor_rollout_ref.rollout.val_kwargs.n", "num_generations_eval"},
+    {"validation.temperature", "actor_rollout_ref.rollout.val_kwargs.temperature", ""},
+    {"checkpoint.every_steps", "trainer.save_freq", "save_steps"},
+    {"checkpoint.keep", "trainer.max_actor_ckpt_to_keep", "save_total_limit"},
+    {"cluster.hosts", "trainer.nnodes", ""},
+    {"cluster.colocate", "actor_rollout_ref.hybrid_engine", "vllm_mode"},
+    {"run.dir", "trainer.default_local_dir", "output_dir"},
+    {"run.seed", "data.seed", "seed"},
+});
+
+std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
+
+/// Returns the key of the rows that match, unless they have several.
+std::string_view only_key(const auto& matches) {
+  std::string_view key;
+  for (const PeerNames& row : names) {
+    if (!matches(row)) continue;
+    if (!key.empty() && key != row.key) return {};
+    key = row.key;
+  }
+  return key;
+}
+
+}  // namespace
+
+std::span<const PeerNames> peer_names() { return names; }
+
+std::string_view counterpart_of(std::string_view name) {
+  const std::string ending = '.' + std::string(name);
+  const std::string_view leaf = leaf_of(name);
+  if (leaf.empty()) return {};
+  std::string_view key = only_key([&](const PeerNames& row) { return row.verl == name || row.trl == name; });
+  if (key.empty()) key = only_key([&](const PeerNames& row) { return row.verl.ends_with(ending); });
+  // A last part of one word, such as `path` or `epsilon`, says too little by itself.
+  if (!key.empty() || leaf.find('_') == std::string_view::npos) return key;
+  return only_key([&](const PeerNames& row) { return row.trl == leaf || leaf_of(row.verl) == leaf; });
+}
+
+bool is_verl_section(std::string_view name) {
+  const std::string start = std::string(name) + '.';
+  return std::ranges::any_of(names, [&](const PeerNames& row) { return row.verl.starts_with(start); });
+}
+
+}  // namespace troupe
