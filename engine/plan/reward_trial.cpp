@@ -156,6 +156,15 @@ std::string try_reward(const Plan& plan) {
     add(fmt::format("row {}{}: {}, and {}", task.row, task.source.empty() ? "" : " of " + excerpt(task.source),
                     describe(samples[0]), describe(samples[1])));
   }
+  const auto is_blind = [](const Group& group) {
+    return !group.task.answer.empty() && group.samples[0].reward == group.samples[1].reward;
+  };
+  if (const auto blind = std::ranges::find_if(scored, is_blind); blind != scored.end() && models == 0) {
+    text += fmt::format(
+        "\nwarning: the reward gives row {}'s own answer and a wrong one the same score. Unless it asks for another "
+        "form of answer, it teaches nothing. Check the reward and data.answer_field",
+        blind->task.row);
+  }
   for (const Event& event : events) {
     if (event.name == "warning") text += "\nwarning: " + event.detail;
   }

@@ -141,6 +141,18 @@ std::vector<std::string> History::other_roles() const {
   return roles;
 }
 
+std::vector<std::string> History::reward_figures() const {
+  constexpr std::size_t most = 12;
+  std::vector<std::string> keys;
+  for (const auto& [key, points] : curves) {
+    if (key.starts_with("reward/")) keys.push_back(key);
+  }
+  // The parts come before their own figures.
+  std::ranges::stable_sort(keys, {}, [](const std::string& key) { return std::ranges::count(key, '/'); });
+  keys.resize(std::min(keys.size(), most));
+  return keys;
+}
+
 double History::share(const std::string& key) const { return std::fmin(1, total(key) / total("step_seconds")); }
 
 History read_history(const fs::path& folder) {

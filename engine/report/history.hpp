@@ -38,6 +38,8 @@ struct History {
   double total(const std::string& key) const;
   /// Returns the names of its teachers, its reward models and a program's own roles.
   std::vector<std::string> other_roles() const;
+  /// Returns the keys of the reward's parts and of the figures that it logs, up to a dozen.
+  std::vector<std::string> reward_figures() const;
   /// Returns a share of the run's time. `key` counts seconds.
   double share(const std::string& key) const;
 };

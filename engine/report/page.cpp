@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <cmath>
 #include <fstream>
+#include <set>
 
 #include <troupe/engine/checkpoint/logs.hpp>
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/report/advice.hpp>
 #include <troupe/engine/report/charts.hpp>
+#include <troupe/engine/report/learning.hpp>
 #include <troupe/engine/report/page.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -68,14 +70,17 @@ Html summary(Runs runs, std::size_t index) {
     for (const std::string& role : run.other_roles())
       add(role + " busy", fmt::format("{:.0f}%", 100 * run.share(role + "_busy_seconds")));
   }
+  for (const std::string& advice : {learning_advice_for(run), advice_for(run)}) {
+    if (!advice.empty()) notes += html(R"(<p class="advice">{}</p>)", advice);
+  }
   for (const std::string& warning : run.warnings) notes += html(R"(<p class="warning">Warning: {}.</p>)", warning);
   for (const std::string& incident : run.incidents) notes += html(R"(<p class="note">{}</p>)", shortened(incident));
   if (const auto more = run.incident_count - std::ssize(run.incidents); more > 0) {
     notes += html(R"(<p class="note">events.jsonl has {} more of these.</p>)", more);
   }
-  return html(R"(<article><h3>{}</h3><p class="note">{}, {}</p><dl>{}</dl><p class="advice">{}</p>{}</article>)"
+  return html(R"(<article><h3>{}</h3><p class="note">{}, {}</p><dl>{}</dl>{}</article>)"
               "\n",
-              title_of(runs, index), run.config.model.path, run.config.algorithm.name, figures, advice_for(run), notes);
+              title_of(runs, index), run.config.model.path, run.config.algorithm.name, figures, notes);
 }
 
 Html curves(Runs runs) {
@@ -92,6 +97,9 @@ Html curves(Runs runs) {
                               std::pair("episode/branches", "Branches per episode"),
                               std::pair("episode/reused_share", "Share of context reused"),
                               std::pair("agent/seconds", "Seconds in the agent"),
+                              std::pair("tools/calls", "Calls of tools per episode"),
+                              std::pair("tools/errors", "Failed calls per episode"),
+                              std::pair("tools/reward", "Reward from the tools"),
                               std::pair("equal_rewards", "Groups of equal rewards"),
                               std::pair("cut_off", "Share of samples cut off"),
                               std::pair("grad_norm", "Gradient norm"),
@@ -104,6 +112,12 @@ Html curves(Runs runs) {
                               std::pair("clip_fraction", "Share of tokens clipped")};
   Html all;
   for (const auto& [key, title] : charts) all += line_chart(runs, key, title);
+  std::set<std::string> shown;
+  for (const History& run : runs) {
+    for (const std::string& key : run.reward_figures()) {
+      if (shown.insert(key).second) all += line_chart(runs, key, key);
+    }
+  }
   return all += staleness_chart(runs);
 }
 

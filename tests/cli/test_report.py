@@ -95,6 +95,47 @@ def test_it_names_what_limits_the_run(run, trainer, rollout, reward, advice):
     assert advice in Page(run / "report.html").text
 
 
+RISING, FLAT = [i / 20 for i in range(20)], [0.4, 0.6] * 10
+
+
+@pytest.mark.parametrize(
+    ("figures", "advice"),
+    [
+        ({"reward_mean": RISING}, "The run learns: the reward has gone from 0.1 to 0.85."),
+        ({"reward_mean": RISING, "reward/acc": RISING[::-1]}, "Meanwhile reward/acc has fallen from 0.85 to 0.1"),
+        ({"reward_mean": RISING[::2] + RISING[::-2]}, "The run learned and then got worse"),
+        ({"reward_mean": RISING[::-1]}, "gets worse: the reward has gone from 0.85 to 0.1. Lower trainer.learning"),
+        ({}, "no clear learning: the reward has gone from 0.48 to 0.52. Train for longer"),
+        ({"cut_off_samples": [8] * 20}, "80% of the samples are cut off"),
+        ({"equal_reward_groups": [9] * 20}, "90% of the groups have equal rewards"),
+        ({"entropy": [1] * 10 + [0.01] * 10}, "The entropy has collapsed"),
+        ({"entropy": [1] * 10 + [5] * 10}, "The entropy has more than doubled"),
+        ({"clip_fraction": [0.2] * 20}, "Lower sync.max_staleness"),
+        ({"explained_variance": [0] * 20}, "The critic does not predict the rewards"),
+    ],
+)
+def test_it_says_whether_the_run_learns(run, figures, advice):
+    usual = {"format_version": 1, "samples": 10, "groups": 10, "filtered_groups": 0, "entropy": 1}
+    figures = {"step": range(1, 21), "reward_mean": FLAT} | figures
+    write_lines(run / "metrics.jsonl", [usual | {key: figures[key][i] for key in figures} for i in range(20)])
+    troupe("report", run)
+    assert advice in Page(run / "report.html").text
+
+
+def test_it_sees_held_out_rewards_that_do_not_follow(run):
+    write_lines(run / "metrics.jsonl", [{"step": i + 1, "reward_mean": reward} for i, reward in enumerate(RISING)])
+    write_lines(run / "validation.jsonl", [{"step": 0, "reward_mean": 0.3}, {"step": 20, "reward_mean": 0.2}])
+    troupe("report", run)
+    assert "On the held-out prompts it has gone from 0.3 to 0.2" in Page(run / "report.html").text
+
+
+def test_the_rewards_parts_and_the_tools_have_curves(run):
+    edit_lines(run / "metrics.jsonl", **{"reward/<img>": 1, "tools/calls": 2})
+    troupe("report", run)
+    page = Page(run / "report.html")
+    assert "reward/<img>" in page.text and "Calls of tools per episode" in page.text and "img" not in page.tags
+
+
 def test_several_runs_stand_side_by_side(finished, run, tmp_path):
     edit_json(run / "config.json", algorithm={"name": "dapo"})
     assert troupe("report", finished, run, cwd=tmp_path).stdout.strip().endswith("report.html")

@@ -151,6 +151,15 @@ def test_check_tries_each_data_source(tmp_path, tiny):
     said = troupe("check", write_run(tmp_path, tiny, rows, reward={"pattern": None, "parts": parts})).stdout
     assert 'row 0 of sums: "Answer: 1/2" scores 1, and "I do not know." scores -1' in said
     assert 'row 1 of words: "1/2" scores 2, and "I do not know." scores 0' in said
+    assert "the same score" not in said
+
+
+def test_check_warns_of_a_reward_that_cannot_tell_right_from_wrong(tmp_path, tiny):
+    reward = write_reward(
+        tmp_path, "def compute_score(solution_str, ground_truth): return solution_str == ground_truth"
+    )
+    said = troupe("check", write_run(tmp_path, tiny, [{"prompt": "a", "answer": 7}], reward=reward)).stdout
+    assert "warning: the reward gives row 0's own answer and a wrong one the same score" in said
 
 
 def test_a_program_answers_lines(tmp_path, tiny):
