@@ -16,6 +16,18 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 # Clang does not know some of GCC's options, and a precompiled header would have to share the others.
 DROPPED = ("-O", "--param", "-munroll", "-mvzeroupper", "-Winvalid-pch", "-Werror", "-fopenmp")
+# FlashInfer calls the first three, which only nvcc declares. The last stands in for a template of FlashInfer's that we
+# never run, and that lacks a `template` keyword which clang requires.
+NVCC_FUNCTIONS = """
+template <class A, class B> __host__ auto min(A a, B b) -> decltype(a + b);
+template <class A, class B> __host__ auto max(A a, B b) -> decltype(a + b);
+template <class T> __device__ T __ldca(const T* address);
+struct __nv_bfloat16;
+namespace flashinfer {
+cudaError_t VariableLengthMergeStates(__nv_bfloat16*, float*, int*, __nv_bfloat16*, float*, unsigned, unsigned*,
+                                      unsigned, unsigned, bool, cudaStream_t);
+}
+"""
 
 
 def project_inputs(ninja: Path, build: Path) -> dict[Path, list[Path]]:
@@ -34,9 +46,9 @@ def project_inputs(ninja: Path, build: Path) -> dict[Path, list[Path]]:
 
 def cuda_flags(nvcc_command: str, toolchain: Path, toolkit: Path, cache: Path) -> list[str]:
     """What clang needs in place of nvcc's command. It still checks device code, though it compiles for the host."""
-    # Clang's CUDA prelude includes this header of cuRAND, which nothing here uses.
+    # Clang's CUDA prelude includes this header of cuRAND, which nothing here uses. So it holds what the prelude lacks.
     (cache / "cuda").mkdir(exist_ok=True)
-    (cache / "cuda/curand_mtgp32_kernel.h").touch()
+    (cache / "cuda/curand_mtgp32_kernel.h").write_text(NVCC_FUNCTIONS)
     cuda = toolkit / "targets/x86_64-linux"
     flags = ["-xcuda", "--cuda-host-only", "--cuda-gpu-arch=sm_90a", "-nocudalib", f"--cuda-path={cuda}"]
     flags += ["-std=c++20", "-Wno-unknown-cuda-version"]
