@@ -43,7 +43,7 @@ std::string check_job(RunConfig given, const JobOptions& options, Hardware hardw
   plan.own = options.own;
   const RunConfig& config = plan.config;
   if (hardware.device_gib && given.model.device == "auto" && !uses_gpu(config)) {
-    // Not before the plan is made, which compares the settings with those of a run that it would resume.
+    // This cannot come before the plan is made, which compares the settings with those of a run that it would resume.
     given.model.device = "cuda";
     given.algorithm = plan.config.algorithm;
     plan.config = completed(given);

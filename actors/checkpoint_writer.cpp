@@ -24,7 +24,7 @@ class WriterRole : public RoleActor<WriterActor> {
       const std::int64_t step = save.state.position.step;
       doing("save", step);
       if (fs::exists(checkpoint_of(config().run.dir, step).folder)) return finish(save);
-      // Not at the start, where reading the whole model would hold up the first token.
+      // This is not done at the start, where reading the whole model would hold up the first token.
       if (provenance_.model_checksums.empty()) provenance_.model_checksums = checksums_of_model(config().model.path);
       const auto draft = std::make_shared<CheckpointDraft>(config(), save.state, setup().model.spec, provenance_);
       pull(Channel::disk, step, {std::bind_front(&CheckpointDraft::store, draft)},

@@ -25,7 +25,7 @@ struct RoleContext {
   /// It counts the workers that have had this one's place before.
   std::int64_t incarnation = 0;
 
-  /// For a message.
+  /// Returns the actors in a form that a message can carry.
   std::vector<caf::actor> handles() const;
   static RoleContext from(std::shared_ptr<Process> process, const std::vector<caf::actor>& handles);
 };
@@ -41,14 +41,14 @@ Peer peer_of(const std::string& role, std::int64_t rank, std::int64_t incarnatio
 /// Who follows a run, beside its logs.
 struct Audience {
   bool show_progress = false;
-  /// As Monitor::Listener. May be empty.
+  /// It is called as a Monitor::Listener is. It may be empty.
   std::function<void(const std::string& name, const Json& line)> listener;
 };
 
 /// What only process 0 has.
 struct Head {
   std::shared_ptr<const Plan> plan;
-  /// For the loader.
+  /// The loader sends these.
   StartTensors tensors;
   Audience audience;
 };
@@ -78,9 +78,9 @@ TrainerActor spawn_trainer(caf::actor_system& system, const RoleContext& context
 RolloutActor spawn_rollout(caf::actor_system& system, const RoleContext& context, const Place& place,
                            const Engine& engine);
 
-/// For a source, a stage or a listener. Only a stage with a model has an engine.
 caf::actor spawn_follower(caf::actor_system& system, const RoleContext& context, const Place& place,
                           const Engine& engine);
+/// Spawns a worker of a source, a stage or a listener. Only a stage with a model has an engine.
 WorkerActor spawn_role_worker(caf::actor_system& system, const RoleContext& context, const Place& place,
                               const Engine& engine, const std::vector<Role>& own_roles);
 

@@ -18,7 +18,7 @@ class Control {
 
   Control() = default;
 
-  /// On this host. It gets the newest weights, and is not replaced if it is lost.
+  /// Adds a sampler on this host. It gets the newest weights, and is not replaced if it is lost.
   void add_rollout_worker() const;
   /// Saves the steps that are finished, and ends the run.
   void stop() const;

@@ -21,7 +21,7 @@
 namespace troupe {
 namespace {
 
-// For the monitor to write its logs out, and for the other roles to end.
+// The monitor has this long to write its logs out, and so have the other roles to end.
 constexpr double ending_seconds = 120;
 
 /// Owns the coordinator and the workers, from the calling thread, until the run has ended. When a trainer is lost,
@@ -211,7 +211,7 @@ class Job {
   std::unique_ptr<JoinServer> join_server_;
   RoleContext context_;
   std::shared_ptr<Control::Wishes> wishes_ = std::make_shared<Control::Wishes>();
-  /// For one that comes when the coordinator has finished. The monitor's thread writes it.
+  /// It holds a failure that comes when the coordinator has finished. The monitor's thread writes it.
   std::shared_ptr<Failed> listeners_failure_ = std::make_shared<Failed>();
   std::int64_t extra_samplers_ = 0;
   std::optional<Halt> halt_;

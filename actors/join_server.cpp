@@ -5,7 +5,7 @@
 namespace troupe {
 namespace {
 
-// For workers to end when they are told to, and then when their stdin closes. After that they are killed.
+// Workers have this long to end when they are told to, and then when their stdin closes. After that they are killed.
 constexpr double dismissal_seconds = 3, hang_up_seconds = 2;
 
 }  // namespace

@@ -70,7 +70,7 @@ class JoinServer : Supervisor::Post {
   AwakeClock clock_;
   Supervisor supervisor_;
   Roster roster_;
-  /// By seat.
+  /// The key is the seat.
   std::map<std::size_t, Member> members_;
   /// Empty between two coordinators.
   RoleContext context_;

@@ -22,7 +22,7 @@
 /// any can cross a wire. The handles of actors travel beside it.
 namespace troupe {
 
-/// To itself: do the next slice of work, now that the mailbox has had its turn.
+/// A role sends this to itself, to do the next slice of work once the mailbox has had its turn.
 struct Work {
   TROUPE_WIRE()
 };
@@ -73,13 +73,13 @@ struct Welcome {
   std::int32_t core_table = -1;
   bool several_hosts = false;
   SetupText setup;
-  /// As in the Network of process 0.
+  /// It is copied from the Network of process 0.
   bool uses_interface = false;
 
   TROUPE_WIRE(rank, core_table, several_hosts, setup, uses_interface)
 };
 
-/// To a worker's process: end.
+/// This tells a worker's process to end.
 struct Dismiss {
   /// Empty if the job is over.
   std::string why;

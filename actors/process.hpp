@@ -41,18 +41,18 @@ class TicketStore {
 /// thread.
 class Process : public std::enable_shared_from_this<Process> {
  public:
-  /// For a job in one process.
+  /// Makes the only process of a job.
   Process(std::shared_ptr<const Setup> own_setup, std::shared_ptr<ucx::Context> context)
       : Process(std::move(own_setup), std::move(context), nullptr, false) {}
 
-  /// For one of several, which serves the others. `core_table` is null if it has its cores to itself.
+  /// Makes one of several processes, which serves the others. `core_table` is null if it has its cores to itself.
   Process(std::shared_ptr<const Setup> own_setup, std::shared_ptr<ucx::Context> context,
           std::shared_ptr<SharedSegment> core_table, bool serves = true)
       : Process(own_setup->config, std::move(context), std::move(core_table), serves) {
     setup = std::move(own_setup);
   }
 
-  /// For a checkpoint engine without a job, which has no setup.
+  /// Makes a process for a checkpoint engine without a job, which has no setup.
   Process(RunConfig own_config, std::shared_ptr<ucx::Context> context,
           std::shared_ptr<SharedSegment> core_table = nullptr, bool serves = true)
       : config(std::move(own_config)),

@@ -17,7 +17,7 @@ namespace {
 /// The launcher keeps stdin open for as long as the worker should live. That reaches it through ssh too, and before it
 /// has joined.
 void end_with_stdin() {
-  // For a process that is frozen when its ssh session ends.
+  // This also ends a process that is frozen when its ssh session ends.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::thread([] {
     for (char letter = 0; ::read(STDIN_FILENO, &letter, 1) == 1;) {

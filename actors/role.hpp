@@ -55,9 +55,9 @@ struct Role {
   /// A worker that has a call and answers none for this long counts as lost.
   double deadline_seconds = 600;
 
-  /// For a stage: a language model or a sequence classifier, as a folder or a name on the hub. The loader sends it.
+  /// A stage may name a language model or a sequence classifier, as a folder or a name on the hub. The loader sends it.
   std::string model;
-  /// For a stage: it gets only the groups of these data sources, unless there are none.
+  /// A stage gets only the groups of these data sources, unless there are none.
   std::vector<std::string> data_sources;
   /// A stage that sets rewards, or a source whose finished samples have them, says so here. The run then needs no
   /// other reward.

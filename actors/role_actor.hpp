@@ -30,7 +30,7 @@ inline Event make_event(std::string name, std::string role, std::int64_t rank, s
           std::move(detail), std::move(figures)};
 }
 
-/// For one from a plain class, which knows neither the time nor its own process.
+/// Completes an event from a plain class, which knows neither the time nor its own process.
 inline Event stamped(Event event) {
   event.time = unix_seconds();
   if (!event.host.empty()) return event;
@@ -57,7 +57,7 @@ class RoleActor {
   const Setup& setup() const { return *context_.process->setup; }
   const std::string& name() const { return name_; }
   std::int64_t rank() const { return rank_; }
-  /// As other engines know this role's.
+  /// Returns the name by which other engines know this role's.
   Peer peer() const { return peer_of(name_, rank_, context_.incarnation); }
 
   /// Returns the sender of the message that is being handled.
@@ -80,7 +80,7 @@ class RoleActor {
     if (!failure.empty()) throw Error("{}", failure);
   }
 
-  /// For the trace, and for how busy the role is. Only a change is sent.
+  /// Tells the monitor, which keeps the trace and how busy the role is. Only a change is sent.
   void doing(std::string_view activity, std::int64_t version = -1) {
     if (doing_.activity == activity && doing_.version == version) return;
     doing_ = {name_, rank_, std::string(activity), version, unix_seconds()};
@@ -108,7 +108,8 @@ class RoleActor {
   }
   void take_turn() { turn_requested_ = false; }
 
-  /// For a request whose receiver reports its own failure to the coordinator, which then ends this role too.
+  /// Returns the handler for a request whose receiver reports its own failure to the coordinator, which then ends this
+  /// role too.
   static auto ignore_error() {
     return [](const caf::error&) {};
   }

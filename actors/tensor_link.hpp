@@ -18,7 +18,7 @@ using NamedTensors = std::map<std::string, at::Tensor>;
 class TensorSender {
  public:
   struct Options {
-    /// As cluster.interface. Receivers on other hosts need one that leads to them.
+    /// It has the meaning of cluster.interface. Receivers on other hosts need one that leads to them.
     std::string interface = "lo";
     double bucket_mib = 64;
   };
@@ -42,7 +42,7 @@ class TensorReceiver {
  public:
   struct Version {
     std::int64_t number = 0;
-    /// In the host's memory. Other receivers may be reading them until the next pull, so change only copies.
+    /// They lie in the host's memory. Other receivers may be reading them until the next pull, so change only copies.
     NamedTensors tensors;
   };
 

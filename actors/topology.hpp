@@ -22,7 +22,7 @@ struct RunResult {
   std::int64_t step = 0;
   /// The trained model. Empty if a signal, run.max_minutes or Control::stop ended the run early.
   std::filesystem::path final_model;
-  /// That signal, or 0.
+  /// It is the signal that ended the run, or 0.
   int signal = 0;
 };
 
@@ -45,15 +45,15 @@ class Topology {
   /// Says where a role of the run file goes: "trainer", "rollout", a teacher or a reward model.
   Topology& place(std::string role, Location location);
 
-  /// In place of the config's reward. It is called from one thread at a time, unless reward.workers is set.
+  /// Replaces the config's reward. It is called from one thread at a time, unless reward.workers is set.
   Topology& reward(RewardFunction function);
   /// Offers the model a tool, beside the config's. `schema` is JSON in OpenAI's form. Up to tools.workers threads call
   /// it at once.
   Topology& tool(std::string schema, ToolFunction function);
   Topology& tool(std::string schema, ToolFactory factory);
-  /// In place of algorithm.advantage.
+  /// Replaces algorithm.advantage.
   Topology& advantage(AdvantageFunction function);
-  /// In place of algorithm.loss. With processes(), give it to those instead.
+  /// Replaces algorithm.loss. With processes(), give it to those instead.
   Topology& loss(LossFunction function);
   /// May be given several.
   Topology& listen(Listener listener);

@@ -26,7 +26,7 @@ namespace {
 
 constexpr std::int64_t group_size = 8, prompt_tokens = 96, completion_tokens = 64;
 
-/// Of all threads, in nothing but independent fused multiply-adds on the widest registers.
+/// Returns the rate of all threads in nothing but independent fused multiply-adds on the widest registers.
 double peak_gflops() {
   constexpr std::int64_t rounds = 10'000'000, chains = 12;
   ensure(__builtin_cpu_supports("fma") != 0, "the processor has fused multiply-adds");
@@ -71,7 +71,7 @@ void train(const Model& model) {
   const PassOptions options{.gradients = &gradients->whole(), .recompute = recompute_of({}, /*is_cpu=*/true)};
   const auto pass = [&] { score_tokens(weights, batch.forest, batch.targets, head, options); };
   pass();
-  // In turns, since the clock rate drifts.
+  // The two are measured in turns, since the clock rate drifts.
   std::vector<double> rates, peaks;
   for (int round = 0; round < 5; ++round) {
     rates.push_back(gflop_of(model.spec, batch) / seconds_of(pass));
@@ -83,7 +83,7 @@ void train(const Model& model) {
           .dump());
 }
 
-/// Of the steps in which each sequence gets a token and no prompt is read.
+/// Returns the rate of the steps in which each sequence gets a token and no prompt is read.
 double tokens_per_second(const Model& model, const RunConfig& config, const Parameters& weights, std::int64_t batch,
                          std::int64_t context) {
   Sampler sampler(model, config, cache_size(model.spec, config, context));

@@ -15,7 +15,7 @@
 /// Each command takes its parsed arguments, writes its results to stdout, and returns the exit status.
 namespace troupe::cli {
 
-/// With a newline, and without what could act on a terminal.
+/// Prints the text and a newline, without what could act on a terminal.
 void print(std::string_view text);
 /// One line, in ASCII, so that no model's text can act on a terminal.
 void print_json(const Json& line);

@@ -6,7 +6,8 @@
 
 namespace troupe::cli {
 
-/// For bash, zsh or fish: the commands of `app`, their options, and the keys after --set.
+/// Returns a script for bash, zsh or fish that completes the commands of `app`, their options, and the keys after
+/// --set.
 std::string completion_script(const CLI::App& app, const std::string& shell);
 
 }  // namespace troupe::cli

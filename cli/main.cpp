@@ -137,7 +137,7 @@ void add_generate(CLI::App& app, Action& action) {
   config.algorithm.group_size = 1;
   add_model_options(*parser, *arguments);
   add_temperature(*parser, *arguments, 0);
-  // Not a vector option: CLI11 would split a value in brackets at its commas.
+  // It is no vector option, since CLI11 would split a value in brackets at its commas.
   const auto add_texts = [&](const char* name, std::vector<std::string>& texts, const char* help) {
     const auto add = [&texts, name](const std::string& text) {
       if (text.empty()) throw CLI::ValidationError(name, "is empty");
@@ -202,7 +202,7 @@ void add_eval(CLI::App& app, Action& action) {
                      "Writes every sample or episode to this file, as rollouts.jsonl has them");
 }
 
-/// Those that are about Troupe itself.
+/// Adds the commands that are about Troupe itself.
 void add_helpers(CLI::App& app, Action& action) {
   const auto [examiner, examining] = add_command<DoctorArguments>(
       app, action, {"doctor", "Prints versions, devices, UCX's transports and the GPU kernels' checks", "--recheck"},

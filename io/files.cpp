@@ -40,7 +40,7 @@ File::File(fs::path path, Mode mode)
 File File::nameless(const fs::path& folder) {
   std::error_code reported_below;
   fs::create_directories(folder, reported_below);
-  // Not O_TMPFILE, which network file systems lack.
+  // It avoids O_TMPFILE, which network file systems lack.
   std::string name = folder / ".troupe-XXXXXX";
   Descriptor descriptor(::mkostemp(name.data(), O_CLOEXEC));
   if (!descriptor) throw Error("cannot write to {}: {}", folder.string(), last_error());

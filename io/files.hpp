@@ -42,7 +42,7 @@ class File {
   /// Throws InputError if a file to read cannot be opened.
   File(fs::path path, Mode mode);
 
-  /// To read and write. It is made in `folder`, but has no name there.
+  /// Opens a new file to read and write. It is made in `folder`, but has no name there.
   static File nameless(const fs::path& folder);
 
   const fs::path& path() const { return path_; }

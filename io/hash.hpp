@@ -22,7 +22,7 @@ inline std::uint64_t random_bits(std::initializer_list<std::int64_t> key) {
   return checksum(std::as_bytes(std::span(key.begin(), key.size())));
 }
 
-/// As above, in [0, 1).
+/// Returns a number in [0, 1) that depends only on the key.
 inline double random_uniform(std::initializer_list<std::int64_t> key) {
   return static_cast<double>(random_bits(key) >> 11) * 0x1p-53;
 }

@@ -25,14 +25,14 @@ double cgroup_limit(const std::string& name, const std::string& root = "/");
 /// Numbers of cores, in rising order.
 using Cores = std::vector<int>;
 
-/// Of the calling thread.
+/// Returns the cores that the calling thread may use.
 Cores allowed_cores();
-/// For the calling thread, and those that it starts from now on.
+/// Binds the calling thread, and those that it starts from now on.
 void bind_to(const Cores& cores);
 /// The allowed cores of each NUMA node that has any.
 std::vector<Cores> numa_nodes();
 
-/// As Linux writes them: "0-3,8".
+/// Writes the cores as Linux does, such as "0-3,8".
 std::string describe_cores(const Cores& cores);
 Cores parse_cores(const std::string& text);
 

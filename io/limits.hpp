@@ -10,7 +10,7 @@ inline constexpr std::size_t max_json_bytes = std::size_t{256} << 20;
 inline constexpr std::size_t max_json_values = 5'000'000;
 /// Copying and printing a value recurse, so unbounded nesting would overflow the stack.
 inline constexpr std::size_t max_json_depth = 200;
-/// Of a safetensors file, and of all shards of a model together.
+/// It bounds a safetensors file, and all shards of a model together.
 inline constexpr std::size_t max_tensors = 500'000;
 
 /// Divides the limits that a short input can use up. A fuzzer then takes milliseconds to reach them, so a time-out

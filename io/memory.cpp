@@ -60,7 +60,8 @@ void populate(std::span<std::byte> memory) {
   void* start = memory.data();
   std::size_t size = memory.size();
   if (std::align(4096, 1, start, size) == nullptr) return;
-  // From the end, to meet a writer that starts at the front; in pieces, since no thread can map memory meanwhile.
+  // It goes from the end, to meet a writer that starts at the front. It goes in pieces, since no thread can map memory
+  // meanwhile.
   for (std::size_t end = size; end > 0;) {
     const std::size_t begin = (end - 1) / huge_page * huge_page;
     ::madvise(static_cast<std::byte*>(start) + begin, end - begin, populate_write);
@@ -70,7 +71,7 @@ void populate(std::span<std::byte> memory) {
 
 double resident_memory_mib() { return proc_figure_mib("/proc/self/status", "VmRSS:"); }
 
-// Not getrusage, whose figure starts at that of the process that started this one.
+// It avoids getrusage, whose figure starts at that of the process that started this one.
 double peak_memory_mib() { return proc_figure_mib("/proc/self/status", "VmHWM:"); }
 
 double host_memory_mib() {

@@ -16,7 +16,7 @@ namespace {
 constexpr std::size_t max_kept_bytes = 1 << 20;
 constexpr std::chrono::seconds patience{1};
 
-/// Not through stdio, whose lock a blocked thread would hold against all others.
+/// It avoids stdio, whose lock a blocked thread would hold against all others.
 void write_all(std::string_view text) {
   while (!text.empty()) {
     const ssize_t count = ::write(STDERR_FILENO, text.data(), text.size());

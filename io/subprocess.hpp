@@ -39,10 +39,10 @@ class Subprocess {
   std::vector<std::string> read_lines();
   /// Once it has ended: its exit status, or minus the signal that killed it.
   std::optional<int> status() const;
-  /// By SIGSTOP, for one.
+  /// Says whether a signal such as SIGSTOP has stopped it.
   bool is_stopped() const;
   void signal(int number) const;
-  /// With all that it has started.
+  /// Kills it with all that it has started.
   void kill() const;
   void close_input() { input_ = Descriptor(); }
 
@@ -55,7 +55,7 @@ class Subprocess {
 /// "ended with status 2" or "was killed by SIGKILL".
 std::string describe_status(int status);
 
-/// As one word of a POSIX shell.
+/// Returns the text as one word of a POSIX shell.
 std::string shell_quoted(std::string_view text);
 
 }  // namespace troupe

@@ -28,7 +28,7 @@ void parallel_rows(std::int64_t rows, std::int64_t width, const Body& body) {
   });
 }
 
-/// In float32, unless it is wider.
+/// Returns `x` in float32, unless it is wider.
 inline at::Tensor widened(const at::Tensor& x) { return x.to(c10::promoteTypes(x.scalar_type(), at::kFloat)); }
 
 }  // namespace troupe

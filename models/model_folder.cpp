@@ -61,7 +61,7 @@ Model open_model(const fs::path& folder, bool with_weights, std::string_view con
   const std::string* tokenizer_text = files.find("tokenizer.json");
   if (tokenizer_text == nullptr) throw lacks("tokenizer.json");
   Json config = read_json_object(config_file);
-  // Not within the braces below: if one of these throws there, GCC 14 destroys the base class twice.
+  // This stays outside the braces below, because GCC 14 destroys the base class twice if one of these throws there.
   ModelSpec spec = read_overridden_spec(config, config_overrides, config_file);
   Tokenizer tokenizer =
       Tokenizer::from_json(*tokenizer_text, (files.folder() / "tokenizer.json").string(), declared_tokens(files));

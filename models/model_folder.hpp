@@ -28,7 +28,7 @@ struct ModelSettings {
 struct Model : ModelSettings {
   ModelSpec spec;
   Tokenizer tokenizer;
-  /// In the order of `spec.weights`. Empty if the model was opened without them.
+  /// They are in the order of `spec.weights`, and empty if the model was opened without them.
   TensorSources weights;
   /// Variables for the chat template: a JSON object as text, or empty.
   std::string template_arguments;
@@ -51,7 +51,7 @@ struct ModelText {
   std::string config;
   /// The tokenizer, the chat template and their settings.
   std::vector<File> files;
-  /// As the files spell them.
+  /// They are spelled as in the files.
   std::vector<std::string> weight_names;
   std::vector<std::int32_t> end_tokens;
   bool has_value_head = false, has_tensor_per_expert = false;

@@ -16,7 +16,7 @@ using Scaling = RopeSpec::Scaling;
 
 constexpr double turn = 2 * std::numbers::pi;
 
-/// For each frequency, from 0 to 1: how much of it stays unscaled.
+/// Returns how much of each frequency stays unscaled, from 0 to 1.
 at::Tensor kept_share(const RopeSpec& rope, const at::Tensor& frequencies) {
   if (rope.scaling == Scaling::linear) return at::zeros_like(frequencies);
   if (rope.scaling == Scaling::llama3) {
@@ -36,7 +36,8 @@ at::Tensor kept_share(const RopeSpec& rope, const at::Tensor& frequencies) {
 }
 
 at::Tensor frequencies_of(const RopeSpec& rope) {
-  // In fp32 and in this order, as the models were trained: at position 2,000 one rounding moves an angle by 1e-4.
+  // It computes in fp32 and in this order, as the models were trained. At position 2,000 one rounding moves an angle by
+  // 1e-4.
   const auto exponents = at::arange(0, rope.dimensions, 2, at::kFloat).div(rope.dimensions);
   auto frequencies = at::pow(rope.theta, exponents).reciprocal();
   if (rope.scaling != Scaling::none) {

@@ -122,7 +122,7 @@ std::vector<Piece> pieces_of(const ModelSpec& spec, const WeightSpec& weight, co
   const std::int64_t top = weight.first / parameter.columns(), bottom = top + weight.elements() / parameter.columns();
   std::vector<Piece> pieces;
   for (const Range& range : row_ranges) {
-    // As rows of the whole parameter.
+    // These count rows of the whole parameter.
     const std::int64_t shift = range.first - range.in_share, begin = std::max({range.first, own + shift, top});
     const std::int64_t end = std::min({range.first + range.length, own_end + shift, bottom});
     for (const Range& columns : column_ranges) {

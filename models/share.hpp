@@ -50,7 +50,7 @@ struct Piece {
 /// None of them is empty.
 std::vector<Piece> pieces_of(const ModelSpec& spec, const WeightSpec& weight, const Share& share);
 
-/// Those pieces of each of `tensors`, which are named as in `spec`, after any prefix that ends in a slash.
+/// Returns those pieces of each of `tensors`, which are named as in `spec`, after any prefix that ends in a slash.
 TensorSources pieces_of(const ModelSpec& spec, const TensorSources& tensors, const Share& share);
 
 /// Cuts `tensors`, which may be windows already, so that each of this many tensor-parallel ranks has all of a piece or

@@ -107,7 +107,7 @@ bool is_there(const fs::path& path) {
 }
 
 NamedTensors open_tensors(const fs::path& folder) {
-  // In this order, as in transformers: a save in one file removes the old shards and leaves their index.
+  // transformers has this order too, since a save in one file removes the old shards and leaves their index.
   if (const auto single = folder / "model.safetensors"; is_there(single)) return open_weights_file(single);
   if (const auto index = folder / "model.safetensors.index.json"; is_there(index)) return open_shards(index);
   throw InputError("{} has no model.safetensors or model.safetensors.index.json. Save the model as safetensors",

@@ -28,7 +28,7 @@ struct WeightOptions {
   /// Only a sampler holds trained parameters in less than float32.
   at::ScalarType frozen_type = at::kFloat, trained_type = at::kFloat;
   at::Device device = at::kCPU;
-  /// Of packed projections, adapters aside. Weights in int8 are filled only by copy_from().
+  /// It is the type of packed projections, adapters aside. Weights in int8 are filled only by copy_from().
   at::ScalarType packed_type = at::kFloat;
   /// Keeps them off the device: a GPU's in pinned host memory, and a CPU's in a file in this folder.
   std::optional<fs::path> offload;
@@ -68,7 +68,8 @@ class Weights : public Parameters {
   at::Tensor fetch(std::size_t parameter, std::int64_t first) const;
   /// On a GPU this and fetch() only put their copies on the thread's stream.
   void copy_in(std::size_t parameter, std::int64_t first, const at::Tensor& from);
-  /// Of the parameters in `subset` that both hold, in one share and layout. It has finished when it returns.
+  /// Copies the parameters in `subset` that both hold. They must have one share and layout. It has finished when it
+  /// returns.
   void copy_from(const Weights& other, Subset subset = Subset::all);
 
  private:

@@ -36,7 +36,8 @@ class Problem {
         .logprob;
   }
 
-  /// As one would write it with whole logits. The weight's gradient stays in the weight's type, which favours it.
+  /// Computes the head as one would write it with whole logits. The weight's gradient stays in the weight's type, which
+  /// favours it.
   at::Tensor plain(bool backward) const {
     const auto x = hidden_.detach().requires_grad_(backward), matrix = weight_.detach().requires_grad_(backward);
     const auto all = x.mm(matrix.t()).div_(temperature).log_softmax(1, at::kFloat);

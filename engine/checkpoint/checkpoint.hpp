@@ -19,12 +19,12 @@ struct Provenance {
   /// The tensors of the model that the run began with, if it keeps that.
   std::vector<TensorInfo> original;
   Checksums model_checksums;
-  /// For its counts of rows.
+  /// Only its counts of rows are used.
   Dataset train;
   std::chrono::year_month_day date{};
   /// The checksums of the rewards' and the tools' files.
   Checksums code_checksums;
-  /// For a model from the hub.
+  /// Only a model from the hub has one.
   std::string model_commit;
   /// The versions that are offered straight from files, for as long as a checkpoint may need them.
   std::map<std::int64_t, TensorSources> versions_on_disk;
@@ -74,7 +74,7 @@ struct Checkpoint {
   void write_state(const CheckpointState& state, const Provenance& provenance) const;
   /// Throws InputError.
   CheckpointState read_state() const;
-  /// Of the files in model.path, if that was a folder.
+  /// Returns the checksums of the files in model.path, if that was a folder.
   Checksums read_model_checksums() const;
   /// The checksums of the rewards' and the tools' files. Empty where the checkpoint has not recorded them.
   Checksums read_code_checksums() const;

@@ -12,7 +12,7 @@ namespace {
 // Far from where sums of counts would overflow.
 constexpr std::uint64_t max_count = std::uint64_t{1} << 60;
 
-/// For people. A resume does not read it.
+/// The result is for people. A resume does not read it.
 Json describe_ledger(const Position& position, const Provenance& provenance) {
   const std::int64_t rows = std::max<std::int64_t>(1, provenance.train.size()), done = position.prompts % rows;
   return {{"epoch", position.prompts / rows},

@@ -9,7 +9,7 @@
 /// The figures in validation.jsonl.
 namespace troupe {
 
-/// Of one pass: the mean reward and pass@k, of all prompts and of each data source.
+/// Returns one pass's mean reward and pass@k, for all prompts and for each data source.
 Json held_out_figures(std::span<const Group> groups, const RunConfig::Validation& settings);
 
 /// Returns the name of the figure that a line of validation.jsonl is judged by: `reward_mean`, `loss` or `teacher_kl`.

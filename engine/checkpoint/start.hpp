@@ -17,7 +17,7 @@ struct StartTensors {
   TensorSources trained;
   /// Only on a resume.
   TensorSources moments;
-  /// By version, for the samplers: those of CheckpointState::stored_versions().
+  /// These are the samplers' weights of CheckpointState::stored_versions(), by version.
   std::map<std::int64_t, TensorSources> older;
   /// The critic's weights and moments, named as a trainer holds them.
   TensorSources critic;

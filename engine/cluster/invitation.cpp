@@ -47,7 +47,7 @@ Invitation Invitation::parse(std::string_view text, std::string_view source) {
 Invitation Invitation::from_file(const fs::path& path) { return parse(read_bounded(path, PIPE_BUF), path.string()); }
 
 Invitation Invitation::from_stdin() {
-  // Not through stdio, which would read ahead.
+  // It avoids stdio, which would read ahead.
   std::string line;
   for (char letter = 0; line.size() < PIPE_BUF && ::read(STDIN_FILENO, &letter, 1) == 1 && letter != '\n';)
     line += letter;

@@ -26,7 +26,7 @@ class Launcher {
     /// Among the places.
     std::size_t index;
     std::int64_t incarnation;
-    /// As Subprocess gives it.
+    /// It is the status as Subprocess gives it.
     int status;
     /// "it was killed by SIGKILL", with its last line.
     std::string how;
@@ -37,7 +37,7 @@ class Launcher {
   /// `config` and `places` must outlive it.
   Launcher(const RunConfig& config, const std::vector<Place>& places, Invitation invitation, Show show);
 
-  /// In a later poll(), once the place's last process has ended and so has let go of its device.
+  /// The process starts in a later poll(), once the place's last one has ended and so has let go of its device.
   void start(std::size_t index, std::int64_t incarnation) { unstarted_[index] = incarnation; }
   void kill(std::size_t index);
   void signal(int number) const;
@@ -73,7 +73,7 @@ class Launcher {
   /// Taken at the start: once the file is replaced, the system has another name for it.
   std::string program_;
   AwakeClock clock_;
-  /// With the incarnation.
+  /// Each place maps to the incarnation that is to start there.
   std::map<std::size_t, std::int64_t> unstarted_;
   std::map<std::size_t, Child> children_;
   std::vector<End> ended_;

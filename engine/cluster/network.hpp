@@ -10,21 +10,22 @@ struct RunConfig;
 struct Network {
   /// Where process 0 listens.
   std::string address;
-  /// For UCX, as in UCX_NET_DEVICES. There are none on one host, which has shared memory. Between hosts they are those
-  /// of that variable; or else the RDMA ports that UCX can use; or else the interface, for TCP.
+  /// These are UCX's devices, written as in UCX_NET_DEVICES. There are none on one host, which has shared memory.
+  /// Between hosts they are those of that variable; or else the RDMA ports that UCX can use; or else the interface, for
+  /// TCP.
   std::string devices;
   /// Whether the interface is among them. Other processes then need theirs too, whatever else they have.
   bool uses_interface = false;
 };
 
-/// For a job in one process.
+/// Returns the network of a job in one process.
 Network loopback_network();
 
-/// For process 0: cluster.interface; or else loopback on one host, and on several the interface that leads to them, or
-/// the one that has the address `own`.
+/// Chooses the network of process 0. That is cluster.interface if it is set. Otherwise it is loopback on one host, and
+/// on several the interface that leads to them or that has the address `own`.
 Network choose_network(const RunConfig& config, bool several_hosts, const std::string& own = "");
 
-/// For a process that has reached process 0 at `address`.
+/// Chooses the network of a process that has reached process 0 at `address`.
 Network network_towards(const RunConfig& config, const std::string& address, bool several_hosts, bool needs_interface);
 
 /// Sets NCCL up for trainers on one host or on several. Its sockets do not ask for the job's secret, so it may carry

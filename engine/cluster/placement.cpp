@@ -121,7 +121,7 @@ std::vector<Place> places_of(const RunConfig& config) {
 std::string Place::name() const { return rank < 0 ? "a rollout worker" : fmt::format("{} {}", role, rank); }
 
 Place Placement::place_of(const SchedulerTask& other) const {
-  // Without task 0, unless that has a worker beside it.
+  // Task 0 counts only if it has a worker beside it.
   const std::int64_t skipped = launched == 0 ? 1 : 0, index = other.index - skipped;
   const std::int64_t first = std::max<std::int64_t>(0, index - other.local_index), local = index - first;
   const std::int64_t trainers = paired_trainers, all = paired_trainers + paired_samplers;

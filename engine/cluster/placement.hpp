@@ -15,7 +15,7 @@ struct Place {
   std::string role = sampler_role;
   /// Below 0 for a rollout worker that joins a running job, which gives it one.
   std::int64_t rank = -1;
-  /// As cluster.hosts names it; empty for this host, and where a scheduler decides.
+  /// It is spelled as in cluster.hosts, and is empty for this host and where a scheduler decides.
   std::string host;
   /// Which device of that host it has. Only the launcher knows how many `slots` it fills there; else that is 0.
   std::size_t slot = 0, slots = 0;
@@ -44,12 +44,12 @@ struct Placement {
   Place place_of(const SchedulerTask& other) const;
 };
 
-/// For `troupe launch`. Neighbouring ranks share a host, and with cluster.colocate trainer n and sampler n a device.
-/// Throws InputError if they do not fit.
+/// Places the workers of `troupe launch`. Neighbouring ranks share a host, and with cluster.colocate trainer n and
+/// sampler n a device. Throws InputError if they do not fit.
 Placement place_on_hosts(const RunConfig& config);
 
-/// For srun and mpirun, with a task per place, or one more. SchedulerTask 0 is process 0; without the extra task it
-/// starts trainer 0 beside itself. Throws InputError for any other count.
+/// Places the workers under a scheduler, which starts a task for each place, or one more. Task 0 is process 0, and
+/// without the extra task it starts trainer 0 beside itself. Throws InputError for any other count.
 Placement place_on_tasks(const RunConfig& config, const SchedulerTask& task);
 
 /// Whether the launcher starts a process there without ssh.

@@ -18,7 +18,7 @@ struct Hello {
   /// The id of a CoreShare table that it has made.
   std::int32_t core_table = -1;
 
-  /// Of this process.
+  /// Returns the Hello of this process.
   static Hello from_here(std::string role, std::int64_t rank, std::int64_t incarnation, std::int32_t core_table);
 
   TROUPE_WIRE(role, rank, incarnation, host, machine, cores, pid, gpus, core_table)

@@ -13,7 +13,7 @@ struct SchedulerTask {
   /// Under srun, the index counts host by host, however the tasks were distributed.
   std::int64_t index = 0, count = 0;
   bool several_hosts = false;
-  /// As Slurm abbreviates them; empty under mpirun.
+  /// They are abbreviated as Slurm does it, and empty under mpirun.
   std::string hosts;
   /// Its number among the tasks of its host.
   std::int64_t local_index = 0;
@@ -24,7 +24,7 @@ struct SchedulerTask {
   std::int64_t master_port = 0;
 };
 
-/// From this process's environment. Nothing if none of those has started it. Throws InputError.
+/// Reads this process's task from its environment. Returns nothing if no scheduler has started it. Throws InputError.
 std::optional<SchedulerTask> this_task();
 
 }  // namespace troupe

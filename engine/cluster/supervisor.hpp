@@ -68,7 +68,7 @@ class Supervisor {
     State state = State::due;
     /// No older process gets in.
     std::int64_t incarnation = 0;
-    /// Of the last process that was admitted.
+    /// It came from the last process that was admitted.
     std::optional<Hello> hello;
     double missing_since = 0, start_at = 0, pause_seconds = 0;
     /// How long a process that is started here may take to join.

@@ -14,7 +14,7 @@ bool lists(const std::vector<std::string>& list, std::string_view entry) { retur
 
 fs::path offload_folder(const RunConfig& config) {
   if (!config.cluster.offload_dir.empty()) return config.cluster.offload_dir;
-  // Not /tmp, which is often memory itself.
+  // The default avoids /tmp, which is often memory itself.
   const std::string temporary = environment("TMPDIR");
   return temporary.empty() ? "/var/tmp" : temporary;
 }

@@ -107,7 +107,7 @@ inline bool copies_reference(const RunConfig& config) { return config.lora.rank 
 /// validation.every_steps.
 bool is_validated(const RunConfig& config, std::int64_t version);
 
-/// For each moment that this optimizer keeps, what precedes the weights' names in a checkpoint.
+/// Returns what precedes the weights' names in a checkpoint, for each moment that this optimizer keeps.
 std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings);
 
 /// What precedes the names of the reference model's tensors, and of the critic's.

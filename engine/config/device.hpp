@@ -15,7 +15,7 @@ void choose_device(RunConfig& config);
 /// The rest needs that to be done.
 inline bool uses_gpu(const RunConfig& config) { return config.model.device == "cuda"; }
 
-/// For a run that stays on this host: refuses it without a GPU for each trainer.
+/// Refuses a run that stays on this host unless there is a GPU for each trainer.
 void require_devices(const RunConfig& config);
 
 /// Refuses an open GPU that cannot do what kernels.use_tma asks, for a model of this width.

@@ -24,13 +24,13 @@ struct Rule {
 
   double min = 0, max = 1e9;
   bool above_min = false;
-  /// For a number or a flag: "auto" is accepted too. It leaves an optional member unset, and any other at 0.
+  /// A number or a flag also accepts "auto". It leaves an optional member unset, and any other at 0.
   bool or_auto = false;
   std::vector<std::string> choices;
   Text text = Text::plain;
-  /// For a list of strings: one string stands for a list of it alone.
+  /// A list of strings also accepts one string, which stands for a list of it alone.
   bool or_one = false;
-  /// For a JsonSetting: a list, not an object.
+  /// A JsonSetting holds a list, and not an object.
   bool list = false;
   /// Runs on what the user wrote, before it is checked. Relative paths in it start at `base`. Throws InputError.
   std::function<void(Json& value, const std::filesystem::path& base, std::string_view where)> prepare;
@@ -59,7 +59,7 @@ struct Key {
   Json get() const;
   /// Null restores the default. False, with nothing changed, if the key does not accept `value`.
   bool set(const Json& value) const;
-  /// In words: "a whole number from 1 to 8".
+  /// Returns the range in words, such as "a whole number from 1 to 8".
   std::string accepts() const;
 };
 

@@ -20,7 +20,7 @@ enum class Restart : std::uint8_t {
   together,
 };
 
-/// For these two, `supervised` says whether the job can start processes.
+/// In these two functions, `supervised` says whether the job can start processes.
 bool has_processes(const RoleSpec& role, bool supervised);
 Restart restart_of(const RoleSpec& role, bool supervised);
 

@@ -23,7 +23,7 @@ struct Request {
   /// Its `max_tokens` is 0 unless the client has set a limit.
   Sampling sampling;
   std::optional<std::int64_t> seed;
-  /// Of the calls that the model writes, the client gets this many.
+  /// The client gets this many of the calls that the model writes.
   std::size_t max_calls = SIZE_MAX;
   bool add_special_tokens = true, keeps_special_tokens = false;
   bool stream = false, streams_usage = false, logprobs = false, return_token_ids = false, tokens_as_ids = false;

@@ -22,7 +22,7 @@ struct Workload {
   /// The size of the tensors that the first process keeps for the exports.
   double carried_mib = 0;
   std::optional<ModelSpec> critic;
-  /// By role.
+  /// The key is the role.
   std::map<std::string, ModelSpec> stage_models;
 };
 
@@ -34,11 +34,11 @@ RunConfig limited_to_work(RunConfig config, const Workload& workload);
 
 struct MemoryUse {
   enum class Kind : std::uint8_t {
-    /// On the role's device for the whole run.
+    /// It lies on the role's device for the whole run.
     device,
     /// There only while the role computes.
     turn,
-    /// In the host's memory, whatever the device.
+    /// It lies in the host's memory, whatever the device.
     host,
     /// Another process's, which this one has mapped.
     mapped,
@@ -62,11 +62,11 @@ struct RoleMemory {
   double total() const;
 };
 
-/// For these and MemoryEstimate, `config` is completed and has no `auto` left.
+/// These functions and MemoryEstimate need a `config` that is completed and has no `auto` left.
 RoleMemory trainer_memory(const RunConfig& config, const Workload& workload);
 RoleMemory rollout_memory(const RunConfig& config, const Workload& workload);
 
-/// For a worker of any role. That of a program's own counts only Troupe's part, and its model.
+/// Estimates a worker of any role. For a program's own role it counts only Troupe's part, and the role's model.
 RoleMemory role_memory(const RunConfig& config, const Workload& workload, const RoleSpec& role);
 
 /// Returns the role of each worker on each accelerator. They share this many `gpus`; with 0, there are enough.
@@ -83,7 +83,7 @@ struct MemoryEstimate {
   double one_process = 0;
   /// Under `troupe launch`, on CPUs.
   double fullest_host = 0;
-  /// On accelerators.
+  /// These two are for runs on accelerators.
   double fullest_device = 0, fullest_accelerator_host = 0;
 };
 

@@ -39,7 +39,7 @@ std::vector<Limit> limits_of(const RunConfig& config, const MemoryEstimate& esti
   return limits;
 }
 
-/// With the sampler's size for the device that leaves it the least, as if no other program used any.
+/// Returns the config with the sampler's size for the device that leaves it the least, as if no other program used any.
 RunConfig sized_for(const RunConfig& config, const Workload& workload, const Hardware& hardware) {
   std::vector<RunConfig> by_device;
   // Without a figure to plan for, the cache gets its smallest size.
@@ -79,7 +79,7 @@ void add(std::vector<std::string>& list, const char* entry) {
   if (!lists(list, entry)) list.emplace_back(entry);
 }
 
-/// From those that cost next to nothing to those that cost much time, or more devices.
+/// The changes are in order, from those that cost next to nothing to those that cost much time or more devices.
 std::vector<Change> changes_for(const RunConfig& given, const Workload& workload, const Hardware& hardware) {
   const auto tokens = [](std::int64_t most) {
     return [most](RunConfig& c) { c.trainer.micro_batch_tokens = std::min(c.trainer.micro_batch_tokens, most); };

@@ -20,7 +20,7 @@ struct Hardware {
   std::size_t gpus = 0;
 };
 
-/// As `--set` takes them: a few changes, the cheapest that it finds, with which the run fits. Only cluster.colocate
+/// Returns the cheapest few changes that it finds with which the run fits, as `--set` takes them. Only cluster.colocate
 /// changes what is learned, by lowering the staleness. Empty if it fits as it is, and nothing if no such changes are
 /// enough.
 std::optional<std::vector<std::string>> settings_to_fit(const RunConfig& config, const Workload& workload,

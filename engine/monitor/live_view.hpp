@@ -15,7 +15,8 @@ std::string_view label_of(std::string_view figure);
 /// The rows that change on a terminal.
 class LiveView {
  public:
-  /// For a run from `first_step`, reached at `first_elapsed`, to `last_step`. It follows that `figure` of the metrics.
+  /// Shows a run from `first_step`, reached at `first_elapsed`, to `last_step`. It follows that `figure` of the
+  /// metrics.
   LiveView(std::int64_t first_step, double first_elapsed, std::int64_t last_step, bool unicode,
            std::string figure = "reward_mean");
 
@@ -39,7 +40,7 @@ class LiveView {
   bool unicode_;
   std::string figure_;
   Json metrics_;
-  /// For each column of the sparkline, the sum and count of its steps' figures.
+  /// Each column of the sparkline has the sum and the count of its steps' figures.
   std::vector<std::pair<double, double>> columns_;
   std::deque<Reading> readings_;
 };

@@ -42,7 +42,7 @@ class Monitor {
   Timeline timeline_;
   Health health_;
   std::optional<Progress> progress_;
-  /// At the end of the last step.
+  /// These are the totals at the end of the last step.
   BusySeconds busy_;
   double step_ended_ = 0;
 };

@@ -37,7 +37,7 @@ class Timeline {
 
   /// Returns the span that this ends.
   std::optional<Span> note(const Doing& doing);
-  /// For an idle actor that has left for good.
+  /// Forgets an idle actor that has left for good.
   void forget(const std::string& role, std::int64_t rank) { teams_[role].actors.erase(rank); }
   /// Ends them all.
   std::vector<Span> close(double now);

@@ -31,7 +31,7 @@ class TraceFile {
   std::map<std::string, std::int64_t> track_ids_;
 };
 
-/// In the order in which they ended.
+/// Visits the spans in the order in which they ended.
 void read_spans(const fs::path& run_folder, const std::function<void(Span)>& visit);
 
 }  // namespace troupe

@@ -21,7 +21,7 @@
 namespace troupe {
 namespace {
 
-/// By a file's name, so that the run's folder may move. Files of one name share an entry.
+/// The key is a file's name, so that the run's folder may move. Files of one name share an entry.
 Checksums code_checksums(const Reward& reward, const Tools& tools, const std::optional<Agent>& agent) {
   Checksums all;
   const auto add = [&](std::string_view owner, const Sources& sources) {
@@ -150,7 +150,7 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
 
 RunConfig reward_config(const Plan& plan) {
   RunConfig config = plan.config;
-  // As seen from the start, so that a reward that reads it gives the same scores after a restart.
+  // The count is taken from the start, so that a reward that reads it gives the same scores after a restart.
   config.trainer.steps = std::max<std::int64_t>(1, end_of_run(config, plan.train.size(), {}).step);
   return config;
 }

@@ -44,7 +44,7 @@ struct Plan : Setup {
 };
 
 struct PlanOptions {
-  /// In place of the one that the config names.
+  /// It replaces the reward that the config names.
   RewardFunction reward;
   bool allow_changes = false;
   /// Beside those that the config names.
@@ -55,7 +55,8 @@ struct PlanOptions {
 /// alone. Throws InputError.
 Plan make_plan(RunConfig config, const PlanOptions& options = {});
 
-/// For a run that goes on from its last checkpoint, and has the run folder, which it rewinds. Throws InputError.
+/// Rewinds the run folder to its last checkpoint, for a run that holds the folder and goes on from there. Throws
+/// InputError.
 void rewind(Plan& plan);
 
 /// The config for a Scorer, which tells rewards of trainer.steps even where the run counts epochs.

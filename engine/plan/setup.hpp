@@ -29,7 +29,7 @@ struct PromptSizes {
 /// What the workers need to know of a run. They read no file.
 struct Setup {
   RunConfig config;
-  /// On a resume, the checkpoint's.
+  /// On a resume, it is the checkpoint's model.
   Model model;
   CheckpointState start;
   Position end;

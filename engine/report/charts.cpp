@@ -15,7 +15,7 @@ namespace {
 constexpr double left = 44, right = 328, top = 8, bottom = 158;
 constexpr std::size_t max_points = 150, max_dots = 12, colours = 6;
 
-/// From one round number to another.
+/// An axis runs from one round number to another.
 class Axis {
  public:
   Axis(double low, double high, double from, double to, bool whole = false) : from_(from), to_(to) {

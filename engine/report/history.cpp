@@ -13,7 +13,7 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t shown_steps = 8, shown_groups = 2, shown_incidents = 10, max_spans = 50000, max_staleness = 1024;
-// Of rollouts.jsonl, at each end.
+// So much of rollouts.jsonl is read at each end.
 constexpr std::size_t sample_bytes = std::size_t{4} << 20;
 
 void read_metrics(const fs::path& folder, History& run) {
@@ -70,7 +70,7 @@ void read_events(const fs::path& folder, History& run) {
   });
 }
 
-/// From the middle, where the pipeline neither fills nor drains.
+/// Takes steps from the middle of the run, where the pipeline neither fills nor drains.
 void read_timeline(const fs::path& folder, History& run) {
   std::deque<Span> spans;
   read_spans(folder, [&](Span span) {

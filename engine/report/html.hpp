@@ -21,7 +21,7 @@ struct Html {
 /// Safe in an element and in a quoted attribute. Control characters but the line break show as escapes.
 std::string html_escaped(std::string_view text);
 
-/// As fmt::format, but every string among the arguments stays text.
+/// Works as fmt::format does, but every string among the arguments stays text.
 template <std::size_t size, class... Args>
 Html html(const char (&pattern)[size], const Args&... args) {  // NOLINT(*-avoid-c-arrays): takes only a literal
   [[maybe_unused]] const auto safe = []<class T>(const T& value) {

@@ -9,7 +9,7 @@ namespace {
 
 using Decimal = Fraction::Decimal;
 
-// Of an exponent, and of each part of a mixed number, so that they fit 64 bits.
+// It bounds an exponent and each part of a mixed number, so that they fit 64 bits.
 constexpr std::size_t max_small_digits = 9;
 
 Decimal tidied(Decimal number) {
@@ -108,7 +108,7 @@ class Reader {
     return tidied(std::move(number));
   }
 
-  /// Of \frac: a number in braces, or one digit.
+  /// Reads an argument of \frac, which is a number in braces or one digit.
   std::optional<Decimal> argument() {
     if (!take("{")) return digits_at(0) > 0 ? std::optional(tidied({false, digits(1)})) : std::nullopt;
     std::optional<Decimal> number = decimal();

@@ -21,7 +21,7 @@ struct Fraction {
   /// The whole text, as in -1,234.5, 2e3, 2 \times 10^3, 3/4, -\frac{3}{4}, \frac34, 1\frac{1}{2} or 1 1/2.
   static std::optional<Fraction> parse(std::string_view text);
 
-  /// By value.
+  /// Compares the values, and not their spelling.
   bool operator==(const Fraction& other) const;
 
   Decimal numerator, denominator{false, "1"};

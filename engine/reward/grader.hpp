@@ -43,13 +43,14 @@ class Grader {
   virtual void score(const std::shared_ptr<const Group>& group, const Done& done) = 0;
 };
 
-/// For a part that has a function.
+/// Grades a part that has a function.
 std::unique_ptr<Grader> function_grader(const RewardPart& part);
 
-/// For a part of the type model. It reads the score that the role has left among each sample's details.
+/// Grades a part of the type model. It reads the score that the role has left among each sample's details.
 std::unique_ptr<Grader> model_grader(const RewardPart& part);
 
-/// For a part of the type python, program, http or judge. The first throws InputError, which names no run file.
+/// These are for a part of the type python, program, http or judge. The first throws InputError, which names no run
+/// file.
 RewardPart outside_part(const RewardConfig& settings, const RunConfig& config);
 std::unique_ptr<Grader> outside_grader(const RewardPart& part, const RunConfig& config, PromptText prompt_text,
                                        Grader::Notify notify);

@@ -17,7 +17,7 @@ class Inbox {
  public:
   struct Content {
     std::vector<Delivery> deliveries;
-    /// Without a time. One with a pid is about a process that answers calls.
+    /// They have no time yet. One with a pid is about a process that answers calls.
     std::vector<Event> events;
     /// Why the run cannot go on; empty if it can.
     std::string failure;
@@ -34,7 +34,7 @@ class Inbox {
     post([&] { content_.failure = std::move(why); });
   }
 
-  /// For a pool whose processes count as the ranks of `role` from `first_rank` on.
+  /// Returns the listener for a pool whose processes count as the ranks of `role` from `first_rank` on.
   std::function<void(CallNotice)> listener(const char* role, std::int64_t first_rank, const std::string& label) {
     return [=, this](const CallNotice& notice) {
       post([&] {

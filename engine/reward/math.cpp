@@ -27,7 +27,7 @@ void replace_all(std::string& text, std::string_view from, std::string_view to) 
   }
 }
 
-/// Without what only sets the type.
+/// Returns the answer without the commands that only set its type.
 std::string plain(std::string_view answer) {
   using Change = std::pair<std::string_view, std::string_view>;
   static constexpr auto changes = std::to_array<Change>({
@@ -144,7 +144,7 @@ Quantity quantity_of(std::string_view text) {
   return {Fraction::parse(text), whole.substr(text.size())};
 }
 
-/// Without spaces, and without the braces that LaTeX does not need. Words are in lower case.
+/// Returns the text without spaces, and without the braces that LaTeX does not need. Words are in lower case.
 std::string spelling_of(std::string text) {
   std::erase_if(text, [](char c) { return c == ' ' || c == '\t' || c == '\r'; });
   for (std::size_t at = text.find('{'); at != npos; at = text.find('{', at + 1)) {

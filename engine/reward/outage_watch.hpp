@@ -45,7 +45,7 @@ class OutageWatch {
 
  private:
   struct Entry {
-    /// As it was before it was scored.
+    /// It is the group as it was before it was scored.
     Group group;
     std::int64_t number = 0;
     /// Set while it is held back, to what the Scorer made of it.
@@ -59,7 +59,7 @@ class OutageWatch {
   bool holds_any() const;
 
   Options options_;
-  /// By task id.
+  /// The key is the task's id.
   std::map<std::int64_t, Entry> entries_;
   std::optional<Group> last_scored_;
   FailureStreak streak_;

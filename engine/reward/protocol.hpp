@@ -8,7 +8,7 @@
 /// What a reward outside this process is sent, and what it answers. docs/rewards.md describes both.
 namespace troupe {
 
-/// For sample `first`, or for the whole group if the part is batched.
+/// Returns the request for sample `first`, or for the whole group if the part is batched.
 std::string request_text(const RewardPart& part, const Group& group, std::size_t first, const PromptText& text_of);
 
 /// Reads a number, a flag, null, or an object with such a `score`, whose other numbers and flags become details.

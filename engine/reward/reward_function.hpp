@@ -7,13 +7,13 @@ namespace troupe {
 
 /// What a reward sees of one sample.
 struct Completion {
-  /// With tools, the model's last turn.
+  /// With tools, it is the model's last turn.
   std::string_view text;
   /// The row's answer field as the file spells it; empty if it has none.
   std::string_view answer;
   /// The row's data source, and the whole row as a JSON object. Each is empty where there is none.
   std::string_view source{}, fields{};
-  /// With tools, the whole episode as a JSON list of messages.
+  /// With tools, it is the whole episode as a JSON list of messages.
   std::string_view messages{};
 };
 

@@ -25,7 +25,7 @@ struct RewardPart {
   RewardConfig settings;
   /// Empty if it runs outside this process.
   RewardFunction function;
-  /// Of a Python function: it takes a group at a time; it is `async def`.
+  /// These say whether a Python function takes a group at a time, and whether it is an `async def`.
   bool batched = false, awaited = false;
   /// A few words on what it is.
   std::string description;
@@ -33,7 +33,7 @@ struct RewardPart {
   Sources sources;
   /// The fields that each of its rows must have.
   std::vector<std::string> row_fields;
-  /// For a reward model, the role that runs it.
+  /// A reward model has the name of the role that runs it here.
   std::string role;
 };
 

@@ -102,7 +102,7 @@ void Scorer::record(Delivery delivery, News& news) {
   open_.erase(ticket);
 }
 
-// In the order of the parts, whichever was first, so that a run repeats.
+// Adds in the order of the parts, whichever finished first, so that a run repeats.
 void Scorer::sum(const Open& open, std::size_t index) const {
   Trajectory& sample = open.group->samples[index];
   const bool several = graders_.size() > 1;

@@ -16,9 +16,9 @@ namespace troupe {
 class Scorer {
  public:
   struct News {
-    /// With each sample's reward and details, in the order in which they were finished.
+    /// These have each sample's reward and details, and are in the order in which they were finished.
     std::vector<Group> scored;
-    /// Of the role "reward", without a time. One with a pid is about a process of the reward.
+    /// They have the role "reward" and no time. One with a pid is about a process of the reward.
     std::vector<Event> events;
     /// Why the run cannot go on; empty if it can.
     std::string failure;
@@ -35,7 +35,7 @@ class Scorer {
  private:
   struct Open {
     std::shared_ptr<Group> group;
-    /// By part and sample. A part that is not for this row has none.
+    /// They are indexed by part and sample. A part that is not for this row has none.
     std::vector<std::vector<Score>> scores;
     std::size_t missing = 0;
     /// These samples are taken out of the group meanwhile. They go by their places in it.
@@ -54,7 +54,7 @@ class Scorer {
   Reward reward_;
   std::map<std::int64_t, Open> open_;
   std::int64_t next_ticket_ = 0;
-  /// By part, the samples that it has had; or -1 once it has given a number.
+  /// It counts the samples that each part has had, and is -1 once the part has given a number.
   std::map<std::size_t, std::int64_t> declined_;
   Inbox<Delivery> inbox_;
   // Last, so that they have ended before the inbox does.

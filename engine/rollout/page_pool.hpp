@@ -19,10 +19,10 @@ constexpr std::int64_t pages_for(std::int64_t tokens) { return divide_up(tokens,
 struct PageList {
   std::vector<std::int32_t> pages;
   std::int64_t tokens = 0;
-  /// For a prompt, the PagePool's generation when it got its first page.
+  /// For a prompt, it is the PagePool's generation when the list got its first page.
   std::int64_t generation = -1;
-  /// In a model with recurrent layers: its own slot, and the slot that holds the state after `tokens`. The second is
-  /// a snapshot's until the list goes on from there.
+  /// In a model with recurrent layers, these are the list's own slot and the slot that holds the state after `tokens`.
+  /// The second is a snapshot's until the list goes on from there.
   std::int32_t slot = no_state, latest_slot = no_state;
   /// If it is above 0, the prompt's state after this many tokens is to be kept as a snapshot.
   std::int64_t fork = 0;

@@ -35,7 +35,7 @@ class Coordinator {
     virtual ~Post() = default;
     virtual void to_sampler(std::int64_t rank, std::variant<Task, Cancel, Published> message) = 0;
     virtual void to_trainer(std::int64_t rank, std::variant<Load, Batch, Save, Halt> message) = 0;
-    /// For the reward, and for a source, a stage or a listener.
+    /// Sends a message to the reward, or to a source, a stage or a listener.
     virtual void to_worker(const std::string& role, std::int64_t rank,
                            std::variant<Group, PickCall, RunEvent> message) = 0;
     virtual void to_writer(Save save) = 0;
@@ -165,7 +165,7 @@ class Coordinator {
   std::int64_t awaited_lines_ = 0;
   /// Savers that have not answered the order to halt.
   std::set<std::int64_t> halting_;
-  /// By when they are acted on.
+  /// They are ordered by the time at which they are acted on.
   std::deque<std::pair<double, Failed>> consequences_;
   std::map<std::int64_t, double> blocked_at_;
   double now_, ticked_at_, progress_at_, step_started_ = 0, halted_at_ = 0;

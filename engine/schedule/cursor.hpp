@@ -19,7 +19,7 @@ class Cursor {
   /// No place from this one on has been taken.
   std::int64_t next() const { return next_; }
   void finish(std::int64_t place) { open_.erase(place); }
-  /// For Position::owed.
+  /// Returns what goes into Position::owed.
   std::vector<std::int64_t> overtaken() const;
 
  private:

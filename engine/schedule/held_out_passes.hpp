@@ -44,7 +44,7 @@ class HeldOutPasses {
  private:
   struct Pass {
     std::size_t size = 0;
-    /// By row.
+    /// The key is the row.
     std::map<std::int64_t, Group> groups;
     bool is_with_trainers = false;
     std::optional<double> loss;

@@ -34,7 +34,7 @@ class Membership {
   /// Returns a failure for each worker that has owed an answer for longer than its role's deadline, or than
   /// `at_most` seconds.
   std::vector<Failed> overdue(double now, double at_most = HUGE_VAL) const;
-  /// For a process that was suspended, which is no worker's fault.
+  /// Call it after this process was suspended, which is no worker's fault.
   void restart_deadlines(double now);
 
  private:
@@ -49,7 +49,7 @@ class Membership {
   bool raise(const std::string& role, std::int64_t rank, std::int64_t incarnation, State state);
 
   const RoleTable& roles_;
-  /// By role and rank.
+  /// The keys are the role and the rank.
   std::map<std::string, std::map<std::int64_t, Member>> members_;
 };
 

@@ -18,12 +18,12 @@ struct Joined {
   TROUPE_WIRE(role, rank, incarnation)
 };
 
-/// To a trainer: form the group and get the first weights.
+/// This tells a trainer to form the group and get the first weights.
 struct Load {
   TROUPE_WIRE()
 };
 
-/// To a rollout worker: there is this version to get.
+/// This tells a sampler that there is a version to get.
 struct Published {
   std::int64_t version = 0;
 
@@ -68,8 +68,8 @@ struct Blocked {
   TROUPE_WIRE(rank)
 };
 
-/// From the coordinator to a trainer of each share, which publishes its tensors and sends it back; then to the
-/// checkpoint writer.
+/// The coordinator sends this to a trainer of each share, which publishes its tensors and sends it back. It then goes
+/// to the checkpoint writer.
 struct Save {
   std::int64_t id = 0, share = 0;
   CheckpointState state;
@@ -103,7 +103,7 @@ struct Stopped {
   TROUPE_WIRE(rank)
 };
 
-/// To the coordinator's owner: interrupt what the workers compute.
+/// This tells the coordinator's owner to interrupt what the workers compute.
 struct Stopping {
   TROUPE_WIRE()
 };

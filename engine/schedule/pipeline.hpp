@@ -82,7 +82,7 @@ class Pipeline {
   const RunConfig& config_;
   Post post_;
   std::vector<Station> stations_;
-  /// By index.
+  /// The key is the task's index.
   std::map<std::int64_t, Entry> entries_;
   std::map<std::int64_t, std::int64_t> index_of_id_;
   std::vector<Group> finished_;

@@ -10,12 +10,12 @@ struct RunConfig;
 /// Which version samples which step.
 class Versions {
  public:
-  /// For a run that starts at the version `start`, with the `older` ones of its checkpoint. `config` is completed.
+  /// Follows a run that starts at the version `start`, with the `older` ones of its checkpoint. `config` is completed.
   Versions(const RunConfig& config, std::int64_t start, std::vector<std::int64_t> older);
 
   /// The oldest that the staleness bound allows. With run.deterministic it is a published one, and the only one.
   std::int64_t for_step(std::int64_t step) const;
-  /// Those before `version` that a run which goes on from there needs.
+  /// Returns the versions before `version` that a run which goes on from there needs.
   std::vector<std::int64_t> older_than(std::int64_t version) const;
 
  private:

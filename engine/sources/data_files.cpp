@@ -11,7 +11,7 @@ namespace {
 
 bool is_on_hub(const std::string& entry) { return entry.starts_with(DataFiles::hub_prefix); }
 
-/// Of ORG/NAME[/SUBSET][:SPLIT].
+/// Parses ORG/NAME[/SUBSET][:SPLIT].
 HubSplit split_of(const std::string& text, const char* usual_split) {
   const std::size_t colon = text.find(':');
   const std::string name = text.substr(0, colon);

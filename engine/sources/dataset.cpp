@@ -76,7 +76,7 @@ std::vector<std::int64_t> Dataset::measure(std::span<const std::size_t> rows) co
   };
   std::vector<std::future<void>> others;
   for (std::size_t part = 1; part < threads; ++part) others.push_back(std::async(std::launch::async, work, part));
-  // In order, so that the first bad row is the one that is named.
+  // The rows are read in order, so that the first bad row is the one that is named.
   work(0);
   for (auto& other : others) other.get();
   for (std::size_t i = 0; i < rows.size(); ++i) record(rows[i], lengths[i]);

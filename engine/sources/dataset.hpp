@@ -15,7 +15,7 @@ struct Prompt {
   /// Its place among the rows of all files, from 0.
   std::int64_t row = 0;
   std::vector<std::int32_t> ids;
-  /// As in a Task.
+  /// These have the meanings that they have in a Task.
   std::string answer, source, fields, messages;
   /// Under `sft`, the one sample that the row brings along.
   std::vector<Trajectory> samples;
@@ -65,7 +65,7 @@ class Dataset {
   /// No prompt that fits has more tokens.
   std::int64_t longest() const;
 
-  /// Of a sample of the rows.
+  /// These figures come from a sample of the rows.
   struct Estimate {
     std::int64_t mean_tokens = 0;
     double share_too_long = 0;

@@ -15,7 +15,7 @@
 
 namespace troupe {
 
-/// In the local time zone.
+/// Returns the date in the local time zone.
 std::chrono::year_month_day today();
 
 /// The prompt in `field` of a line, checked. Throws InputError, ending in `mend`.

@@ -13,7 +13,7 @@ struct Row {
   std::string answer;
   /// "file, line N"
   std::string where;
-  /// As in a Task.
+  /// These have the meanings that they have in a Task.
   std::string source, fields;
   /// The row's own variables for the chat template, with its tools among them: a JSON object as text, or empty.
   std::string template_arguments;

@@ -39,7 +39,7 @@ class RowStore {
   /// Threads may call it at once.
   Row at(std::size_t row) const;
   Outline outline(std::size_t row) const { return entries_[row].outline; }
-  /// Of `settings` and of what the rows hold, but not of where they came from.
+  /// The checksum covers `settings` and what the rows hold, but not where they came from.
   std::uint64_t checksum(const Json& settings = {}) const;
 
  private:

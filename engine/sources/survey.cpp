@@ -13,7 +13,7 @@ constexpr std::size_t sample_rows = 1024, max_shapes = 1024;
 // Work is in bytes of prompts. A core does the budget in a few seconds, and a template costs about as much as this.
 constexpr std::size_t work_budget = std::size_t{16} << 20, work_per_row = 256;
 
-/// To one of its own letters, since a tokenizer need not know any others.
+/// Shortens each text to one of its own letters, since a tokenizer need not know any others.
 void shorten(Json& value) {
   auto* text = value.get_ptr<std::string*>();
   if (text != nullptr && !text->empty()) text->resize(first_char(*text).size);

@@ -47,7 +47,7 @@ class TaskFeed {
   SourceState state_;
   std::map<std::int64_t, Pick> open_;
   std::int64_t next_id_ = 0;
-  /// For the call that is under way, the number of its picks and of its results.
+  /// It holds the number of picks and of results in the call that is under way.
   std::optional<std::pair<std::size_t, std::int64_t>> call_;
 };
 

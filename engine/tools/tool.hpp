@@ -15,7 +15,7 @@ class Tool {
  public:
   virtual ~Tool() = default;
 
-  /// As a ToolFunction.
+  /// It is called as a ToolFunction is.
   virtual std::string call(std::string_view arguments) = 0;
   /// Asked when the episode ends. An exception stops the run.
   virtual double reward() { return 0; }
@@ -26,7 +26,7 @@ using ToolFactory = std::function<std::unique_ptr<Tool>(std::string_view row)>;
 
 /// A tool in C++, which has either a function or a factory.
 struct OwnTool {
-  /// In OpenAI's form, as JSON.
+  /// It is JSON in OpenAI's form.
   std::string schema;
   ToolFunction function;
   ToolFactory factory;

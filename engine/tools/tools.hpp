@@ -29,20 +29,21 @@ struct Tools {
   bool empty() const { return by_name.empty() && stateful.empty(); }
 
   std::map<std::string, Entry> by_name;
-  /// In OpenAI's form, in the order in which they were given.
+  /// They have OpenAI's form, and the order in which they were given.
   Json schemas = Json::array();
   /// These hosts have an instance for each episode. Some of those may add an observation to the prompt, and one may
   /// answer as the user.
   std::set<Host> stateful, observing;
   std::optional<Host> user;
-  /// Of each host but `own` that has a tool.
+  /// Each host that has a tool has an entry, except for `own`.
   std::map<Host, ProcessPool::Options> pools;
   std::map<std::string, OwnTool> own;
   /// Their code, as it was when the run started.
   Sources sources;
 };
 
-/// Those of the run file and `own`. Starts Python and the program once each, to ask what they offer. Throws InputError.
+/// Returns the tools of the run file and those in `own`. Starts Python and the program once each, to ask what they
+/// offer. Throws InputError.
 Tools make_tools(const RunConfig& config, const std::vector<OwnTool>& own = {});
 
 }  // namespace troupe

@@ -27,7 +27,7 @@ std::vector<float> estimate_gae(std::span<const float> rewards, std::span<const 
 /// becomes NaN.
 void apply_rules(const Algorithm& algorithm, Group& group);
 
-/// Without any KL penalty, which only the trainers know. Throws Error if a program's own function fails.
+/// Leaves out any KL penalty, which only the trainers know. Throws Error if a program's own function fails.
 void set_advantages(const Algorithm& algorithm, std::span<Group* const> groups);
 
 /// Whether the rewards that are numbers are all equal.

@@ -24,7 +24,7 @@ class KlPenalties {
   /// First the samples that only count in a baseline, then those of the micro-batches.
   std::vector<Return> returns_;
   std::size_t untrained_ = 0;
-  /// Of each micro-batch's tokens.
+  /// Each micro-batch has one for each of its tokens.
   std::vector<std::vector<double>> surpluses_;
   /// The latest sample has paid this much so far. Its next piece goes on from there.
   double paid_ = 0;

@@ -10,22 +10,22 @@ class Objective {
  public:
   /// Each has an entry per token.
   struct Terms {
-    /// With its weight in the aggregation, but not yet divided by Algorithm::divisor().
+    /// It includes the token's weight in the aggregation, but is not yet divided by Algorithm::divisor().
     at::Tensor loss;
     /// Whether a clip or a cap has bounded its ratio or its importance weight, and whether the importance mask has left
     /// it out.
     at::Tensor clipped, left_out;
     /// Undefined without a KL term in the loss.
     at::Tensor kl;
-    /// By how much its log-prob exceeds the teacher's. It is NaN for a token without one, and undefined if none has
-    /// one.
+    /// It says by how much a token's log-prob exceeds the teacher's. It is NaN for a token without one, and undefined
+    /// if none has one.
     at::Tensor teacher_kl;
   };
 
   /// `reference` has the log-probs under the original model, if the loss has a KL term.
   Objective(const Algorithm& algorithm, const MicroBatch& batch, at::Tensor reference, at::Device device);
 
-  /// Of the tokens from `first` on. They must be all, if the algorithm needs whole sequences.
+  /// Returns the terms of the tokens from `first` on. They must be all, if the algorithm needs whole sequences.
   Terms terms(std::int64_t first, const TokenScores& scores) const;
 
   const at::Tensor& sampled_logprobs() const { return sampled_; }
@@ -44,7 +44,7 @@ class Objective {
   double other_drift_;
   /// They are undefined unless a token has a teacher.
   at::Tensor teacher_, teacher_weights_;
-  /// Of each token: its weight in the aggregation, and where its sequence begins and ends.
+  /// These hold each token's weight in the aggregation, and where its sequence begins and ends.
   at::Tensor weights_, begins_, ends_;
 };
 

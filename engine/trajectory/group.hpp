@@ -85,7 +85,7 @@ struct Trajectory {
   std::vector<float> logprobs;
   std::vector<std::int64_t> versions;
   std::vector<std::uint8_t> loss_mask;
-  /// In an episode, of the model's last turn.
+  /// In an episode, it is the text of the model's last turn.
   std::string text;
   Stop stop = Stop::none;
   /// NaN where the reward gave no number. Until it is scored, what its tools gave.
@@ -93,7 +93,7 @@ struct Trajectory {
   double advantage = 0;
   /// What else the reward reported, such as its parts.
   std::vector<Figure> details;
-  /// For its length. It comes off the reward where advantages are worked out.
+  /// It is the penalty for the sample's length. It comes off the reward where advantages are worked out.
   double penalty = 0;
   /// The conversation of an episode's last turn, after the task's `messages`, as a JSON list. It is otherwise empty.
   std::string messages;

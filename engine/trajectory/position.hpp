@@ -79,7 +79,7 @@ struct CheckpointState {
   double elapsed_seconds = 0;
   /// This is the checksum of the rows that `position` counts through.
   std::uint64_t data_checksum = 0;
-  /// With run.deterministic: the versions before this one that are yet to sample a step. The checkpoint has them too.
+  /// A deterministic run lists the versions before this one that are yet to sample a step. The checkpoint has them too.
   std::vector<std::int64_t> older_versions;
   /// The versions before this one whose pass over the held-out prompts is not finished. The checkpoint has them too.
   std::vector<std::int64_t> unscored_versions;
@@ -103,13 +103,13 @@ struct Batch {
   std::vector<Group> groups;
   /// With these the step is complete.
   bool last = false;
-  /// From the balancer: the step's so far, on all ranks and in groups that need no work.
+  /// The balancer gives the step's counts so far, on all ranks and in groups that need no work.
   std::int64_t trainable_tokens = 0, trainable_samples = 0;
-  /// For ranks in lockstep: the micro-batches of the replica that has the most from this batch.
+  /// Ranks in lockstep need the most micro-batches that any replica has from this batch.
   std::int64_t passes = 0;
-  /// For those ranks too: the most of these micro-batches that are pieces of a tree, on any replica.
+  /// They also need the most of these micro-batches that are pieces of a tree, on any replica.
   std::int64_t pieces = 0;
-  /// From the coordinator, with the last: the samplers are to get the version that the step makes.
+  /// The coordinator sets this in the last batch if the samplers are to get the version that the step makes.
   bool publish = false;
   /// The groups are held-out rows, whose loss the trainers only measure. `step` is then the one that comes next.
   bool held_out = false;

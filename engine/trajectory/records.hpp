@@ -53,7 +53,7 @@ struct Doing {
   TROUPE_WIRE(role, rank, activity, version, time)
 };
 
-/// For the live view, between steps.
+/// This feeds the live view between two steps.
 struct Status {
   std::string activity;
   std::int64_t tokens_sampled = 0;

@@ -20,7 +20,7 @@ struct StepReport {
   std::string skipped;
   /// Steps without an update, since the run began.
   std::int64_t skipped_steps = 0;
-  /// Of the slowest rank; the wait of that rank for the summed gradients; and rank 0's stall to publish.
+  /// These are the slowest rank's time, that rank's wait for the summed gradients, and rank 0's stall to publish.
   double train_seconds = 0, reduce_seconds = 0, sync_seconds = 0;
   double peak_memory_mib = 0;
   /// The share of the prompts' tokens that were in a micro-batch already, and so were not computed again.

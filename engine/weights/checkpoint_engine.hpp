@@ -18,7 +18,7 @@ struct Release {
   TROUPE_WIRE(reader)
 };
 
-/// From a role to its engine: get a newer version than this.
+/// A role sends this to its engine, to get a newer version than the one that it names.
 struct Pull {
   Channel channel = Channel::sampler;
   std::int64_t newer_than = -1;
@@ -94,7 +94,7 @@ class CheckpointEngine {
   std::shared_ptr<Sink> sink_;
   std::unique_ptr<Transfer> transfer_;
   Route route_;
-  /// Those that the transfer has yet to finish with.
+  /// These are the holders that the transfer has yet to finish with.
   std::set<std::string> holders_;
   std::int64_t attempt_ = 0;
   double now_ = 0, started_ = 0;

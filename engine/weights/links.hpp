@@ -29,7 +29,8 @@ class Links {
   void drop(const std::string& peer);
   /// Unmaps all buckets of a peer. No read may be open on them.
   void unmap(const std::string& peer);
-  /// From `pool`. No read may be open when `bytes` grows, or `on_gpu` changes.
+  /// Returns the memory that reads land in, which comes from `pool`. No read may be open when `bytes` grows, or
+  /// `on_gpu` changes.
   const ucx::Region& landing(const BucketPool& pool, std::size_t bytes, bool on_gpu);
   /// Unmaps the buckets that the last transfer did not read.
   void tidy();
@@ -39,7 +40,7 @@ class Links {
   std::string own_server_;
   Report report_;
   std::set<std::string> reported_;
-  // In this order: a link needs its worker, and may write to the landing until it is closed.
+  // The order matters, since a link needs its worker, and may write to the landing until it is closed.
   std::optional<ucx::Worker> worker_;
   std::unique_ptr<ucx::Region> landing_;
   bool lands_on_gpu_ = false, was_tcp_ = false;

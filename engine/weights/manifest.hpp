@@ -55,7 +55,7 @@ struct Manifest {
   std::vector<std::uint64_t> source_starts;
   Origin origin = Origin::host;
 
-  /// Of a slice, wherever it is.
+  /// Returns the checksum of a slice, wherever that lies.
   std::uint64_t checksum_of(std::span<const std::byte> bytes) const;
 
   std::size_t source_of(std::size_t tensor) const {

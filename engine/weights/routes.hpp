@@ -11,7 +11,7 @@ namespace troupe {
 /// A checkpoint engine, by its role's name.
 struct Peer {
   std::string name;
-  /// As machine_id() gives it.
+  /// It is what machine_id() gives.
   std::string machine;
 
   TROUPE_WIRE(name, machine)
@@ -89,9 +89,9 @@ class Routes {
 
   Retain rule_;
   std::map<std::int64_t, Offer> offers_;
-  /// By version and index, until all are there.
+  /// They wait here by version and index, until all are there.
   std::map<std::int64_t, std::map<std::size_t, std::pair<Manifest, Peer>>> shares_;
-  /// At most one of each receiver.
+  /// It has at most one of each receiver.
   std::vector<Seek> waiting_;
 };
 

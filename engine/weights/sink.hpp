@@ -19,7 +19,7 @@ struct Sink {
   std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes)> store;
   /// Gives back what was stored. A sink that has this relays it to other receivers, without a copy of its own.
   std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out)> read;
-  /// For a sink that does not know its tensors: called before the first piece of each version.
+  /// A sink that does not know its tensors has this called before the first piece of each version.
   std::function<void(std::span<const TensorInfo> tensors)> prepare;
   /// It reads the version that the receiver has already, which changes are applied to.
   std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out)> read_base;

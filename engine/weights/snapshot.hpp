@@ -29,7 +29,7 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
 
   const std::string& server() const { return server_; }
   std::size_t bucket_bytes() const { return bucket_bytes_; }
-  /// In use or spare.
+  /// Counts the buckets that are in use or spare.
   std::size_t size() const;
 
   /// From now on it can make buckets on this device, if that is a GPU whose memory UCX can move and check. With a
@@ -99,7 +99,7 @@ class Snapshot {
   bool retire();
   std::size_t bytes_in(std::size_t bucket) const;
 
-  /// For a relay. It passes on the source's checksums, so they cover the whole way.
+  /// A relay calls this for each bucket. It passes on the source's checksums, so they cover the whole way.
   void arrived(std::size_t bucket, std::vector<std::uint64_t> checksums, BucketChanges changes = {}) {
     checksums_.at(bucket) = std::move(checksums);
     changes_.at(bucket) = std::move(changes);

@@ -50,7 +50,8 @@ class Staging {
   std::weak_ptr<Snapshot> latest_;
 };
 
-/// Those that a deterministic step or a pass over the held-out prompts may ask for by number. `config` must outlive it.
+/// Returns the versions that a deterministic step or a pass over the held-out prompts may ask for by number. `config`
+/// must outlive it.
 Staging::Keeps versions_to_keep(const RunConfig& config, bool has_held_out);
 
 }  // namespace troupe

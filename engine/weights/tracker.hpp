@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// To the tracker: a new version lies in the staging of this source.
+/// This tells the tracker that a new version lies in the staging of a source.
 struct Announce {
   Manifest manifest;
   Peer source;
@@ -30,7 +30,7 @@ struct Route {
   TROUPE_WIRE(manifest, holders, is_source, lost)
 };
 
-/// To the tracker: this receiver has all of a version.
+/// This tells the tracker that a receiver has all of a version.
 struct Whole {
   std::string receiver;
   Channel channel = Channel::sampler;
@@ -39,7 +39,7 @@ struct Whole {
   TROUPE_WIRE(receiver, channel, version)
 };
 
-/// To all who hold a version: nobody will ask for it any more.
+/// This tells all who hold a version that nobody will ask for it any more.
 struct Withdraw {
   Channel channel = Channel::sampler;
   std::int64_t version = 0;

@@ -32,7 +32,7 @@ class Transfer {
   /// The one whose turn it is, unless the version is whole.
   std::size_t holder() const { return holder_of(finished_); }
 
-  /// As the holder counts its buckets.
+  /// It counts buckets as the holder does.
   struct Ask {
     std::size_t bucket, finished;
     bool skips = false;

@@ -35,7 +35,7 @@ struct CallResult {
 struct Call {
   /// Gives a JSON object. It is asked at each try, so that a call that waits takes little memory.
   std::function<std::string()> request;
-  /// For each try, from when it is sent.
+  /// Each try has this long, from when it is sent.
   double seconds = 60;
   /// Called once, unless the pool ends first.
   std::function<void(CallResult)> done;

@@ -63,7 +63,7 @@ struct Slot {
   double started = 0;
   std::optional<double> stopped_since;
   std::map<std::int64_t, Task> sent;
-  /// Of its sessions.
+  /// These are the calls of its sessions that have yet to start.
   std::deque<Task> waiting;
   LastOutput last_output;
 };

@@ -29,7 +29,7 @@ class ProcessPool {
     std::int64_t retries = 0;
     /// Whether an answer with an error gets as many further tries, each after a pause.
     bool retries_errors = false;
-    /// For the answer to the greeting; and for a process that is stopped to go on.
+    /// A process has this long to answer the greeting, and to go on after it was stopped.
     double start_seconds = 300, frozen_seconds = 30;
     /// Runs on the pool's thread. Output is thinned out where there is a flood of it.
     std::function<void(CallNotice)> notify;

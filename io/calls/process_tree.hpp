@@ -32,7 +32,7 @@ class ProcessTree {
 
   pid_t pid() const { return pid_; }
 
-  /// For its stdin. What does not fit the pipe waits for flush().
+  /// Writes to its stdin. What does not fit the pipe waits for flush().
   void send(std::string_view bytes);
   void flush();
   bool has_unsent() const { return !unsent_.empty(); }
@@ -46,7 +46,7 @@ class ProcessTree {
 
   /// Once it has ended: its exit status, or minus the signal that killed it.
   std::optional<int> status() const;
-  /// By SIGSTOP, for one.
+  /// Says whether a signal such as SIGSTOP has stopped it.
   bool is_stopped() const;
 
  private:

@@ -19,7 +19,7 @@ constexpr const char* bootstrap =
 ProcessPool::Options python_pool(const std::string& interpreter, std::string_view service, const Json& settings,
                                  const Sources& sources) {
   const Json greeting{{"host", host_source}, {"service", service}, {"settings", settings}, {"sources", sources}};
-  // In ASCII, since the bootstrap reads it in the locale's encoding.
+  // The text is ASCII, since the bootstrap reads it in the locale's encoding.
   return {.command = {interpreter, "-u", "-c", bootstrap},
           .greeting = greeting.dump(-1, ' ', true, Json::error_handler_t::replace)};
 }

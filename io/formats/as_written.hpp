@@ -8,7 +8,7 @@
 /// JSON whose numbers keep their spelling. A double would turn 1.50 into 1.5, and round an integer of 20 digits.
 namespace troupe {
 
-/// As parse_json, but a number that is no 64-bit integer becomes a binary value that holds its text.
+/// Works as parse_json does, but a number that is no 64-bit integer becomes a binary value that holds its text.
 Json parse_as_written(std::string_view text, std::string_view source, std::size_t first_line = 1);
 
 /// The reverse, on one line and without spaces.

@@ -23,7 +23,7 @@ Json read_json_object(const fs::path& path);
 /// Parses an object that a person has typed. It may have comments, and a key that is there twice is refused.
 Json parse_typed_object(std::string_view text, std::string_view source);
 
-/// For a table with any number of keys, whose order means nothing.
+/// Parses a table with any number of keys, whose order means nothing.
 nlohmann::json parse_sorted_json(std::string_view text, std::string_view source);
 
 /// Python writes NaN, Infinity and -Infinity, which JSON does not have. They become null.

@@ -17,7 +17,7 @@ struct TensorInfo {
   std::string name;
   std::string dtype;  // as safetensors spells it: F32, BF16, ...
   std::vector<std::int64_t> shape;
-  /// Of the window, whose rows are packed end to end.
+  /// It is the size of the window, whose rows are packed end to end.
   std::size_t bytes = 0;
   /// Empty for the whole tensor.
   Window part;

@@ -36,7 +36,7 @@ void read_table(const fs::path& path, const Columns& columns, const RowVisitor& 
 
 void read_json_lines(TextReader& text, const RowVisitor& visit);
 void read_json_array(TextReader& text, const RowVisitor& visit);
-/// For Parquet, Arrow's own two formats and CSV. A cell of CSV is a string, or null if it is empty.
+/// Reads Parquet, Arrow's own two formats or CSV. A cell of CSV is a string, or null if it is empty.
 void read_through_arrow(const fs::path& path, const Columns& columns, const RowVisitor& visit);
 
 inline bool is_csv(const fs::path& path) {

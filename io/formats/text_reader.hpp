@@ -34,7 +34,7 @@ class TextReader {
   std::string_view peek(std::size_t bytes);
   /// The same, and moves past them.
   std::string_view take(std::size_t bytes);
-  /// Without its last line feed or carriage return. Nothing at the end of the file.
+  /// Returns a line without its last line feed or carriage return, or nothing at the end of the file.
   std::optional<std::string_view> take_line();
 
  private:
@@ -48,7 +48,7 @@ class TextReader {
   std::string name_, text_;
   std::size_t start_ = 0, line_ = 1;
   char line_end_ = '\0';
-  /// For UTF-16: the converter, and the bytes that it has not had yet.
+  /// A file in UTF-16 has a converter, and the bytes that this has not had yet.
   std::unique_ptr<void, int (*)(void*)> utf16_{nullptr, nullptr};
   std::string undecoded_;
 };

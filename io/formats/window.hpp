@@ -23,7 +23,7 @@ struct Window {
   TROUPE_WIRE(row, rows, column, columns)
 };
 
-/// Of the elements of `packed`, row after row, takes `count` from `first` on, and finds those that lie in `other` too.
+/// Takes `count` of the elements of `packed`, row after row from `first` on, and finds those that lie in `other` too.
 /// Calls visit(index, place, length) for each run of them: `index` counts from `first`, and `place` from the corner of
 /// `other`, whose rows are `stride` apart.
 template <class Visit>

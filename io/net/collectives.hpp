@@ -68,9 +68,9 @@ struct GroupOptions {
   std::size_t rank = 0, size = 1;
   /// A gather by other means, through which the ranks find each other.
   std::function<std::vector<std::string>(const std::string& own)> exchange;
-  /// As in UCX_NET_DEVICES.
+  /// They are written as in UCX_NET_DEVICES.
   std::string devices = "lo";
-  /// For each operation, the wait for slower ranks included.
+  /// Each operation has this long, the wait for slower ranks included.
   double deadline_seconds = 60;
   std::stop_token stop;
   /// Called twice a second, from any thread, while a wait goes on in which nothing has finished for this long.
@@ -97,7 +97,8 @@ class BlockWatch {
   double next_;
 };
 
-/// For host memory, through UCC. Returns once all ranks have come. A ucx::Context must have been made before.
+/// Joins a group for host memory, through UCC. Returns once all ranks have come. A ucx::Context must have been made
+/// before.
 std::unique_ptr<Collectives> join_ucc_group(GroupOptions options);
 
 }  // namespace troupe

@@ -30,7 +30,7 @@ struct HttpRequest {
 
 struct HttpResponse {
   long status = 0;
-  /// By their names in lower case.
+  /// Their names are in lower case.
   std::map<std::string, std::string, std::less<>> headers;
   /// The absolute URL that a redirect points at, else empty.
   std::string redirect;

@@ -27,7 +27,7 @@ struct Transfer {
   std::string request, answer;
   std::array<char, CURL_ERROR_SIZE> detail{};
   std::int64_t tries = 0;
-  /// On a clock that stands still while the process is suspended.
+  /// These are on a clock that stands still while the process is suspended.
   double next_try = 0, deadline = 0;
 };
 
@@ -125,7 +125,7 @@ class HttpPool::Loop {
   void send(Transfer& transfer) {
     transfer.handle.reset(curl_easy_init());
     CURL* const handle = transfer.handle.get();
-    // For want of memory. The next round tries again.
+    // That happens only for want of memory. The next round tries again.
     if (handle == nullptr) return;
     transfer.request = transfer.call.request();
     transfer.answer.clear();

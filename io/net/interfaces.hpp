@@ -11,7 +11,7 @@ struct Interface {
   std::string name, address;
 };
 
-/// Those that are up and have an address.
+/// Returns the interfaces that are up and have an address.
 std::vector<Interface> list_interfaces();
 
 /// The ports of InfiniBand and RoCE adapters, as UCX names them: "mlx5_0:1". With `active`, only those with a link.

@@ -20,7 +20,7 @@
 namespace troupe::tls {
 namespace {
 
-// Of connections that have not yet shown the secret. Past the limit, the oldest gives way.
+// These bound the connections that have not yet shown the secret. Past the limit, the oldest gives way.
 constexpr double handshake_seconds = 10;
 constexpr std::size_t max_handshakes = 256;
 

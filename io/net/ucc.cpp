@@ -209,7 +209,7 @@ class UccGroup final : public Collectives {
     }
   }
 
-  /// With a deadline of its own: after UCC's, a small sum can report success without having added anything.
+  /// It has a deadline of its own, because after UCC's a small sum can report success without having added anything.
   ucc_status_t poll(const std::stop_token& closing, double grace, const std::function<ucc_status_t()>& test) {
     const double deadline = steady_seconds() + options_.deadline_seconds;
     double halt_at = std::numeric_limits<double>::infinity();

@@ -33,7 +33,7 @@ class Context {
 
   ucp_context* handle() const { return handle_; }
   const std::string& devices() const { return devices_; }
-  /// As UCX names them: "sysv/memory" or "tcp/eth0".
+  /// Returns UCX's names for them, such as "sysv/memory" or "tcp/eth0".
   std::vector<std::string> transports() const;
   /// Whether this UCX was built for such memory, has found its driver, and UCX_TLS allows it.
   bool moves(MemoryType type) const;
@@ -54,14 +54,14 @@ class Context {
 class Region {
  public:
   enum class Kind : std::uint8_t {
-    /// On huge pages, for this process and its network devices.
+    /// It lies on huge pages, and serves this process and its network devices.
     own,
     /// Other processes on this host can map it, and then read it without any help from this one.
     shared,
   };
 
   Region(std::shared_ptr<Context> context, std::size_t size, Kind kind);
-  /// Of memory that it is given, and keeps.
+  /// Registers the memory that it is given, and keeps that alive.
   Region(std::shared_ptr<Context> context, std::shared_ptr<std::byte> memory, std::size_t size, MemoryType type);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
@@ -103,7 +103,7 @@ class Worker {
   friend struct SendRequest;
 
   std::shared_ptr<Context> context_;
-  /// By request, the memory that it sends.
+  /// It keeps the memory that each request sends.
   std::map<void*, std::shared_ptr<ucp_mem>> sends_;
   ucp_worker* handle_ = nullptr;
   int events_ = -1;
@@ -133,7 +133,7 @@ class Endpoint {
   /// Nothing more is written to the memory of reads that are still open.
   ~Endpoint();
 
-  /// As UCX names them: "sysv/memory, posix/memory" or "tcp/eth0".
+  /// Returns UCX's names for them, such as "sysv/memory, posix/memory" or "tcp/eth0".
   std::string transports() const;
   bool is_over_tcp() const { return over_tcp_; }
 

@@ -52,7 +52,7 @@ struct Gate {
   std::multiset<std::string> secrets;
   /// The nonces of the callers that were let in, so that a greeting works only once.
   std::set<Digest> spent;
-  /// By socket, for calls whose port has not proved itself yet: the answers that would do.
+  /// For each socket whose port has not proved itself yet, it holds the answers that would do.
   std::map<int, std::vector<Digest>> awaited;
 };
 

@@ -197,7 +197,7 @@ void read_csv(const fs::path& path, const Columns& columns, const RowVisitor& vi
                       names.size(), cells.size(), header.separator));
     }
     for (std::size_t i = 0; i < names.size(); ++i) {
-      // As the index that pandas writes.
+      // pandas writes its index as a column without a name.
       if (names[i].empty()) continue;
       object += object.empty() ? '{' : ',';
       append_quoted(object, names[i]);

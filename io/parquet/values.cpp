@@ -95,7 +95,7 @@ class Writer {
 
   void raw(std::string_view json) { out_ += json; }
 
-  /// As Python prints it. JSON has no NaN, which is also how pandas writes a missing number.
+  /// Writes the number as Python prints it. JSON has no NaN, which is also how pandas writes a missing number.
   void fraction(auto value) {
     if (!std::isfinite(value)) return raw("null");
     const std::string digits = fmt::format("{}", value);

@@ -66,7 +66,7 @@ class Matcher {
     return text.substr(bounds[0], bounds[1] - bounds[0]);
   }
 
-  /// For a pattern that has groups.
+  /// The pattern must have groups.
   std::string_view first_group(std::string_view text) const {
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data_.get());
     return bounds[2] == PCRE2_UNSET ? matched(text) : text.substr(bounds[2], bounds[3] - bounds[2]);

@@ -25,7 +25,7 @@ class Regex {
   /// Whether the pattern matches anywhere. Broken UTF-8 reads as U+FFFD.
   bool search(std::string_view text) const;
 
-  /// Of the first match in `text`, which must be valid UTF-8: the first group if that took part, or else all of it.
+  /// Returns the first group of the first match if that took part, or else the whole match. `text` must be valid UTF-8.
   std::optional<std::string_view> extract(std::string_view text) const;
 
   /// Does as extract() with the last match that is not empty.

@@ -29,8 +29,8 @@ class Tokenizer {
   /// gives them, before they become text.
   std::string decode(std::span<const std::int32_t> ids, bool skip_special, std::size_t limit = std::string::npos) const;
 
-  /// As in the middle of a text: at the start, decode() may drop a space. May be part of a character, and is empty for
-  /// an id outside the vocabulary.
+  /// Returns the token's bytes as in the middle of a text, while decode() may drop a space at the start. They may be
+  /// part of a character, and are empty for an id outside the vocabulary.
   std::string_view token_bytes(std::int32_t id) const;
 
   bool is_special(std::int32_t id) const;

@@ -92,7 +92,8 @@ class CachingAllocator final : public c10::Allocator {
     expose(*block.mapped(), 0);
     used_ -= size;
     cached_ += size;
-    // In front of its equals: the block that was used last is the likeliest to be in the processor's cache.
+    // It goes in front of its equals, since the block that was used last is the likeliest to be in the processor's
+    // cache.
     free_.emplace_hint(free_.lower_bound(size), size, std::move(block.mapped()));
     return true;
   }

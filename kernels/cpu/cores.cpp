@@ -56,7 +56,7 @@ void for_each_index(std::size_t count, const std::function<void(std::size_t)>& b
 struct CoreShare::Table {
   struct Entry {
     std::atomic<int> weight;
-    /// On the steady clock, which a host's processes share.
+    /// It is on the steady clock, which a host's processes share.
     std::atomic<double> busy_until;
   };
 

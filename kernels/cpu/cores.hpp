@@ -54,7 +54,8 @@ class CoreShare {
 /// Sets how many threads LibTorch uses for work that the calling thread starts. Other threads keep their number.
 void use_threads(int count);
 
-/// Those of them that have a core of their own. For work whose result does not depend on the number.
+/// Counts those of this thread's workers that have a core of their own. It is for work whose result does not depend on
+/// the number.
 int kernel_threads();
 
 /// Calls body(0) to body(count - 1) on those, with a thread for each `grain` of them at most. Passes on the first

@@ -5,7 +5,7 @@
 namespace troupe {
 
 bool make_mkl_repeatable() {
-  // From mkl_types.h. LibTorch may have been built without MKL.
+  // These come from mkl_types.h, which is not included because LibTorch may have been built without MKL.
   constexpr int branch = 1, off = 1, automatic = 2, success = 0;
   const auto find = [](const char* name) { return reinterpret_cast<int (*)(int)>(::dlsym(RTLD_DEFAULT, name)); };
   // PyTorch's pip wheel has MKL linked in, and exports only its inner names.

@@ -33,7 +33,7 @@ HWY_INLINE void store(Vec value, float* to, std::size_t count = lanes) {
   }
 }
 
-/// From bfloat16, float16 or int8.
+/// Widens bfloat16, float16 or int8.
 template <class Narrow>
 HWY_INLINE Vec load(const Narrow* from, std::size_t count = lanes) {
   using Bits = hwy::SignedFromSize<sizeof(Narrow)>;

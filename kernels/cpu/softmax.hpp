@@ -7,7 +7,7 @@ namespace troupe::cpu {
 
 float maximum(const float* x, std::size_t size);
 
-/// With s = (logit - max) * scale: the sums of exp(s) and of s * exp(s).
+/// With s = (logit - max) * scale, these are the sums of exp(s) and of s * exp(s).
 struct ExpSums {
   float plain, weighted;
 };

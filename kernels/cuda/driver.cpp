@@ -100,10 +100,10 @@ class CudaDriver final : public gpu::Driver {
     return found;
   }
 
-  /// Not through LibTorch, which does nothing where the number is right already, as 0 is on a new thread.
+  /// It avoids LibTorch, which does nothing where the number is right already, as 0 is on a new thread.
   void make_current(c10::Device device) const override { check(cudaSetDevice(device.index()), "select a GPU"); }
 
-  /// Not from LibTorch's pool, which hands the same 32 out again and again.
+  /// It avoids LibTorch's pool, which hands the same 32 streams out again and again.
   c10::Stream new_stream(c10::Device device, gpu::Priority priority) const override {
     at::globalContext().lazyInitDevice(c10::kCUDA);
     const CUDAGuard on_device(device);

@@ -24,7 +24,7 @@ bool check(ncclResult_t result, std::string_view action) {
   throw Error("{}", text);
 }
 
-/// In NCCL's non-blocking mode, the only one in which a rank that waits to connect can be aborted.
+/// It uses NCCL's non-blocking mode, the only one in which a rank that waits to connect can be aborted.
 class Nccl final : public gpu::Communicator {
  public:
   Nccl(c10::Device device, const std::string& id, int rank, int size) : device_(device), rank_(rank), size_(size) {

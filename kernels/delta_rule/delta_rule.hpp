@@ -86,7 +86,7 @@ class ChunkedRule {
   DeltaShape shape_;
   /// Chunks are sorted into waves by how many come before them in their sequence. These are the sizes of the waves.
   std::vector<std::int64_t> waves_;
-  /// For each chunk, the place of its parent in the wave before.
+  /// They give each chunk the place of its parent in the wave before.
   Tensors parents_;
   /// The row at each place of the chunks, the place of each row, and the last chunk of each segment.
   at::Tensor rows_, places_, last_chunks_;

@@ -67,7 +67,7 @@ struct Operands {
 class ForestPlan : public std::enable_shared_from_this<ForestPlan> {
  public:
   ForestPlan(std::span<const Segment> segments, DeltaShape shape) : shape_(shape), previous_(previous_rows(segments)) {
-    // For each chunk: its tree, and its place in that.
+    // It gives each chunk its tree, and its place in that.
     std::vector<std::pair<std::size_t, std::size_t>> places;
     for (const auto& [first_row, rows, parent] : chunks_of(segments)) {
       StateRun run{static_cast<std::int32_t>(first_row), static_cast<std::int32_t>(rows), no_state, no_state};

@@ -34,7 +34,7 @@ struct Inventory {
   std::vector<DeviceInfo> devices;
   /// Why there are none.
   std::string problem;
-  /// Of the driver and the libraries.
+  /// It names the versions of the driver and the libraries.
   std::string versions;
 };
 
@@ -60,7 +60,7 @@ struct Gemm {
 class Graph {
  public:
   virtual ~Graph() = default;
-  /// On the current stream.
+  /// Runs the work on the current stream.
   virtual void replay() = 0;
 };
 
@@ -108,7 +108,7 @@ class Driver {
 
   /// Outside LibTorch's cache, since other processes map an allocation whole.
   virtual std::shared_ptr<std::byte> allocate(c10::Device device, std::size_t bytes) const = 0;
-  /// Of that memory.
+  /// Returns how UCX sees the device's memory.
   virtual MemoryType memory_type() const = 0;
   /// Locks host pages for as long as the result lives, so that copies with them are asynchronous.
   virtual std::shared_ptr<void> pin(c10::Device device, std::span<std::byte> pages) const = 0;

@@ -190,7 +190,7 @@ class Group final : public Collectives {
         if (failure_) std::rethrow_exception(failure_);
         if (std::exchange(open, queue_.size()) != queue_.size()) watch = BlockWatch(options_);
       }
-      // Not while the group forms, which can take NCCL minutes.
+      // The watchdog does not look while the group forms, which can take NCCL minutes.
       if (watchdog_.joinable()) watch.look();
       // Most operations take microseconds. One that takes longer waits for a peer.
       const double waited = steady_seconds() - began;

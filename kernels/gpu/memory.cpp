@@ -106,7 +106,7 @@ struct Registry {
   }
 
   std::shared_mutex mutex;
-  /// By the address of their end.
+  /// The key is the address of an allocation's end.
   std::map<const std::byte*, std::pair<const std::byte*, at::Device>> allocations;
   std::map<std::pair<at::DeviceIndex, unsigned>, Lane> lanes;
   std::map<at::DeviceIndex, Outbox> outboxes;
@@ -116,7 +116,7 @@ struct Registry {
 thread_local std::map<at::DeviceIndex, c10::Stream>* open_streams = nullptr;
 
 Lane& next_lane(at::Device device) {
-  // As many threads' memcpy fill the bus.
+  // So many threads' memcpy fill the bus.
   constexpr unsigned lanes = 4;
   static std::atomic<unsigned> next = 0;
   const std::scoped_lock lock(Registry::instance().mutex);

@@ -77,7 +77,7 @@ class Checks {
   }
 
  private:
-  /// On the CPU in double precision, with values that the type holds exactly.
+  /// Returns a tensor on the CPU in double precision, with values that the type holds exactly.
   at::Tensor random(at::IntArrayRef shape, double scale = 1) {
     return at::randn(shape, generator_).mul_(scale).to(type_).to(at::kDouble);
   }
@@ -141,7 +141,7 @@ class Checks {
               [&](const Tensors& x) { return plain::forest_attention(x[0], forest, shape, window); },
               {random({209, shape.qkv_width()})});
     }
-    // That a prefill's queries count from the last key.
+    // This checks that a prefill's queries count from the last key.
     Flash flash(/*causal=*/true);
     flash.add(3, 131);
     flash.send_to(device_);

@@ -39,13 +39,13 @@ struct Verdict {
   std::string why;
 };
 
-/// By Op.
+/// They are indexed by Op.
 using Verdicts = std::array<Verdict, op_count>;
 
 struct CheckOptions {
   /// Checks again, whatever is cached.
   bool afresh = false;
-  /// For each kernel, and for the child to start.
+  /// Each kernel has this long, and so has the child to start.
   double seconds = 120;
 };
 

@@ -89,7 +89,7 @@ class LogitBlock {
     return column >= 0 && column < width_ ? logits_ + row * width_ + column : nullptr;
   }
 
-  /// In the order of the shards, so that each gets the same bits.
+  /// Merges in the order of the shards, so that each gets the same bits.
   void merge_shards() {
     constexpr auto fields = static_cast<std::int64_t>(sizeof(RowSoftmax) / sizeof(double));
     const at::Tensor all = shard_.gather(at::from_blob(rows_.data(), {std::ssize(rows_), fields}, at::kDouble));

@@ -22,7 +22,7 @@ class PackedMatrix {
   void store(std::int64_t first, const at::Tensor& values, bool input_major);
   /// The reverse.
   void read(std::int64_t first, const at::Tensor& values, bool input_major) const;
-  /// Of a matrix in int8: takes the values of `exact`, rounded.
+  /// Fills a matrix in int8 with the rounded values of `exact`.
   void quantize(const PackedMatrix& exact);
 
   /// x [rows, inputs] times the transposed matrix. A row's result depends on neither its batch nor the threads.

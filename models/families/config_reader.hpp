@@ -22,7 +22,7 @@ class ConfigReader {
 
   bool empty() const { return config_.empty(); }
   bool has(const std::string& key) const;
-  /// For the keys where transformers takes null to mean something else than its default.
+  /// It serves the keys where transformers takes null to mean something else than its default.
   bool is_null(const std::string& key) const { return !has(key) && config_.contains(key); }
   bool is_nonzero(const std::string& key) const { return has(key) && config_[key] != 0; }
   /// A positive whole number. Without a fallback the key is required.

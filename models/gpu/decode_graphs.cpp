@@ -160,9 +160,9 @@ class RecordedGraphs final : public DecodeGraphs {
   at::Device device_ = at::kCPU;
   /// It is set if FlashInfer takes them.
   std::optional<HeadShape> chunked_heads_;
-  /// In int32: the tokens, the positions, the PagedRows, the StateRuns, FlashInfer's plan, and the page table.
+  /// It holds the tokens, the positions, the PagedRows, the StateRuns, FlashInfer's plan and the page table, in int32.
   at::Tensor input_;
-  /// By the addresses of the weights, then by the number of rows.
+  /// The keys are the addresses of the weights, and then the number of rows.
   std::map<std::vector<const void*>, std::map<std::int64_t, Step>> steps_;
 };
 

@@ -19,7 +19,7 @@ namespace {
 
 double by_length(const Completion& completion) { return static_cast<double>(completion.text.size()); }
 
-/// Of each step of an on-policy run.
+/// Returns the norm of each step of an on-policy run.
 std::vector<double> gradient_norms(const std::function<void(RunConfig&)>& set,
                                    const std::function<void(Topology&)>& compose) {
   const test::TempDir dir;

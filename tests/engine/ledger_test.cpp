@@ -100,7 +100,7 @@ TEST_CASE("a deterministic step is sampled by the oldest published version in th
     const Versions resumed(config, step, unbroken.older_than(step));
     for (std::int64_t later = step + 1; later < 40; ++later)
       REQUIRE(resumed.for_step(later) == unbroken.for_step(later));
-    // From a checkpoint of a run that was not deterministic.
+    // This happens after a checkpoint of a run that was not deterministic.
     const std::int64_t fallback = Versions(config, step, {}).for_step(step + 1);
     REQUIRE(fallback == step);
   }

@@ -35,7 +35,7 @@ struct Fixture {
     return made;
   }
 
-  /// By row.
+  /// Returns the groups by row.
   static std::map<std::int64_t, Group> drain(Sampler& sampler, const Weights& weights) {
     std::map<std::int64_t, Group> groups;
     while (auto complete = sampler.step(weights)) {

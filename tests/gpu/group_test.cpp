@@ -40,7 +40,7 @@ TEST_CASE("a group of GPUs sums, scatters and gathers what is on each rank's str
     const auto rank = static_cast<std::int64_t>(index);
     const at::Device device = gpu::device_at(index);
     gpu::bind_thread(device);
-    // From a copy that is still on its way.
+    // The values come from a copy that is still on its way.
     const auto pinned = gpu::pinned_bytes(device, term(0).nbytes()).view(at::kFloat).view({size, -1}).copy_(term(rank));
     const auto fresh = [&] {
       return std::make_shared<at::Tensor>(at::empty({size, 1000}, device).copy_(pinned, true));

@@ -22,7 +22,7 @@ namespace {
 double error_of(const at::Tensor& got, const at::Tensor& expected) { return test::relative_error(got.cpu(), expected); }
 
 struct Fixture {
-  /// For several seeds, in both types.
+  /// Runs the body for several seeds, in both types.
   void each_case(const std::function<void()>& body, int seeds = 6) {
     for (int seed = 0; seed < seeds; ++seed) {
       type = seed % 2 == 1 && gpu::info(device).has_bfloat16() ? at::kBFloat16 : at::kFloat;
@@ -32,7 +32,7 @@ struct Fixture {
     }
   }
 
-  /// In double precision on the CPU, with values that the type holds exactly.
+  /// Returns a tensor on the CPU in double precision, with values that the type holds exactly.
   at::Tensor random(at::IntArrayRef shape, double scale = 1) const {
     return at::randn(shape).mul(scale).to(type).to(at::kDouble);
   }
@@ -100,7 +100,7 @@ struct Fixture {
       CHECK(got[1].sub(expected.entropy).abs().max().item<double>() < 1e-3);
     }
     if (methods.front() == methods.back()) CHECK(scores.front().equal(scores.back()));
-    // Without the first column, which may hold a large offset, whose terms cancel.
+    // It leaves out the first column, which may hold a large offset, whose terms cancel.
     CHECK(error_of(at::stack(dhidden).sum(0).slice(1, 1), h.grad().slice(1, 1)) < 3 * tolerance());
     CHECK(error_of(at::cat(dweight), w.grad()) < 3 * tolerance());
   }
@@ -257,7 +257,7 @@ TEST_CASE_METHOD(Fixture, "the head matches the full logits in both outputs and 
     const auto width = 8 * random_int(1, 12);
     check_head(random({random_int(1, 200), width}), random({random_int(2, 1500), width}, 0.5), {method});
   });
-  // On and beside the edges of a tile and of a cluster.
+  // The sizes lie on and beside the edges of a tile and of a cluster.
   for (const auto& [rows, vocabulary] : {std::pair(1, 2), {63, 255}, {64, 256}, {65, 257}, {128, 513}, {129, 511}}) {
     check_head(random({rows, 8}), random({vocabulary, 8}), {method});
   }

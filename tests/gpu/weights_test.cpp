@@ -41,7 +41,8 @@ struct Node {
 };
 
 struct Fixture {
-  /// In bfloat16, from the two tensor-parallel ranks of a trainer, whose windows are columns of a sampler's matrices.
+  /// Publishes in bfloat16 from the two tensor-parallel ranks of a trainer, whose windows are columns of a sampler's
+  /// matrices.
   Manifest publish(Origin origin) {
     TensorSources all;
     for (std::int64_t index = 0; index < 2; ++index) {

@@ -14,7 +14,7 @@ using test::refusal;
 
 namespace {
 
-/// Of a file with this header and 8 bytes of data.
+/// Returns the error for a file with this header and 8 bytes of data.
 std::string header_refusal(const std::string& header) {
   const test::TempDir dir;
   const std::uint64_t size = header.size();

@@ -51,7 +51,7 @@ TEST_CASE("a window hides the same keys in a forest as in each whole sequence") 
   for (int seed = 0; seed < 40; ++seed) {
     at::manual_seed(seed);
     const HeadShape shape{4, 2, 8};
-    // On both sides of the window, of a tile of queries, and of a chunk of keys.
+    // The sizes lie on both sides of the window, of a tile of queries, and of a chunk of keys.
     const std::int64_t window = std::array{1, 2, 9, 128, 130, 260}[seed % 6];
     const std::vector<Segment> forest = random_forest(5, {1, window / 2 + 1, window, window + 1, window + 140});
     const std::int64_t rows = forest.back().end_row();

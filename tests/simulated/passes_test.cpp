@@ -78,7 +78,7 @@ TEST_CASE("graphs are recorded at the start for each size and copy of the weight
   const std::int64_t before = simulator::counts().captures;
   test::GpuSampler gpu(GENERATE("llama", "qwen3_5_text"), "float32");
   const std::int64_t captures = simulator::counts().captures, replays = simulator::counts().replays;
-  // For 1, 2, 3, 4, 6 and 8 rows.
+  // The graphs are for 1, 2, 3, 4, 6 and 8 rows.
   CHECK(captures - before == std::int64_t{2} * 6);
   for (std::int64_t version = 1; version <= 8; ++version) {
     gpu.swap_in(version);

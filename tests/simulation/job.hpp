@@ -51,7 +51,7 @@ class Job : public Actor, Supervisor::Post {
   void spawn(std::optional<std::size_t> index, std::int64_t incarnation);
   void greet(Worker& worker);
   void exit(Worker& worker, int status);
-  /// For a while that may be longer than the timeout.
+  /// Suspends the worker for a while that may be longer than the timeout.
   void suspend(Worker& worker, bool Process::* condition);
   void drop_link(Worker& worker);
 
@@ -61,7 +61,7 @@ class Job : public Actor, Supervisor::Post {
   Supervisor supervisor_;
   Head* head_ = nullptr;
   std::vector<Worker*> workers_;
-  /// By seat.
+  /// The key is the seat.
   std::map<std::size_t, Worker*> members_;
   std::map<std::pair<std::string, std::int64_t>, Thread> threads_;
   bool halted_ = false;

@@ -115,7 +115,7 @@ class TrainerRole : public WorkerRole {
   bool loaded_ = false, busy_ = false, gathering_ = false, publishes_ = false;
   std::deque<std::variant<Batch, Save, Halt>> mailbox_;
   Weights gradient_ = 0;
-  /// By step and rank.
+  /// The keys are the step and the rank.
   std::map<std::int64_t, std::map<std::int64_t, Weights>> gradients_;
 };
 
@@ -181,7 +181,7 @@ class Head : public Actor, Coordinator::Post {
   void handle(Coordinator::Message message);
   void join(const Joined& joined, WorkerRole& worker);
   void lose(const Process& lost);
-  /// With all its roles.
+  /// Ends it with all its roles.
   void end();
 
   Run& run;

@@ -20,7 +20,7 @@ using Weights = std::uint64_t;
 
 struct StoredCheckpoint {
   CheckpointState state;
-  /// By version: the older ones, and that of the state.
+  /// It has the older versions, and that of the state.
   std::map<std::int64_t, Weights> weights;
 };
 
@@ -39,12 +39,12 @@ class Run {
   static Weights weights_of(const RoleSpec& stage) { return stage.name.size() + 1000; }
   std::optional<PickReader> pick_reader() const;
 
-  /// To the last checkpoint. The versions after it are lost.
+  /// Goes back to the last checkpoint. The versions after it are lost.
   StoredCheckpoint rewind();
   void log(const StepRecord& record);
   void log(const HeldOutRecord& record);
   std::int64_t validated_step() const { return validated_.empty() ? -1 : *validated_.rbegin(); }
-  /// Of the trainers, each of which says so.
+  /// Notes a version that the trainers have made. Each of them calls it.
   void made(std::int64_t version, Weights weights);
   void check(std::int64_t version, Weights weights) const;
   /// Its tokens come from whole versions that are not lost, within the bound.

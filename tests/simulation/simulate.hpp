@@ -14,7 +14,7 @@ struct Scenario {
   std::int64_t rows = 1, held_out_rows = 0;
   /// Lengths are log-normal, up to rollout.max_new_tokens.
   double median_tokens = 3, length_sigma = 0.8;
-  /// For a step of a sampler, a token on one trainer, a bucket, and a checkpoint.
+  /// These are the times for a step of a sampler, a token on one trainer, a bucket, and a checkpoint.
   double decode_seconds = 0.1, train_seconds = 0.01, bucket_seconds = 0.01, write_seconds = 1;
   /// A source, a stage or a listener takes so long for a call.
   double call_seconds = 0.01;
@@ -35,8 +35,8 @@ struct Result {
   double seconds = 0;
   std::int64_t jobs = 0, lost_samplers = 0, lost_others = 0, trainer_restarts = 0, refusals = 0, reroutes = 0,
                steps_back = 0;
-  /// Without the steps in which the pipeline fills and runs dry: the time, the trainers' summed time at work, and
-  /// tokens.
+  /// These are the time, the trainers' summed time at work, and the tokens, without the steps in which the pipeline
+  /// fills and runs dry.
   double steady_seconds = 0, trainer_seconds = 0;
   std::int64_t steady_tokens = 0;
 };

@@ -68,11 +68,11 @@ class World {
   void after(double seconds, Action action);
   /// Unless the actor has ended by then.
   void timer(Actor& actor, double seconds, Action action);
-  /// In order and once, while both have their links.
+  /// Delivers in order and once, while both have their links.
   void send(Actor& from, Actor& to, Action action);
-  /// In any order, perhaps twice, and even after the sender has been replaced.
+  /// Delivers in any order, perhaps twice, and even after the sender has been replaced.
   void post(Actor& from, Actor& to, Action action);
-  /// In order, and perhaps once more later on.
+  /// Delivers in order, and perhaps once more later on.
   void send_and_repeat(Actor& from, Actor& to, const Action& action);
   /// Call it after a thaw, and when the network is back.
   static void release(Process& process);

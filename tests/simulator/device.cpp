@@ -17,7 +17,7 @@
 namespace troupe::simulator {
 namespace {
 
-// In the top bits of an address, which the processor then refuses.
+// It goes into the top bits of an address, which the processor then refuses.
 constexpr std::uint64_t tag = 0xde71;
 
 struct Queue {
@@ -29,7 +29,7 @@ struct Queue {
 
 struct World {
   std::recursive_mutex mutex;
-  /// By stream. The first is the default.
+  /// Each stream has one, and the first is the default's.
   std::deque<Queue> queues{1};
   std::map<const std::byte*, const std::byte*> pinned_by_end;
   std::array<std::size_t, max_devices> used{}, peak{};

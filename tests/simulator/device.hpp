@@ -58,7 +58,7 @@ Recording*& recording();
 /// Runs an op now, and again in each replay of what is being recorded.
 void perform(c10::Device device, const std::function<void()>& op);
 
-/// Of this process so far.
+/// These count what this process has done so far.
 struct Counts {
   std::atomic<std::int64_t> captures, replays, hopper_launches, flash_calls, collectives;
   /// It counts the tokens of keys that FlashInfer was asked to read, for each KV head.

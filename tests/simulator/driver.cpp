@@ -29,7 +29,7 @@ namespace {
 
 constexpr double total_mib = 4096;
 
-/// With the host's addresses in place of the device's.
+/// Returns the arguments with the host's addresses in place of the device's.
 template <class Arguments>
 Arguments for_host(const Arguments& arguments) {
   auto words = std::bit_cast<std::array<std::uint64_t, sizeof(Arguments) / 8>>(arguments);

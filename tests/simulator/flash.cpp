@@ -71,7 +71,7 @@ void flash_backward(torch::jit::Stack& stack) {
          "a log-sum-exp is [heads, rows]");
   const auto dq = at::empty_like(q), dk = at::empty_like(k), dv = at::empty_like(v);
   for (const Sequence& one : sequences_of(q, k, v, std::span(stack).subspan(6))) {
-    // From the output and the log-sum-exp that it is given, which may cover more keys than these.
+    // It goes by the output and the log-sum-exp that it is given, which may cover more keys than these.
     const auto doutput = one.of_queries(tensor(0)).to(at::kFloat);
     const auto weights = one.scores(q, k, stack[11].toBool(), std::span(stack).subspan(15))
                              .sub(one.of_queries(log_sum.t()).unsqueeze(-1))

@@ -105,7 +105,7 @@ class Team {
  private:
   at::Device device_of(std::size_t rank) const { return uses_gpu(config) ? gpu::device_at(rank) : at::kCPU; }
 
-  /// Of every `stride`-th rank from `first` on.
+  /// Forms a group of every `stride`-th rank from `first` on.
   std::vector<std::unique_ptr<Collectives>> form(std::size_t size, std::size_t first, std::size_t stride) const {
     return form_group(size, {}, [&](const GroupOptions& own) {
       return uses_gpu(config) ? gpu::join_group(own, device_of(first + own.rank * stride)) : join_ucc_group(own);
@@ -138,7 +138,8 @@ struct TeamFixture {
     plain.trainer.activation_checkpointing = plain.trainer.offload = {};
   }
 
-  /// With log-probs near those of the present weights: some ratios are clipped, and none lies on the edge.
+  /// Returns a group with log-probs near those of the present weights, so that some ratios are clipped and none lies on
+  /// the edge.
   Group record(std::initializer_list<std::size_t> lengths) {
     const auto tokens = [&](std::size_t count) {
       auto drawn = random_tokens(random, count);

@@ -14,7 +14,7 @@ struct Preset {
   const char *name, *advantage, *loss, *aggregation;
   double clip_low = 0.2, clip_high = 0.2, ratio_cap = 0;
   bool dynamic_sampling = false;
-  /// Of rollout.max_new_tokens.
+  /// It is a share of rollout.max_new_tokens.
   double overlong_share = 0;
   const char *kl_estimator = "k3", *kl_in = "loss";
 };

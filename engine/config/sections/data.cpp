@@ -6,7 +6,7 @@ namespace {
 
 Rule files(std::string_view key) {
   const auto prepare = [key](Json& value, const fs::path& base, std::string_view where) {
-    // As from --set, for a file named 7.
+    // --set gives a number for a file named 7.
     if (value.is_number()) value = value.dump();
     if (value.is_object()) return;
     for (Json& entry : value) {

@@ -4,7 +4,8 @@
 
 #include <troupe/io/formats/json.hpp>
 
-/// For Rule::prepare: each makes relative paths start at `base`, and leaves a value of the wrong type to the checks.
+/// These serve as Rule::prepare. Each makes relative paths start at `base`, and leaves a value of the wrong type to the
+/// checks.
 namespace troupe {
 
 void locate_file(Json& word, const fs::path& base);

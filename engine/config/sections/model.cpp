@@ -18,7 +18,7 @@ void read_template(Json& value, const std::filesystem::path& base, std::string_v
   const std::string file = path_setting(text, base, "model.chat_template", where);
   std::string content = read_text(file, jinja::max_template_bytes);
   if (Json::accept(content)) {
-    // As in chat_template.json and tokenizer_config.json.
+    // chat_template.json and tokenizer_config.json hold the template under this key.
     const Json inside = parse_json_object(content, file).value("chat_template", Json());
     content = inside.is_string() ? inside.get<std::string>() : "";
   }

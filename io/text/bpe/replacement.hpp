@@ -8,7 +8,7 @@ namespace troupe::bpe {
 struct Replacement {
   std::string from, to;
 
-  /// Of a normalizer or a decoder of the type "Replace".
+  /// Reads a normalizer or a decoder of the type "Replace".
   static Replacement read(const Section& settings);
 
   std::string apply(std::string_view text) const;

@@ -6,7 +6,7 @@
 namespace troupe::gpu {
 namespace {
 
-/// Of the keys and of the values, [slots, kv_heads, head_dim]: the order in which a GPU's cache lies in memory.
+/// Returns the keys and the values as [slots, kv_heads, head_dim], which is how a GPU's cache lies in memory.
 std::array<at::Tensor, 2> slots_of(const KvPages& cache, HeadShape shape) {
   return {cache.keys.permute({0, 3, 1, 2}).view({-1, shape.kv_heads, shape.head_dim}),
           cache.values.transpose(1, 2).view({-1, shape.kv_heads, shape.head_dim})};

@@ -54,7 +54,7 @@ struct Checksums {
     return total + term(word, i);
   }
 
-  /// With SplitMix64's constants.
+  /// It mixes with SplitMix64's constants.
   static TROUPE_SIMT std::uint64_t term(std::uint64_t word, std::int64_t index) {
     word += static_cast<std::uint64_t>(index + 1) * 0x9e3779b97f4a7c15U;
     word = (word ^ word >> 30) * 0xbf58476d1ce4e5b9U;

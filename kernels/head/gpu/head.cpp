@@ -73,7 +73,8 @@ class Head {
     return all;
   }
 
-  /// Of such parts, [rows, fields]; and the scores, should those be all.
+  /// Merges parts [parts, rows, fields] into [rows, fields]. It also returns the scores, which hold only if the parts
+  /// cover the whole vocabulary.
   std::pair<at::Tensor, TokenScores> merge(const at::Tensor& parts) const {
     if (method_ == Method::plain && parts.size(0) > 0) {
       const auto each = parts.unbind(2);

@@ -5,14 +5,14 @@
 /// The output layer's softmax, in parts: of a tile, of a slice of the vocabulary, or of a rank's shard.
 namespace troupe::simt {
 
-/// With s = (logit - max) * scale over some of a row's logits: the sums of exp(s) and of s * exp(s), and the target's
-/// logit or 0.
+/// With s = (logit - max) * scale over some of a row's logits, it holds the sums of exp(s) and of s * exp(s), and the
+/// target's logit or 0.
 struct alignas(16) SoftmaxPart {
   float max, sum, weighted, target;
 
   static TROUPE_SIMT SoftmaxPart none() { return {-INFINITY, 0, 0, 0}; }
 
-  /// Of a logit that is not above `max`.
+  /// Adds a logit that is not above `max`.
   TROUPE_SIMT void add(float logit, float scale) {
     const float s = (logit - max) * scale, weight = fast_exp(s);
     sum += weight;
@@ -70,7 +70,7 @@ struct ScoreGradients {
   }
 };
 
-/// From logits in memory. A block per row.
+/// It takes the sums from logits in memory, with a block for each row.
 struct SliceSums {
   static constexpr int threads = 256;
   using Shared = BlockReducer<float, threads>;

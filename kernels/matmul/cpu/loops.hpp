@@ -32,7 +32,7 @@ bool multiplies_pairs();
 /// Writes a pair for each value of two rows of bfloat16. A `second` that is null stands for zeros.
 void pair_up(const std::uint16_t* first, const std::uint16_t* second, std::size_t size, std::uint32_t* pairs);
 
-/// For large batches, where copying the weight into panels is cheap beside the product.
+/// It suits large batches, where copying the weight into panels is cheap beside the product.
 void matmul(const Product& product);
 
 /// The type of a packed weight. Each is widened as it is loaded, and all sums are fp32.

@@ -36,7 +36,7 @@ HWY_INLINE Vec load(const Pair* from) { return load(&from->bits); }
 template <class Weight>
 HWY_INLINE Vec multiply_add(Vec x, Vec weights, Vec sum) {
 #if HWY_TARGET == HWY_AVX3
-  // In assembly, since Highway has it only in a further target, for which every kernel would be compiled again.
+  // It is in assembly, since Highway has it only in a further target, for which every kernel would be compiled again.
   if constexpr (std::is_same_v<Weight, Pair>) {
     auto raw = sum.raw;
     asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(weights.raw));
@@ -157,7 +157,7 @@ HWY_INLINE void as_stored(Stored type, const void* weights, const Body& body) {
   }
 }
 
-/// At most `lanes` in each direction.
+/// It takes at most `lanes` in each direction.
 template <class From, class To>
 HWY_INLINE void transpose_block(const From* from, std::size_t from_stride, std::size_t rows, std::size_t columns,
                                 To* to, std::size_t to_stride) {

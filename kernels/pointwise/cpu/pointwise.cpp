@@ -71,7 +71,7 @@ void swiglu_backward(const float* dy, const float* gate_up, std::size_t size, fl
   });
 }
 
-/// For the functions that few values go through.
+/// It serves the functions that few values go through.
 template <class Function>
 HWY_INLINE Vec by_lane(Vec x, const Function& function) {
   float values[lanes];

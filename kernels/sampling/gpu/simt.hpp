@@ -144,8 +144,8 @@ struct DrawTokens {
       thread.sync();
     }
 
-    /// Of 32 parts, it returns the one in which the tokens pass `goal`, or else the last that has any. It adds those
-    /// before that to `above`.
+    /// Returns the one of 32 parts in which the tokens pass `goal`, or else the last that has any. It adds those before
+    /// that to `above`.
     template <class Part>
     static TROUPE_SIMT int pass_parts(const Part& part, double Amount::* measure, double goal, Amount& above) {
       int found = 0;

@@ -2,7 +2,7 @@
 
 namespace troupe {
 
-// In place of the library's, which would bring in LibTorch to look for GPUs.
+// It replaces the library's, which would bring in LibTorch to look for GPUs.
 void choose_device(RunConfig& config) { config.model.device = "cpu"; }
 
 }  // namespace troupe
