@@ -78,7 +78,7 @@ inline bool streams_version(const RunConfig& config, bool is_kept) {
 }
 
 /// Whether each step is sampled by the weights that it trains, with the same products, in the trainer's process.
-/// Those round differently from the trainer's own, so a deterministic run cannot depend on what was recorded.
+/// Recorded products round differently from the trainer's own, so a deterministic run cannot use them.
 inline bool can_replay(const RunConfig& config) {
   return shares_cpu(config) && config.sync.max_staleness == 0 && !config.cluster.colocate &&
          !is_supervised_learning(config) && !config.run.deterministic && config.model.dtype == "float32" &&

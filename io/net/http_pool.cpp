@@ -125,7 +125,7 @@ class HttpPool::Loop {
   void send(Transfer& transfer) {
     transfer.handle.reset(curl_easy_init());
     CURL* const handle = transfer.handle.get();
-    // That happens only for want of memory. The next round tries again.
+    // libcurl gives no handle only if memory is short. The next round tries again.
     if (handle == nullptr) return;
     transfer.request = transfer.call.request();
     transfer.answer.clear();
