@@ -29,10 +29,10 @@ include(cmake/compile_time.cmake)
 include(cmake/layers.cmake)
 include(cmake/sanitizers.cmake)
 
-troupe_layer(io HEADERS plain COLD "io/(calls/|host|net/(http|hub|interfaces|tls))"
+troupe_layer(io HEADERS plain COLD "io/(calls/|formats/yaml|host|net/(http|hub|interfaces|tls))"
   LINKS PUBLIC troupe_common
         PRIVATE CURL::libcurl OpenSSL::SSL PkgConfig::pcre2 PkgConfig::ucc PkgConfig::ucx PkgConfig::utf8proc
-                PkgConfig::xxhash Iconv::Iconv)
+                PkgConfig::xxhash Iconv::Iconv yaml-cpp::yaml-cpp)
 target_include_directories(troupe_io SYSTEM PRIVATE ${BOOST_INCLUDE_DIR})
 # io/net/ucx_gate.cpp stands in for some functions of UCX.
 target_link_options(troupe_io INTERFACE LINKER:--export-dynamic-symbol=ucs_*)
@@ -62,7 +62,7 @@ include(cmake/backend.cmake)
 
 troupe_layer(engine HEADERS plain
   TENSORS "train/[^a]|/(checkpoint_(draft|export)|batch_balancer|estimate|inference|packer|recorder|sampler.*|scoring_model|serving|sink|start)[.]"
-  COLD "engine/(checkpoint|cluster|config|gateway|inference|memory|monitor|plan|report|stages|tools)/" LINKS PUBLIC troupe::models)
+  COLD "engine/(checkpoint|cluster|config|gateway|import|inference|memory|monitor|plan|report|stages|tools)/" LINKS PUBLIC troupe::models)
 add_custom_target(engine_order COMMAND ${CMAKE_COMMAND} -P ${PROJECT_SOURCE_DIR}/cmake/engine_order.cmake)
 add_dependencies(troupe_engine engine_order)
 troupe_layer(actors HEADERS actors COLD . LINKS PUBLIC troupe::engine PRIVATE caf::core caf::io)
@@ -70,7 +70,7 @@ set_property(SOURCE engine/cluster/invitation.cpp engine/cluster/meeting.cpp cli
   PROPERTY COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")
 
 add_library(troupe_cli OBJECT cli/main.cpp cli/commands.cpp cli/completion.cpp cli/doctor.cpp cli/eval.cpp
-  cli/inference.cpp cli/run_folder.cpp cli/serve.cpp cli/worker.cpp)
+  cli/import.cpp cli/inference.cpp cli/run_folder.cpp cli/serve.cpp cli/worker.cpp)
 target_link_libraries(troupe_cli PUBLIC troupe::actors PRIVATE CLI11::CLI11)
 target_compile_options(troupe_cli PRIVATE ${troupe_cold})
 troupe_use_headers(troupe_cli plain)

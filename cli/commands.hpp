@@ -86,6 +86,14 @@ struct ExportArguments {
 
 int export_model(const ExportArguments& arguments);
 
+struct ImportArguments {
+  /// These are a file and overrides, or either alone.
+  std::vector<std::string> job;
+  std::string trainer, out;
+};
+
+int import_job(const ImportArguments& arguments);
+
 struct ReportArguments {
   std::vector<std::string> run_folders;
   std::string out;

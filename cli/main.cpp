@@ -155,6 +155,10 @@ void add_generate(CLI::App& app, Action& action) {
       ->check(between(0, 1e9));
   parser->add_option("--top-p", config.rollout.top_p, "Keeps the likeliest tokens with this much probability")
       ->check(between(1e-9, 1));
+  parser
+      ->add_option("--min-p", config.rollout.min_p,
+                   "Keeps the tokens with this share of the likeliest one's probability")
+      ->check(between(0, 1));
   add_texts("--stop", config.rollout.stop, "Ends a completion at this string; may be repeated");
   parser->add_flag("--ignore-eos", config.rollout.ignore_eos, "Goes on past the model's end tokens");
   add_sampler_options(*parser, config);
@@ -182,6 +186,21 @@ void add_export(CLI::App& app, Action& action) {
       ->excludes("--step");
   exporter->add_flag("--adapter", exporting->adapter,
                      "Writes only the LoRA adapter, as PEFT loads it, and merges nothing");
+}
+
+void add_import(CLI::App& app, Action& action) {
+  const auto [parser, arguments] = add_command<ImportArguments>(
+      app, action,
+      {"import", "Makes a run file of a job for verl or TRL, and says what has become of each setting",
+       "run_grpo.sh trainer.nnodes=1 --out run.json"},
+      import_job);
+  parser
+      ->add_option("JOB", arguments->job,
+                   "A script, which is not run, or a YAML or JSON config; then any overrides, as name=value")
+      ->required();
+  parser->add_option("--trainer", arguments->trainer, "Whose config it is; by default its settings tell")
+      ->check(CLI::IsMember({"verl", "grpo", "rloo", "sft", "distillation"}));
+  parser->add_option("--out", arguments->out, "A new file for the run file; by default it goes to stdout");
 }
 
 void add_report(CLI::App& app, Action& action) {
@@ -235,7 +254,8 @@ int run(int argc, char** argv, const Processes& processes) {
   add_worker(app, action);
   add_check(app, action);
   add_run_command(app, action, {"fetch", "Downloads all that a run needs", "run.json"}, fetch);
-  for (const auto add : {add_eval, add_serve, add_generate, add_logprobs, add_export, add_report, add_helpers})
+  for (const auto add :
+       {add_import, add_eval, add_serve, add_generate, add_logprobs, add_export, add_report, add_helpers})
     add(app, action);
 
   try {

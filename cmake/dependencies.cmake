@@ -6,6 +6,7 @@ find_package(hwy CONFIG REQUIRED)
 find_package(nlohmann_json 3.12 CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(CLI11 CONFIG REQUIRED)
+find_package(yaml-cpp 0.8 CONFIG REQUIRED)
 find_package(CURL 7.87 REQUIRED)
 # Only the headers of Asio and Beast are used.
 find_path(BOOST_INCLUDE_DIR boost/beast/http.hpp REQUIRED)

@@ -1,6 +1,6 @@
 # Fails if a file of engine/ includes a folder that lies above its own. Run it as a script: cmake -P.
 
-set(order trajectory config reward sources episodes tools gateway weights checkpoint rollout stages train schedule
+set(order trajectory config import reward sources episodes tools gateway weights checkpoint rollout stages train schedule
   cluster plan memory inference monitor report)
 
 set(engine ${CMAKE_CURRENT_LIST_DIR}/../engine)

@@ -17,6 +17,7 @@ dependencies:
   - libcurl>=8,<9
   - libboost-headers>=1.84,<2
   - xxhash>=0.8,<0.9
+  - yaml-cpp>=0.8,<1
   - libarrow >=21 *cpu
   - libparquet>=21
   - catch2>=3.7,<4

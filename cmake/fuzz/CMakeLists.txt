@@ -9,8 +9,8 @@ set(parsers
   io/bounded_read.cpp io/files.cpp io/host.cpp io/subprocess.cpp io/hash*.cpp io/formats/*.cpp io/text/*.cpp
   io/net/hub.cpp io/net/hub_cache.cpp
   models/families/*.cpp models/model_folder.cpp models/spec.cpp models/weight_files.cpp
-  engine/config/derived.cpp engine/config/key*.cpp engine/config/role_table.cpp engine/config/run_file.cpp
-  engine/config/sections/*.cpp
+  engine/config/derived.cpp engine/config/key*.cpp engine/config/peer_names.cpp engine/config/role_table.cpp engine/config/run_file.cpp
+  engine/config/sections/*.cpp engine/import/*.cpp
   engine/sources/layout.cpp engine/sources/r*.cpp
   engine/reward/fraction.cpp engine/reward/ma*.cpp engine/reward/units.cpp engine/reward/numbers.cpp engine/reward/protocol.cpp
   engine/reward/rewards.cpp engine/tools/tool_calls.cpp io/calls/call.cpp
@@ -28,7 +28,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json 3.12 CONFIG REQUIRED)
 include(${root}/cmake/iconv.cmake)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash)
+pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libxxhash yaml-cpp)
 find_path(torch_headers ATen/ATen.h REQUIRED)
 
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)

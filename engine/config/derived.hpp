@@ -7,6 +7,7 @@
 
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/io/files.hpp>
+#include <troupe/kernels/sampling/sampling.hpp>
 
 namespace troupe {
 
@@ -42,6 +43,16 @@ inline bool has_critic(const RunConfig& config) { return config.algorithm.advant
 inline double validation_temperature(const RunConfig& config) {
   const bool needs_samples = config.algorithm.name == "distill" && config.validation.temperature == 0;
   return needs_samples ? config.rollout.temperature : config.validation.temperature;
+}
+
+/// Returns what the tokens of a task are drawn from. Held-out prompts take the rollout's cuts, unless they have their
+/// own.
+inline Distribution distribution_of(const RunConfig& config, double temperature, bool held_out) {
+  const RunConfig::Rollout& rollout = config.rollout;
+  if (!held_out) return {temperature, rollout.top_k, rollout.top_p, rollout.min_p};
+  const RunConfig::Validation& own = config.validation;
+  return {temperature, own.top_k.value_or(rollout.top_k), own.top_p.value_or(rollout.top_p),
+          own.min_p.value_or(rollout.min_p)};
 }
 
 /// How far ahead of the newest version prompts are admitted. Roles that take turns gain nothing from the whole bound.

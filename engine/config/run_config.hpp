@@ -53,7 +53,7 @@ struct RunConfig {
 
   struct Rollout {
     std::int64_t workers{}, tensor_parallel{}, max_new_tokens{}, top_k{};
-    double temperature{}, top_p{}, deadline_seconds{};
+    double temperature{}, top_p{}, min_p{}, deadline_seconds{};
     /// Both are 0 for "auto".
     std::int64_t max_sequences{};
     double kv_cache_mib{};
@@ -76,7 +76,7 @@ struct RunConfig {
     std::int64_t expert_parallel{}, context_parallel{};
     std::string optimizer, schedule, shard;
     std::vector<std::string> activation_checkpointing, offload;
-    double learning_rate{}, weight_decay{}, max_grad_norm{}, adam_beta1{}, adam_beta2{}, adam_epsilon{};
+    double learning_rate{}, warmup_ratio{}, weight_decay{}, max_grad_norm{}, adam_beta1{}, adam_beta2{}, adam_epsilon{};
     double gradient_bucket_mib{};
     bool gradient_as_bucket_view{};
   } trainer;
@@ -98,7 +98,8 @@ struct RunConfig {
   struct Validation {
     bool at_start{}, keep_best{};
     std::int64_t every_steps{}, samples{};
-    std::optional<std::int64_t> max_prompts;
+    std::optional<std::int64_t> max_prompts, top_k;
+    std::optional<double> top_p, min_p;
     double temperature{}, pass_reward{};
     std::string pass_figure;
   } validation;

@@ -228,6 +228,8 @@ RunConfig completed(RunConfig config) {
   require(!config.run.dir.empty(), "run.dir is missing. Set it to the folder for the results");
   require(!config.trainer.steps || !config.trainer.epochs,
           "set trainer.steps or trainer.epochs, and the other to null");
+  require(config.trainer.warmup_steps == 0 || config.trainer.warmup_ratio == 0,
+          "set trainer.warmup_steps or trainer.warmup_ratio, and not both");
   if (!config.trainer.epochs) config.trainer.steps = config.trainer.steps.value_or(default_steps);
 
   const std::int64_t every = config.sync.every_steps;

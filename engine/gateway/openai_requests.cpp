@@ -120,7 +120,6 @@ void read_choices(RequestFields& fields, Request& request) {
   fields.allow_only({{"frequency_penalty", 0},
                      {"presence_penalty", 0},
                      {"repetition_penalty", 1},
-                     {"min_p", 0},
                      {"min_tokens", 0},
                      {"logit_bias", Json::object()},
                      {"echo", false},

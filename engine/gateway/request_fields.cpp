@@ -60,11 +60,13 @@ void read_sampling(RequestFields& fields, const std::string& stop_name, Sampling
   constexpr std::size_t max_stop_bytes = 1024;
   // Logits that are divided by less would overflow, and the likeliest token is all that such a temperature leaves.
   constexpr double lowest_temperature = 1e-4;
-  sampling.temperature = fields.number("temperature", 0, 100).value_or(1);
-  sampling.top_p = fields.number("top_p", 0, 1).value_or(1);
-  if (sampling.temperature < lowest_temperature) sampling.temperature = 0;
-  sampling.top_k = std::clamp<std::int64_t>(fields.integer("top_k", -1).value_or(0), 0, INT32_MAX);
-  if (sampling.top_p == 0) std::tie(sampling.top_p, sampling.top_k) = std::pair(1.0, 1);
+  auto& [temperature, top_k, top_p, min_p] = sampling.distribution;
+  temperature = fields.number("temperature", 0, 100).value_or(1);
+  top_p = fields.number("top_p", 0, 1).value_or(1);
+  min_p = fields.number("min_p", 0, 1).value_or(0);
+  if (temperature < lowest_temperature) temperature = 0;
+  top_k = std::clamp<std::int64_t>(fields.integer("top_k", -1).value_or(0), 0, INT32_MAX);
+  if (top_p == 0) std::tie(top_p, top_k) = std::pair(1.0, 1);
   Json stops = fields.take(stop_name);
   if (stops.is_string()) stops = Json::array({stops});
   require_of(stop_name, stops.is_null() || (stops.is_array() && std::ssize(stops) <= Request::max_stops),

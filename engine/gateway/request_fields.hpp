@@ -29,7 +29,7 @@ class RequestFields {
 /// Throws a Refusal of that parameter, unless the condition holds.
 void require_of(const std::string& parameter, bool holds, std::string_view mend);
 
-/// Reads `temperature`, `top_p`, `top_k`, and the stop strings under their name in this dialect.
+/// Reads `temperature`, `top_p`, `top_k`, `min_p`, and the stop strings under their name in this dialect.
 void read_sampling(RequestFields& fields, const std::string& stop_name, Sampling& sampling);
 
 /// Returns a content as one text. It may be null, a text, or a list of text parts.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/config/run_config.hpp>
 #include <troupe/engine/gateway/dialects.hpp>
 #include <troupe/engine/gateway/session.hpp>
@@ -104,8 +105,8 @@ void Session::handle(std::int64_t id, Request request, std::uint64_t identity, b
   if (rules_.is_run) {
     const RunConfig::Rollout& rollout = rules_.config.rollout;
     Sampling& sampling = request.sampling;
-    std::tie(sampling.temperature, sampling.top_k, sampling.top_p) =
-        std::tie(episodes_.task_of(id_).temperature, rollout.top_k, rollout.top_p);
+    const Task& task = episodes_.task_of(id_);
+    sampling.distribution = distribution_of(rules_.config, task.temperature, task.held_out);
     sampling.ignore_eos = sampling.ignore_eos || rollout.ignore_eos;
     std::ranges::copy(rollout.stop, std::back_inserter(sampling.stop));
     // The episodes of a group would all be the same.

@@ -106,9 +106,11 @@ Plan make_plan(RunConfig config, const PlanOptions& options) {
   }
 
   auto [model, tensors] = open_start(config, resume.checkpoint);
+  const auto [temperature, top_k, top_p, min_p] = distribution_of(config, validation_temperature(config), true);
   Json scoring{
-      config.validation.samples, validation_temperature(config), config.rollout.max_new_tokens, config.rollout.stop,
-      config.rollout.top_k,      config.rollout.top_p,           config.rollout.dtype,          rows.reward.identity};
+      config.validation.samples, temperature,         config.rollout.max_new_tokens, config.rollout.stop, top_k, top_p,
+      config.rollout.dtype,      rows.reward.identity};
+  if (min_p > 0) scoring.push_back(min_p);
   if (!tools.empty()) scoring.push_back({tools.schemas, config.tools.max_turns, config.tools.reward_weight});
   if (agent)
     scoring.push_back({config.agent.function, config.agent.kwargs.text, config.agent.max_context_tokens, Json(code)});

@@ -16,7 +16,8 @@ namespace {
 /// Adds the likeliest tokens of a row of logits to the call's answer, with their log-probs as draw_token() gives those.
 void add_alternatives(Scheduler::Call& call, const at::Tensor& logits) {
   const Sampling& sampling = call.order.sampling;
-  const at::Tensor scaled = logits.cpu().div(sampling.temperature == 0 ? 1 : sampling.temperature);
+  const double temperature = sampling.distribution.temperature;
+  const at::Tensor scaled = logits.cpu().div(temperature == 0 ? 1 : temperature);
   const auto [logprobs, tokens] = scaled.log_softmax(0).topk(std::min(sampling.alternatives, logits.numel()));
   for (std::int64_t i = 0; i < tokens.numel(); ++i) {
     call.answer.alternatives.push_back(
@@ -138,16 +139,14 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
     const auto& [group, first, count, call, prompt] = step.draws[row];
     if (call != nullptr) {
       const Sampling& own = call->order.sampling;
-      orders.push_back({row,
-                        {own.temperature, own.top_k, own.top_p},
-                        random_uniform({call->order.seed, std::ssize(call->answer.completion.tokens)})});
+      orders.push_back(
+          {row, own.distribution, random_uniform({call->order.seed, std::ssize(call->answer.completion.tokens)})});
       if (own.alternatives > 0) add_alternatives(*call, logits[row]);
       continue;
     }
     const Task& task = group->task;
     for (std::size_t i = first; i < first + count; ++i) {
-      orders.push_back({row,
-                        {task.temperature, rollout.top_k, rollout.top_p},
+      orders.push_back({row, distribution_of(config_, task.temperature, task.held_out),
                         random_uniform({config_.run.seed, task.epoch, task.row, static_cast<std::int64_t>(i),
                                         std::ssize(group->samples[i].tokens)})});
     }

@@ -19,13 +19,26 @@ std::optional<Compiled> compile(const std::string& text, std::string_view key, s
   }
 }
 
+/// Removes the null members at any depth, except in and under the keys `kept`, and returns whether there were any.
 /// Parquet gives each message every key that any has, and a template that asks for "tool_calls" would find them.
-void drop_nulls(Json& value) {
-  if (value.is_primitive()) return;
+bool drop_nulls(Json& value, std::initializer_list<std::string_view> kept = {}) {
+  if (value.is_primitive()) return false;
+  bool has_dropped = false;
   for (auto member = value.begin(); member != value.end();) {
-    drop_nulls(*member);
-    member = value.is_object() && member->is_null() ? value.erase(member) : std::next(member);
+    const bool is_kept = value.is_object() && std::ranges::count(kept, member.key()) > 0;
+    const bool goes = !is_kept && value.is_object() && member->is_null();
+    has_dropped = (!is_kept && drop_nulls(*member, kept)) || goes || has_dropped;
+    member = goes ? value.erase(member) : std::next(member);
   }
+  return has_dropped;
+}
+
+/// Whether the nulls in the arguments of calls are padding, and not values. JSON that was exported from a table is
+/// padded too, which shows in its messages without calls.
+bool has_padded_calls(const Json& messages, bool is_from_table) {
+  const auto has_calls = [](const Json& one) { return one.contains("tool_calls"); };
+  return std::ranges::all_of(messages, has_calls) &&
+         (is_from_table || std::ranges::any_of(messages, [](const Json& one) { return one["tool_calls"].is_null(); }));
 }
 
 /// Whether it starts as a list of messages does, in JSON or as Python prints it.
@@ -50,6 +63,7 @@ Json message(std::string_view role, Json content) { return {{"role", role}, {"co
 
 /// Returns the text or the messages in a field. `mend` ends the error for text that looks like broken messages.
 Json text_or_messages(Fields& row, Json& value, const std::string& field, std::string_view mend) {
+  const bool is_from_table = row.is_padded() && !value.is_string();
   if (value.is_string() && spells_messages(value.get_ref<const std::string&>()) && !row.unfold(value)) {
     throw InputError(
         "{}: the field \"{}\" looks like a list of messages, but is not valid JSON. Save it with json.dumps, or as "
@@ -57,7 +71,7 @@ Json text_or_messages(Fields& row, Json& value, const std::string& field, std::s
         row.where(), field, mend);
   }
   Json content = value;
-  drop_nulls(content);
+  has_padded_calls(content, is_from_table) ? drop_nulls(content) : drop_nulls(content, {"arguments"});
   return checked_prompt(std::move(content), field, row.where());
 }
 
@@ -109,8 +123,10 @@ std::string template_arguments_of(Fields& row) {
     if (!row.unfold(tools) && tools.is_string() && trim(tools.get_ref<const std::string&>()).starts_with("[{")) {
       throw InputError(R"({}: the field "tools" is not valid JSON. Save it with json.dumps)", row.where());
     }
+    const bool is_from_table = row.is_padded() && std::ranges::any_of(*given, &Json::is_object);
     for (Json& tool : tools) row.unfold(tool);
-    drop_nulls(tools);
+    // A parameter's default may be null. Any other null shows that the schemas are padded, and then that one is too.
+    if (drop_nulls(tools, {"default"}) || is_from_table) drop_nulls(tools);
     // Anything else of that name, such as a list of names, is a column for the reward.
     if (is_tool_list(tools) && !tools.empty()) arguments["tools"] = std::move(tools);
   }

@@ -47,8 +47,9 @@ class FileReader {
 
   Fields parse(std::string_view object, RowPlace place) const {
     std::string where = place.in(name_);
-    Json fields = place.line > 0 ? parse_as_written(object, name_, place.line) : parse_as_written(object, where);
-    return {std::move(fields), std::move(where)};
+    const bool has_lines = place.line > 0;
+    Json fields = has_lines ? parse_as_written(object, name_, place.line) : parse_as_written(object, where);
+    return {std::move(fields), std::move(where), !has_lines};
   }
 
   void add(std::string_view object, RowPlace place) {

@@ -83,9 +83,7 @@ std::optional<Sampling> ToolEpisode::begin_turn(Episode& episode) {
   for (Json& kept : std::exchange(kept_outputs_, Json::array())) messages_.push_back(std::move(kept));
   episode.begin_turn(prompt);
   return Sampling{.max_tokens = token_limit_ - std::ssize(prompt),
-                  .top_k = rollout.top_k,
-                  .temperature = task_->temperature,
-                  .top_p = rollout.top_p,
+                  .distribution = distribution_of(rules_->config, task_->temperature, task_->held_out),
                   .stop = rollout.stop,
                   .ignore_eos = rollout.ignore_eos};
 }

@@ -13,14 +13,16 @@ namespace troupe {
 double learning_rate(const RunConfig::Trainer& settings, std::int64_t step, std::int64_t last_step,
                      std::int64_t start) {
   step -= start;
-  const std::int64_t warmup = settings.warmup_steps;
+  const std::int64_t steps = settings.decay_steps.value_or(last_step) - start;
+  const auto by_ratio = static_cast<std::int64_t>(std::ceil(settings.warmup_ratio * static_cast<double>(steps)));
+  const std::int64_t warmup = std::max(settings.warmup_steps, by_ratio);
   const auto share = [](std::int64_t part, std::int64_t whole) {
     return part >= whole ? 1.0 : static_cast<double>(part) / static_cast<double>(whole);
   };
   if (step <= warmup) return settings.learning_rate * share(step, warmup);
   if (settings.schedule == "constant") return settings.learning_rate;
   // The first step of the decay has the full rate, and the last is one step short of 0.
-  const double done = share(step - warmup - 1, settings.decay_steps.value_or(last_step) - start - warmup);
+  const double done = share(step - warmup - 1, steps - warmup);
   return settings.learning_rate *
          (settings.schedule == "linear" ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2);
 }

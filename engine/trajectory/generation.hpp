@@ -1,14 +1,15 @@
 #pragma once
 
 #include <troupe/engine/trajectory/group.hpp>
+#include <troupe/kernels/sampling/sampling.hpp>
 
 /// What passes between the gateway and the samplers in a run of episodes.
 namespace troupe {
 
 /// How one completion is drawn, and where it stops.
 struct Sampling {
-  std::int64_t max_tokens = 0, top_k = 0;
-  double temperature = 1, top_p = 1;
+  std::int64_t max_tokens = 0;
+  Distribution distribution;
   std::vector<std::string> stop;
   /// They end it as the model's end tokens do.
   std::vector<std::int32_t> stop_tokens;
@@ -16,7 +17,8 @@ struct Sampling {
   /// So many of the likeliest tokens are reported beside each that is drawn.
   std::int64_t alternatives = 0;
 
-  TROUPE_WIRE(max_tokens, top_k, temperature, top_p, stop, stop_tokens, ignore_eos, alternatives)
+  TROUPE_WIRE(max_tokens, distribution.temperature, distribution.top_k, distribution.top_p, distribution.min_p, stop,
+              stop_tokens, ignore_eos, alternatives)
 };
 
 /// The coordinator has the gateway give this task to the sampler of that rank.

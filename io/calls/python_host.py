@@ -74,7 +74,7 @@ def add_later_imports(sources: dict[str, str], folders: list[str]) -> dict[str, 
 
 @functools.cache
 def import_file(path: Path) -> ModuleType:
-    """Under its own name where that is free, so that pickle works."""
+    """Imports the file under its own name where that is free, so that pickle works."""
     rival = importlib.machinery.PathFinder.find_spec(path.stem)
     taken = path.stem in sys.modules or bool(rival and rival.origin and not path.samefile(rival.origin))
     name = f"{path.stem}_of_the_run" if taken else path.stem
@@ -87,7 +87,12 @@ def import_file(path: Path) -> ModuleType:
 
 
 def load(path: str, module: str, name: str) -> Any:
-    """The object of this dotted name, in the file at `path`, or else in `module`."""
+    """Returns the object of this dotted name in the file at `path`, or else in `module`.
+
+    A name such as `package.module:Class` brings a module of its own.
+    """
+    if ":" in name:
+        path, (module, name) = "", name.split(":", 1)
     # Last, because verl's folder of rewards has files that are named after the packages that they import.
     sys.path += [str(Path(path).parent), os.getcwd()] if path else [os.getcwd()]
     found: Any = import_file(Path(path)) if path else importlib.import_module(module)
@@ -100,7 +105,7 @@ def load(path: str, module: str, name: str) -> Any:
 
 
 def failure(error: BaseException) -> dict[str, Any]:
-    """An answer with the user's part of the traceback."""
+    """Returns an answer with the user's part of the traceback."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith((OWN_CODE, "<frozen", importlib.__file__)):
         frames = frames.tb_next

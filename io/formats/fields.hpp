@@ -12,16 +12,19 @@ namespace troupe {
 class Fields {
  public:
   /// `object` is from parse_as_written.
-  Fields(Json object, std::string where) : object_(std::move(object)), where_(std::move(where)) {}
+  Fields(Json object, std::string where, bool is_padded = false)
+      : object_(std::move(object)), where_(std::move(where)), is_padded_(is_padded) {}
 
   const Json& object() const { return object_; }
   const std::string& where() const { return where_; }
+  /// Whether each object has every key that its column has anywhere, with null for those that it lacked, as in Parquet.
+  bool is_padded() const { return is_padded_; }
 
-  /// A null pointer if the row has no such field. The pointer lasts until the next search.
+  /// Returns a null pointer if the row has no such field. The pointer lasts until the next search.
   Json* find(std::string_view path) { return find(object_, path); }
   /// Throws InputError, which ends in `mend`, if it is absent or null.
   Json& require(std::string_view path, std::string_view mend);
-  /// Replaces a string that spells an object or a list by that. False if `value` is anything else.
+  /// Replaces a string that spells an object or a list by that. Returns false if `value` is anything else.
   bool unfold(Json& value) const;
 
  private:
@@ -30,6 +33,7 @@ class Fields {
 
   Json object_;
   std::string where_;
+  bool is_padded_;
 };
 
 }  // namespace troupe

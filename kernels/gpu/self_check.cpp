@@ -235,7 +235,7 @@ class Checks {
   void sampling() {
     const auto logits = random({3, 2051}, 5).sub(100).to(at::kFloat);
     std::vector<DrawOrder> orders;
-    for (const Distribution from : {Distribution{1.3}, {0}, {0.7, 5}, {1, 0, 0.8}, {1.5, 40, 0.9}}) {
+    for (const Distribution from : {Distribution{1.3}, {0}, {0.7, 5}, {1, 0, 0.8}, {1.5, 40, 0.9, 0.1}}) {
       for (const double uniform : {0.07, 0.83}) orders.push_back({std::ssize(orders) % 3, from, uniform});
     }
     const std::vector<Draw> got = gpu::draw_tokens(logits.to(device_), orders),

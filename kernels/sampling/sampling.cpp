@@ -34,7 +34,7 @@ std::size_t locate(std::span<const float> weights, double& mass) {
   return found;
 }
 
-/// Top-k first, then top-p of what is left, as transformers orders them.
+/// Applies top-k, then top-p to what is left, and then min-p, as transformers does. The highest weight is 1.
 std::size_t draw_truncated(std::span<const float> weights, double total, const Distribution& distribution,
                            double uniform) {
   const auto heavier = [&](std::size_t a, std::size_t b) {
@@ -42,7 +42,8 @@ std::size_t draw_truncated(std::span<const float> weights, double total, const D
   };
   const bool by_count = distribution.top_k > 0;
   // All tokens under this weight together hold less than what top-p cuts off, so they need no sorting.
-  const double floor = by_count ? 0 : (1 - distribution.top_p) * total / static_cast<double>(weights.size());
+  const double negligible = (1 - distribution.top_p) * total / static_cast<double>(weights.size());
+  const double floor = by_count ? 0 : std::max(negligible, distribution.min_p);
   std::vector<std::size_t> order;
   for (std::size_t i = 0; i < weights.size(); ++i) {
     if (weights[i] >= floor) order.push_back(i);
@@ -58,6 +59,7 @@ std::size_t draw_truncated(std::span<const float> weights, double total, const D
   std::vector<float> kept;
   double mass = 0;
   for (const std::size_t i : order) {
+    if (weights[i] < distribution.min_p) break;
     kept.push_back(weights[i]);
     mass += weights[i];
     if (mass >= distribution.top_p * total) break;
@@ -89,7 +91,7 @@ Draw draw_token(std::span<const float> logits, const Distribution& distribution,
   std::size_t token = 0;
   if (greedy) {
     token = std::ranges::find(logits, max) - logits.begin();
-  } else if (distribution.top_k > 0 || distribution.top_p < 1) {
+  } else if (distribution.top_k > 0 || distribution.top_p < 1 || distribution.min_p > 0) {
     token = draw_truncated(weigh(logits), total, distribution, uniform);
   } else {
     double mass = uniform * total;

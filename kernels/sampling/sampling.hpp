@@ -14,12 +14,13 @@ struct Distribution {
   double temperature = 1;  // 0 takes the most likely token
   std::int64_t top_k = 0;  // 0 keeps all
   double top_p = 1;
+  double min_p = 0;  // a share of the likeliest token's probability
 };
 
 struct Draw {
   std::int32_t token = 0;
-  /// Over the whole vocabulary at the temperature (at 1 where that is 0), as the trainer computes it. Top-k and top-p
-  /// do not change it, so the ratio of the two is 1 on policy.
+  /// It is over the whole vocabulary at the temperature (at 1 where that is 0), as the trainer computes it. Top-k,
+  /// top-p and min-p do not change it, so the ratio of the two is 1 on policy.
   float logprob = 0;
 };
 

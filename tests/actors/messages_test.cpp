@@ -34,7 +34,10 @@ static_assert(sends_every_member<Announce, AskShare, GpuReport, GpuShare, Prompt
                                  Trajectory, Save, Saved, Seek, SetupText, Status, StepRecord, StepReport, TensorInfo,
                                  Welcome, Whole, Window, Withdraw, Answered, Wished, Branch, Composition, Filtered,
                                  Location, Pick, PickCall, Picks, RoleSpec, RunEvent, SourceState, TaskResult,
-                                 Assignment, Hosting, Generate, Generated, Forget, Sampling, Alternative, Turn>);
+                                 Assignment, Hosting, Generate, Generated, Forget, Alternative, Turn>);
+// Sampling lists the members of its distribution one by one.
+static_assert(member_count<Sampling>() - 1 + member_count<Distribution>() ==
+              std::tuple_size_v<decltype(Sampling().wire_fields())>);
 
 /// Through CAF's own serializer, as between two processes.
 template <class Message>

@@ -11,7 +11,7 @@ from support import ROOT, troupe
 
 def test_each_command_has_an_example_of_its_own_options_and_is_in_the_manual():
     commands = re.findall(r"^  (\w+) ", troupe("--help").stdout.partition("SUBCOMMANDS:")[2], re.MULTILINE)
-    assert len(commands) == 14
+    assert len(commands) == 15
     for command in commands:
         options, example = troupe(command, "--help").stdout.split("EXAMPLE:")
         assert example.split()[:2] == ["troupe", command]

@@ -16,6 +16,7 @@ TEMPLATES = {
     "forgetful": CHAT.replace("BODY", "{{ m.content if loop.last else m.content.split('|')[-1] }}"),
 }
 CALL = {"type": "function", "function": {"name": "lookup", "arguments": '{"x": null}'}}
+OBJECT_CALL = {"type": "function", "function": {"name": "lookup", "arguments": {"x": None}}}
 NO_REWARD = {"type": None, "pattern": None}
 
 
@@ -104,6 +105,11 @@ def test_steps_and_held_out_losses_match_transformers(tmp_path, family, template
     [
         ({"prompt": "a", "completion": '[{"name": "Ann", "role": "CEO"}]'}, '[{"name": "Ann", "role": "CEO"}]</s>'),
         ({"messages": [say("user", "a"), say("assistant", "", tool_calls=[CALL])]}, 'lookup{"x": null}</s>'),
+        ({"messages": [say("user", "a"), say("assistant", "", tool_calls=[OBJECT_CALL])]}, 'lookup{"x": null}</s>'),
+        (
+            {"messages": [say("user", "a", tool_calls=None), say("assistant", "", tool_calls=[OBJECT_CALL])]},
+            "lookup{}</s>",
+        ),
         ({"prompt": [say("user", "a"), say("assistant", "It is")], "completion": " 4"}, " 4</s>"),
     ],
 )

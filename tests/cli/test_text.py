@@ -1,4 +1,4 @@
-"""Byte-fallback tokenizers against the tokenizers library, and template arguments against transformers."""
+"""Tokenizers against the tokenizers library, and template arguments against transformers."""
 
 import json
 import random
@@ -57,6 +57,20 @@ def test_byte_fallback_gives_the_ids_and_the_text_of_the_reference(tmp_path, kin
     options = ["--prompt", "the", "--samples", 300, "--max-new-tokens", 10, "--temperature", 3, "--json"]
     sampled = json_lines(troupe("generate", "--model", tmp_path / "model", *options).stdout)
     assert [row["text"] for row in sampled] == tokenizer.decode_batch([row["completion_ids"] for row in sampled])
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
+def test_a_real_tokenizer_gives_the_ids_of_the_reference(tmp_path, hub_model, name):
+    file, draws = f"{hub_model(name)}/tokenizer.json", random.Random(2)
+    tokenizer = Tokenizer.from_file(file)
+    model = save_model(tmp_path / "model", vocab_size=tokenizer.get_vocab_size())
+    shutil.copyfile(file, model / "tokenizer.json")
+    (model / "tokenizer_config.json").write_text("{}")
+    parts = [*PARTS, "'ll", "I'M", "2024", "\r\n", "\u00a0", "<|endoftext|>", "naïve", "Привет", "def f(x):", "://"]
+    texts = ["".join(draws.choices(parts, k=draws.randrange(1, 12))) for _ in range(300)]
+    data = write_lines(tmp_path / "rows.jsonl", [{"prompt": ".", "completion": text} for text in texts])
+    scored = json_lines(troupe("logprobs", "--model", model, "--data", data).stdout)
+    assert [row["completion_ids"] for row in scored] == [one.ids for one in tokenizer.encode_batch(texts)]
 
 
 def test_a_stop_string_matches_across_byte_fallback_tokens(tmp_path):

@@ -55,3 +55,12 @@ def test_eval_needs_held_out_prompts_and_writes_nothing(tmp_path, tiny):
     assert "Set data.validation" in troupe("eval", write_run(tmp_path, tiny), status=2).stderr
     assert json.loads(troupe("eval", run_with_held_out(tmp_path, tiny)).stdout)["samples"] == 30
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("key", "narrow", "wide"), [("top_k", 1, 0), ("top_p", 1e-6, 1), ("min_p", 1, 0)])
+def test_held_out_prompts_take_the_rollouts_cuts_or_their_own(tmp_path, tiny, key, narrow, wide):
+    run = run_with_held_out(tmp_path, tiny, rollout={key: narrow})
+    for name, own, distinct in (("same", {}, 6), ("own", {f"validation.{key}": wide}, 30)):
+        troupe("eval", run, "--out", tmp_path / name, *sets(own))
+        samples = {(row["row"], tuple(row["completion_ids"])) for row in read_lines(tmp_path / name)}
+        assert len(samples) == distinct

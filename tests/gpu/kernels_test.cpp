@@ -316,7 +316,15 @@ TEST_CASE_METHOD(Fixture, "the GPU draws the tokens that the CPU does, among equ
     auto logits = at::randn({2, std::array{1, 33, 1500, 5000}[seed % 4]}).mul(4).sub(50);
     if (seed >= 4) logits = logits.round();
     std::vector<DrawOrder> orders;
-    for (const Distribution from : {Distribution{0.8}, {0}, {1.2, 7}, {1, 0, 0.6}, {1.4, 50, 0.9}, {1, 100000}}) {
+    for (const Distribution from : {Distribution{0.8},
+                                    {0},
+                                    {1.2, 7},
+                                    {1, 0, 0.6},
+                                    {1.4, 50, 0.9},
+                                    {1, 100000},
+                                    {1.5, 0, 1, 0.02},
+                                    {1, 30, 0.9, 0.2},
+                                    {1, 0, 1, 1}}) {
       for (const double uniform : {0.0, at::rand({1}).item<double>()})
         orders.push_back({random_int(0, 1), from, uniform});
     }

@@ -26,7 +26,7 @@ void check_shares(const std::map<int, double>& got, const std::map<int, double>&
 
 }  // namespace
 
-TEST_CASE("tokens are drawn with their probability, cut by top-k and then top-p") {
+TEST_CASE("tokens are drawn with their probability, cut by top-k, then top-p, then min-p") {
   std::vector<float> logits(1500, -200);
   const std::map<int, double> whole{{3, 0.1}, {600, 0.4}, {601, 0.2}, {1499, 0.3}};
   for (const auto& [token, share] : whole) logits[token] = static_cast<float>(std::log(share) + 7);
@@ -38,6 +38,10 @@ TEST_CASE("tokens are drawn with their probability, cut by top-k and then top-p"
   check_shares(shares(logits, {.top_k = 2}), {{600, 4 / 7.}, {1499, 3 / 7.}});
   check_shares(shares(logits, {.top_p = 0.75}), {{600, 4 / 9.}, {601, 2 / 9.}, {1499, 3 / 9.}});
   check_shares(shares(logits, {.top_k = 3, .top_p = 0.75}), {{600, 4 / 7.}, {1499, 3 / 7.}});
+  check_shares(shares(logits, {.min_p = 0.4}), {{600, 4 / 9.}, {601, 2 / 9.}, {1499, 3 / 9.}});
+  check_shares(shares(logits, {.temperature = 0.5, .min_p = 0.4}), {{600, 16 / 25.}, {1499, 9 / 25.}});
+  check_shares(shares(logits, {.top_p = 0.5, .min_p = 0.6}), {{600, 4 / 7.}, {1499, 3 / 7.}});
+  check_shares(shares(logits, {.top_k = 3, .min_p = 1}), {{600, 1}});
   CHECK(draw_token(logits, {}, 0).token == 3);
   CHECK(draw_token(logits, {}, std::nextafter(1.0, 0.0)).token == 1499);
 }

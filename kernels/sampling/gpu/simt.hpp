@@ -47,7 +47,7 @@ struct DrawTokens {
     if (total >= 1) {
       if (from.temperature == 0) {
         token = row.locate({Tally::count_of_logit, row.max}, 0.5);
-      } else if (from.top_k > 0 || from.top_p < 1) {
+      } else if (from.top_k > 0 || from.top_p < 1 || from.min_p > 0) {
         token = row.draw_truncated(from, total, order.uniform);
       } else {
         token = row.locate({Tally::mass}, order.uniform * total);
@@ -64,10 +64,11 @@ struct DrawTokens {
     enum Kind : std::uint8_t { mass, count_of_weight, count_of_logit };
 
     Kind kind;
+    /// A count takes the tokens at this level, and a mass takes the weights from it on.
     float level = 0;
 
     TROUPE_SIMT float of(float logit, float weight) const {
-      if (kind == mass) return weight;
+      if (kind == mass) return weight < level ? 0 : weight;
       return (kind == count_of_weight ? weight : logit) == level ? 1 : 0;
     }
   };
@@ -186,7 +187,7 @@ struct DrawTokens {
       return {bits_as<float>(prefix), above};
     }
 
-    /// Top-k first, then top-p of what is left. Of equal weights, the lower ids come first.
+    /// Applies top-k, then top-p to what is left, and then min-p. Among equal weights, the lower ids come first.
     TROUPE_SIMT int draw_truncated(const Distribution& from, double kept, double uniform) const {
       fill(shared.coarse, 0, 2 * Histogram::bits);
       if (from.top_k > 0 && from.top_k < vocabulary) {
@@ -198,6 +199,7 @@ struct DrawTokens {
         const auto [last, above] = cut_at(&Amount::mass, from.top_p * kept);
         kept = smaller(kept, above.mass + ceil((from.top_p * kept - above.mass) / last) * last);
       }
+      if (from.min_p > 0) kept = smaller(kept, sum(0, vocabulary, {Tally::mass, static_cast<float>(from.min_p)}));
       const auto [weight, above] = cut_at(&Amount::mass, uniform * kept);
       return locate({Tally::count_of_weight, weight}, (uniform * kept - above.mass) / weight);
     }

@@ -10,6 +10,7 @@
 #include "support/refusals.hpp"
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
+#include <troupe/io/net/hub.hpp>
 #include <troupe/io/text/tokenizer.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -45,7 +46,15 @@ Tokenizer toy_with_fallback(std::string_view patch = "{}") {
   return Tokenizer::from_json(file.dump(), "toy.json");
 }
 
-Tokenizer smollm2() { return Tokenizer::from_file(test::shared_file("smollm2/tokenizer.json")); }
+Tokenizer smollm2() {
+  fs::path folder;
+  try {
+    folder = fetch_model("HuggingFaceTB/SmolLM2-135M-Instruct", HubOptions::from_environment());
+  } catch (const Error& error) {
+    SKIP("needs SmolLM2 from the hub: " << error.what());
+  }
+  return Tokenizer::from_file(folder / "tokenizer.json");
+}
 
 std::vector<std::string> split(std::string_view text, std::string_view separator) {
   std::vector<std::string> parts;

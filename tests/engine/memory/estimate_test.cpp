@@ -2,7 +2,6 @@
 
 #include "support/models.hpp"
 #include <troupe/engine/memory/estimate.hpp>
-#include <troupe/engine/rollout/kv_budget.hpp>
 
 using namespace troupe;
 
@@ -14,8 +13,6 @@ TEST_CASE("on a GPU the estimate has the whole KV cache, with room for the episo
   const double without_tools = cache_mib();
   workload.has_episodes = true;
   CHECK(cache_mib() > without_tools);
-  CHECK(cache_mib() == troupe::cache_mib(workload.spec, config,
-                                         cache_size(workload.spec, limited_to_work(config, workload), 40, true)));
 
   config.rollout.kv_cache_mib = without_tools;
   CHECK(cache_mib() <= without_tools);

@@ -64,6 +64,17 @@ TEST_CASE("data: verl's and TRL's layouts need no settings") {
   CHECK(parse_json(loose.fields, "")["answer"] == 1);
 }
 
+TEST_CASE("data: a parameter's null default stays, unless the schemas are padded") {
+  const auto tools_of = [](const std::string& properties) {
+    const std::string tools =
+        R"([{"type":"function","function":{"name":"f","parameters":{"properties":)" + properties + "}}}]";
+    return read(R"({"prompt":[{"role":"user","content":"q"}],"answer":"a","tools":)" + tools + '}')[0]
+        .template_arguments;
+  };
+  CHECK_THAT(tools_of(R"({"a":{"default":null}})"), ContainsSubstring(R"({"a":{"default":null}})"));
+  CHECK_THAT(tools_of(R"({"a":{"default":null},"b":null})"), ContainsSubstring(R"({"a":{}})"));
+}
+
 TEST_CASE("data: any other layout is named by paths, a template, a system prompt and a pattern") {
   const std::string line = R"({"q": {"text": "{n}?", "n": 1.50}, "turns": [{"a.b": "so\n#### 1,200"}], "set": "s"})";
   const Row row =

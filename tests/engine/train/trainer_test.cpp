@@ -170,6 +170,9 @@ TEST_CASE("the rate warms up, and decays towards 0") {
   CHECK(rates() == std::vector<double>{4, 8, 8, 6.83, 4, 1.17});
   settings.schedule = "linear";
   CHECK(rates() == std::vector<double>{4, 8, 8, 6, 4, 2});
+  settings.warmup_steps = 0;
+  settings.warmup_ratio = 0.3;
+  CHECK(rates() == std::vector<double>{4, 8, 8, 6, 4, 2});
   settings.decay_steps = 4;
   CHECK(rates() == std::vector<double>{4, 8, 8, 4, 0, 0});
 }

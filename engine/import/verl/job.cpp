@@ -1,0 +1,177 @@
+// Translates the model, the data, the sampling and the course of the run, and calls the other sections.
+
+#include <algorithm>
+
+#include <troupe/engine/import/verl/sections.hpp>
+#include <troupe/io/error.hpp>
+
+namespace troupe {
+namespace verl {
+namespace {
+
+void translate_lora(Translation& t) {
+  const PeerSetting rank = t.take({model("lora_rank"), model("lora.rank")}, 0);
+  const bool is_megatrons = rank.name == model("lora.rank");
+  const PeerSetting alpha = t.take({model("lora_alpha")}, 16), own_alpha = t.take({model("lora.alpha")}, 32),
+                    targets = t.take({model("target_modules")}, "all-linear"),
+                    own_targets = t.take({model("lora.target_modules")}, "all-linear");
+  if (rank.whole() <= 0) return;
+  t.carry("lora.rank", rank);
+  t.carry("lora.alpha", is_megatrons ? own_alpha : alpha);
+  const std::map<std::string, std::vector<std::string>> meanings{{"all-linear", {}},
+                                                                 {"linear_qkv", {"q_proj", "k_proj", "v_proj"}},
+                                                                 {"linear_proj", {"o_proj"}},
+                                                                 {"linear_fc1", {"gate_proj", "up_proj"}},
+                                                                 {"linear_fc2", {"down_proj"}}};
+  const PeerSetting& chosen = is_megatrons ? own_targets : targets;
+  std::vector<std::string> names;
+  for (const std::string& name : chosen.texts())
+    std::ranges::copy(meanings.contains(name) ? meanings.at(name) : std::vector{name}, std::back_inserter(names));
+  t.carry("lora.targets", names, {chosen});
+}
+
+void translate_model(Translation& t) {
+  const PeerSetting path = t.take({model("path")});
+  if (path.text().empty()) {
+    t.miss(path, "The job names no model. Set model.path.");
+  } else {
+    t.carry("model.path", t.model_of(path.text()), {path});
+  }
+  t.drop(t.take({model("override_config.attn_implementation"), model("override_config._attn_implementation")}),
+         "Troupe chooses its own kernels.");
+  PeerSetting overrides = t.take_object(model("override_config"));
+  for (const char* name : {"attn_implementation", "_attn_implementation"}) {
+    if (overrides.is_set()) overrides.value.erase(name);
+    std::erase(overrides.given, model("override_config.") + name);
+  }
+  if (!overrides.value.empty()) t.carry("model.config_overrides", overrides);
+  t.carry("model.chat_template", t.take({model("custom_chat_template")}));
+  t.carry("model.template_arguments", t.take_object("data.apply_chat_template_kwargs"));
+  const PeerSetting dtype = t.take({actor("*.dtype"), actor("*.param_dtype")}, "bfloat16");
+  t.carry_choice("model.dtype", dtype,
+                 {{"bfloat16", "auto"}, {"bf16", "auto"}, {"float32", "float32"}, {"fp32", "float32"}});
+  translate_lora(t);
+}
+
+void translate_data(Translation& t) {
+  for (const auto& [key, name, fallback] :
+       {std::tuple("data.train", "data.train_files", "~/data/rlhf/gsm8k/train.parquet"),
+        {"data.validation", "data.val_files", "~/data/rlhf/gsm8k/test.parquet"}}) {
+    const PeerSetting files = t.take({name}, fallback);
+    std::vector<std::string> paths = files.texts();
+    for (std::string& path : paths) path = t.path_of(path);
+    t.carry(key, paths, {files});
+  }
+  t.carry("data.prompt_field", t.take({"data.prompt_key"}));
+  t.carry("data.source_field", t.take({"data.reward_fn_key"}));
+  t.carry("data.max_prompt_tokens", t.take({"data.max_prompt_length", rollout("prompt_length")}, 512));
+  t.carry("data.shuffle", t.take({"data.shuffle"}));
+  t.carry("run.seed", t.take({"data.seed"}));
+  const PeerSetting filters = t.take({"data.filter_overlong_prompts"}),
+                    truncation = t.take({"data.truncation"}, "error");
+  const std::string reason = "Troupe skips a prompt that is too long, and never cuts one.";
+  t.drop(filters, reason);
+  filters.flag() || truncation.text() == "error" ? t.drop(truncation, reason) : t.miss(truncation, reason);
+  if (const PeerSetting most = t.take({"data.val_max_samples"}, -1); most.whole() > 0)
+    t.carry("validation.max_prompts", most);
+}
+
+void translate_sampling(Translation& t) {
+  const auto carry_top_k = [&](const char* key, const PeerSetting& top_k) {
+    t.carry(key, std::max<std::int64_t>(0, top_k.whole()), {top_k});
+  };
+  t.carry("rollout.max_new_tokens", response_length(t));
+  t.carry("rollout.temperature", t.take({rollout("temperature")}));
+  t.carry("rollout.top_p", t.take({rollout("top_p")}));
+  carry_top_k("rollout.top_k", t.take({rollout("top_k")}, -1));
+  t.carry("rollout.ignore_eos", t.take({rollout("ignore_eos")}));
+  t.carry_choice("rollout.dtype", t.take({rollout("dtype")}, "bfloat16"),
+                 {{"bfloat16", "auto"}, {"float16", "float16"}, {"float32", "float32"}});
+
+  // verl's agent loop goes by the temperature alone.
+  t.take({rollout("val_kwargs.do_sample")});
+  const PeerSetting temperature = t.take({rollout("val_kwargs.temperature")}, 0),
+                    top_k = t.take({rollout("val_kwargs.top_k")}, -1), top_p = t.take({rollout("val_kwargs.top_p")}, 1);
+  t.carry("validation.samples", t.take({rollout("val_kwargs.n")}));
+  t.carry("validation.temperature", temperature);
+  if (temperature.number() == 0) return;
+  carry_top_k("validation.top_k", top_k);
+  t.carry("validation.top_p", top_p);
+}
+
+Batches translate_batches(Translation& t) {
+  const PeerSetting prompts = t.take({"data.train_batch_size"}, 1024),
+                    mini_batch = t.take({actor("ppo_mini_batch_size")}, 256);
+  const std::int64_t each = std::min(prompts.count(), mini_batch.count()), updates = prompts.count() / each;
+  t.carry("trainer.prompts_per_step", each, {each == mini_batch.count() ? mini_batch : prompts});
+  t.carry("sync.every_steps", updates, {prompts});
+  t.carry("sync.max_staleness", updates - 1, {prompts});
+  if (prompts.count() % each != 0)
+    t.miss(prompts, "A batch must be a whole number of mini-batches, so it was rounded down.");
+  return {prompts, mini_batch, updates};
+}
+
+void translate_optimizer(Translation& t, const Batches& batches) {
+  t.carry_choice("trainer.optimizer", t.take({actor("optim.optimizer")}, "AdamW"),
+                 {{"AdamW", "adamw"}, {"adamw", "adamw"}, {"adam", "adamw"}, {"SGD", "sgd"}});
+  t.carry("trainer.learning_rate", t.take({actor("optim.lr")}, 1e-6));
+  t.carry("trainer.weight_decay", t.take({actor("optim.weight_decay")}, 0.01));
+  t.carry("trainer.max_grad_norm", t.take({actor("optim.clip_grad"), actor("grad_clip")}, 1));
+  if (const PeerSetting betas = t.take({actor("optim.betas")}); betas.is_set()) {
+    if (betas.value.size() != 2) throw InputError("{} must be a list of two numbers", betas.name);
+    t.carry("trainer.adam_beta1", betas.value[0], {betas});
+    t.carry("trainer.adam_beta2", betas.value[1], {betas});
+  }
+  const PeerSetting steps = t.take({actor("optim.lr_warmup_steps")}, -1),
+                    ratio = t.take({actor("optim.lr_warmup_steps_ratio")}, 0);
+  steps.whole() > 0 ? t.carry("trainer.warmup_steps", steps.whole() * batches.updates, {steps})
+                    : t.carry("trainer.warmup_ratio", ratio);
+
+  const PeerSetting engine = t.take({"model_engine"});
+  const bool is_veomni = engine.text() == "veomni";
+  t.drop(engine, "Troupe has its own kernels, sampler and weight transfer.");
+  const PeerSetting schedule =
+      t.take({actor("optim.lr_scheduler_type"), actor("optim.warmup_style"), actor("optim.lr_decay_style")},
+             is_veomni ? "cosine" : "constant");
+  t.carry_choice("trainer.schedule", schedule, {{"constant", "constant"}, {"linear", "linear"}, {"cosine", "cosine"}});
+  const PeerSetting floor = t.take({actor("optim.min_lr_ratio"), actor("optim.min_lr"), actor("optim.lr_min")}, 0);
+  if (floor.number() > 0 && schedule.text() != "constant") t.miss(floor, "The rate falls towards 0.");
+}
+
+/// Each count of verl's steps becomes one of updates.
+void translate_course(Translation& t, const Batches& batches) {
+  const auto carry_steps = [&](const char* key, const PeerSetting& steps) {
+    t.carry(key, std::max<std::int64_t>(0, steps.whole()) * batches.updates, {steps});
+  };
+  const PeerSetting epochs = t.take({"trainer.total_epochs"}, 30), steps = t.take({"trainer.total_training_steps"});
+  steps.is_set() ? carry_steps("trainer.steps", steps) : t.carry("trainer.epochs", epochs);
+  if (steps.is_set()) t.drop(epochs, "The number of steps decides the length of the run.");
+  if (const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0); warmup.whole() > 0)
+    carry_steps("critic.warmup_steps", warmup);
+  carry_steps("validation.every_steps", t.take({"trainer.test_freq"}, -1));
+  t.carry("validation.at_start", t.take({"trainer.val_before_train"}));
+  carry_steps("checkpoint.every_steps", t.take({"trainer.save_freq"}, -1));
+  const PeerSetting keep = t.take({"trainer.max_actor_ckpt_to_keep"});
+  t.carry("checkpoint.keep", keep.is_set() ? keep.value : Json(1'000'000), {keep});
+  t.drop_all("trainer.default_local_dir",
+             "Troupe cannot resume verl's checkpoints, so the run gets a folder of its own.");
+}
+
+}  // namespace
+}  // namespace verl
+
+void translate_verl(Translation& translation) {
+  verl::translate_model(translation);
+  verl::translate_data(translation);
+  verl::translate_sampling(translation);
+  const verl::Batches batches = verl::translate_batches(translation);
+  verl::translate_optimizer(translation, batches);
+  verl::translate_course(translation, batches);
+  verl::translate_algorithm(translation, batches);
+  verl::translate_reward(translation);
+  verl::translate_tools(translation);
+  verl::translate_devices(translation);
+  verl::judge_the_rest(translation);
+}
+
+}  // namespace troupe
