@@ -7,8 +7,8 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/GradMode.h>
 
-/// All that Troupe adds to LibTorch's autograd. Only autograd.cpp includes the engine's headers, which are slow to
-/// compile.
+/// This is all that Troupe adds to LibTorch's autograd. Only autograd.cpp includes the engine's headers, which are slow
+/// to compile.
 namespace troupe {
 
 using Tensors = std::vector<at::Tensor>;
@@ -52,7 +52,7 @@ struct Recomputable {
 
   Recomputable(at::Tensor tensor, Source source = {}) : value(std::move(tensor)), again(std::move(source)) {}
 
-  /// What an op captures for its backward pass, in place of `value`.
+  /// Returns what an op captures for its backward pass, in place of `value`.
   Source saved() const;
 
   at::Tensor value;

@@ -9,13 +9,14 @@ namespace troupe {
 /// Each op has a folder with up to three implementations. The tuned ones take float32 or bfloat16, and sum in float32
 /// either way.
 enum class Implementation : std::uint8_t {
-  /// The op's twin, written in ordinary ATen calls. It defines the result, is the oracle of the tests, and runs
-  /// wherever
-  /// no tuned kernel does.
+  /// This is the op's twin, written in ordinary ATen calls. It defines the result, is the oracle of the tests, and runs
+  /// wherever no tuned kernel does.
   plain,
-  /// Highway loops, compiled for AVX-512, AVX2 and SSE2. The best that the processor has is chosen at run time.
+  /// These are Highway loops, compiled for AVX-512, AVX2 and SSE2. The best that the processor has is chosen at run
+  /// time.
   cpu,
-  /// A kernel that has passed its check on that GPU. It does not wait for the device, unless its header says so.
+  /// This is a kernel that has passed its check on that GPU. It does not wait for the device, unless its header says
+  /// so.
   gpu,
 };
 
@@ -24,7 +25,7 @@ struct Fits {
   bool cpu = true, gpu = true;
 };
 
-/// The fastest implementation of `op` for tensors of this type and device.
+/// Returns the fastest implementation of `op` for tensors of this type and device.
 inline Implementation choose(gpu::Op op, const c10::TensorOptions& options, Fits fits = {}) {
   if (options.dtype() != c10::kFloat && options.dtype() != c10::kBFloat16) return Implementation::plain;
   if (options.device().is_cpu()) return fits.cpu ? Implementation::cpu : Implementation::plain;

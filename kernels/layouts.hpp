@@ -4,16 +4,17 @@
 #include <limits>
 #include <vector>
 
-/// How batches and weights lie in memory. No tensors, so that schedulers and SIMD code can include it.
+/// These types say how batches and weights lie in memory. The file has no tensors, so that schedulers and SIMD code can
+/// include it.
 namespace troupe {
 
-/// Output columns per panel of a packed matrix: two AVX-512 vectors.
+/// A panel of a packed matrix has this many output columns: two AVX-512 vectors.
 inline constexpr std::int64_t panel_width = 32;
 
 /// In int8, this many consecutive weights of one output share a scale.
 inline constexpr std::size_t scale_depth = 64;
 
-/// Tokens per page of the KV cache: one AVX-512 vector of keys per dimension.
+/// A page of the KV cache has this many tokens: one AVX-512 vector of keys per dimension.
 inline constexpr std::int32_t page_tokens = 16;
 
 /// A sliding window is the number of tokens that one attends to, itself included. No sequence fills this one.
@@ -80,25 +81,25 @@ enum class Activation : std::uint8_t { sigmoid, silu, softplus, gelu, gelu_tanh 
 struct HeadShape {
   std::int64_t heads = 0, kv_heads = 0, head_dim = 0;
 
-  /// Width of a row that holds queries, keys and values, in that order.
+  /// Returns the width of a row that holds queries, keys and values, in that order.
   std::int64_t qkv_width() const { return (heads + 2 * kv_heads) * head_dim; }
 };
 
 /// The heads of a gated delta layer. Each key head serves the same number of consecutive value heads.
 struct DeltaShape {
   static constexpr std::int64_t max_taps = 8;
-  /// The number of tokens that the chunked form takes at once.
+  /// The chunked form takes this many tokens at once.
   static constexpr std::int64_t chunk_rows = 64;
 
   std::int64_t key_heads = 0, value_heads = 0, key_dim = 0, value_dim = 0;
-  /// The number of tokens that the convolution sees, the present one included.
+  /// The convolution sees this many tokens, the present one included.
   std::int64_t taps = 0;
 
   std::int64_t key_width() const { return key_heads * key_dim; }
   std::int64_t value_width() const { return value_heads * value_dim; }
-  /// Width of a row that holds queries, keys and values, in that order.
+  /// Returns the width of a row that holds queries, keys and values, in that order.
   std::int64_t qkv_width() const { return 2 * key_width() + value_width(); }
-  /// The number of values in one sequence's matrices, and in its whole state.
+  /// These return the number of values in one sequence's matrices, and in its whole state.
   std::int64_t matrix_values() const { return key_dim * value_width(); }
   std::int64_t state_values() const { return matrix_values() + (taps - 1) * qkv_width(); }
 };

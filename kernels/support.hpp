@@ -9,7 +9,7 @@
 #include <troupe/kernels/choice.hpp>
 #include <troupe/kernels/cpu/cores.hpp>
 
-/// What the implementations of the ops share.
+/// The implementations of the ops share these helpers.
 namespace troupe {
 
 /// Calls body(first, end) for even parts of [0, count), one for each of the kernel_threads() that gets a `grain`.

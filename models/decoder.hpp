@@ -11,14 +11,14 @@ at::Tensor indices_on(at::Device device, std::span<const std::int64_t> values);
 
 /// Returns routes for so many rows that name no expert yet, as DeviceInput has them. It is undefined for a dense model.
 at::Tensor blank_routes(const RoutingSpec& routing, std::int64_t rows, at::Device device);
-/// Returns them on the host, as trajectories have them.
+/// Returns the routes on the host, as trajectories have them.
 std::vector<std::uint16_t> routes_on_host(const at::Tensor& routes);
 
 /// The one walk over the model, of trainer and sampler alike. It goes a stage at a time in both directions, with a
 /// graph for each, so its caller can bring each stage's parameters just in time and take its gradients away.
 class Decoder {
  public:
-  /// All of these must outlive it.
+  /// All arguments must outlive the Decoder.
   Decoder(const Parameters& parameters, const DeviceInput& input, Sequences& sequences, const PassOptions& options);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;

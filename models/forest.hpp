@@ -18,7 +18,7 @@ class Forest {
   /// Adds a segment that goes on from the end of `parent`, and returns its index. With no tokens, it returns `parent`.
   int add(int parent, std::span<const std::int32_t> tokens, Routes routes = {});
 
-  /// The number of tokens at the start of `sequence` that add_sequence() would share.
+  /// Returns the number of tokens at the start of `sequence` that add_sequence() would share.
   std::int64_t shared_tokens(std::span<const std::int32_t> sequence) const { return match(sequence, {}).tokens; }
   /// Adds the rows that a path of these tokens lacks, and returns the segment that it ends with. No row moves, but a
   /// segment may be cut in two, which changes the indices of those after it.

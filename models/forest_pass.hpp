@@ -8,11 +8,11 @@
 
 namespace troupe {
 
-/// The Decoder's pass over a forest, up to the head. Context-parallel ranks each compute a consecutive part of its
-/// rows, and each scores a consecutive part of its outputs.
+/// The Decoder's pass over a forest, up to the head. Context-parallel ranks each compute a consecutive share of its
+/// rows, and each scores a consecutive share of its outputs.
 class ForestPass {
  public:
-  /// The hidden states of the rows `outputs` are wanted. All but those must outlive it.
+  /// The hidden states of the rows `outputs` are wanted. All other arguments must outlive the pass.
   ForestPass(const Parameters& parameters, const Forest& forest, std::span<const std::int64_t> outputs,
              const PassOptions& options);
   ForestPass(const ForestPass&) = delete;
@@ -21,15 +21,15 @@ class ForestPass {
 
   /// Returns the hidden states of this rank's outputs, which may be none.
   at::Tensor forward();
-  /// It is as in Decoder.
+  /// Ends the pass, as Decoder::finish() does.
   void finish(at::Tensor dhidden);
 
   bool is_split() const { return cp_rank_.count > 1; }
   /// This rank's outputs start with this one.
   std::int64_t first() const { return cp_rank_.first(outputs_); }
-  /// Returns this rank's part of a vector that has an entry for each output.
+  /// Returns this rank's share of a vector that has an entry for each output.
   at::Tensor own_part(const at::Tensor& all) const { return all.narrow(0, first(), cp_rank_.length(outputs_)); }
-  /// Returns the whole of such a vector.
+  /// Returns the whole of a vector with an entry for each output, from each rank's share of it.
   at::Tensor gather(const at::Tensor& own) const;
 
  private:
@@ -41,7 +41,7 @@ class ForestPass {
   const PassOptions& options_;
   Cut cp_rank_;
   std::int64_t outputs_;
-  /// They end with one that pads the rows to as many for each rank, if need be.
+  /// If need be, the last segment pads the rows, so that each rank has as many.
   std::vector<Segment> segments_;
   /// These are this rank's rows without padding, and any routes that they replay.
   std::int64_t rows_ = 0;

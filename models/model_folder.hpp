@@ -14,13 +14,13 @@ namespace troupe {
 /// All of a model's folder but the weights that Troupe computes with, with the changes that a run makes to it.
 struct ModelSettings {
   ModelFiles files;
-  /// The text of config.json, with any overrides.
+  /// This is the text of config.json, with any overrides.
   std::string config;
-  /// The ids at which a sample ends.
+  /// A sample ends at these ids.
   std::vector<std::int32_t> end_tokens;
-  /// A template in place of the folder's, or empty.
+  /// This template replaces the folder's, unless it is empty.
   std::string chat_template;
-  /// The tensors that no module uses, such as those of a vision tower. Every export has them unchanged.
+  /// No module uses these tensors, such as those of a vision tower. Every export has them unchanged.
   TensorSources carried;
 };
 
@@ -30,13 +30,13 @@ struct Model : ModelSettings {
   Tokenizer tokenizer;
   /// They are in the order of `spec.weights`, and empty if the model was opened without them.
   TensorSources weights;
-  /// Variables for the chat template: a JSON object as text, or empty.
+  /// It holds variables for the chat template, as the text of a JSON object, or is empty.
   std::string template_arguments;
 };
 
-/// Its end tokens are all that config.json, generation_config.json or tokenizer_config.json names. The files of
-/// `adapters` are laid over the folder's, the first on top. Throws InputError, naming the file and what is wrong with
-/// it.
+/// Opens a model, whose end tokens are all that config.json, generation_config.json or tokenizer_config.json names. The
+/// files of `adapters` are laid over the folder's, the first on top. Throws InputError, naming the file and what is
+/// wrong with it.
 Model open_model(const fs::path& folder, bool with_weights = true, std::string_view config_overrides = {},
                  const std::vector<fs::path>& adapters = {});
 
@@ -49,7 +49,7 @@ struct ModelText {
   };
 
   std::string config;
-  /// The tokenizer, the chat template and their settings.
+  /// These are the tokenizer, the chat template and their settings.
   std::vector<File> files;
   /// They are spelled as in the files.
   std::vector<std::string> weight_names;

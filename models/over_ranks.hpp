@@ -3,7 +3,7 @@
 #include <troupe/io/net/collectives.hpp>
 #include <troupe/kernels/autograd.hpp>
 
-/// Collectives on tensors. The caller may compute with each result at once.
+/// These are collectives on tensors. The caller may compute with each result at once.
 namespace troupe {
 
 /// Returns the sum of each rank's `term`, which it may overwrite. The CPU sums in float32, and a GPU in

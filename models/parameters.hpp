@@ -21,9 +21,9 @@ class Parameters {
 
   const ModelSpec& spec() const { return spec_; }
   at::Device device() const { return device_; }
-  /// The type and device that it computes in. Its last stage must be there.
+  /// Returns the type and device that it computes in. Its last stage must be there.
   at::TensorOptions options() const { return tensors_[spec_.final_norm.weight].options(); }
-  /// Undefined for a packed projection.
+  /// Returns a tensor for each parameter. That of a packed projection is undefined.
   const std::vector<at::Tensor>& tensors() const { return tensors_; }
   void set(std::size_t parameter, at::Tensor tensor) { tensors_[parameter] = std::move(tensor); }
   /// Shares the tensors that `other` has.
@@ -36,7 +36,7 @@ class Parameters {
                      const at::Tensor& ends = {}) const;
   /// Adds the projection of `x` to `sum`, if a GPU can do that in one launch. Returns whether it has.
   bool add_projection(const at::Tensor& sum, Linear projection, const at::Tensor& x) const;
-  /// The output layer, in float32.
+  /// Returns the result of the output layer, in float32.
   at::Tensor logits(const at::Tensor& hidden) const;
   /// Returns the gradient of `x`.
   at::Tensor project_backward(Linear projection, const at::Tensor& x, const at::Tensor& dy,
@@ -51,7 +51,7 @@ class Parameters {
   at::Tensor by_output(int matrix, const at::Tensor& tensor) const;
   /// Where tensor-parallel ranks each give a term of a sum, the first adds the bias.
   bool adds_bias(Linear projection) const;
-  /// The columns of a projection's outputs that an adapter adds to.
+  /// Returns the columns of a projection's outputs that an adapter adds to.
   at::Tensor outputs_of(int matrix, const Adapter& adapter, const at::Tensor& y) const;
 
   ModelSpec spec_;

@@ -11,7 +11,7 @@
 
 namespace troupe {
 
-/// The rows of a layer that are not padding, and their share of those that all context-parallel ranks have.
+/// The rows of a layer that are not padding, and their fraction of those that all context-parallel ranks have.
 struct RealRows {
   std::int64_t first = 0, count = 0;
   double share = 0;
@@ -20,12 +20,13 @@ struct RealRows {
 /// The rows of a pass, on the device. A pass that starts from this never waits for the device.
 struct DeviceInput {
   at::Tensor tokens, positions;
-  /// The rows whose hidden state is wanted, where a row may be named more than once. Undefined stands for all rows.
+  /// The hidden states of these rows are wanted. A row may be named more than once. An undefined tensor stands for all
+  /// rows.
   at::Tensor outputs;
-  /// One for each of the model's RoPEs.
+  /// There is one for each of the model's RoPEs.
   Tensors rope_frequencies;
   /// Both are undefined, or routes in int32 [rows, layers with experts, top_k]. The pass writes its routers' choices
-  /// into the first, and takes those of the second in their place.
+  /// into `chosen`, and takes those of `replayed` in their place.
   at::Tensor chosen, replayed;
   /// A balance loss is over these, of all rows and of the outputs.
   RealRows real_rows, real_outputs;
@@ -60,14 +61,14 @@ struct PassOptions {
   LayerHook between_layers;
   /// They are called around each use of a stage's parameters and gradients.
   StageHook enter, leave;
-  /// The tensor-parallel ranks, if the parameters are the share of one.
+  /// These are the tensor-parallel ranks, if the parameters are the share of one such rank.
   Collectives* tp_group = nullptr;
   bool with_adapters = true;
   /// The backward pass adds to these. For a parameter that all tensor-parallel ranks have, each adds one term of a sum.
   /// It is null for a pass that only goes forward.
   const GradientSums* gradients = nullptr;
   Recompute recompute;
-  /// These ranks divide the experts, and those the rows of a forest.
+  /// The ranks of `ep_group` divide the experts, and those of `cp_group` divide the rows of a forest.
   Collectives *ep_group = nullptr, *cp_group = nullptr;
   /// Whether rows go to the experts that their forest's routes name.
   bool replays_routes = false;
@@ -132,10 +133,10 @@ class Pass {
 
   /// Marks where each tensor-parallel rank starts on its own term. The backward pass sums their gradients there.
   at::Tensor copy_to_ranks(const at::Tensor& x) const;
-  /// Adds up their terms. It may overwrite `term`.
+  /// Adds up the terms of the tensor-parallel ranks. It may overwrite `term`.
   at::Tensor sum_over_ranks(const at::Tensor& term) const;
-  /// Returns the pass for what follows such a sum. Every rank computes the whole gradient of a parameter there, so only
-  /// the first adds it.
+  /// Returns the pass for what follows sum_over_ranks(). Every rank computes the whole gradient of a parameter there,
+  /// so only the first adds it.
   Pass after_sum() const;
 
   Recompute recompute() const { return recompute_; }

@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-/// The settings with which PEFT computes something else than W + scale * B * A from those two tensors.
+/// Refuses the settings with which PEFT computes something else than W + scale * B * A from an adapter's two matrices.
 void refuse_variants(const Json& config, const ConfigReader& reader) {
   if (reader.text("peft_type", "") != "LORA") reader.refuse("peft_type", R"("LORA")");
   for (const char* key : {"use_dora", "use_qalora", "use_bdlora", "alpha_pattern", "rank_pattern", "layer_replication",

@@ -21,7 +21,7 @@ TensorSources random_weights(const ModelSpec& spec, std::int64_t seed) {
       const double uniform = random_uniform({seed, tensor, element, 0});
       if (kind == Kind::log_rate) return std::log(0.01 + 15.99 * uniform);
       if (kind == Kind::adapter_down) return bound * (2 * uniform - 1);
-      // Box-Muller.
+      // This is the Box-Muller transform.
       const double angle = 2 * std::numbers::pi * random_uniform({seed, tensor, element, 1});
       return deviation * std::sqrt(-2 * std::log1p(-uniform)) * std::cos(angle);
     };

@@ -5,7 +5,8 @@
 
 namespace troupe {
 
-/// Seeded initial values of the trained parameters, made as they are read. Adapters start as PEFT's do, without effect.
+/// Returns seeded initial values of the trained parameters, made as they are read. Adapters start as PEFT's do, without
+/// effect.
 TensorSources random_weights(const ModelSpec& spec, std::int64_t seed);
 
 }  // namespace troupe

@@ -16,7 +16,7 @@ namespace troupe {
 /// A row is found by the tokens that lead to it, so it does not matter how a trainer packs them. Any thread may use it.
 class Recording {
  public:
-  /// A node stands for a sequence of tokens. The first of these is the empty one, and the second one that is not known.
+  /// A node stands for a sequence of tokens. `root` is the empty sequence, and `unknown` is one that is not known.
   static constexpr std::int32_t root = 0, unknown = -1;
 
   /// Where the rows and the outputs of a pass lie in the recording, or `unknown`.
@@ -31,9 +31,9 @@ class Recording {
   std::int32_t node_after(std::int32_t parent, std::int64_t token);
   /// Makes room for a pass whose rows are these nodes.
   Places reserve(std::span<const std::int32_t> nodes, std::span<const std::int64_t> outputs);
-  /// Returns the hook that stores that pass. `places` must outlive it.
+  /// Returns the hook that stores the pass at `places`. `places` must outlive it.
   LinearHook recorder(const Places& places);
-  /// Lets trainers find what that pass has stored, once it has ended.
+  /// Lets trainers find what a recorded pass has stored, once it has ended.
   void commit(std::span<const std::int32_t> nodes, std::span<const std::int64_t> outputs, const Places& places);
 
   Places find(const Forest& forest, std::span<const std::int64_t> outputs) const;

@@ -20,7 +20,7 @@ struct RouteCounts {
 
   /// Returns the load of a layer's busiest expert over that of its mean one, as a mean over the layers.
   double peak_load(const RoutingSpec& routing) const;
-  /// Returns the share of the experts that got no row.
+  /// Returns the fraction of the experts that got no row.
   double idle_share() const;
 
   TROUPE_WIRE(loads, replayed, differing)

@@ -6,8 +6,8 @@
 #include <troupe/io/formats/safetensors.hpp>
 #include <troupe/models/spec.hpp>
 
-/// Which elements of a model a rank has. Tensor parallelism gives it a share of each parameter, expert parallelism some
-/// of the experts, and sharding some rows of what that leaves.
+/// These functions say which elements of a model a rank has. Tensor parallelism gives it a share of each parameter,
+/// expert parallelism some of the experts, and sharding some rows of what that leaves.
 namespace troupe {
 
 /// The number of tensor-parallel ranks has to divide this.
@@ -18,12 +18,12 @@ void check_tensor_parallel(const ModelSpec& spec, std::int64_t ranks, std::strin
 void check_expert_parallel(const ModelSpec& spec, std::int64_t ranks, std::string_view what);
 void check_context_parallel(const ModelSpec& spec, std::int64_t ranks, std::string_view what);
 
-/// The model as one rank computes with it: fewer heads and experts, and smaller parameters. Its `weights` are still the
-/// whole's.
+/// Returns the model as one rank computes with it: fewer heads and experts, and smaller parameters. Its `weights` are
+/// still the whole's.
 ModelSpec share_of(const ModelSpec& spec, Cut tp_rank, Cut ep_rank = {});
 
 struct Share {
-  /// The two in the middle are its place among the replicas, if those divide such rows.
+  /// `trained_rows` and `frozen_rows` are the rank's place among the replicas, if those divide such rows.
   Cut tp_rank, trained_rows, frozen_rows, ep_rank;
 
   /// An expert's rows are divided only among the replicas that have that expert.
@@ -34,7 +34,7 @@ struct Share {
   Share with_rows(Cut rows) const { return {tp_rank, rows, rows, ep_rank}; }
 };
 
-/// The parameter's shape, with as many rows for each of the cuts.
+/// Returns the parameter's shape, with as many rows for each of the cuts.
 inline std::vector<std::int64_t> padded_shape(const ParameterSpec& parameter, Cut rows) {
   std::vector<std::int64_t> shape = parameter.shape;
   shape[0] = rows.largest(shape[0]) * rows.count;
@@ -47,10 +47,11 @@ struct Piece {
   std::int64_t row = 0, column = 0;
 };
 
-/// None of them is empty.
+/// Returns the pieces of `weight` that lie in `share`. None of them is empty.
 std::vector<Piece> pieces_of(const ModelSpec& spec, const WeightSpec& weight, const Share& share);
 
-/// Returns those pieces of each of `tensors`, which are named as in `spec`, after any prefix that ends in a slash.
+/// Returns the pieces in `share` of each of `tensors`, which are named as in `spec`, after any prefix that ends in a
+/// slash.
 TensorSources pieces_of(const ModelSpec& spec, const TensorSources& tensors, const Share& share);
 
 /// Cuts `tensors`, which may be windows already, so that each of this many tensor-parallel ranks has all of a piece or

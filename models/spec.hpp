@@ -20,20 +20,20 @@ struct Adapter {
 /// One tensor that the decoder computes with.
 struct ParameterSpec {
   enum class Kind : std::uint8_t {
-    projection,    // a matrix that multiplies; the output layer may also serve as the embedding
-    router,        // a matrix that multiplies, and takes no adapter
-    table,         // a matrix that is only looked up
-    filter,        // the taps of a convolution, with a row per channel
-    scale,         // a vector that starts at 1
-    bias,          // a vector that starts at 0
-    log_rate,      // a vector of the logarithms of decay rates
+    projection,    // This matrix multiplies. The output layer may also serve as the embedding.
+    router,        // This matrix multiplies, and takes no adapter.
+    table,         // This matrix is only looked up.
+    filter,        // It holds the taps of a convolution, with a row per channel.
+    scale,         // This vector starts at 1.
+    bias,          // This vector starts at 0.
+    log_rate,      // This vector holds the logarithms of decay rates.
     adapter_down,  // [rank, inputs]
     adapter_up,    // [outputs, rank]
   };
 
   Kind kind = Kind::projection;
   std::vector<std::int64_t> shape;
-  bool input_major = false;  // a projection stored as [inputs, outputs]
+  bool input_major = false;  // Whether a projection is stored as [inputs, outputs].
   bool stays_float32 = false;
   /// Tensor parallelism gives each rank its cut of each of these sections of that axis. With none, each has it whole.
   int split_axis = -1;
@@ -62,7 +62,7 @@ struct WeightSpec {
   std::vector<std::int64_t> shape;
   int parameter = 0;
   std::int64_t first = 0;
-  /// The name of its module in transformers, whatever prefix the files use.
+  /// This is the name of its module in transformers, whatever prefix the files use.
   std::string module;
   /// Older files have this name for it.
   std::string old_name;
@@ -83,7 +83,8 @@ struct RopeSpec {
   double theta = 10000;
   Scaling scaling = Scaling::none;
   double factor = 1, original_context = 0;
-  /// Turns over the original context below which a frequency is scaled in full, and above which it is kept.
+  /// These count a frequency's turns over the original context. Below `low_turns` it is scaled in full, and above
+  /// `high_turns` it is kept.
   double low_turns = 0, high_turns = 0;
   bool round_ramp = true;
   double magnitude = 1;
@@ -105,16 +106,16 @@ struct RoutingSpec {
 struct ModelSpec {
   std::string family;
   std::int64_t vocabulary = 0, width = 0, context = 0;
-  /// The standard deviation of random weights.
+  /// Random weights have this standard deviation.
   double initial_std = 0;
-  /// What precedes the names of all weights but the output layer's. The first is the one that the family's model has in
-  /// transformers, and files may have any other, or none.
+  /// One of these precedes the names of all weights but the output layer's. The first is the one that the family's
+  /// model has in transformers, and files may have any other, or none.
   std::vector<std::string> prefixes;
 
   Embedding embedding;
   std::vector<Layer> layers;
   Norm final_norm;
-  /// The output layer: over the vocabulary, or with `has_value_head` one number for each row.
+  /// The output layer gives logits over the vocabulary, or with `has_value_head` one number for each row.
   int output = no_parameter;
   bool has_value_head = false;
   std::vector<RopeSpec> ropes;
@@ -125,7 +126,7 @@ struct ModelSpec {
   std::vector<WeightSpec> weights;
   bool has_tensor_per_expert = false;
 
-  /// The tensor-parallel rank whose share this is.
+  /// The spec describes the share of this tensor-parallel rank.
   Cut tp_rank;
   /// It is 0 without adapters.
   double adapter_scale = 0;
@@ -136,7 +137,7 @@ struct ModelSpec {
   void use_tensor_per_expert();
   /// Works `state` and `routing` out from the modules, and tells each where its own lies.
   void lay_out_state();
-  /// The parameters that a pass uses together: before the layers, in each layer, and after them.
+  /// Returns the parameters that a pass uses together: before the layers, in each layer, and after them.
   std::vector<std::vector<int>> stages() const;
 };
 

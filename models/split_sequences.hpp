@@ -9,7 +9,7 @@ namespace troupe {
 /// rank.
 class SplitSequences final : public Sequences {
  public:
-  /// Both must outlive it.
+  /// Both arguments must outlive it.
   SplitSequences(std::span<const Segment> segments, Collectives& group) : whole_(segments), group_(group) {}
 
   at::Tensor attend(const Attention& module, const Recomputable& qkv) override;

@@ -2,10 +2,10 @@
 
 #include <troupe/models/model_folder.hpp>
 
-/// Critics and reward models: a language model whose output layer has made way for a value head.
+/// A critic or a reward model is a language model whose output layer has made way for a value head.
 namespace troupe {
 
-/// The settings for open_model() under which a classifier's folder opens, which has no output layer.
+/// With these overrides, open_model() opens a classifier's folder, which has no output layer.
 inline constexpr const char* classifier_overrides = R"({"tie_word_embeddings": true})";
 
 /// Whether the model's files have the head of a sequence classifier.

@@ -67,7 +67,7 @@ bool have_same_bytes(const TensorSource& first, const TensorSource& second) {
   return one == other;
 }
 
-/// The longest of the spec's prefixes that the files use, or none.
+/// Returns the longest of the spec's prefixes that the files use, or none.
 std::string prefix_in(const NamedTensors& tensors, const ModelSpec& spec) {
   std::string found;
   for (const std::string& prefix : spec.prefixes) {

@@ -6,7 +6,7 @@
 #include <troupe/io/formats/safetensors.hpp>
 #include <troupe/models/spec.hpp>
 
-/// The safetensors files of a model's folder. All of these throw InputError.
+/// These functions read the safetensors files of a model's folder. All of them throw InputError.
 namespace troupe {
 
 using NamedTensors = std::map<std::string, TensorSource>;

@@ -23,16 +23,16 @@ struct WeightOptions {
   Layout layout = Layout::plain;
   Subset subset = Subset::all;
   Share share;
-  /// What precedes the names of the model's files.
+  /// It precedes the tensors' names from the model's files.
   std::string prefix;
   /// Only a sampler holds trained parameters in less than float32.
   at::ScalarType frozen_type = at::kFloat, trained_type = at::kFloat;
   at::Device device = at::kCPU;
   /// It is the type of packed projections, adapters aside. Weights in int8 are filled only by copy_from().
   at::ScalarType packed_type = at::kFloat;
-  /// Keeps them off the device: a GPU's in pinned host memory, and a CPU's in a file in this folder.
+  /// If it is set, the values stay off the device: a GPU's in pinned host memory, and a CPU's in a file in this folder.
   std::optional<fs::path> offload;
-  /// Tensors to use in place of new ones, or beside the subset.
+  /// These tensors are used in place of new ones, or beside the subset.
   const Parameters* given = nullptr;
 };
 
@@ -49,12 +49,12 @@ class Weights : public Parameters {
   /// Stores what it holds of a piece of `tensor`, from byte `offset` of its window on. Threads may store different
   /// pieces at once. The bytes may be in memory from gpu::allocate(), and a GPU must have finished with the tensors.
   void store(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes);
-  /// The reverse. What was stored in float32 is read back in the same dtype exactly.
+  /// Does the reverse of store(). What was stored in float32 is read back in the same dtype exactly.
   void read(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out) const;
   /// Stores the tensors that it has.
   void load(std::span<const TensorSource> sources);
-  /// These `rows` of the parameters in `subset`, which it must hold. What several ranks have is left to the
-  /// first. They show later changes, and need this object.
+  /// Returns these `rows` of the parameters in `subset`, which it must hold. What several ranks have is left to the
+  /// first. The results show later changes, and need this object.
   TensorSources sources(const std::string& dtype = "F32", std::optional<Cut> rows = {},
                         Subset subset = Subset::trained) const;
 
@@ -63,8 +63,8 @@ class Weights : public Parameters {
   void zero();
 
   bool is_offloaded() const { return options_.offload.has_value(); }
-  /// A parameter's stored values from element `first` on, flat and on the device: a view, or if offloaded a copy of a
-  /// bounded part of them. Empty past the end.
+  /// Returns a parameter's stored values from element `first` on, flat and on the device: a view, or if offloaded a
+  /// copy of a bounded part of them. The result is empty past the end.
   at::Tensor fetch(std::size_t parameter, std::int64_t first) const;
   /// On a GPU this and fetch() only put their copies on the thread's stream.
   void copy_in(std::size_t parameter, std::int64_t first, const at::Tensor& from);
@@ -80,7 +80,7 @@ class Weights : public Parameters {
 
   bool holds(std::size_t parameter) const { return spec().parameters[parameter].is_in(options_.subset); }
   at::Tensor stored(std::size_t parameter) const;
-  /// A view of such runs, which have `count` elements in all.
+  /// Returns a view of `rows` equal runs, a row of the parameter apart, which have `count` elements in all.
   at::Tensor runs(int parameter, std::int64_t first, std::int64_t count, std::int64_t rows) const;
   void copy_out(std::size_t parameter, std::int64_t first, const at::Tensor& to) const;
   /// Calls copy(parameter, first element in it, bytes, rows) for the `bytes` that it holds. They are that many equal
@@ -94,7 +94,7 @@ class Weights : public Parameters {
   std::unordered_map<std::string, Held> by_name_;
 };
 
-/// What Weights take up for one parameter of `spec`.
+/// Returns the bytes that Weights take up for one parameter of `spec`.
 std::size_t stored_bytes(const ModelSpec& spec, const ParameterSpec& parameter, const WeightOptions& options);
 
 /// Returns the tensors, rounded to the `wanted` type as they are read, except for those that stay in float32.

@@ -8,8 +8,8 @@
 #include <troupe/kernels/autograd.hpp>
 #include <troupe/kernels/layouts.hpp>
 
-/// Causal attention. It takes rows of queries, keys and values, and returns [rows, heads * head_dim]. A plan serves all
-/// layers of a pass that have the same window. Making it waits until a GPU has received it.
+/// These ops compute causal attention. They take rows of queries, keys and values, and return [rows, heads * head_dim].
+/// A plan serves all layers of a pass that have the same window. Making it waits until a GPU has received it.
 namespace troupe {
 
 using ForestAttention = std::function<at::Tensor(const Recomputable& qkv)>;
@@ -34,11 +34,11 @@ using PagedAttention = std::function<at::Tensor(const at::Tensor& qkv, const KvP
 PagedAttention plan_paged_attention(const PagedBatch& batch, HeadShape shape, const at::TensorOptions& options,
                                     std::int64_t window = no_window);
 
-/// Whether those plans take a GPU's kernels for such heads.
+/// Whether the attention plans use a GPU's kernels for heads of this shape.
 bool has_flash_attention(HeadShape shape, const at::TensorOptions& options);
 bool has_gpu_paged_attention(HeadShape shape, const at::TensorOptions& options);
 
-/// Views of the queries, keys and values in `qkv`, each [1, heads, rows, head_dim].
+/// Returns views of the queries, keys and values in `qkv`, each [1, heads, rows, head_dim].
 inline std::array<at::Tensor, 3> split_heads(const at::Tensor& qkv, HeadShape shape) {
   const auto heads = qkv.view({1, qkv.size(0), shape.heads + 2 * shape.kv_heads, shape.head_dim}).transpose(1, 2);
   return {heads.narrow(1, 0, shape.heads), heads.narrow(1, shape.heads, shape.kv_heads),
@@ -56,7 +56,7 @@ at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const Pa
 
 namespace gpu {
 
-/// The first is the limit of flash attention. The second leaves room for the cache of latent attention.
+/// `max_head_dim` is the limit of flash attention. `max_paged_head_dim` leaves room for the cache of latent attention.
 inline constexpr std::int64_t max_head_dim = 256, max_paged_head_dim = 768;
 
 ForestAttention plan_forest_attention(std::span<const Segment> segments, HeadShape shape, at::Device device,
@@ -76,7 +76,7 @@ bool has_flashinfer(HeadShape shape, const at::TensorOptions& options);
 /// What it launches depends only on the number of rows, so a graph of it serves any batch of that size.
 at::Tensor paged_attention(const at::Tensor& qkv, const KvPages& cache, const PagedRows& batch, HeadShape shape,
                            std::int64_t window = no_window);
-/// The libraries that may stand in for our own kernel. The first takes rows that follow each other in one sequence.
+/// The libraries that may stand in for our own kernel. `flash` takes rows that follow each other in one sequence.
 struct PagedLibraries {
   bool flash = false, flashinfer = false;
 };

@@ -15,7 +15,7 @@ namespace {
 /// A root, or some consecutive segments that have the same parent. Threads take a run and a KV head at a time.
 struct Run {
   std::size_t first_row = 0, rows = 0;
-  /// The number of tokens in its ancestors.
+  /// Its ancestors have this many tokens.
   std::size_t position = 0;
   std::vector<cpu::Ancestor> ancestors;
 };
@@ -39,7 +39,7 @@ struct Runs {
 
   HeadShape shape;
   std::size_t window;
-  /// The rows of the keys' gradient: those of the forest, and behind them each run's own for its ancestors.
+  /// The keys' gradient has this many rows: those of the forest, and behind them each run's own for its ancestors.
   std::size_t sum_rows;
   std::vector<Run> list;
   std::vector<std::int32_t> positions;
@@ -65,7 +65,7 @@ struct Runs {
   }
 };
 
-/// The keys, then the values, as a view [2 * kv_heads, rows, head_dim].
+/// Returns the keys, then the values, as a view [2 * kv_heads, rows, head_dim].
 at::Tensor keys_and_values(const at::Tensor& qkv, HeadShape shape) {
   return qkv.view({qkv.size(0), -1, shape.head_dim}).slice(1, shape.heads).transpose(0, 1);
 }
@@ -79,7 +79,7 @@ struct Operands {
         output(widened(result)),
         log_sums(std::move(sums)) {}
 
-  /// Where the queries of a KV head start in a row.
+  /// Returns where the queries of a KV head start in a row.
   std::size_t column(std::size_t head) const { return head * group() * runs.shape.head_dim; }
   std::size_t group() const { return runs.shape.heads / runs.shape.kv_heads; }
 

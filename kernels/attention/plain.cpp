@@ -9,7 +9,8 @@
 namespace troupe::plain {
 namespace {
 
-/// q [1, heads, queries, dim] over k and v [1, kv_heads, keys, dim], where the queries are the last of the keys.
+/// Returns the attention of q [1, heads, queries, dim] over k and v [1, kv_heads, keys, dim], where the queries are the
+/// last of the keys.
 at::Tensor causal_attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v, std::int64_t window) {
   const auto queries = q.size(2), keys = k.size(2), group = q.size(1) / k.size(1);
   const auto all = at::ones({queries, keys}, q.options().dtype(at::kBool));

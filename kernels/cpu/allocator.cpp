@@ -30,7 +30,7 @@ void expose([[maybe_unused]] Pages& block, [[maybe_unused]] std::size_t size) {
 
 class CachingAllocator final : public c10::Allocator {
  public:
-  /// Never destroyed, because tensors may be freed after static destructors have run.
+  /// The instance is never destroyed, because tensors may be freed after static destructors have run.
   static CachingAllocator& instance() {
     static auto* allocator = new CachingAllocator;
     return *allocator;
@@ -83,7 +83,7 @@ class CachingAllocator final : public c10::Allocator {
     if (reinterpret_cast<std::uintptr_t>(data) % 4096 != 0 || !instance().keep(data)) c10::free_cpu(data);
   }
 
-  /// False if `data` is not one of the blocks.
+  /// Returns false if `data` is not one of the blocks.
   bool keep(void* data) {
     const std::scoped_lock lock(mutex_);
     auto block = lent_.extract(data);

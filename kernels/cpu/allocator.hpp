@@ -5,8 +5,8 @@
 namespace troupe {
 
 /// Makes LibTorch reuse the large CPU buffers that it frees, and put them on huge pages. Fresh memory costs a page
-/// fault for every 4 KiB, which takes longer than most of the ops that fill it. Holds for the whole process, from now
-/// on.
+/// fault for every 4 KiB, which takes longer than most of the ops that fill it. The change holds for the whole process,
+/// from now on.
 void use_caching_allocator();
 
 /// The bytes in large buffers that are in use now, and the most since the last release.

@@ -44,7 +44,7 @@ void use_threads(int count) {
 int kernel_threads() { return std::min(own_cores, at::get_num_threads()); }
 
 void for_each_index(std::size_t count, const std::function<void(std::size_t)>& body, std::size_t grain) {
-  // Taken one by one, since they differ in size and a thread may have to share its core.
+  // The indices are taken one by one, since they differ in size and a thread may have to share its core.
   std::atomic<std::size_t> next = 0;
   const auto worth = static_cast<std::int64_t>(divide_up(count, grain));
   at::parallel_for(0, std::min<std::int64_t>(worth, kernel_threads()), 1, [&](std::int64_t, std::int64_t) {
@@ -52,7 +52,7 @@ void for_each_index(std::size_t count, const std::function<void(std::size_t)>& b
   });
 }
 
-/// Valid as all zeros, and without a lock that a killed process could keep.
+/// The table is valid as all zeros, and has no lock that a killed process could keep.
 struct CoreShare::Table {
   struct Entry {
     std::atomic<int> weight;

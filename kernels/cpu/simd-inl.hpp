@@ -1,4 +1,4 @@
-// Helpers that are compiled once per SIMD target, hence Highway's toggling guard.
+// These helpers are compiled once per SIMD target, so the file has Highway's toggling guard.
 #if defined(TROUPE_SIMD_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TROUPE_SIMD_INL
 #undef TROUPE_SIMD_INL
@@ -82,8 +82,8 @@ HWY_INLINE void each_part(std::size_t size, std::size_t limit, const Body& body)
   }
 }
 
-/// exp(x) for x <= 0. Results under 1e-26 become 0: scaled once more they would be denormal, which is 100 times slower.
-/// Highway's Exp takes twice as long for its wider range, and turns NaN into a number, which would hide damaged
+/// Returns exp(x) for x <= 0. Results under 1e-26 become 0: scaled once more they would be denormal, which is 100 times
+/// slower. Highway's Exp takes twice as long for its wider range, and turns NaN into a number, which would hide damaged
 /// weights.
 HWY_INLINE Vec exp_flushed(Vec x) {
   const auto tiny = hn::Lt(x, splat(-60));

@@ -8,7 +8,7 @@ namespace troupe::cuda {
 
 inline void check(cudaError_t status, std::string_view action) {
   if (status == cudaSuccess) return;
-  // Or the next launch would report it again.
+  // This clears the error, or the next launch would report it again.
   std::ignore = cudaGetLastError();
   throw Error("CUDA could not {}: {}", action, cudaGetErrorString(status));
 }

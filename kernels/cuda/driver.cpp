@@ -18,8 +18,8 @@ namespace {
 
 using c10::cuda::CUDAGuard;
 
-/// A capture has it alone. Freeing memory waits for the whole device, which a capture does not survive; and LibTorch's
-/// graphs share the state of its random numbers, so none can be replayed meanwhile.
+/// A capture holds this lock exclusively. Freeing memory waits for the whole device, which a capture does not survive;
+/// and LibTorch's graphs share the state of its random numbers, so none can be replayed meanwhile.
 std::shared_mutex& capturing() {
   static auto* mutex = new std::shared_mutex;
   return *mutex;

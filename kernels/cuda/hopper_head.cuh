@@ -3,7 +3,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
-// CuTe's one direct call to the driver, with which the program would not start where there is none.
+// This replaces CuTe's one direct call to the driver, which would keep the program from starting without a driver.
 #define cuDriverGetVersion(version) static_cast<CUresult>(cudaDriverGetVersion(version))
 
 // clang-format off
@@ -16,7 +16,8 @@
 #include <troupe/kernels/cuda/thread.cuh>
 #include <troupe/kernels/head/gpu/tiles.hpp>
 
-/// The output layer on Hopper: CUTLASS's persistent, warp-specialised GEMM, with an epilogue that consumes the logits.
+/// This is the output layer on Hopper: CUTLASS's persistent, warp-specialised GEMM, with an epilogue that consumes the
+/// logits.
 ///
 /// One warp loads tiles of both operands by TMA into a ring of shared-memory stages. Two warpgroups take turns: while
 /// one runs WGMMA over a tile, the other runs the epilogue of its last. So the exponentials hide behind the product,
@@ -26,7 +27,7 @@ namespace troupe::cuda::hopper {
 using simt::HeadTile;
 
 using Element = cutlass::bfloat16_t;
-// 64 deep is one row of the 128-byte swizzle.
+// A depth of 64 is one row of the 128-byte swizzle.
 using TileShape = cute::Shape<cute::Int<HeadTile::rows>, cute::Int<HeadTile::columns>, cute::_64>;
 using ClusterShape = cute::Shape<cute::Int<HeadTile::cluster>, cute::_1, cute::_1>;
 
@@ -97,8 +98,8 @@ Kernel<Finish>::Arguments arguments_of(const Finish& finish, int device, int mul
       {static_cast<const Element*>(hidden), stride, static_cast<const Element*>(weight), stride},
       finish,
       {device, multiprocessors}};
-  // Down the rows first: the caller keeps those few enough to stay in L2, so each weight leaves memory once. A swizzle
-  // would round the rows up to many tiles.
+  // Tiles go down the rows first: the caller keeps those few enough to stay in L2, so each weight leaves memory once. A
+  // swizzle would round the rows up to many tiles.
   arguments.scheduler.raster_order = Kernel<Finish>::TileScheduler::RasterOrderOptions::AlongM;
   arguments.scheduler.max_swizzle_size = 1;
   return arguments;

@@ -7,9 +7,9 @@
 #include <troupe/kernels/autograd.hpp>
 #include <troupe/kernels/layouts.hpp>
 
-/// The gated delta rule, with the convolution before it. A causal convolution of each channel and SiLU give a token's
-/// q, k and v. Then q and k get unit length, and q is divided by sqrt(key_dim). Each value head has a matrix S
-/// [key_dim, value_dim] in float32, which starts at 0. For each token:
+/// These ops compute the gated delta rule, with the convolution before it. A causal convolution of each channel and
+/// SiLU give a token's q, k and v. Then q and k get unit length, and q is divided by sqrt(key_dim). Each value head has
+/// a matrix S [key_dim, value_dim] in float32, which starts at 0. For each token:
 ///
 ///     S = exp(log_decay) S;   S += k (beta (v - S'k))';   output = S'q
 ///
@@ -19,11 +19,11 @@
 namespace troupe {
 
 struct DeltaInput {
-  /// [rows, qkv_width], before the convolution. Its rows may lie any distance apart.
+  /// It is [rows, qkv_width], before the convolution. Its rows may lie any distance apart.
   at::Tensor qkv;
-  /// [qkv_width, taps]. The last tap is for the present token.
+  /// It is [qkv_width, taps]. The last tap is for the present token.
   at::Tensor filter;
-  /// [rows, value_heads], in at least float32.
+  /// Both are [rows, value_heads], in at least float32.
   at::Tensor log_decay, beta;
 };
 
@@ -52,7 +52,7 @@ inline bool takes_chunks(const PagedBatch& batch, const StateRun& run) { return 
 /// Up to `chunk_rows` rows of one segment.
 struct Chunk {
   std::int64_t first_row = 0, rows = 0;
-  /// The chunk whose matrices it starts from, which comes earlier in the list.
+  /// It starts from the matrices of this chunk, which comes earlier in the list.
   int parent = no_parent;
 };
 
@@ -63,9 +63,9 @@ std::vector<std::int64_t> previous_rows(std::span<const Segment> segments);
 
 namespace plain {
 
-/// The chunked form as batched products. A GPU trains with it.
+/// Plans the chunked form as batched products. A GPU trains with it.
 ForestDeltaRule plan_delta_rule(std::span<const Segment> segments, DeltaShape shape, at::Device device);
-/// The recurrent form.
+/// Computes the recurrent form.
 at::Tensor cached_delta_rule(const DeltaInput& input, const DeltaStates& states, std::span<const StateRun> runs,
                              DeltaShape shape);
 
@@ -88,7 +88,7 @@ class ChunkedRule {
   std::vector<std::int64_t> waves_;
   /// They give each chunk the place of its parent in the wave before.
   Tensors parents_;
-  /// The row at each place of the chunks, the place of each row, and the last chunk of each segment.
+  /// These hold the row at each place of the chunks, the place of each row, and the last chunk of each segment.
   at::Tensor rows_, places_, last_chunks_;
 };
 
@@ -96,8 +96,8 @@ class ChunkedRule {
 
 namespace gpu {
 
-/// The recurrent form. `runs` are StateRuns on the device, as int32 [runs, 4], and a run of zeros only pads them. What
-/// it launches depends only on the numbers of rows and runs, so a graph of it serves any batch of that size.
+/// Computes the recurrent form. `runs` are StateRuns on the device, as int32 [runs, 4], and a run of zeros only pads
+/// them. What it launches depends only on the numbers of rows and runs, so a graph of it serves any batch of that size.
 at::Tensor delta_steps(const DeltaInput& input, const DeltaStates& states, const at::Tensor& runs, DeltaShape shape);
 CachedDeltaRule plan_cached_delta_rule(const PagedBatch& batch, DeltaShape shape, at::Device device);
 

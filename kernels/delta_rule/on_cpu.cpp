@@ -28,7 +28,7 @@ struct Operands {
                 "delta_rule needs rows of ", shape.qkv_width(), ", got ", qkv.sizes(), " with strides ", qkv.strides());
   }
 
-  /// The convolution of all channels, still without its inputs.
+  /// Returns the convolution of all channels, still without its inputs.
   Taps taps() const {
     const auto channels = static_cast<std::size_t>(shape.qkv_width());
     return {.filter = filter.const_data_ptr<float>(),
@@ -37,13 +37,13 @@ struct Operands {
             .channels = channels};
   }
 
-  /// Where a value head's rows start in `all`, which has the layout of `mixed`.
+  /// Returns where a value head's rows start in `all`, which has the layout of `mixed`.
   HeadRows rows_in(const at::Tensor& all, std::int64_t row, std::int64_t head) const {
     float* queries = entry(all, row) + head / (shape.value_heads / shape.key_heads) * shape.key_dim;
     return {queries, queries + shape.key_width(), entry(all, row) + 2 * shape.key_width() + head * shape.value_dim};
   }
 
-  /// Null for a slot below 0.
+  /// Returns null for a slot below 0.
   float* matrix_in(const at::Tensor& matrices, std::int64_t slot, std::int64_t head) const {
     return slot < 0 ? nullptr : entry(matrices, slot) + head * shape.key_dim * shape.value_dim;
   }
@@ -112,7 +112,7 @@ class ForestPlan : public std::enable_shared_from_this<ForestPlan> {
     for_each_index(trees_.size() * shape_.key_heads, task, 1);
   }
 
-  /// The rows of `x` that the taps see at `row`, from this channel on.
+  /// Returns the rows of `x` that the taps see at `row`, from this channel on.
   TapRows seen_at(const at::Tensor& x, std::int64_t row, std::int64_t channel = 0) const {
     TapRows rows{};
     for (std::int64_t tap = shape_.taps - 1; tap >= 0 && row >= 0; --tap, row = previous_[row])
@@ -163,7 +163,7 @@ class ForestPlan : public std::enable_shared_from_this<ForestPlan> {
 
   DeltaShape shape_;
   std::vector<std::int64_t> previous_;
-  /// The chunks of each tree, parents first.
+  /// It lists the chunks of each tree, parents first.
   std::vector<std::vector<StateRun>> trees_;
   std::int32_t slots_ = 0;
 };

@@ -2,7 +2,7 @@
 
 #include <troupe/kernels/delta_rule/delta_rule.hpp>
 
-/// The delta rule from the loops in cpu/. No result depends on the number of threads.
+/// These compute the delta rule with the loops in cpu/. No result depends on the number of threads.
 namespace troupe::cpu {
 
 ForestDeltaRule plan_delta_rule(std::span<const Segment> segments, DeltaShape shape);

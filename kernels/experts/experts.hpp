@@ -2,7 +2,8 @@
 
 #include <troupe/kernels/autograd.hpp>
 
-/// The ops of a mixture of experts. No token is dropped, and on the CPU a row's result does not depend on its batch.
+/// These are the ops of a mixture of experts. No token is dropped, and on the CPU a row's result does not depend on its
+/// batch.
 namespace troupe {
 
 /// Sorts the rows of a pass by expert, with a copy of each row for each of its experts. Making it does not wait for the

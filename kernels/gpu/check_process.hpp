@@ -12,7 +12,7 @@
 
 namespace troupe::gpu {
 
-/// The running program, even after a build has replaced its file.
+/// This path names the running program, even after a build has replaced its file.
 inline constexpr const char* own_program = "/proc/self/exe";
 
 /// A checking process is this program again, with this argument, a GPU's index, and the names of the checks. It answers
@@ -35,7 +35,7 @@ class CheckProcess {
   std::string last_words_;
 };
 
-/// The two ends of why_not_shared(), which run as the checks `lend` and `read`. Both throw if they fail.
+/// These are the two ends of why_not_shared(), which run as the checks `lend` and `read`. Both throw if they fail.
 void lend_to_another_process(c10::Device device, const std::string& network_devices);
 void read_from_another_process(c10::Device device, const std::string& offer_bytes);
 

@@ -19,7 +19,7 @@ struct Opened {
   std::array<std::atomic<bool>, op_count> passed{};
 };
 
-/// Facts about the hardware and the build, so one set serves the process.
+/// These are facts about the hardware and the build, so one set serves the process.
 Opened& opened(c10::Device device) {
   static std::array<Opened, std::numeric_limits<c10::DeviceIndex>::max()> all;
   return all.at(device.index());

@@ -8,7 +8,7 @@
 #include <troupe/kernels/gpu/driver.hpp>
 #include <troupe/kernels/gpu/verdicts.hpp>
 
-/// The GPUs of this process. What takes a device does nothing for the CPU.
+/// These functions manage the GPUs of this process. Those that take a device do nothing for the CPU.
 ///
 /// Each computing thread has a stream of its own, and calls synchronize() before another thread uses its tensors.
 namespace troupe::gpu {
@@ -24,7 +24,7 @@ std::vector<std::string> open(c10::Device device);
 /// Whether the device is open and that kernel has passed. If not, its twin has to run.
 bool runs(Op op, c10::Device device);
 
-/// Why the Hopper kernel cannot take hidden states of this width and type; empty if it can.
+/// Returns why the Hopper kernel cannot take hidden states of this width and type, or an empty string if it can.
 std::string why_no_tiles(std::int64_t width, c10::ScalarType type, c10::Device device);
 
 /// Makes the device this thread's, with a new stream, for good.
@@ -36,7 +36,7 @@ void synchronize(c10::Device device);
 /// Gives the blocks that no tensor uses back to the device, unless a collective is open in this process. Freeing would
 /// wait for that, and it may be waiting for the caller.
 void release_cached(c10::Device device);
-/// What a collective holds while it is open.
+/// Returns the handle that a collective holds while it is open.
 std::shared_ptr<void> open_collective();
 
 }  // namespace troupe::gpu

@@ -17,13 +17,13 @@ struct HopperKernel;
 struct ChunkAttention;
 }  // namespace troupe::simt
 
-/// All that the GPU path needs of CUDA beyond LibTorch. The rest of it is ordinary C++, which the tests also run on a
-/// simulated device.
+/// This is all that the GPU path needs of CUDA beyond LibTorch. The rest of it is ordinary C++, which the tests also
+/// run on a simulated device.
 namespace troupe::gpu {
 
 struct DeviceInfo {
   std::string name, uuid;
-  /// 90 for compute capability 9.0.
+  /// `capability` is 90 for compute capability 9.0.
   int capability = 0, multiprocessors = 0;
   double memory_mib = 0;
 
@@ -32,7 +32,7 @@ struct DeviceInfo {
 
 struct Inventory {
   std::vector<DeviceInfo> devices;
-  /// Why there are none.
+  /// It says why there are no devices.
   std::string problem;
   /// It names the versions of the driver and the libraries.
   std::string versions;
@@ -41,7 +41,7 @@ struct Inventory {
 /// The blocks of an urgent stream's kernels start before any that other streams of the process have waiting.
 enum class Priority : std::uint8_t { usual, urgent };
 
-/// c (+)= op(a) * op(b) as BLAS takes it, in column-major order: bfloat16 factors, and float32 sums.
+/// The product c (+)= op(a) * op(b) as BLAS takes it, in column-major order: bfloat16 factors, and float32 sums.
 struct Gemm {
   struct Operand {
     const void* data;
@@ -78,9 +78,9 @@ class Communicator {
 };
 
 struct DeviceMemory {
-  /// Tensors, and the freed blocks that LibTorch keeps for them.
+  /// It counts tensors, and the freed blocks that LibTorch keeps for them.
   double now_mib = 0;
-  /// The most in tensors alone since the last call of release_cached().
+  /// It is the peak of tensors alone since the last call of release_cached().
   double peak_tensors_mib = 0;
 };
 
@@ -90,11 +90,11 @@ class Driver {
   virtual ~Driver() = default;
 
   virtual c10::DeviceType type() const = 0;
-  /// Makes no context, so a process that only asks takes no memory on any GPU.
+  /// Lists the GPUs. It makes no context, so a process that only asks takes no memory on any GPU.
   virtual Inventory inventory() const = 0;
   /// Gives the calling thread the device's context. UCX looks for one, and LibTorch would make one on GPU 0.
   virtual void make_current(c10::Device device) const = 0;
-  /// It lasts as long as the process, and nothing else is ever given it.
+  /// Returns a stream that lasts as long as the process, and that nothing else is ever given.
   virtual c10::Stream new_stream(c10::Device device, Priority priority) const = 0;
 
   virtual void launch(c10::Device device, const simt::Kernel& kernel) const = 0;
@@ -106,25 +106,25 @@ class Driver {
   virtual std::unique_ptr<Graph> capture(c10::Device device, const std::function<void()>& work,
                                          const Graph* sibling) const = 0;
 
-  /// Outside LibTorch's cache, since other processes map an allocation whole.
+  /// Allocates outside LibTorch's cache, since other processes map an allocation whole.
   virtual std::shared_ptr<std::byte> allocate(c10::Device device, std::size_t bytes) const = 0;
   /// Returns how UCX sees the device's memory.
   virtual MemoryType memory_type() const = 0;
   /// Locks host pages for as long as the result lives, so that copies with them are asynchronous.
   virtual std::shared_ptr<void> pin(c10::Device device, std::span<std::byte> pages) const = 0;
   virtual DeviceMemory memory(c10::Device device) const = 0;
-  /// The memory that no process has taken.
+  /// Returns the memory that no process has taken.
   virtual double free_mib(c10::Device device) const = 0;
-  /// LibTorch does that on all GPUs of the process, and waits for each.
+  /// Frees LibTorch's cached blocks. LibTorch does that on all GPUs of the process, and waits for each.
   virtual void release_cached(c10::Device device) const = 0;
 
-  /// What all ranks of a group connect with.
+  /// Returns an id that all ranks of a group connect with.
   virtual std::string new_group_id() const = 0;
   virtual std::unique_ptr<Communicator> connect(c10::Device device, const std::string& id, int rank,
                                                 int size) const = 0;
 };
 
-/// Null in a build without CUDA. CMake picks the file that defines it.
+/// Returns null in a build without CUDA. CMake picks the file that defines it.
 const Driver* driver();
 
 }  // namespace troupe::gpu

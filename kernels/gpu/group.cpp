@@ -126,9 +126,9 @@ class Group final : public Collectives {
  private:
   struct Operation {
     std::shared_ptr<void> owner;
-    /// How long it goes on after a stop.
+    /// The operation goes on for this long after a stop.
     double grace_seconds = 0;
-    /// Set once it is on the stream.
+    /// It is set once the operation is on the stream.
     std::optional<c10::Event> done;
     std::shared_ptr<void> open = open_collective();
   };
@@ -202,7 +202,7 @@ class Group final : public Collectives {
     }
   }
 
-  /// These three need the lock.
+  /// The next three functions need the lock.
   void restart_clocks() {
     deadline_ = steady_seconds() + options_.deadline_seconds;
     halt_at_ = std::numeric_limits<double>::infinity();
@@ -241,7 +241,7 @@ class Group final : public Collectives {
   c10::Stream stream_;
   std::mutex mutex_;
   std::unique_ptr<Communicator> communicator_;
-  /// Started and not yet finished. The clocks are the first one's.
+  /// These operations have started and not yet finished. The clocks are the first one's.
   std::deque<Operation> queue_;
   double deadline_ = 0, halt_at_ = 0;
   BlockWatch watch_;

@@ -26,7 +26,7 @@ class Lane {
         buffers_(pinned_bytes(device, 2 * buffer_bytes)),
         crossed_{c10::Event(device.type()), c10::Event(device.type())} {}
 
-  /// Both take flat bytes.
+  /// upload() and download() take flat bytes.
   void upload(const at::Tensor& to, const std::byte* from) {
     for (std::int64_t piece = 0; piece < pieces(to); ++piece) {
       const at::Tensor part = part_of(to, piece), buffer = buffer_for(part, piece);
@@ -98,7 +98,7 @@ class Outbox {
   std::int64_t next_ = 0;
 };
 
-/// Never destroyed: by then the driver may have gone.
+/// The registry is never destroyed: by then the driver may have gone.
 struct Registry {
   static Registry& instance() {
     static auto* registry = new Registry;
@@ -116,7 +116,7 @@ struct Registry {
 thread_local std::map<at::DeviceIndex, c10::Stream>* open_streams = nullptr;
 
 Lane& next_lane(at::Device device) {
-  // So many threads' memcpy fill the bus.
+  // It takes this many threads' memcpy to fill the bus.
   constexpr unsigned lanes = 4;
   static std::atomic<unsigned> next = 0;
   const std::scoped_lock lock(Registry::instance().mutex);
@@ -209,7 +209,7 @@ void copy_together(const std::function<void()>& copies) {
     failure = std::current_exception();
   }
   open_streams = nullptr;
-  // After a failure too, since the caller may then free their memory.
+  // It waits after a failure too, since the caller may then free their memory.
   for (const auto& [device, stream] : streams) stream.synchronize();
   if (failure) std::rethrow_exception(failure);
 }

@@ -12,21 +12,21 @@ namespace at {
 class Tensor;
 }
 
-/// Memory that tensors enter and leave a GPU through. Any thread may call these, and only send() uses its stream.
+/// These functions move tensors to and from a GPU. Any thread may call them, and only send() uses its stream.
 namespace troupe::gpu {
 
-/// Device memory that is no tensor's, such as a bucket's. The functions below know it by its address.
+/// Allocates device memory that is no tensor's, such as a bucket's. The functions below know it by its address.
 std::shared_ptr<std::byte> allocate(c10::Device device, std::size_t bytes);
 
-/// A flat tensor over memory that is not its own: the host's, or from allocate().
+/// Returns a flat tensor over memory that is not its own: the host's, or from allocate().
 at::Tensor borrow(std::span<const std::byte> bytes, c10::ScalarType type);
 
-/// Host memory that the device copies from and to in the background. Unlike LibTorch's, it is not rounded up to a power
-/// of two, and goes back to the system with its last view.
+/// Returns host memory that the device copies from and to in the background. Unlike LibTorch's, it is not rounded up to
+/// a power of two, and goes back to the system with its last view.
 at::Tensor pinned_bytes(c10::Device device, std::size_t bytes);
 
-/// Between tensors of one shape, wherever they are, and has finished when it returns. It goes on a side stream. Host
-/// memory passes through two pinned buffers, so that one is filled while the other crosses the bus.
+/// Copies between tensors of one shape, wherever they are, and has finished when it returns. It goes on a side stream.
+/// Host memory passes through two pinned buffers, so that one is filled while the other crosses the bus.
 void copy(const at::Tensor& to, const at::Tensor& from);
 
 /// Calls `copies`. Those among them that stay on one GPU share a stream, and it waits for that once, at the end.
@@ -35,8 +35,8 @@ void copy_together(const std::function<void()>& copies);
 /// Puts a copy of `bytes` into the flat tensor `to` on the calling thread's stream. Up to 2 MiB, it does not wait.
 void send(const at::Tensor& to, std::span<const std::byte> bytes);
 
-/// Returns that of each piece, which must start on a multiple of 8. It is the same on the host and in memory from
-/// allocate(), where all take one launch.
+/// Returns the checksum of each piece, which must start on a multiple of 8. It is the same on the host and in memory
+/// from allocate(), where all take one launch.
 std::vector<std::uint64_t> checksums(std::span<const std::span<const std::byte>> pieces);
 inline std::uint64_t checksum(std::span<const std::byte> bytes) { return checksums({&bytes, 1}).front(); }
 

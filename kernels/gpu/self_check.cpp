@@ -1,5 +1,5 @@
-// Each kernel beside its twin, which runs on the CPU in double precision. No size is a multiple of a tile, and the
-// logits lie far below 0, where padding that is counted would show.
+// Each kernel is compared with its twin, which runs on the CPU in double precision. No size is a multiple of a tile,
+// and the logits lie far below 0, where padding that is counted would show.
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/ones.h>
@@ -65,7 +65,8 @@ class Checks {
       case Op::sliced_head:
         return head(HeadOptions::Method::slices, 37, 1031, 44);
       case Op::hopper_head:
-        // More tiles than two for each multiprocessor, and deeper than the stages reach, so that all of them go round.
+        // Each multiprocessor gets more than two tiles, and they are deeper than the stages reach, so that all of them
+        // go round.
         return narrow ? head(HeadOptions::Method::tiles, 300, 200 * info(device_).multiprocessors + 531, 456) : void();
       case Op::sampling:
         return narrow ? void() : sampling();
@@ -192,7 +193,7 @@ class Checks {
     }
   }
 
-  /// A prompt in chunks beside a short one, and then runs that fork from the first and go on in the second.
+  /// Checks a prompt in chunks beside a short one, and then runs that fork from the first and go on in the second.
   void delta_rule(DeltaShape shape) {
     const DeltaStates states = make_delta_states(4, shape, device_), exact = make_delta_states(4, shape, at::kCPU);
     for (const at::Tensor& unused : {states.recent, states.matrices}) unused.fill_(NAN);

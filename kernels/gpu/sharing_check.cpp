@@ -1,6 +1,6 @@
-// Whether a bucket in a GPU's memory reaches another process. On one host that takes CUDA's IPC, which containers and
-// virtual machines may lack, and which UCX never uses within a process. So one child lends a bucket, and a child of
-// that one reads it as a sampler would.
+// This checks whether a bucket in a GPU's memory reaches another process. On one host that takes CUDA's IPC, which
+// containers and virtual machines may lack, and which UCX never uses within a process. So one child lends a bucket, and
+// a child of that one reads it as a sampler would.
 
 #include <ATen/ops/randint.h>
 
@@ -15,7 +15,7 @@
 namespace troupe::gpu {
 namespace {
 
-// Large enough for UCX to choose the protocol that it would for a slice of weights.
+// The bucket is large enough for UCX to choose the protocol that it would for a slice of weights.
 constexpr std::int64_t bucket_bytes = 4 << 20;
 constexpr double read_seconds = 20;
 
@@ -26,7 +26,7 @@ struct Offer {
   TROUPE_WIRE(network_devices, secret, server, key, address, checksum)
 };
 
-/// Why the check has failed; empty if it has passed.
+/// Returns why the check has failed, or an empty string if it has passed.
 std::string run_check(std::size_t gpu, const std::string& check, std::string_view input, double seconds) {
   CheckProcess child(gpu, {check}, input);
   if (auto why = child.failure_of("device", CheckOptions().seconds)) return *why;

@@ -4,7 +4,7 @@
 #include <troupe/kernels/gpu/simt/kernels.hpp>
 #include <troupe/kernels/support.hpp>
 
-/// What the GPU's ops share.
+/// The GPU's ops share these helpers.
 namespace troupe::gpu {
 
 /// Takes the addresses for a kernel, and refuses a tensor that it could not read. A wrong one would end the process's
@@ -36,7 +36,7 @@ class Launch {
   at::Device device_;
 };
 
-/// The bytes of `items`, on the device. It waits for the copy.
+/// Copies the bytes of `items` to the device, and waits for the copy.
 template <class T>
 at::Tensor upload(std::span<const T> items, at::ScalarType type, at::Device device) {
   return borrow(std::as_bytes(items), type).to(device);

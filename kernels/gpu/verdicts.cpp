@@ -12,7 +12,7 @@
 namespace troupe::gpu {
 namespace {
 
-/// Empty if the GPU has what the kernel needs.
+/// Returns what the GPU lacks for the kernel, or an empty string if it lacks nothing.
 std::string_view lack_of(Op op, const DeviceInfo& gpu) {
   if (op == Op::hopper_head && gpu.capability != 90) return "needs compute capability 9.0";
   // On any other GPU, LibTorch takes the groups one by one, and waits for their sizes.
@@ -60,7 +60,7 @@ fs::path cache_file(c10::Device device) {
   return folder / "gpu-checks" / fmt::format("{:016x}.json", key);
 }
 
-/// Nothing if they are absent or damaged.
+/// Returns nothing if the cached verdicts are absent or damaged.
 std::optional<Verdicts> read_cache(c10::Device device) try {
   const Json file = read_json_object(cache_file(device));
   Verdicts verdicts;
@@ -74,7 +74,7 @@ std::optional<Verdicts> read_cache(c10::Device device) try {
   return std::nullopt;
 }
 
-/// False if it cannot, as in a home folder that is read-only. That only costs the next run the checks.
+/// Returns false if it cannot write, as in a home folder that is read-only. That only costs the next run the checks.
 bool write_cache(c10::Device device, const Verdicts& verdicts) try {
   Json file;
   for (std::size_t op = 0; op < op_count; ++op) {

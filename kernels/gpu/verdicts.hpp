@@ -6,8 +6,8 @@
 
 #include <c10/core/Device.h>
 
-/// Which kernels may run on a GPU. Each is compared with its twin in a child process, which a fault or a hang ends
-/// without harm to the run.
+/// These checks decide which kernels may run on a GPU. Each is compared with its twin in a child process, which a fault
+/// or a hang ends without harm to the run.
 namespace troupe::gpu {
 
 enum class Op : std::uint8_t {
@@ -39,24 +39,26 @@ struct Verdict {
   std::string why;
 };
 
-/// They are indexed by Op.
+/// The verdicts are indexed by Op.
 using Verdicts = std::array<Verdict, op_count>;
 
 struct CheckOptions {
-  /// Checks again, whatever is cached.
+  /// Whether the checks run again, whatever is cached.
   bool afresh = false;
   /// Each kernel has this long, and so has the child to start.
   double seconds = 120;
 };
 
-/// They are cached for this GPU, driver and program. Throws InputError if nothing runs on the device.
+/// Returns the verdicts, which are cached for this GPU, driver and program. Throws InputError if nothing runs on the
+/// device.
 Verdicts check_kernels(c10::Device device, const CheckOptions& options = {});
 
-/// The check itself, in this process. Throws if the kernel is wrong.
+/// Runs the check itself, in this process. Throws if the kernel is wrong.
 void compare_with_twin(Op op, c10::Device device);
 
-/// Why another process cannot read this GPU's memory through UCX; empty if it can. `network_devices` are as in
-/// ucx::Context. The answer is not cached, since it depends on the container and on UCX's settings.
+/// Returns why another process cannot read this GPU's memory through UCX, or an empty string if it can.
+/// `network_devices` are as in ucx::Context. The answer is not cached, since it depends on the container and on UCX's
+/// settings.
 std::string why_not_shared(c10::Device device, const std::string& network_devices);
 
 }  // namespace troupe::gpu

@@ -17,7 +17,8 @@
 namespace troupe {
 namespace {
 
-/// One row's softmax over some of its logits. With s = (logit - max) * scale: the sums of exp(s) and of s * exp(s).
+/// One row's softmax over some of its logits. With s = (logit - max) * scale, it holds the sums of exp(s) and of s *
+/// exp(s).
 struct RowSoftmax {
   RowSoftmax() = default;
 
@@ -41,7 +42,7 @@ struct RowSoftmax {
   }
 
   double max = -std::numeric_limits<double>::infinity(), sum = 0, weighted = 0;
-  /// The target's logit, or 0 if it is not among these.
+  /// This is the target's logit, or 0 if it is not among these.
   double target = 0;
 };
 
@@ -83,7 +84,7 @@ class LogitBlock {
   }
 
  private:
-  /// Null if another shard has it.
+  /// Returns the address of the row's target logit, or null if another shard has it.
   float* target_of(std::int64_t row) const {
     const std::int64_t column = targets_[row] - shard_.first;
     return column >= 0 && column < width_ ? logits_ + row * width_ + column : nullptr;

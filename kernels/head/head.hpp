@@ -4,7 +4,7 @@
 
 #include <ATen/core/Tensor.h>
 
-/// The output layer, fused with the softmax over the vocabulary.
+/// These ops compute the output layer, fused with the softmax over the vocabulary.
 namespace troupe {
 
 struct TokenScores {
@@ -19,24 +19,25 @@ struct HeadGradient {
   RowLoss loss;
   /// The weight's gradient is added to this, unless it is undefined.
   at::Tensor weight;
-  /// Set by the op. With a shard of the vocabulary, it is this shard's term of the sum.
+  /// The op sets it to the gradient of the hidden states. With a shard of the vocabulary, it is this shard's term of
+  /// the sum.
   at::Tensor hidden;
 };
 
-/// Which tokens a weight's rows are, where several ranks have a part of them each.
+/// The tokens that a weight's rows stand for, where each of several ranks has a shard of the vocabulary.
 struct VocabularyShard {
   std::int64_t first = 0;
-  /// The rows of the largest shard, from which all work out the same blocks.
+  /// The largest shard has this many rows. All ranks work out the same blocks from it.
   std::int64_t largest = 0;
-  /// Stacks each rank's tensor. Empty if there is only this one.
+  /// It stacks each rank's tensor. It is empty if there is only one rank.
   std::function<at::Tensor(const at::Tensor&)> gather;
 };
 
 /// Returns the float32 logits of the rows from `first` on, which have these hidden states. The op overwrites them.
 using LogitSource = std::function<at::Tensor(std::int64_t first, const at::Tensor& hidden)>;
 
-/// The log-prob of each row's target, and the entropy, under softmax(hidden * transpose(weight) / temperature), in at
-/// least float32 and without autograd. Logits exist only for a bounded block of rows at a time.
+/// Returns the log-prob of each row's target, and the entropy, under softmax(hidden * transpose(weight) / temperature),
+/// in at least float32 and without autograd. Logits exist only for a bounded block of rows at a time.
 ///
 /// Given a `gradient`, each block's logits turn into their own gradient while they are at hand, which spares computing
 /// them again: a quarter of the work. A GPU does compute them again, by slices of the vocabulary, and takes the
@@ -46,10 +47,10 @@ TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& wei
                                  const VocabularyShard& shard = {}, bool use_tma = true,
                                  const LogitSource& source = {});
 
-/// The number of rows whose logits linear_cross_entropy() holds at once on the CPU.
+/// Returns the number of rows whose logits linear_cross_entropy() holds at once on the CPU.
 std::int64_t logit_block_rows(std::int64_t rows, std::int64_t vocabulary);
 
-/// The gradient of `loss` at these scores.
+/// Returns the gradient of `loss` at these scores.
 TokenScores gradient_of(const RowLoss& loss, std::int64_t first, const TokenScores& scores);
 
 namespace plain {
@@ -64,7 +65,7 @@ namespace gpu {
 
 struct HeadOptions {
   enum class Method : std::uint8_t {
-    /// The Hopper kernel, whose logits stay in registers.
+    /// The Hopper kernel keeps the logits in registers.
     tiles,
     /// cuBLAS writes the logits of a slice of the vocabulary, and kernels reduce them.
     slices,
@@ -73,9 +74,9 @@ struct HeadOptions {
   };
 
   Method method = Method::slices;
-  /// The most logits, or their gradients, that are in memory at once.
+  /// At most this many logits, or their gradients, are in memory at once.
   std::int64_t slice_values = 64 << 20;
-  /// The hidden states that one launch of the Hopper kernel takes, which should stay in L2.
+  /// One launch of the Hopper kernel takes this many bytes of hidden states, which should stay in L2.
   std::int64_t band_bytes = 20 << 20;
 };
 

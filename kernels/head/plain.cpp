@@ -14,11 +14,11 @@ TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& wei
   const auto logits = x.mm(matrix.t()).div(temperature);
   const auto is_target =
       at::arange(shard.first, shard.first + weight.size(0), targets.options()).eq(targets.unsqueeze(1));
-  // Per shard and row: the log of the sum of exponentials, the mean logit, and the target's logit or 0.
+  // For each shard and row, this holds the log of the sum of exponentials, the mean logit, and the target's logit or 0.
   const auto own = at::stack({logits.logsumexp(1), logits.softmax(1).mul(logits).sum(1), logits.mul(is_target).sum(1)});
   const auto all = shard.gather ? shard.gather(own.detach()) : own.detach().unsqueeze(0);
   const auto log_sum = all.select(1, 0).logsumexp(0), mean = all.select(1, 0).softmax(0).mul(all.select(1, 1)).sum(0);
-  // Terms of value 0, through which this shard's logits get their gradient.
+  // These terms have the value 0. Through them, this shard's logits get their gradient.
   const auto moved = [](const at::Tensor& term) { return term.sub(term.detach()); };
   const auto probabilities = logits.sub(log_sum.unsqueeze(1)).exp();
   const auto mass = moved(probabilities.sum(1));

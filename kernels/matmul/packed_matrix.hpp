@@ -18,18 +18,18 @@ class PackedMatrix {
                                     std::int64_t groups = 1);
 
   /// Stores consecutive elements of the row-major matrix, or of its transpose if `input_major`, from element `first`
-  /// on. Not in int8, which only quantize() fills. `values` is a contiguous vector of any floating type.
+  /// on. It does not work in int8, which only quantize() fills. `values` is a contiguous vector of any floating type.
   void store(std::int64_t first, const at::Tensor& values, bool input_major);
-  /// The reverse.
+  /// Reads elements into `values`, as the reverse of store().
   void read(std::int64_t first, const at::Tensor& values, bool input_major) const;
   /// Fills a matrix in int8 with the rounded values of `exact`.
   void quantize(const PackedMatrix& exact);
 
-  /// x [rows, inputs] times the transposed matrix. A row's result depends on neither its batch nor the threads.
+  /// Returns x [rows, inputs] times the transposed matrix. A row's result depends on neither its batch nor the threads.
   /// With groups, `ends` is as in grouped_product().
   at::Tensor multiply(const at::Tensor& x, const at::Tensor& ends = {}) const;
 
-  /// The rows `ids`, so that a tied embedding needs no second copy.
+  /// Returns the rows `ids`, so that a tied embedding needs no second copy.
   at::Tensor rows(const at::Tensor& ids) const;
 
   const at::Tensor& storage() const { return panels_; }

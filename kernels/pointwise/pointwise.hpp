@@ -3,7 +3,7 @@
 #include <troupe/kernels/autograd.hpp>
 #include <troupe/kernels/layouts.hpp>
 
-/// The ops that take each row by itself.
+/// These ops take each row by itself.
 namespace troupe {
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double epsilon);

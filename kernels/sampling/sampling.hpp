@@ -14,7 +14,7 @@ struct Distribution {
   double temperature = 1;  // 0 takes the most likely token
   std::int64_t top_k = 0;  // 0 keeps all
   double top_p = 1;
-  double min_p = 0;  // a share of the likeliest token's probability
+  double min_p = 0;  // It is a fraction of the likeliest token's probability.
 };
 
 struct Draw {
@@ -31,7 +31,7 @@ struct DrawOrder {
   double uniform = 0;
 };
 
-/// The token at quantile `uniform`, in [0, 1), of one row of logits. Throws if the logits are not finite.
+/// Returns the token at quantile `uniform`, in [0, 1), of one row of logits. Throws if the logits are not finite.
 Draw draw_token(std::span<const float> logits, const Distribution& distribution, double uniform);
 
 /// Calls draw_token() for each order, from float32 logits [rows, vocabulary] on any device.

@@ -17,8 +17,9 @@ class DecodeGraphs {
  public:
   virtual ~DecodeGraphs() = default;
 
-  /// The hidden states and the routes of all rows, until the next call; nothing if no graph was recorded for these
-  /// weights or for so many rows. The output layer is left out, or each graph would keep logits.
+  /// Returns the hidden states and the routes of all rows, which are valid until the next call. Returns nothing if no
+  /// graph was recorded for these weights or for so many rows. The output layer is left out, or each graph would keep
+  /// logits.
   virtual std::optional<StepOutput> run(const Parameters& parameters, const StepInput& input,
                                         const PagedBatch& batch) = 0;
 };

@@ -14,11 +14,11 @@ struct CachedState {
 /// The new tokens of any number of sequences, end to end, without padding.
 struct StepInput {
   std::vector<std::int64_t> tokens, positions;
-  /// The rows whose logits are wanted.
+  /// The logits of these rows are wanted.
   std::vector<std::int64_t> outputs;
 };
 
-/// What the model gives for those, on the device. `routes` is as in DeviceInput, and has all rows.
+/// The model's results for a StepInput, on the device. `routes` is as in DeviceInput, and has all rows.
 struct StepOutput {
   at::Tensor values, routes;
 };

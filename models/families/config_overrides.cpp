@@ -42,7 +42,7 @@ void keep_image_axes(const Json& before, Json& after) {
 
 bool is_nested(const Json& config) { return config.contains("text_config") && config["text_config"].is_object(); }
 
-/// The changes to the language model's settings, which may also be given under "text_config".
+/// Returns the changes to the language model's settings, which may also be given under "text_config".
 Json flat_changes(const Json& config, std::string_view overrides) {
   Json changes = parse_overrides(overrides);
   if (!is_nested(config) || !changes.value("text_config", Json()).is_object()) return changes;

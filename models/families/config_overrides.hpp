@@ -8,9 +8,9 @@
 /// `overrides` is a JSON object as text, or empty.
 namespace troupe {
 
-/// The part of a config.json that describes the language model: its "text_config", or else all of it.
+/// Returns the part of a config.json that describes the language model: its "text_config", or else all of it.
 Json language_settings(const Json& config);
-/// Sets a key that transformers reads in both of those places.
+/// Sets a key that transformers reads in two places: at the top of config.json, and in its "text_config".
 void set_everywhere(Json& config, const std::string& key, const Json& value);
 
 /// Each key of `overrides` takes the place of that key in the language model's settings, and of what would win over it

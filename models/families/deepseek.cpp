@@ -1,4 +1,4 @@
-// DeepSeek-V3, and GLM-4.5, which has its experts with ordinary attention.
+// This file reads deepSeek-V3, and GLM-4.5, which has its experts with ordinary attention.
 
 #include <cmath>
 

@@ -12,12 +12,13 @@ struct LlamaVariant {
   bool qkv_bias = false, out_bias = false, mlp_bias = false, head_norms = false, gated_attention = false;
   /// Its norms multiply by their weight plus this.
   double norm_offset = 0;
-  /// The key of its activation, which is "gelu_pytorch_tanh" if `uses_gelu` and else "silu".
+  /// This is the key of its activation, which is "gelu_pytorch_tanh" if `uses_gelu` and else "silu".
   const char* activation_key = "hidden_act";
   bool uses_gelu = false;
   std::vector<std::string> prefixes{"model."};
 
-  // What transformers takes where config.json has none. Llama's head_dim and kv_heads follow from its width and heads.
+  // transformers takes these values where config.json has none. Llama's head_dim and kv_heads follow from its width and
+  // heads.
   std::optional<std::int64_t> vocabulary, heads, head_dim, kv_heads;
   std::int64_t context = 2048, pad_token = -1;
   double norm_epsilon = 1e-6;
@@ -37,7 +38,7 @@ class LlamaBuilder {
   const HeadShape& heads() const { return heads_; }
   std::string name(std::int64_t layer, std::string_view module) const;
 
-  /// The norm of that module, over the model's width unless `size` is given.
+  /// Returns the norm of that module, over the model's width unless `size` is given.
   Norm norm(const std::string& module, std::optional<std::int64_t> size = {});
   /// It uses the model's first RoPE.
   Block attention(std::int64_t layer);
@@ -59,7 +60,7 @@ class LlamaBuilder {
 /// Reads a model whose layers all have attention and an MLP.
 ModelSpec read_llama_variant(const ConfigReader& config, const LlamaVariant& variant);
 
-/// The first module of a layer of such a model.
+/// Returns the first module of a layer of a model from read_llama_variant().
 inline Attention& attention_of(ModelSpec& spec, std::int64_t layer) {
   return std::get<Attention>(spec.layers[layer].blocks.front().module);
 }

@@ -10,7 +10,7 @@ namespace troupe {
 /// What transformers takes where config.json says nothing.
 struct RopeDefaults {
   double theta = 10000;
-  /// The share of each head that is turned. Without one, the family has no "partial_rotary_factor".
+  /// RoPE turns this fraction of each head. If it is unset, the family has no "partial_rotary_factor".
   std::optional<double> share;
 };
 

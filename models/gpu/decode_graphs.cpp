@@ -21,7 +21,8 @@ constexpr std::int64_t words_per_row = 10;
 // A larger step computes for much longer than its launches take.
 constexpr std::int64_t most_rows = 1024;
 
-/// 1, 2, 3, 4, 6, 8, 12, 16, ... A step reads all the weights whatever its size, so padding costs little.
+/// Rounds up to one of 1, 2, 3, 4, 6, 8, 12, 16 and so on. A step reads all the weights whatever its size, so padding
+/// costs little.
 std::int64_t padded(std::size_t rows) {
   const std::size_t step = std::max<std::size_t>(1, std::bit_floor(rows) / 2);
   return static_cast<std::int64_t>(divide_up(rows, step) * step);

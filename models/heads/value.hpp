@@ -3,7 +3,7 @@
 #include <troupe/models/forest.hpp>
 #include <troupe/models/pass.hpp>
 
-/// The head of a critic or a reward model, which gives a row one number.
+/// This is the head of a critic or a reward model, which gives a row one number.
 namespace troupe {
 
 /// Takes the values of all rows, and returns the gradient of a loss with respect to them.

@@ -17,8 +17,8 @@ struct VocabularyHead {
   double temperature = 1;
   /// It is set exactly if the pass has gradients.
   RowLoss loss;
-  /// The loss is then called once. On a CPU, or with context-parallel ranks, that can cost a second forward pass over
-  /// the output layer.
+  /// If it is set, the loss is called once, for all rows. On a CPU, or with context-parallel ranks, that can cost a
+  /// second forward pass over the output layer.
   bool loss_needs_all_rows = false;
   /// It allows the Hopper kernel.
   bool use_tma = true;

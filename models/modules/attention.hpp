@@ -11,14 +11,14 @@ struct Attention {
   HeadShape shape;
   /// They norm each head, in a model that has them.
   Norm query_norm, key_norm;
-  /// The index of its RoPE among the model's, or -1 for none.
+  /// This is the index of its RoPE among the model's, or -1 for none.
   int rope = -1;
   std::int64_t window = no_window;
   /// Whether a gate of the same size follows each query head in `input`. Its sigmoid scales that head's result.
   bool gated = false;
   /// The scores are multiplied by this, beside being divided by the root of head_dim.
   double scale = 1;
-  /// Its index among the layers that have pages.
+  /// This is its index among the layers that have pages.
   std::int64_t state_index = 0;
 
   at::Tensor forward(const Pass& pass, const Recomputable& x) const;

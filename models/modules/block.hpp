@@ -27,7 +27,7 @@ using Module = std::variant<Attention, LatentAttention, GatedDelta, Mlp, Experts
 struct Block {
   Norm norm;
   Module module;
-  /// Experts have none.
+  /// A block of experts has no such projection.
   Linear output;
   /// Few families have these two.
   Norm post_norm;
@@ -36,11 +36,11 @@ struct Block {
   /// If `rows` is defined, only those are returned.
   at::Tensor forward(const Pass& pass, const Recomputable& x, const at::Tensor& rows) const;
   std::vector<int> parameters() const;
-  /// What it keeps, unless its whole layer is recomputed.
+  /// Returns what the block keeps, unless its whole layer is recomputed.
   Footprint footprint(std::int64_t width, Recompute recompute) const;
 };
 
-/// Its first block is the only one in which a row looks at others.
+/// A layer's first block is the only one in which a row looks at others.
 struct Layer {
   std::vector<Block> blocks;
 

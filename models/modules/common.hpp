@@ -11,8 +11,8 @@ namespace at {
 class Tensor;
 }
 
-/// What modules are made of. A module is a plain value that names its parameters by their index in the ModelSpec. It
-/// has only a forward pass, and autograd gives the backward pass.
+/// Modules are made of these types. A module is a plain value that names its parameters by their index in the
+/// ModelSpec. It has only a forward pass, and autograd gives the backward pass.
 namespace troupe {
 
 class Pass;
@@ -48,31 +48,31 @@ struct Norm {
 
 /// What a sampler holds of each sequence, for one module or for all of a model.
 struct StateSpec {
-  /// The layers that have pages of keys and values, which all have the same heads.
+  /// This many layers have pages of keys and values. They all have the same heads.
   std::int64_t paged_layers = 0;
   HeadShape paged;
-  /// The layers that have a recurrent state, likewise.
+  /// This many layers have a recurrent state. They all have the same shape.
   std::int64_t recurrent_layers = 0;
   DeltaShape recurrent;
 };
 
 /// A module's activations, in values for each row.
 struct Footprint {
-  /// What it keeps from the forward pass to the backward pass, its result included.
+  /// The module keeps this many from the forward pass to the backward pass, its result included.
   std::int64_t saved = 0;
-  /// What its backward pass holds beside that.
+  /// The backward pass holds this many beside `saved`.
   std::int64_t working = 0;
-  /// What it holds beyond that on a GPU, in float32, also for the rows that pad a segment to whole chunks.
+  /// A GPU holds this many more in float32, also for the rows that pad a segment to whole chunks.
   std::int64_t gpu_floats = 0;
 };
 
 /// What the backward pass computes again, so that the forward pass need not keep it.
 struct Recompute {
-  /// All that such a module keeps. The first is for the gated delta rule too.
+  /// Each recomputes all that such a module keeps. `attention` covers the gated delta rule too.
   bool attention = false, mlp = false;
-  /// The output of each norm, and of the activation of an MLP or a delta layer.
+  /// It recomputes the output of each norm, and of the activation of an MLP or a delta layer.
   bool norms = false;
-  /// All but a layer's input.
+  /// It recomputes all but a layer's input.
   bool layer = false;
 };
 

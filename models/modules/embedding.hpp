@@ -6,7 +6,7 @@ namespace troupe {
 
 struct Embedding {
   int tokens = no_parameter;
-  /// The table of learned positions, in a model that has one.
+  /// This is the table of learned positions, in a model that has one.
   int positions = no_parameter;
   double scale = 1;
   /// Looking this token up gives its row no gradient.

@@ -18,7 +18,8 @@ at::Tensor run_sorted(const Experts& module, const Pass& pass, const Recomputabl
   return pass.linear(module.output, {weighted(), weighted}, ends);
 }
 
-/// Does the same for all experts. It sends each row to the rank that has its expert, and gets the result back.
+/// Returns the weighted results of the experts of all ranks. It sends each row to the rank that has its expert,
+/// and gets the result back.
 at::Tensor run_on_owners(const Experts& module, const Pass& pass, const at::Tensor& rows, const at::Tensor& weights,
                          const at::Tensor& ends) {
   Collectives& group = *pass.ep_group();

@@ -14,7 +14,7 @@ struct GatedDelta {
   /// A token's log-decay is -exp(log_rate) * softplus(its time step + step_bias).
   int log_rate = no_parameter, step_bias = no_parameter;
   Norm norm;
-  /// Its index among the layers that have a recurrent state.
+  /// This is its index among the layers that have a recurrent state.
   std::int64_t state_index = 0;
 
   Recomputable forward(const Pass& pass, const Recomputable& x) const;

@@ -7,13 +7,13 @@ namespace troupe {
 /// DeepSeek's multi-head latent attention. The keys and values of all heads are projections of one latent vector, and
 /// all heads share the rotated part of their keys. A sampler caches only those two.
 struct LatentAttention {
-  /// In a model that has them, the queries are a projection of these two's result.
+  /// In a model that has them, the queries are a projection of the result of `query_down` and `query_norm`.
   Linear query_down;
   Norm query_norm;
   /// It gives each head's query, the rotated part last.
   Linear input;
-  /// The first gives the latent and then the rotated part of the key. The second gives the rest of each head's key, and
-  /// then its value.
+  /// `latent_down` gives the latent and then the rotated part of the key. `latent_up` gives the rest of each head's
+  /// key, and then its value.
   Linear latent_down, latent_up;
   Norm latent_norm;
   /// `key_dim` does not count the rotated part.
@@ -22,7 +22,7 @@ struct LatentAttention {
   bool interleaved = true;
   /// The scores are multiplied by this.
   double scale = 1;
-  /// Its index among the layers that have pages.
+  /// This is its index among the layers that have pages.
   std::int64_t state_index = 0;
 
   /// A trainer attends with all heads' keys and values, padded to one size. A sampler moves `latent_up` over to the

@@ -9,7 +9,7 @@ namespace troupe {
 namespace {
 
 /// Returns `weights`, whose backward pass also takes the gradient of Switch Transformer's balance loss into `scores`.
-/// That loss is the number of experts times the sum, over them, of their share of the rows times their mean score.
+/// That loss is the number of experts times the sum, over them, of their fraction of the rows times their mean score.
 at::Tensor with_balance_loss(const at::Tensor& weights, const at::Tensor& scores, const at::Tensor& choices,
                              const RealRows& real) {
   const ManualGradient op({weights, scores});

@@ -20,13 +20,13 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::cpu::HWY_NAMESPACE {
 
 constexpr std::size_t tile_queries = panel_width;
-// Their scores and the gradients of those stay in L1.
+// The scores of this many keys, and their gradients, stay in L1.
 constexpr std::size_t chunk_keys = 96;
 constexpr float hidden_score = -std::numeric_limits<float>::infinity();
 
 using PerQuery = std::array<float, tile_queries>;
 
-/// out [rows, columns] = left * panel, or with `accumulate` +=.
+/// Computes out [rows, columns] = left * panel. With `accumulate` it adds to `out`.
 template <Order LeftOrder>
 void times_panel(const float* left, std::size_t rows, std::size_t depth, const float* panel, float* out,
                  std::size_t out_stride, std::size_t columns, bool accumulate) {
@@ -55,7 +55,7 @@ struct SeenKeys {
     highest = std::max(highest, end_key);
   }
 
-  /// The scores of one key, for the queries from `query` on.
+  /// Takes the scores of one key for the queries from `query` on, and masks those whose query does not see the key.
   HWY_INLINE Vec hide(Vec scores, std::size_t key, std::size_t query) const {
     const hn::RebindToSigned<decltype(tag)> whole;
     const auto row = hn::Set(whole, static_cast<std::int32_t>(key));
@@ -79,7 +79,7 @@ class QueryTile {
   }
 
   std::size_t count() const { return count_; }
-  /// Where a query's values start, in a matrix with `stride` between rows and `width` between heads.
+  /// Returns where a query's values start, in a matrix with `stride` between rows and `width` between heads.
   std::size_t offset(std::size_t query, std::size_t stride, std::size_t width) const {
     return row(query) * stride + (first_ + query) % run_.heads * width;
   }
@@ -125,7 +125,7 @@ class HeadValues {
 
   /// [head_dim, tile_queries]
   float* by_dimension() { return data_.get(); }
-  /// [tile_queries, panel_width], of the dimensions from `first` on.
+  /// Returns [tile_queries, panel_width], of the dimensions from `first` on.
   float* by_query(std::size_t first) { return data_.get() + size_ + first * tile_queries; }
 
   void zero() { std::fill_n(by_dimension(), size_, 0.0F); }

@@ -6,7 +6,7 @@
 
 #include <troupe/kernels/layouts.hpp>
 
-/// Single-threaded SIMD loops for attention in float32.
+/// These single-threaded SIMD loops compute attention in float32.
 namespace troupe::cpu {
 
 /// The first `tokens` of a page, which stand at `position` among those that a row attends to.
@@ -16,7 +16,7 @@ struct PageSpan {
   bool operator==(const PageSpan&) const = default;
 };
 
-/// The pages that a row attends to. Its window leaves out the first `passed` tokens of the first.
+/// The pages that a row attends to. Its window leaves out the first `passed` tokens of the first page.
 struct SeenPages {
   std::span<const PageSpan> pages;
   std::size_t passed;
@@ -24,10 +24,10 @@ struct SeenPages {
 
 /// The query heads that share one KV head, for consecutive rows whose first `shared` pages are the same.
 struct PagedQueries {
-  const float* queries;  // of the first row: [heads, head_dim]
+  const float* queries;  // [heads, head_dim] of the first row
   const float* keys;     // this KV head in page 0: [head_dim, page_tokens]
   const float* values;   // this KV head in page 0: [page_tokens, head_dim]
-  float* output;         // of the first row: [heads, head_dim]
+  float* output;         // [heads, head_dim] of the first row
   std::size_t query_stride, output_stride, page_stride, heads, head_dim;
   std::span<const SeenPages> rows;
   std::size_t shared;
@@ -38,7 +38,7 @@ void paged_attention(const PagedQueries& run);
 /// A segment that all rows of a run attend to.
 struct Ancestor {
   std::size_t first_row, rows;
-  /// The number of tokens between its end and the start of the run's segments.
+  /// This many tokens lie between the ancestor's end and the start of the run's segments.
   std::size_t distance;
   /// The run adds its terms of this segment's gradient to the rows from here on, which no other run writes.
   std::size_t first_sum;
@@ -51,10 +51,10 @@ struct ForestQueries {
   const float *keys, *values;  // [rows, head_dim]
   float* output;
   float* log_sums;                          // [rows, heads]
-  std::span<const std::int32_t> positions;  // of each row, in its own segment
+  std::span<const std::int32_t> positions;  // Each row has a position in its own segment.
   std::size_t query_stride, output_stride, heads, head_dim, window;
   std::size_t first_row, rows;
-  std::span<const Ancestor> ancestors;  // from the root down
+  std::span<const Ancestor> ancestors;  // They are listed from the root down.
 };
 /// It may round a row's sums differently in another forest.
 void forest_attention(const ForestQueries& run);

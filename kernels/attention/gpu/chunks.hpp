@@ -8,11 +8,12 @@ namespace troupe::simt {
 /// queries attend to some consecutive entries of the page table. It has a block for each KV head, which writes a part
 /// for each of those rows.
 struct ChunkAttention {
-  /// A block has room for this many queries: the first for a row's own pages, the second for pages that rows share.
+  /// A block has room for this many queries: `few_queries` for a row's own pages, and `many_queries` for pages that
+  /// rows share.
   static constexpr int few_queries = 16, many_queries = 64;
 
-  /// The columns of the table of chunks. `is_used` has a byte for each chunk. FlashInfer wants `index` to count up and
-  /// `zero` to be that. After the last chunk, `first_entry` has the size of the page table.
+  /// These are the columns of the table of chunks. `is_used` has a byte for each chunk. FlashInfer wants `index` to
+  /// count up and `zero` to hold zeros. After the last chunk, `first_entry` has the size of the page table.
   enum Column : std::uint8_t { first_row, rows, first_entry, tokens, first_part, is_used, index, zero, columns };
 
   const void* qkv;            // [rows, heads + 2 * kv_heads, head_dim]

@@ -17,14 +17,14 @@ namespace troupe::gpu {
 /// sequence has fewer queries than keys, they are its last.
 class Flash {
  public:
-  /// Only a causal one may have a window.
+  /// Only causal attention may have a window.
   explicit Flash(bool causal, std::int64_t window = no_window) : causal_(causal) {
     if (window == no_window) return;
     before_ = window - 1;
     after_ = 0;
   }
 
-  /// The next sequence. Neither count is 0.
+  /// Adds the next sequence. Neither count is 0.
   void add(std::int64_t queries, std::int64_t keys) {
     query_starts_.push_back(query_starts_.back() + static_cast<std::int32_t>(queries));
     key_starts_.push_back(key_starts_.back() + static_cast<std::int32_t>(keys));
@@ -34,20 +34,20 @@ class Flash {
 
   bool empty() const { return query_starts_.size() == 1; }
 
-  /// After the last sequence.
+  /// Copies the sequences' starts to the device. Call it after the last add().
   void send_to(at::Device device) {
     queries_ = upload<std::int32_t>(query_starts_, at::kInt, device);
     keys_ = upload<std::int32_t>(key_starts_, at::kInt, device);
   }
 
-  /// The output, and the log-sum-exp [heads, rows].
+  /// Returns the output, and the log-sum-exp [heads, rows].
   std::array<at::Tensor, 2> forward(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) const {
     const auto all = at::_flash_attention_forward(q, k, v, queries_, keys_, most_queries_, most_keys_, /*dropout_p=*/0,
                                                   causal_, /*return_debug_mask=*/false, /*scale=*/{}, before_, after_);
     return {std::get<0>(all).contiguous(), std::get<1>(all).contiguous()};
   }
 
-  /// The gradients of q, k and v. Without dropout it reads no random state.
+  /// Returns the gradients of q, k and v. Without dropout it reads no random state.
   std::array<at::Tensor, 3> backward(const at::Tensor& doutput, const at::Tensor& q, const at::Tensor& k,
                                      const at::Tensor& v, const at::Tensor& output, const at::Tensor& log_sum) const {
     const auto words = q.options().dtype(at::kUInt64);
@@ -59,15 +59,16 @@ class Flash {
 
  private:
   bool causal_;
-  /// The keys that a query sees on each side of its own.
+  /// A query sees this many keys on each side of its own.
   std::optional<std::int64_t> before_, after_;
   std::vector<std::int32_t> query_starts_{0}, key_starts_{0};
-  /// Bounds. One query per sequence would choose a path for decoding, which lays its log-sum-exp out differently.
+  /// These are upper bounds. One query per sequence would choose a path for decoding, which lays its log-sum-exp out
+  /// differently.
   std::int64_t most_queries_ = 2, most_keys_ = 2;
   at::Tensor queries_, keys_;
 };
 
-/// Views of the queries, keys and values in `qkv`, as Flash takes them.
+/// Returns views of the queries, keys and values in `qkv`, as Flash takes them.
 inline std::array<at::Tensor, 3> split_rows(const at::Tensor& qkv, HeadShape shape) {
   std::array<at::Tensor, 3> parts = split_heads(qkv, shape);
   for (at::Tensor& part : parts) part = part[0].transpose(0, 1);

@@ -25,7 +25,7 @@ class ChunkedAttention {
  private:
   std::int64_t rows_;
   HeadShape shape_;
-  /// The rows that one chunk can have, and the chunks that each of the two launches has room for.
+  /// One chunk can have `max_sharing_` rows. The other two count the chunks that each of the two launches has room for.
   std::int64_t max_sharing_, shared_chunks_, own_chunks_;
 };
 

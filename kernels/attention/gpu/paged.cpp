@@ -34,7 +34,7 @@ simt::PagedProblem problem_of(const at::Tensor& qkv, const KvPages& cache, const
 
 template <class Kernel>
 at::Tensor attend_by(const at::Tensor& qkv, const simt::PagedProblem& problem) {
-  // Enough blocks for a few on each multiprocessor.
+  // The splits give enough blocks for a few on each multiprocessor.
   constexpr std::int64_t max_splits = 32, blocks_each = 3;
   Kernel kernel{problem, /*splits=*/1};
   const std::int64_t wanted = blocks_each * info(qkv.device()).multiprocessors, queries = problem.count * problem.heads;
@@ -95,7 +95,7 @@ struct Prefill {
 
   Flash flash;
   at::Tensor rows, slots;
-  /// The batch, with those rows as padding.
+  /// These are the batch's rows, with padding in place of those that the prefill takes.
   std::vector<PagedRow> others;
 };
 

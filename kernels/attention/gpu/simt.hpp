@@ -50,7 +50,7 @@ struct StoreKv : Elementwise<StoreKv> {
 struct AttentionPart {
   float max, sum;
 
-  /// What this part's terms count for beside a higher score.
+  /// Returns the factor that rescales this part's terms to a higher maximum score.
   TROUPE_SIMT float factor(float highest) const { return sum == 0 ? 0 : fast_exp(max - highest); }
 
   /// Merges `count` parts, and one dimension of their weighted values, which are `stride` apart.
@@ -69,19 +69,20 @@ struct AttentionPart {
   }
 };
 
-/// One query per row. A block has a few query heads of one KV head, and one of `splits` stretches of its window, so
-/// that a small batch still fills the GPU. Lengths are read here, so one launch serves any batch of that size.
+/// Computes attention for one query per row. A block has a few query heads of one KV head, and one of `splits`
+/// stretches of its window, so that a small batch still fills the GPU. Lengths are read here, so one launch serves any
+/// batch of that size.
 ///
 /// A team of neighbouring lanes reads a token, `Packs` packs each. The teams keep their own running softmax until the
-/// end. With more than one, the registers hold fewer heads and tokens.
+/// end. With more than one pack, the registers hold fewer heads and tokens.
 template <int Packs>
 struct PagedAttention {
   static constexpr int threads = 128, max_heads = Packs == 1 ? 4 : 2, tokens_at_once = Packs == 1 ? 2 : 1;
   static constexpr int max_head_dim = Packs * warp_size * pack_size;
 
   struct Shared {
-    AttentionPart parts[max_heads][threads];              // by team
-    float mixed[max_heads][threads * Packs * pack_size];  // by team and dimension
+    AttentionPart parts[max_heads][threads];              // Each team has an entry.
+    float mixed[max_heads][threads * Packs * pack_size];  // Each team has an entry per dimension.
   };
 
   PagedProblem problem;

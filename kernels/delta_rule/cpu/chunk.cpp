@@ -42,7 +42,7 @@ void multiply(const Block& out, const Block& left, const Block& right, bool accu
                accumulate});
 }
 
-/// out = factor * x, which may be the same memory.
+/// Computes out = factor * x. `out` and `x` may be the same memory.
 HWY_INLINE void scale(float* out, float factor, const float* x, std::size_t size) {
   each_vector(
       size, [&](std::size_t i, std::size_t n) HWY_ATTR { store(hn::Mul(splat(factor), load(x + i, n)), out + i, n); });
@@ -54,7 +54,7 @@ HWY_INLINE void add_scaled(float* out, float factor, const float* x, std::size_t
                         HWY_ATTR { store(hn::MulAdd(splat(factor), load(x + i, n), load(out + i, n)), out + i, n); });
 }
 
-/// One step of a triangular solve: out -= weights[row][j] * solved[j], for each j in [first, end).
+/// Does one step of a triangular solve: out -= weights[row][j] * solved[j], for each j in [first, end).
 HWY_INLINE void eliminate(float* out, const Block& weights, std::size_t row, const Block& solved, std::size_t first,
                           std::size_t end) {
   each_vector(solved.columns, [&](std::size_t i, std::size_t n) HWY_ATTR {
@@ -238,7 +238,7 @@ class SolvedChunk {
   Block q_ = block(depth_), k_ = block(depth_), ks_ = block(width_), w_ = block(width_), u_ = block(width_);
   Block decays_ = block(rows_), qk_ = block(rows_), kk_ = block(rows_);
   PerRow q_scales_{}, k_scales_{}, from_start_{}, to_end_{};
-  /// The gradient of the sum of the log-decays up to each token.
+  /// This is the gradient of the sum of the log-decays up to each token.
   PerRow dlog_sums_{};
 };
 

@@ -5,7 +5,7 @@
 
 #include <troupe/kernels/layouts.hpp>
 
-/// Single-threaded SIMD loops for the gated delta rule in float32.
+/// These single-threaded SIMD loops compute the gated delta rule in float32.
 namespace troupe::cpu {
 
 /// This is added to the squared length of each query and key, before they get unit length.
@@ -22,7 +22,7 @@ using TapRows = std::array<float*, DeltaShape::max_taps>;
 
 /// Writes SiLU of one row of the convolution.
 void convolve(const Taps& taps, const TapRows& inputs, float* out);
-/// Adds that row's terms to the gradients of its inputs and of the filter.
+/// Adds the terms of one row of the convolution to the gradients of its inputs and of the filter.
 void convolve_backward(const Taps& taps, const TapRows& inputs, const float* dout, const TapRows& dinputs,
                        float* dfilter);
 
@@ -34,18 +34,19 @@ struct HeadRows {
 /// One value head, over consecutive tokens of a sequence.
 struct DeltaHead {
   HeadRows input;
-  const float *log_decay, *beta;  // `value_heads` apart
-  /// The matrix before the first token, where null is 0, and the one after the last. They may be the same memory.
+  const float *log_decay, *beta;  // The rows lie `value_heads` apart.
+  /// `from` is the matrix before the first token, where null is 0, and `to` is the one after the last. They may be the
+  /// same memory.
   const float* from;
   float* to;
-  float* output;  // value_width() apart
+  float* output;  // The rows lie value_width() apart.
   std::size_t rows;
   DeltaShape shape;
 };
 
-/// The recurrent form. A token's result does not depend on how its sequence is cut into calls.
+/// Computes the recurrent form. A token's result does not depend on how its sequence is cut into calls.
 void delta_steps(const DeltaHead& head);
-/// The chunked form, for up to `chunk_rows` rows. `to` may be null.
+/// Computes the chunked form, for up to `chunk_rows` rows. `to` may be null.
 void delta_chunk(const DeltaHead& head);
 
 /// Each gradient has the layout of its values. Those of the queries, the keys and `from` are added to.

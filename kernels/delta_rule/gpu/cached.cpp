@@ -79,7 +79,7 @@ struct Prefill {
 
   std::unique_ptr<plain::ChunkedRule> rule;
   at::Tensor rows, from, to;
-  /// The batch's runs, with padding in place of these.
+  /// These are the batch's runs, with padding in place of those that take the chunked form.
   at::Tensor other_runs;
 };
 

@@ -36,8 +36,8 @@ struct Convolve : Elementwise<Convolve> {
   }
 };
 
-/// The recurrent form. A thread has one column of one head's matrix, which no other column depends on. So a warp moves
-/// whole rows of the matrix, and all its threads read the same query and key.
+/// Computes the recurrent form. A thread has one column of one head's matrix, which no other column depends on. So a
+/// warp moves whole rows of the matrix, and all its threads read the same query and key.
 struct DeltaSteps : Elementwise<DeltaSteps> {
   /// A thread starts this many loads of the matrix before it uses the first.
   static constexpr int batch = 8;

@@ -18,7 +18,7 @@ struct Checksums {
   };
 
   const unsigned char* memory;
-  const Piece* pieces;  // [count], which start on 8 bytes
+  const Piece* pieces;  // [count]. Each starts on 8 bytes.
   std::uint64_t* sums;  // [count, blocks_each]
   std::int64_t count, blocks_each;
 

@@ -17,7 +17,7 @@
 #define TROUPE_UNROLL
 #endif
 
-/// Troupe's GPU kernels, written so that nvcc and a host compiler take the same text.
+/// Troupe's GPU kernels are written so that nvcc and a host compiler take the same text.
 ///
 /// A kernel is a struct of its arguments, with `threads` per block, a `Shared` type, blocks() and run(thread, shared).
 /// A thread has an `index` in its `block`, sync() for the block's barrier, an atomic add(), and exchange(value, mask),
@@ -52,7 +52,7 @@ TROUPE_SIMT float fast_exp(float x) {
 #endif
 }
 
-/// Two bfloat16 in one word, each rounded to the nearest even.
+/// Returns two bfloat16 in one word, each rounded to the nearest even.
 TROUPE_SIMT std::uint32_t narrow_pair(float low, float high) {
 #ifdef __CUDA_ARCH__
   return bits_as<std::uint32_t>(__floats2bfloat162_rn(low, high));
@@ -65,7 +65,7 @@ TROUPE_SIMT std::uint32_t narrow_pair(float low, float high) {
 #endif
 }
 
-/// Values that a thread moves at once: 16 bytes of bfloat16.
+/// A thread moves this many values at once: 16 bytes of bfloat16.
 inline constexpr int pack_size = 8;
 
 struct Pack {
@@ -90,7 +90,7 @@ struct Values {
     }
   }
 
-  /// Only the first `count` are read, and the rest are 0.
+  /// Reads only the first `count` values of a pack, and sets the rest to 0.
   TROUPE_SIMT Pack load(std::int64_t i, std::int64_t count = pack_size) const {
     Pack pack;
     const Words* words = words_at(i, count);
@@ -107,7 +107,7 @@ struct Values {
     return pack;
   }
 
-  /// load() of both at each place. Where it can, it starts all the loads before it uses the first.
+  /// Loads a pack of `a` and of `b` at each place. Where it can, it starts all the loads before it uses the first.
   template <int Places>
   static TROUPE_SIMT void load_both(const Values& a, const Values& b, const std::int64_t (&places)[Places], int count,
                                     Pack (&of_a)[Places], Pack (&of_b)[Places]) {
@@ -160,7 +160,7 @@ struct Values {
     return pack;
   }
 
-  /// Null unless the pack is whole and aligned.
+  /// Returns null unless the pack is whole and aligned.
   TROUPE_SIMT Words* words_at(std::int64_t i, std::int64_t count) const {
     char* address = static_cast<char*>(data) + i * (narrow ? 2 : 4);
     const bool fits = count >= pack_size && reinterpret_cast<std::uintptr_t>(address) % sizeof(Words) == 0;
@@ -180,7 +180,8 @@ struct Largest {
   TROUPE_SIMT float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-/// Over each run of `lanes` threads of a warp, a power of two. All of them get the same bits.
+/// Reduces over each run of `lanes` threads of a warp. `lanes` is a power of two. All threads of a run get the same
+/// bits.
 template <class Thread, class T, class Combine>
 TROUPE_SIMT T reduce_lanes(const Thread& thread, T value, Combine combine, int lanes = warp_size) {
   TROUPE_UNROLL

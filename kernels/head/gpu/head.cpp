@@ -16,10 +16,10 @@ using Method = HeadOptions::Method;
 using simt::HeadTile;
 using simt::parts_of;
 
-// The floats of a simt::SoftmaxPart.
+// A simt::SoftmaxPart has this many floats.
 constexpr std::int64_t fields = 4;
 
-/// The size of the fewest parts of `whole` that are at most `limit`, as even as multiples of `unit` allow.
+/// Returns the size of the fewest parts of `whole` that are at most `limit`, as even as multiples of `unit` allow.
 std::int64_t even_part(std::int64_t whole, std::int64_t limit, std::int64_t unit) {
   const std::int64_t units = std::max<std::int64_t>(1, parts_of(whole, unit));
   return parts_of(units, parts_of(units, std::max<std::int64_t>(1, limit / unit))) * unit;
@@ -96,7 +96,7 @@ class Head {
     return {whole, scores};
   }
 
-  /// A slice at a time: its logits again, their gradient, and from that the two products.
+  /// Goes a slice at a time. It computes the slice's logits again, then their gradient, and from that the two products.
   void backward(const at::Tensor& whole, const TokenScores& dscores, HeadGradient& gradient) const {
     const simt::ScoreGradients scores{launch_.address<simt::SoftmaxPart>(whole), launch_.floats(dscores.logprob),
                                       launch_.floats(dscores.entropy)};
@@ -166,7 +166,7 @@ class Head {
   Method method_;
   float scale_;
   std::int64_t first_token_, rows_, vocabulary_;
-  /// Tokens of the vocabulary per slice, and rows per band.
+  /// A slice has `slice_` tokens of the vocabulary, and a band has `band_` rows.
   std::int64_t slice_, band_;
 };
 

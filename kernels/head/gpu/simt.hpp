@@ -2,7 +2,8 @@
 
 #include <troupe/kernels/gpu/simt/thread.hpp>
 
-/// The output layer's softmax, in parts: of a tile, of a slice of the vocabulary, or of a rank's shard.
+/// These kernels compute the output layer's softmax in parts. A part covers a tile, a slice of the vocabulary, or a
+/// rank's shard.
 namespace troupe::simt {
 
 /// With s = (logit - max) * scale over some of a row's logits, it holds the sums of exp(s) and of s * exp(s), and the
@@ -25,7 +26,7 @@ struct alignas(16) SoftmaxPart {
     *this = {highest, a.sum + b.sum, a.weighted + b.weighted, target + other.target};
   }
 
-  /// The same terms, from a higher maximum.
+  /// Returns this part with its terms rescaled to a higher maximum.
   TROUPE_SIMT SoftmaxPart under(float highest, float scale) const {
     if (sum == 0) return {highest, 0, 0, target};
     const float shift = (max - highest) * scale, factor = fast_exp(shift);
@@ -40,7 +41,7 @@ struct LogitWindow {
   int rows, columns;
   float scale;
 
-  /// -1 if it lies outside.
+  /// Returns the column of the row's target, or -1 if that lies outside the window.
   TROUPE_SIMT int target_of(int row) const {
     const std::int64_t column = targets[row] - first_token;
     return column >= 0 && column < columns ? static_cast<int>(column) : -1;
@@ -57,7 +58,7 @@ struct RowGradient {
   }
 };
 
-/// Each has an entry per row.
+/// Each array has an entry per row.
 struct ScoreGradients {
   const SoftmaxPart* whole;
   const float *dlogprob, *dentropy;
@@ -128,7 +129,7 @@ struct SliceGradient : Elementwise<SliceGradient> {
   }
 };
 
-/// A lane per row, and each warp takes some of the parts. The order is fixed, so every shard gets the same bits.
+/// Each lane takes a row, and each warp takes some of the parts. The order is fixed, so every shard gets the same bits.
 struct MergeParts {
   static constexpr int threads = 256, warps = threads / warp_size;
 

@@ -2,20 +2,21 @@
 
 #include <troupe/kernels/head/gpu/simt.hpp>
 
-/// The epilogues of the Hopper head. Each gets a tile of logits in the registers of one warpgroup, as WGMMA leaves it.
+/// These are the epilogues of the Hopper head. Each gets a tile of logits in the registers of one warpgroup, as WGMMA
+/// leaves it.
 namespace troupe::simt {
 
 /// Which logits of a tile a thread has: two rows, and in every eight columns two. Four neighbouring lanes have a row.
 struct HeadTile {
   static constexpr int rows = 64, columns = 256, threads = 128, per_row = 64, row_lanes = 4;
-  /// The tiles above each other that one cluster takes, which loads their weights once.
+  /// One cluster takes this many tiles above each other, and loads their weights once.
   static constexpr int cluster = 2;
 
   static TROUPE_SIMT constexpr int row_of(int thread, int half) {
     return thread / warp_size * 16 + thread % warp_size / row_lanes + 8 * half;
   }
   static TROUPE_SIMT constexpr int column_of(int thread, int i) { return i / 2 * 8 + thread % row_lanes * 2 + i % 2; }
-  /// Where logit `i` of that half lies among the thread's accumulators.
+  /// Returns where logit `i` of that half lies among the thread's accumulators.
   static TROUPE_SIMT constexpr int accumulator_of(int half, int i) { return i / 2 * 4 + half * 2 + i % 2; }
 };
 
@@ -47,7 +48,7 @@ struct TileSums {
   template <bool Ragged, class Thread, class Logits>
   TROUPE_SIMT void reduce(const Thread& thread, const Logits& logits, int tile_row, int tile_column) const {
     const LogitWindow& window = product.window;
-    // Counted from the thread's first column, so that the columns below are constants.
+    // Columns count from the thread's first, so that those below are constants.
     const int first = tile_column * HeadTile::columns + HeadTile::column_of(thread.index, 0);
     const int end = window.columns - first;
     TROUPE_UNROLL
@@ -78,7 +79,8 @@ struct TileSums {
 struct TileGradient {
   HeadProduct product;
   ScoreGradients scores;
-  /// Pairs of bfloat16, [rows, stride]. A row has room for whole tiles, and what lies past the window has no meaning.
+  /// It holds pairs of bfloat16, [rows, stride]. A row has room for whole tiles, and what lies past the window has no
+  /// meaning.
   std::uint32_t* dlogits;
   std::int64_t stride;
 

@@ -80,7 +80,7 @@ void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t d
   });
 }
 
-/// One vector of outputs, over the rows that share a scale. The largest weight of each becomes 127.
+/// Quantizes one vector of outputs, over the rows that share a scale. The largest weight of each becomes 127.
 template <class Weight>
 void quantize(const Weight* from, std::size_t rows, std::int8_t* to, float* scales) {
   Vec largest = hn::Zero(tag), damage = hn::Zero(tag);

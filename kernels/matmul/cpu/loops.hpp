@@ -5,7 +5,7 @@
 
 #include <troupe/kernels/layouts.hpp>
 
-/// Single-threaded SIMD loops that multiply and pack matrices. A row's result never depends on the rows beside it.
+/// These single-threaded SIMD loops multiply and pack matrices. A row's result never depends on the rows beside it.
 namespace troupe::cpu {
 
 /// One of the two strides is 1.
@@ -23,7 +23,7 @@ struct Product {
   float* output;
   std::size_t output_stride, rows, depth, columns;
   bool accumulate;
-  /// Each value of the factors is then two bfloat16 that follow each other in depth. It needs multiplies_pairs().
+  /// Whether each value of the factors is two bfloat16 that follow each other in depth. It needs multiplies_pairs().
   bool has_pairs = false;
 };
 
@@ -38,8 +38,8 @@ void matmul(const Product& product);
 /// The type of a packed weight. Each is widened as it is loaded, and all sums are fp32.
 enum class Stored : std::uint8_t { float32, bfloat16, float16, int8 };
 
-/// The weights of a panel, [depth, panel_width]. In int8 they are followed by a row of fp32 scales for each
-/// `scale_depth` rows.
+/// Returns the bytes of a panel, whose weights are [depth, panel_width]. In int8 they are followed by a row of fp32
+/// scales for each `scale_depth` rows.
 constexpr std::size_t panel_bytes(Stored type, std::size_t depth) {
   const std::size_t scales = (depth + scale_depth - 1) / scale_depth;
   if (type == Stored::int8) return panel_width * (depth + sizeof(float) * scales);
@@ -48,7 +48,7 @@ constexpr std::size_t panel_bytes(Stored type, std::size_t depth) {
 
 struct PackedProduct {
   const float* input;  // [rows, depth]
-  const void* panels;  // ceil(columns / panel_width) of them
+  const void* panels;  // There are ceil(columns / panel_width) of them.
   Stored type;
   float* output;  // [rows, columns]
   std::size_t rows, depth, columns;
@@ -57,10 +57,10 @@ struct PackedProduct {
 /// Computes the output columns of panels [first, last).
 void packed_matmul(const PackedProduct& product, std::size_t first, std::size_t last);
 
-/// Transposes `from` [rows, depth] into as many columns of `panel` [depth, panel_width], which is not in the cache.
-/// Not for int8. With `is_float`, `from` is float32, and else of the panel's type.
+/// Transposes `from` [rows, depth] into as many columns of `panel` [depth, panel_width], which is not in the cache. It
+/// does not take int8. With `is_float`, `from` is float32, and else of the panel's type.
 void pack_rows(const void* from, bool is_float, std::size_t rows, std::size_t depth, Stored type, void* panel);
-/// The reverse. It leaves int8 unscaled.
+/// Does the reverse of pack_rows(). It leaves int8 unscaled.
 void unpack_rows(Stored type, const void* panel, std::size_t rows, std::size_t depth, void* to, bool is_float);
 /// Rounds a whole panel to int8.
 void quantize_panel(Stored type, const void* panel, std::size_t depth, void* to);

@@ -18,7 +18,7 @@ void multiply_packed_panel(const PackedProduct& product, const Weight* panels, s
   const std::size_t depth = product.depth, bytes = panel_bytes(product.type, depth);
   const auto* weights = reinterpret_cast<const Weight*>(reinterpret_cast<const char*>(panels) + panel * bytes);
   const auto* scales = reinterpret_cast<const float*>(weights + depth * panel_width);
-  // The next panel comes from memory while this one is used. Each tile fetches its share.
+  // The next panel comes from memory while this one is used. Each tile fetches a part of it.
   const std::size_t tiles = hwy::DivCeil(rows, max_tile_rows) * (panel_width / tile_columns);
   const std::size_t step = hwy::DivCeil(bytes, tiles * depth);
   const auto* ahead = reinterpret_cast<const char*>(weights) + bytes;

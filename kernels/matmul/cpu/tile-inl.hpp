@@ -1,4 +1,4 @@
-// The register tile and the transposition that the matrix products are made of, once per SIMD target.
+// The matrix products are made of this register tile and this transposition, compiled once per SIMD target.
 #if defined(TROUPE_TILE_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TROUPE_TILE_INL
 #undef TROUPE_TILE_INL
@@ -53,10 +53,10 @@ struct Tile {
   float* output;
   std::size_t depth, input_stride, output_stride, columns;
   bool accumulate;
-  // Memory to fetch while this tile computes, `ahead_step` bytes for each step in depth.
+  // This memory is fetched while the tile computes, `ahead_step` bytes for each step in depth.
   const char* ahead = nullptr;
   std::size_t ahead_step = 0;
-  const float* scales = nullptr;  // of int8: [depth / scale_depth, panel_width]
+  const float* scales = nullptr;  // [depth / scale_depth, panel_width], for int8
 };
 
 /// Writes all tile_columns.
@@ -128,7 +128,8 @@ template <Fetch Fetches, Order InputOrder, class Weight>
 HWY_INLINE void multiply_tile(std::size_t rows, const Tile<Weight>& tile) {
   static constexpr auto by_rows = tiles_by_rows<Fetches, InputOrder, Weight>(std::make_index_sequence<max_tile_rows>());
   if (tile.columns == tile_columns) return by_rows[rows - 1](tile);
-  // Through a copy, which keeps masked stores out of the tiles: on Zen 3 they cost as much as 30 steps in depth.
+  // The tile goes through a copy, which keeps masked stores out of the tiles: on Zen 3 they cost as much as 30 steps in
+  // depth.
   float whole[max_tile_rows * tile_columns] = {};
   Tile<Weight> widened = tile;
   widened.output = whole;

@@ -4,7 +4,7 @@
 
 #include <troupe/kernels/layouts.hpp>
 
-/// Single-threaded SIMD loops over one row of float32.
+/// These single-threaded SIMD loops work on one row of float32.
 namespace troupe::cpu {
 
 /// Returns 1 / rms, which the backward pass needs.
@@ -20,7 +20,7 @@ void swiglu_backward(const float* dy, const float* gate_up, std::size_t size, fl
 struct Activated {
   Activation activation;
   const float* x;
-  const float* factor;  // or null
+  const float* factor;  // It may be null.
   std::size_t size;
 };
 void activate(const Activated& row, float* out);

@@ -92,8 +92,8 @@ HWY_INLINE Vec activated(Activation activation, Vec x, Vec& slope) {
     slope = hn::MulAdd(hn::Mul(x, splat(density)), exp_flushed(hn::Mul(hn::Mul(x, x), splat(-0.5F))), open);
     return hn::Mul(x, open);
   }
-  // GELU's approximation is x * sigmoid(a x + b x^3), since (1 + tanh(u)) / 2 is sigmoid(2 u). For SiLU, a = 1 and b =
-  // 0.
+  // GELU's approximation is x * sigmoid(a x + b x^3), since (1 + tanh(u)) / 2 is sigmoid(2 u). For SiLU, a is 1 and b
+  // is 0.
   const Vec a = splat(activation == Activation::gelu_tanh ? 4 * density : 1);
   const Vec bx2 = hn::Mul(hn::Mul(x, splat(activation == Activation::gelu_tanh ? 4 * density * 0.044715F : 0)), x);
   const Vec open = sigmoid(hn::Mul(x, hn::Add(a, bx2)));

@@ -4,7 +4,7 @@
 
 namespace troupe::simt {
 
-/// A block per row.
+/// Each block norms one row.
 struct RmsNorm {
   static constexpr int threads = 128;
   using Shared = BlockReducer<float, threads>;
@@ -81,7 +81,7 @@ struct RmsNormBackward {
   }
 };
 
-/// Writes `y`; or given `dy`, the gradient of `gate_up`.
+/// Writes `y`. Given `dy`, it writes the gradient of `gate_up` instead.
 struct Swiglu : Elementwise<Swiglu> {
   Values gate_up, dgate_up;  // [rows, 2 * width]
   Values y, dy;              // [rows, width]

@@ -5,8 +5,9 @@
 
 namespace troupe::simt {
 
-/// A block per draw. It draws the token that draw_token() does, without sorting: a cut among the tokens in order of
-/// weight is found by histograms over ten of the weight's bits at a time. Logits that are not finite give the token -1.
+/// Each block makes one draw. It draws the token that draw_token() does, without sorting: a cut among the tokens in
+/// order of weight is found by histograms over ten of the weight's bits at a time. Logits that are not finite give the
+/// token -1.
 struct DrawTokens {
   static constexpr int threads = 1024;
 
@@ -21,7 +22,7 @@ struct DrawTokens {
   struct Shared {
     BlockReducer<float, threads> floats;
     BlockReducer<double, threads> doubles, counts;
-    /// The first is over the highest bits of all weights, and serves each cut of a draw.
+    /// `coarse` is over the highest bits of all weights, and serves each cut of a draw.
     Histogram coarse, fine;
   };
 
@@ -97,7 +98,7 @@ struct DrawTokens {
 
     TROUPE_SIMT float weight_of(int token) const { return fast_exp((logits[token] - max) * scale); }
 
-    /// Each warp takes one of as many stretches of [begin, end).
+    /// Sums over the tokens [begin, end). Each warp takes one stretch of them.
     TROUPE_SIMT double sum(int begin, int end, Tally tally) const {
       const int stretch = (end - begin + warps - 1) / warps, first = begin + thread.index / warp_size * stretch;
       float own = 0;
@@ -107,7 +108,8 @@ struct DrawTokens {
       return shared.doubles.reduce(thread, static_cast<double>(own), Sum());
     }
 
-    /// The token at which the running sum passes `mass`. If rounding carries it past the end, the last that adds any.
+    /// Returns the token at which the running sum passes `mass`. If rounding carries it past the end, it returns the
+    /// last that adds any.
     TROUPE_SIMT int locate(Tally tally, double mass) const {
       int begin = 0, end = vocabulary;
       while (end - begin > 1) {
