@@ -16,7 +16,7 @@ class CheckpointDraft {
   /// Whether it needs the model that the run began with, since the checkpoint before has none that is sound.
   bool needs_base() const { return base_.has_value(); }
   void store_base(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
-  /// The older versions that it still needs. It has copied those that were on the disk already.
+  /// Returns the older versions that it still needs. It has copied those that were on the disk already.
   const std::vector<std::int64_t>& missing_versions() const { return missing_versions_; }
   /// Starts the file of an older version, in the types in which its tensors arrive. store_older() then fills it.
   void begin_older(std::int64_t version, std::span<const TensorInfo> arriving);
@@ -32,9 +32,9 @@ class CheckpointDraft {
   std::vector<std::int64_t> missing_versions_;
   Checksums known_;
   std::optional<SafetensorsWriter> base_;
-  /// The critic's weights and its moments.
+  /// These are the critic's weights and its moments.
   std::vector<SafetensorsWriter> critic_files_;
-  /// The weights', the moments', then those of the older versions.
+  /// These are the files of the weights, of the moments, and then of the older versions.
   std::vector<SafetensorsWriter> files_;
 };
 

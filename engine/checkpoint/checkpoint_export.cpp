@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-// An exported model's copy of state.json, which is written last.
+// This is an exported model's copy of state.json, which is written last.
 constexpr std::string_view origin_name = "troupe_state.json";
 
 /// Where `out` holds the same step as `fresh`, a file of text that differs may be the user's own edit, and is kept.
@@ -31,7 +31,7 @@ void keep_edits(const fs::path& out, const fs::path& fresh) {
 /// Has `write` fill a folder, which then becomes `out` or, if that exists, is emptied into it.
 void write_folder(const fs::path& out, const std::function<void(const fs::path&)>& write) {
   const bool exists = fs::exists(out);
-  // Inside a folder that exists, which may be on a file system of its own.
+  // The draft goes inside a folder that exists, since that may be on a file system of its own.
   PartialFolder partial(exists ? out / "model" : out);
   write(partial.path());
   if (!exists) return partial.commit();

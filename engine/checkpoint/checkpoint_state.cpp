@@ -1,4 +1,4 @@
-// A checkpoint's state.json.
+// This file reads and writes a checkpoint's state.json.
 
 #include <algorithm>
 
@@ -9,7 +9,7 @@
 namespace troupe {
 namespace {
 
-// Far from where sums of counts would overflow.
+// This bound is far from where sums of counts would overflow.
 constexpr std::uint64_t max_count = std::uint64_t{1} << 60;
 
 /// The result is for people. A resume does not read it.
@@ -21,7 +21,7 @@ Json describe_ledger(const Position& position, const Provenance& provenance) {
           {"dropped", {{"too_long", provenance.train.skipped()}, {"equal_rewards", position.filtered}}}};
 }
 
-/// Rising counts below `end`, or nothing if `list` is anything else.
+/// Returns the list's rising counts below `end`, or nothing if `list` is anything else.
 std::optional<std::vector<std::int64_t>> rising_counts(const Json& list, std::uint64_t end) {
   if (!list.is_array()) return std::nullopt;
   std::vector<std::int64_t> counts;

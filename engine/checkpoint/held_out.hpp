@@ -6,7 +6,7 @@
 #include <troupe/io/files.hpp>
 #include <troupe/io/formats/json.hpp>
 
-/// The figures in validation.jsonl.
+/// This file declares the figures in validation.jsonl.
 namespace troupe {
 
 /// Returns one pass's mean reward and pass@k, for all prompts and for each data source.
@@ -15,14 +15,15 @@ Json held_out_figures(std::span<const Group> groups, const RunConfig::Validation
 /// Returns the name of the figure that a line of validation.jsonl is judged by: `reward_mean`, `loss` or `teacher_kl`.
 std::string main_figure(const Json& line);
 
-/// The lines of validation.jsonl, oldest first.
+/// Returns the lines of validation.jsonl, oldest first.
 std::vector<Json> read_validations(const fs::path& run_folder);
 
-/// Among the checkpoints that were scored on the prompts of `checksum`: by default those of the last pass.
+/// Returns the best of the checkpoints that were scored on the prompts of `checksum`, by default those of the last
+/// pass.
 BestVersion best_checkpoint(const fs::path& run_folder, std::optional<std::uint64_t> checksum = {});
 
-/// The best checkpoint under each way of scoring that the run has used, other than `except`. Their scores cannot be
-/// compared, so none replaces another.
+/// Returns the best checkpoint under each way of scoring that the run has used, other than `except`. Their scores
+/// cannot be compared, so none replaces another.
 std::vector<std::int64_t> best_steps(const fs::path& run_folder, std::optional<std::uint64_t> except = {});
 
 }  // namespace troupe

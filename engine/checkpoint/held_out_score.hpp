@@ -17,13 +17,13 @@ class HeldOutScore {
 
   std::int64_t prompts() const { return prompts_; }
   std::int64_t samples() const { return prompts_ * samples_each_; }
-  /// The samples that have a reward.
+  /// Counts the samples that have a reward.
   std::int64_t scored() const { return scored_; }
-  /// The prompts of which any sample has the figure that decides whether it passes.
+  /// Counts the prompts of which any sample has the figure that decides whether it passes.
   std::int64_t judged_prompts() const { return std::ssize(passed_); }
-  /// Over the samples that have a reward; NaN if none has.
+  /// Returns the mean over the samples that have a reward, or NaN if none has.
   double reward_mean() const;
-  /// The chance that `k` of a prompt's samples, drawn without replacement, hold one that passes. It is the mean
+  /// Returns the chance that `k` of a prompt's samples, drawn without replacement, hold one that passes. It is the mean
   /// over the judged prompts, and NaN if there are none.
   double pass_at(std::int64_t k) const;
 
@@ -41,7 +41,7 @@ inline bool is_representative(std::int64_t scored, std::int64_t samples) { retur
 /// is NaN if no token has a teacher.
 double teacher_kl(std::span<const Group> groups);
 
-/// Whether that, and not their reward, decides which of a run's passes is the best.
+/// Whether the KL divergence from the teacher, and not their reward, decides which of a run's passes is the best.
 bool is_ranked_by_teacher(const RunConfig& config, bool has_reward, std::span<const Group> groups);
 
 /// The trained version with the highest held-out reward so far, and of equal ones the first. In a run without a

@@ -6,11 +6,11 @@ namespace troupe {
 
 struct RunConfig;
 
-/// What this run goes on from. Changes nothing. Throws InputError if run.dir holds something else, a run that is going
-/// on, or, unless `allow_changes`, a run with other settings, rows or model files.
+/// Returns what this run resumes from, and changes nothing. Throws InputError if run.dir holds something else, a run
+/// that is going on, or, unless `allow_changes`, a run with other settings, rows or model files.
 Resume find_resume(const RunConfig& config, std::uint64_t data_checksum, const Checksums& code, bool allow_changes);
 
-/// The lock that keeps other runs out of the folder. Throws InputError if another has it.
+/// Takes the lock that keeps other runs out of the folder. Throws InputError if another run has it.
 File lock_run_folder(const fs::path& folder);
 
 /// Where the config leaves algorithm.decoupled open, gives it the value that the run in run.dir has trained with.

@@ -7,7 +7,7 @@ namespace {
 
 fs::path base_name() { return Checkpoint().base_folder(); }
 
-/// The checksums of the files in base/. A list that is damaged has none, which must not keep a run from saving.
+/// Returns the checksums of the files in base/. A list that is damaged has none, which must not keep a run from saving.
 Checksums sealed_base(const Checkpoint& checkpoint) try {
   Checksums files = read_seal(checkpoint.folder);
   std::erase_if(files, [](const auto& file) { return *fs::path(file.first).begin() != base_name(); });
@@ -16,7 +16,7 @@ Checksums sealed_base(const Checkpoint& checkpoint) try {
   return {};
 }
 
-/// Empty for a file that cannot be read.
+/// Returns the file's checksum, or an empty string if it cannot be read.
 std::string checksum_if_there(const fs::path& file) try { return hex_checksum(file); } catch (const InputError&) {
   return "";
 }
@@ -27,7 +27,7 @@ std::optional<Checksums::value_type> share_base(const fs::path& run_folder, cons
   const std::string name = base_name() / weights_name;
   const std::vector<Checkpoint> earlier = list_checkpoints(run_folder);
   if (earlier.empty()) return std::nullopt;
-  // Linked before it is checked, since the folder may be moved at any moment.
+  // The file is linked before it is checked, since the folder may be moved at any moment.
   try {
     link_or_copy(earlier.back().folder / name, draft.folder / name);
   } catch (const fs::filesystem_error&) {

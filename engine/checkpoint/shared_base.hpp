@@ -4,11 +4,11 @@
 
 #include <troupe/engine/checkpoint/checkpoint.hpp>
 
-/// The folder base/, whose weights are one file with a hard link in each checkpoint of a run.
+/// These functions keep the folder base/, whose weights are one file with a hard link in each checkpoint of a run.
 namespace troupe {
 
-/// Links the weights of the newest checkpoint into `draft`, and returns their entry for its checksums. Nothing unless
-/// they are there and sound.
+/// Links the weights of the newest checkpoint into `draft`, and returns their entry for its checksums. Returns nothing
+/// if they are missing or damaged.
 std::optional<Checksums::value_type> share_base(const fs::path& run_folder, const Checkpoint& draft);
 
 /// Puts the files of `sound`, a folder like base/, in place of those that are damaged or missing in the run's

@@ -70,7 +70,7 @@ std::pair<Model, StartTensors> start_from(const Checkpoint& checkpoint, const Ru
   });
   TensorSources &original = start.second.original, &trained = start.second.trained;
   if (!copies_reference(config)) return start;
-  // A KL term that is new.
+  // The run has a KL term that is new.
   if (original.empty()) original = open_original(config).weights;
   const auto same = [](const TensorInfo& a, const TensorInfo& b) { return a.name == b.name && a.shape == b.shape; };
   if (!std::ranges::equal(original, trained, same)) {

@@ -12,23 +12,24 @@ namespace troupe {
 /// All that a process needs to join a job, the secret included. It goes to a process through its stdin or in a file
 /// that only the user can read: never in a command line, the environment or a log.
 struct Invitation {
-  /// A scheduler's name for the job, if it has one.
+  /// This is the scheduler's name for the job, if it has one.
   std::string job;
   std::string address;
   std::uint16_t port = 0;
   std::string secret;
   double timeout_seconds = 0;
-  /// How many processes have had the place that this one is started for.
+  /// This counts the processes that have had the place that this one is started for.
   std::int64_t incarnation = 0;
-  /// A stop signal that its parent has had, for it to pass on.
+  /// This is a stop signal that the process's parent has had, and that the process is to pass on.
   int signal = 0;
 
-  /// One line of JSON.
+  /// Returns the invitation as one line of JSON.
   std::string text() const;
-  /// Throws InputError, which shows nothing of `text`; also for the invitation of another version of Troupe.
+  /// Throws InputError if `text` is not valid or comes from another version of Troupe. The error shows nothing of
+  /// `text`.
   static Invitation parse(std::string_view text, std::string_view source);
   static Invitation from_file(const fs::path& path);
-  /// Reads no further than its line.
+  /// Reads an invitation from stdin, and no further than its line.
   static Invitation from_stdin();
 };
 
@@ -40,7 +41,7 @@ class PreparingSign {
  public:
   PreparingSign(const fs::path& run_folder, std::string job);
 
-  /// A text that keeps changing while that job shows the sign.
+  /// Returns a text that keeps changing while that job shows the sign.
   static std::string read(const fs::path& run_folder, const std::string& job);
 
  private:

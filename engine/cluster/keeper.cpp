@@ -14,7 +14,7 @@ namespace {
 
 void pause() { std::this_thread::sleep_for(std::chrono::milliseconds(50)); }
 
-/// The one that task 0 of the same job has posted.
+/// Returns the invitation that task 0 of the same job has posted.
 std::optional<Invitation> posted_invitation(const SchedulerTask& task, const fs::path& run_folder) {
   const fs::path path = invitation_path(run_folder);
   std::error_code absent;
@@ -58,7 +58,7 @@ Invitation await_master(const RunConfig& config, const SchedulerTask& task, cons
   }
 }
 
-/// Waits out a partition. False if the job is over.
+/// Waits out a partition. Returns false if the job is over.
 bool await_job(const RunConfig& config, const SchedulerTask& task, const Invitation& invitation) {
   for (const double deadline = steady_seconds() + config.cluster.join_seconds;; pause()) {
     try {

@@ -4,8 +4,8 @@
 
 namespace troupe {
 
-/// What a scheduler's task other than 0 does: it keeps a `troupe worker` in its place until the job is over, since the
-/// scheduler would not start another. Returns the exit status, or throws.
+/// Keeps a `troupe worker` in its place until the job is over, since the scheduler would not start another. Each of a
+/// scheduler's tasks but task 0 does this. Returns the exit status, or throws.
 ///
 /// Process 0 counts the restarts, and ends the job once they are used up. A stop signal is passed on.
 int keep_worker(const RunConfig& config, const SchedulerTask& task, const Place& place);

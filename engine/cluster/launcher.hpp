@@ -13,7 +13,7 @@
 
 namespace troupe {
 
-/// The place that a Launcher has started this program for, if `words` are such a command line.
+/// Returns the place that a Launcher has started this program for, if `words` are such a command line.
 std::optional<Place> launched_place(const std::vector<std::string>& words);
 
 /// Starts this program for some places, here or through ssh, and reads what they print. A child that stays stopped
@@ -23,12 +23,12 @@ std::optional<Place> launched_place(const std::vector<std::string>& words);
 class Launcher {
  public:
   struct End {
-    /// Among the places.
+    /// This is the child's index among the places.
     std::size_t index;
     std::int64_t incarnation;
     /// It is the status as Subprocess gives it.
     int status;
-    /// "it was killed by SIGKILL", with its last line.
+    /// This says how it ended, such as "it was killed by SIGKILL", with its last line.
     std::string how;
   };
 
@@ -44,7 +44,8 @@ class Launcher {
   /// Starts children, shows their output, and returns those that have ended since the last call. Call it often.
   /// `has_joined` takes a place's index. Throws InputError if a command cannot be run.
   std::vector<End> poll(const std::function<bool(std::size_t)>& has_joined);
-  /// Waits until all children have ended, or just that of one place; for at most `seconds`. False if not.
+  /// Waits at most `seconds` for all children to end, or only for that of one place. Returns false if the time runs
+  /// out.
   bool wait(double seconds, std::optional<std::size_t> only = {});
   /// Tells all children to end.
   void hang_up();
@@ -70,7 +71,7 @@ class Launcher {
   const std::vector<Place>& places_;
   Invitation invitation_;
   Show show_;
-  /// Taken at the start: once the file is replaced, the system has another name for it.
+  /// The program's path is taken at the start, since the system has another name for the file once that is replaced.
   std::string program_;
   AwakeClock clock_;
   /// Each place maps to the incarnation that is to start there.

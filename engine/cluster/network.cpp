@@ -86,7 +86,7 @@ class Chooser {
                   : "which this host does not have, or is down";
   }
 
-  /// UCX_NET_DEVICES, checked.
+  /// Checks and returns UCX_NET_DEVICES.
   std::string listed_devices() const {
     std::string listed = environment("UCX_NET_DEVICES");
     if (listed == "all" || listed.starts_with('^')) return listed;

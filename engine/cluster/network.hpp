@@ -2,13 +2,13 @@
 
 #include <string>
 
-/// Which network a process uses. All of this throws InputError, with a list of what can be used.
+/// These functions choose the network that a process uses. They throw InputError, with a list of what can be used.
 namespace troupe {
 
 struct RunConfig;
 
 struct Network {
-  /// Where process 0 listens.
+  /// Process 0 listens at this address.
   std::string address;
   /// These are UCX's devices, written as in UCX_NET_DEVICES. There are none on one host, which has shared memory.
   /// Between hosts they are those of that variable; or else the RDMA ports that UCX can use; or else the interface, for

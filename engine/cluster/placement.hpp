@@ -13,11 +13,12 @@ namespace troupe {
 /// What one worker does, and where.
 struct Place {
   std::string role = sampler_role;
-  /// Below 0 for a rollout worker that joins a running job, which gives it one.
+  /// The rank is below 0 for a rollout worker that joins a running job, which then gives it one.
   std::int64_t rank = -1;
   /// It is spelled as in cluster.hosts, and is empty for this host and where a scheduler decides.
   std::string host;
-  /// Which device of that host it has. Only the launcher knows how many `slots` it fills there; else that is 0.
+  /// `slot` says which device of its host the worker has. Only the launcher knows how many `slots` it fills there, so
+  /// elsewhere that is 0.
   std::size_t slot = 0, slots = 0;
 
   std::string name() const;
@@ -39,8 +40,8 @@ struct Placement {
   /// These workers are threads of process 0.
   std::vector<Place> threads;
 
-  /// The worker of a task. Roles fill the hosts in turn, and with cluster.colocate each host has both. Throws
-  /// InputError if the tasks of a host cannot be paired.
+  /// Returns the place of a task's worker. Roles fill the hosts in turn, and with cluster.colocate each host has both.
+  /// Throws InputError if the tasks of a host cannot be paired.
   Place place_of(const SchedulerTask& other) const;
 };
 
@@ -55,14 +56,14 @@ Placement place_on_tasks(const RunConfig& config, const SchedulerTask& task);
 /// Whether the launcher starts a process there without ssh.
 bool is_this_host(const std::string& host);
 
-/// The address of a host in cluster.hosts, unless only ssh knows it.
+/// Returns the address of a host in cluster.hosts, unless only ssh knows it.
 std::optional<std::string> address_of(const std::string& host);
 
-/// Whole NUMA nodes, dealt evenly to a host's slots. Slots that get the same cores share them as roles in one process
-/// do.
+/// Returns a slot's cores. Whole NUMA nodes are dealt evenly to a host's slots. Slots that get the same cores share
+/// them as roles in one process do.
 Cores cores_of_slot(const std::vector<Cores>& nodes, std::size_t slot, std::size_t slots);
 
-/// A line for each host, with those that get nothing.
+/// Returns a line for each host, with those that get nothing.
 std::string describe_placement(const RunConfig& config, const Placement& placement);
 
 }  // namespace troupe

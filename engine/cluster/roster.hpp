@@ -11,11 +11,11 @@ namespace troupe {
 /// A process asks to join.
 struct Hello {
   std::string role;
-  /// Below 0 for a rollout worker beyond those of the config.
+  /// The rank is below 0 for a rollout worker beyond those of the config.
   std::int64_t rank = 0, incarnation = 0;
   std::string host, machine, cores;
   std::int64_t pid = 0, gpus = 0;
-  /// The id of a CoreShare table that it has made.
+  /// This is the id of a CoreShare table that the process has made.
   std::int32_t core_table = -1;
 
   /// Returns the Hello of this process.
@@ -28,7 +28,7 @@ struct Hello {
 class Roster {
  public:
   struct Admission {
-    /// The first that came from a process with the same cores, unless all those have left.
+    /// This is the first table that came from a process with the same cores, unless all of those have left.
     std::int32_t core_table = -1;
     /// It is the first process that sees GPUs on its host.
     bool first_with_gpus = false;

@@ -21,7 +21,7 @@ std::int64_t number(const char* name) {
   return value;
 }
 
-/// The first of them that is set, or else `otherwise`.
+/// Returns the first of them that is set, or else `otherwise`.
 std::int64_t number(std::initializer_list<const char*> names, std::int64_t otherwise) {
   for (const char* name : names) {
     if (!environment(name).empty()) return number(name);
@@ -29,7 +29,7 @@ std::int64_t number(std::initializer_list<const char*> names, std::int64_t other
   return otherwise;
 }
 
-/// The tasks of the hosts before this one, and its own. `counts` is as in "16(x2),15".
+/// Returns the tasks of the hosts before this one, and its own. `counts` is as in "16(x2),15".
 std::pair<std::int64_t, std::int64_t> tasks_up_to(const std::string& counts, std::int64_t host) {
   std::istringstream list(counts);
   std::int64_t before = 0;

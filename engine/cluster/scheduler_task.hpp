@@ -8,16 +8,16 @@ namespace troupe {
 
 /// One of the processes that srun, mpirun, torchrun or a training operator of Kubernetes has started.
 struct SchedulerTask {
-  /// The same in all of them, and in no other job.
+  /// The job's name is the same in all of its tasks, and in no other job.
   std::string job;
   /// Under srun, the index counts host by host, however the tasks were distributed.
   std::int64_t index = 0, count = 0;
   bool several_hosts = false;
-  /// They are abbreviated as Slurm does it, and empty under mpirun.
+  /// The hosts are abbreviated as Slurm does it, and are empty under mpirun.
   std::string hosts;
-  /// Its number among the tasks of its host.
+  /// This is the task's number among those of its host.
   std::int64_t local_index = 0;
-  /// The tasks of its host.
+  /// This counts the tasks of its host.
   std::int64_t local_count = 1;
   /// These are MASTER_ADDR and MASTER_PORT. Without them, the tasks find task 0 through the run folder.
   std::string master;

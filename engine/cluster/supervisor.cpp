@@ -11,13 +11,13 @@ namespace {
 
 using Kind = Failed::Kind;
 
-// Between two tries to start a process on a host that does not answer.
+// These bound the pause between two tries to start a process on a host that does not answer.
 constexpr double first_pause_seconds = 0.25, longest_pause_seconds = 10;
 
-// The status of ssh's own failures, and of a remote command that was killed.
+// ssh ends with status 255 at its own failures, and if the remote command was killed.
 constexpr int ssh_failed = 255, first_tries = 3;
 
-/// Directly, or as a shell reports it.
+/// Whether the status shows that a process was killed, directly or as a shell reports it.
 bool was_killed(int status) { return status < 0 || (status > 128 && status < ssh_failed); }
 
 std::string host_of(const Place& place) { return place.host.empty() ? host_name() : place.host; }

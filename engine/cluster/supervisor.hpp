@@ -24,34 +24,36 @@ class Supervisor {
   class Post {
    public:
     virtual ~Post() = default;
-    /// Only for the places that process 0 starts. The others have a parent that does.
+    /// Starts a process. It is called only for the places that process 0 starts, since the others have a parent that
+    /// does.
     virtual void start(std::size_t seat, std::int64_t incarnation) = 0;
     /// Has its process start a role under the present coordinator, in place of any that it has.
     virtual void welcome(std::size_t seat) = 0;
     /// Ends any process that is there.
     virtual void dismiss(std::size_t seat, const std::string& why) = 0;
     virtual void to_coordinator(const Failed& failed) = 0;
-    /// The event has no time yet.
+    /// Logs an event, which has no time yet.
     virtual void log(Event event) = 0;
   };
 
-  /// All three must outlive it. It begins closed.
+  /// All three arguments must outlive the supervisor, which begins closed.
   Supervisor(const RunConfig& config, const Placement& placement, Post& post);
 
-  /// There is a new coordinator.
+  /// Tells the supervisor that there is a new coordinator.
   void open(double now);
-  /// It is stopping. Nobody is started or welcomed until the next.
+  /// Tells the supervisor that the coordinator is stopping. No process is started or welcomed until the next one.
   void close() { is_open_ = false; }
   /// Call it often, and after admit().
   void tick(double now);
 
-  /// Returns its seat. Throws InputError if it has been replaced, or the job has no such place.
+  /// Admits a process and returns its seat. Throws InputError if the process has been replaced, or the job has no such
+  /// place.
   std::size_t admit(const Hello& hello, double now);
-  /// A process that was admitted has ended, fallen silent or failed. One that was replaced since is ignored.
+  /// Notes that a process that was admitted has ended, fallen silent or failed. One that was replaced since is ignored.
   void lose(const Failed& failed, double now);
-  /// A process that was started has ended with this status, as Subprocess gives it.
+  /// Notes that a process that was started has ended with this status, as Subprocess gives it.
   void ended(std::size_t seat, std::int64_t incarnation, int status, const std::string& how, double now);
-  /// After a coordinator has ended for `cause`. If the job has to end instead, returns why.
+  /// Restarts the trainers after a coordinator has ended for `cause`. If the job has to end instead, it returns why.
   std::optional<Failed> restart_trainers(const Failed& cause, double now);
 
   /// Ends the job.
@@ -66,12 +68,12 @@ class Supervisor {
   struct Seat {
     Place place;
     State state = State::due;
-    /// No older process gets in.
+    /// No process of an older incarnation is admitted.
     std::int64_t incarnation = 0;
     /// It came from the last process that was admitted.
     std::optional<Hello> hello;
     double missing_since = 0, start_at = 0, pause_seconds = 0;
-    /// How long a process that is started here may take to join.
+    /// A process that is started here may take this long to join.
     double patience_seconds = 0;
 
     Restarts restarts;
@@ -84,7 +86,7 @@ class Supervisor {
   void vacate_other_ranks(std::size_t index, double now);
   void try_again(std::size_t index, const Failed& failed, double now);
   void vacate(std::size_t index, const std::string& why, double now);
-  /// Gives up if they are used up.
+  /// Counts a restart, and gives up if they are used up.
   void count(Restarts& restarts, const Failed& cause);
 
   void log(const char* name, const Failed& about, std::string detail);

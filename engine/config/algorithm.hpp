@@ -41,7 +41,7 @@ struct Algorithm {
   }
   /// Whether a token's loss depends on the log-probs of the others in its completion.
   bool needs_whole_sequences() const;
-  /// What the sum of a step's weighted losses is divided by, given its trainable tokens and samples.
+  /// Returns what the sum of a step's weighted losses is divided by, given its trainable tokens and samples.
   double divisor(std::int64_t tokens, std::int64_t samples) const;
 
   /// They take the place of `advantage` and `loss`.
@@ -50,7 +50,7 @@ struct Algorithm {
   Loss loss;
   Aggregation aggregation;
   double clip_low, clip_high;
-  /// Infinite where there is none.
+  /// Each is infinite where there is no cap.
   double ratio_cap, importance_cap;
   bool dynamic_sampling, mask_cut_off, decoupled;
   std::int64_t max_filtered, overlong_tokens, max_tokens;

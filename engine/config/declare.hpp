@@ -2,7 +2,7 @@
 
 #include <troupe/engine/config/keys.hpp>
 
-/// The words that keys are declared in.
+/// Keys are declared with these helpers.
 namespace troupe::declare {
 
 inline constexpr auto same = Key::Resume::same, may_change = Key::Resume::may_change;

@@ -11,9 +11,9 @@
 
 namespace troupe {
 
-// What follows from a completed config.
+// These functions work out what follows from a completed config.
 
-/// A run file's name of a type, as safetensors spells it.
+/// Returns a run file's name of a type as safetensors spells it.
 std::string safetensors_dtype(std::string_view dtype);
 inline std::string sampler_dtype(const RunConfig& config) { return safetensors_dtype(config.rollout.dtype); }
 
@@ -24,12 +24,12 @@ inline bool has_agent(const RunConfig& config) {
   return !config.agent.path.empty() || !config.agent.module.empty() || !config.agent.command.empty();
 }
 
-/// The most tokens that an agent's call may have with its reply.
+/// Returns the most tokens that an agent's call may have with its reply.
 inline std::int64_t context_limit(const RunConfig& config, std::int64_t model_context) {
   return std::min(config.agent.max_context_tokens, model_context);
 }
 
-/// The most tokens that follow the prompt in this sample of a group.
+/// Returns the most tokens that follow the prompt in this sample of a group.
 inline std::int64_t length_limit(const RunConfig::Rollout& rollout, std::int64_t row, std::int64_t samples,
                                  std::int64_t sample) {
   if (rollout.lengths.empty()) return rollout.max_new_tokens;
@@ -38,8 +38,8 @@ inline std::int64_t length_limit(const RunConfig::Rollout& rollout, std::int64_t
 
 inline bool has_critic(const RunConfig& config) { return config.algorithm.advantage == "gae"; }
 
-/// The temperature at which held-out prompts are sampled. The KL divergence from a teacher is a mean over samples, of
-/// which the likeliest tokens say nothing.
+/// Returns the temperature at which held-out prompts are sampled. The KL divergence from a teacher is a mean over
+/// samples, of which the likeliest tokens say nothing.
 inline double validation_temperature(const RunConfig& config) {
   const bool needs_samples = config.algorithm.name == "distill" && config.validation.temperature == 0;
   return needs_samples ? config.rollout.temperature : config.validation.temperature;
@@ -55,12 +55,13 @@ inline Distribution distribution_of(const RunConfig& config, double temperature,
           own.min_p.value_or(rollout.min_p)};
 }
 
-/// How far ahead of the newest version prompts are admitted. Roles that take turns gain nothing from the whole bound.
+/// Returns how far ahead of the newest version prompts are admitted. Roles that take turns gain nothing from the whole
+/// bound.
 inline std::int64_t staleness_in_use(const RunConfig& config) {
   return config.cluster.colocate ? config.sync.every_steps - 1 : config.sync.max_staleness.value_or(0);
 }
 
-/// The most training samples that the samplers have been asked for at one time.
+/// Returns the most training samples that the samplers have been asked for at one time.
 inline std::int64_t samples_in_flight(const RunConfig& config) {
   return (staleness_in_use(config) + 1) * config.trainer.prompts_per_step * config.algorithm.group_size;
 }
@@ -75,7 +76,7 @@ inline bool updates_in_place(const RunConfig& config) {
   return config.rollout.update_in_place.value_or(shares_cpu(config));
 }
 
-/// Small buckets stay in a CPU's cache between the trainer's copy and the sampler's.
+/// Returns a bucket's size. Small buckets stay in a CPU's cache between the trainer's copy and the sampler's.
 inline double bucket_mib(const RunConfig& config) {
   return shares_cpu(config) ? std::min(config.sync.bucket_mib, 8.0) : config.sync.bucket_mib;
 }
@@ -103,15 +104,15 @@ bool lists(const std::vector<std::string>& list, std::string_view entry);
 /// Whether ssh would take it for one host.
 bool is_host_name(std::string_view host);
 
-/// The folder on this host that takes what is offloaded.
+/// Returns the folder on this host that takes what is offloaded.
 fs::path offload_folder(const RunConfig& config);
-/// The offload folder, or nothing unless `list` has `entry`.
+/// Returns the offload folder if `list` has `entry`, and else nothing.
 std::optional<fs::path> offload_folder(const RunConfig& config, const std::vector<std::string>& list,
                                        std::string_view entry);
 
 /// Whether the run keeps the model that it began with: under adapters, or as the reference.
 inline bool keeps_original(const RunConfig& config) { return config.lora.rank > 0 || config.algorithm.kl_coef > 0; }
-/// Whether trainers hold that beside the model that they train.
+/// Whether trainers hold the original model beside the one that they train.
 inline bool copies_reference(const RunConfig& config) { return config.lora.rank == 0 && config.algorithm.kl_coef > 0; }
 
 /// Whether that version is scored in mid-run: it is the first to be published at or after a multiple of
@@ -121,7 +122,7 @@ bool is_validated(const RunConfig& config, std::int64_t version);
 /// Returns what precedes the weights' names in a checkpoint, for each moment that this optimizer keeps.
 std::vector<std::string> moment_prefixes(const RunConfig::Trainer& settings);
 
-/// What precedes the names of the reference model's tensors, and of the critic's.
+/// These prefixes precede the names of the reference model's tensors, and of the critic's.
 inline constexpr const char* reference_prefix = "reference/";
 inline constexpr const char* critic_prefix = "critic/";
 

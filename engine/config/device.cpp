@@ -32,7 +32,7 @@ void choose_device(RunConfig& config) {
     config.model.device = found.devices.empty() ? "cpu" : "cuda";
   }
   if (config.model.dtype == "auto") {
-    // A host without a GPU plans for the hosts of a cluster, and takes theirs to have it.
+    // A host without a GPU plans for the hosts of a cluster, and takes their GPUs to have bfloat16.
     const bool narrow =
         uses_gpu(config) && std::ranges::all_of(gpu::inventory().devices, &gpu::DeviceInfo::has_bfloat16);
     config.model.dtype = narrow ? "bfloat16" : "float32";

@@ -37,7 +37,7 @@ std::vector<Key> keys_of(RunConfig::Critic& critic) {
   };
 }
 
-/// The sections that say how the engine runs.
+/// Returns the keys of the sections that say how the engine runs.
 std::vector<Key> engine_keys(RunConfig& config) {
   auto& [model, lora, data, reward, tools, agent, gateway, algorithm, teacher, critic, rollout, trainer, kernels, sync,
          validation, checkpoint, cluster, run, source, composition] = config;

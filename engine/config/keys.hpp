@@ -15,7 +15,7 @@
 
 namespace troupe {
 
-/// The version of the run file's format, and of config.json in a run folder.
+/// This is the version of the run file's format, and of config.json in a run folder.
 inline constexpr int config_format_version = 1;
 
 /// What a key accepts beyond its type.
@@ -45,7 +45,7 @@ struct Key {
 
   std::string_view name;
   Field field;
-  /// Null where the key is unset by default.
+  /// The default is null for a key that is unset by default.
   Json fallback;
   Rule rule;
   Resume resume;
@@ -57,13 +57,14 @@ struct Key {
     return std::holds_alternative<double*>(field) || std::holds_alternative<std::optional<double>*>(field);
   }
   Json get() const;
-  /// Null restores the default. False, with nothing changed, if the key does not accept `value`.
+  /// Sets the key, where null restores the default. Returns false and changes nothing if the key does not accept
+  /// `value`.
   bool set(const Json& value) const;
   /// Returns the range in words, such as "a whole number from 1 to 8".
   std::string accepts() const;
 };
 
-/// Every key, bound to its member of `config`.
+/// Returns every key, bound to its member of `config`.
 std::vector<Key> keys_of(RunConfig& config);
 std::vector<Key> keys_of(ModelConfig& model);
 std::vector<Key> keys_of(DataConfig& data);
@@ -76,7 +77,7 @@ std::vector<Key> keys_of(TeacherConfig& teacher);
 
 /// Throws InputError with `mend`, unless the condition holds.
 struct Require {
-  /// Where the settings come from.
+  /// This says where the settings come from.
   std::string source;
 
   void operator()(bool holds, std::string_view mend) const {
@@ -96,10 +97,10 @@ void complete_algorithm(RunConfig& config, const Require& require);
 bool leaves_correction_open(const AlgorithmConfig& algorithm);
 /// Whether it sets a clip range or a cap on the ratio.
 bool sets_clip(const AlgorithmConfig& given);
-/// A warning if no clip can act under a completed config; else empty.
+/// Returns a warning if no clip can act under a completed config, and else an empty string.
 std::string idle_clip_warning(const RunConfig& config);
 
-/// The algorithm's section, with its preset's value in each part that is unset.
+/// Returns the algorithm's section, with its preset's value in each key that is unset.
 AlgorithmConfig with_preset(const RunConfig& config);
 
 }  // namespace troupe

@@ -32,10 +32,10 @@ class Mesh {
   bool shares_batch() const { return tp_rank.count > 1 || cp_rank.count > 1; }
   bool counts_batch() const { return tp_rank.index == 0 && cp_rank.index == 0; }
 
-  /// What this rank holds between two passes.
+  /// Returns the share that this rank holds between two passes.
   Share share() const { return {tp_rank, shards_state_ ? replica : Cut{}, shards_all_ ? replica : Cut{}, ep_rank}; }
-  /// How many different shares there are. Rank r has the same as rank r modulo this, and the first have a checkpoint
-  /// between them.
+  /// Counts the different shares. Rank r has the same as rank r modulo this count, and that many first ranks together
+  /// hold a whole checkpoint.
   std::int64_t shares() const { return tp_rank.count * (shards_state_ ? replica : ep_rank).count; }
 
   Cut replica, tp_rank;

@@ -15,7 +15,7 @@ using AdvantageFunction = std::function<std::vector<double>(std::span<const doub
 
 /// Some of a step's trained tokens. Each tensor is float32, on the trainer's device, with an entry per token.
 struct TrainedTokens {
-  /// Under the weights that are being trained. Gradients flow through these two.
+  /// These come from the weights that are being trained, and gradients flow through both.
   const at::Tensor &logprobs, &entropies;
   const at::Tensor &sampled_logprobs, &advantages;
 };

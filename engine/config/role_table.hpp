@@ -34,7 +34,7 @@ bool has_device(const RoleSpec& role);
 bool takes(const RoleSpec& role, const Task& task);
 /// Whether any of the names stands for this data source. A final `*` stands for any ending.
 bool names_source(const std::vector<std::string>& names, std::string_view source);
-/// The name of the role that runs a reward's part of the type `model`, counted among those parts from 0.
+/// Returns the name of the role that runs a reward's part of the type `model`, counted among those parts from 0.
 std::string reward_model_role(std::size_t index);
 
 /// The roles that have workers, in the order in which a group passes them. The launcher, the supervisor, the

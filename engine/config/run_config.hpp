@@ -19,7 +19,7 @@ namespace troupe {
 
 /// A run file as a struct: each member is the key of the same name in docs/run-file.md.
 struct RunConfig {
-  /// Every key at its default.
+  /// Sets every key to its default.
   RunConfig();
 
   ModelConfig model;
@@ -82,7 +82,7 @@ struct RunConfig {
   } trainer;
 
   struct Kernels {
-    /// Unset for "auto".
+    /// It is unset for "auto".
     std::optional<bool> use_tma;
   } kernels;
 
@@ -111,7 +111,7 @@ struct RunConfig {
 
   struct Cluster {
     std::vector<std::string> hosts, ssh;
-    /// Unset for "auto".
+    /// It is unset for "auto".
     std::optional<std::int64_t> devices_per_host;
     std::optional<std::int64_t> port;
     std::string interface, program, offload_dir, secret_file;
@@ -131,7 +131,7 @@ struct RunConfig {
     bool deterministic{}, log_routes{};
   } run;
 
-  /// What error messages call this configuration.
+  /// Error messages call the configuration by this name.
   std::string source = "the run's settings";
   /// This is no key, and is internal. A Topology fills it in.
   Composition composition;

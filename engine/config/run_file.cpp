@@ -19,7 +19,7 @@ namespace troupe {
 namespace {
 
 constexpr std::int64_t default_steps = 100;
-// Linux's own limit.
+// This is Linux's own limit.
 constexpr std::size_t max_path_bytes = 4096;
 
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -34,7 +34,7 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-/// "lr" for "learning_rate".
+/// Returns a name's initials, such as "lr" for "learning_rate".
 std::string initials(std::string_view leaf) {
   std::string letters;
   for (std::size_t i = 0; i < leaf.size(); ++i) {
@@ -142,7 +142,8 @@ Setting parse_override(const std::vector<Key>& keys, const std::string& assignme
   if (key != keys.end() && std::holds_alternative<std::string*>(key->field) && !value.is_string() && !value.is_null()) {
     value = text;
   }
-  // One member of a key that holds an object, as in model.template_arguments.enable_thinking=false.
+  // The name may stand for one member of a key that holds an object, as in
+  // model.template_arguments.enable_thinking=false.
   const auto dot = name.find('.', name.find('.') + 1);
   const auto whole = std::ranges::find(keys, name.substr(0, dot), &Key::name);
   if (key == keys.end() && whole != keys.end() && name.find('.', dot + 1) == std::string::npos &&
@@ -257,7 +258,7 @@ RunConfig completed(RunConfig config) {
 }
 
 Json to_run_file(RunConfig config) {
-  // Stored in the run folder, so that a copy of the folder is a run of its own.
+  // The file is stored in the run folder, and with this path a copy of the folder is a run of its own.
   config.run.dir = ".";
   Json file{{"format_version", config_format_version}};
   for (const Key& key : keys_of(config)) file[key.section()][key.leaf()] = key.get();
@@ -289,7 +290,7 @@ RunConfig from_run_file(const Json& file) {
 }
 
 std::vector<std::string> breaking_changes(RunConfig before, RunConfig now) {
-  // A stored file may leave parts unset.
+  // A stored file may leave keys of the algorithm unset.
   before.algorithm = with_preset(before);
   now.algorithm = with_preset(now);
   const std::vector<Key> old_keys = keys_of(before), new_keys = keys_of(now);

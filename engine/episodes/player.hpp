@@ -12,7 +12,7 @@ namespace troupe {
 class Player {
  public:
   struct News {
-    /// They have no time yet.
+    /// The events have no time yet.
     std::vector<Event> events;
     /// It says why the run cannot go on, or is empty.
     std::string failure;

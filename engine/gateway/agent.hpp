@@ -11,7 +11,7 @@ struct Agent {
   /// It is unset for a program, which is started for each episode.
   std::optional<ProcessPool::Options> pool;
   std::int64_t episodes_at_once = 1;
-  /// Its code, as it was when the run started.
+  /// This is the agent's code, as it was when the run started.
   Sources sources;
   std::string description;
 };

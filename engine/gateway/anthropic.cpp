@@ -1,4 +1,4 @@
-// The requests and the responses of Anthropic's routes.
+// This file has the requests and the responses of Anthropic's routes.
 
 #include <troupe/engine/gateway/dialects.hpp>
 

@@ -19,7 +19,8 @@ class Gateway final : HttpServer::Handler {
   /// `episodes` must outlive it. `wake` is called, from any thread, when take() has something to do. Throws InputError.
   Gateway(const Session::Rules& rules, Episodes& episodes, std::function<void()> wake);
 
-  /// It has no path, and so is the base URL of Anthropic's clients. OpenAI's need /v1 after it.
+  /// Returns the gateway's URL. It has no path, and so is the base URL of Anthropic's clients. OpenAI's need /v1 after
+  /// it.
   const std::string& url() const { return url_; }
   const std::string& host() const { return host_; }
 
@@ -48,7 +49,7 @@ class Gateway final : HttpServer::Handler {
   void finished(std::int64_t request, bool was_delivered) override { inbox_.deliver(Finished{request, was_delivered}); }
 
   std::optional<std::int64_t> episode_of(const HttpServer::Request& request);
-  /// Throws InputError.
+  /// Handles one request. Throws InputError.
   void handle(const HttpServer::Request& request, std::vector<std::string>& warnings);
 
   Session::Rules rules_;

@@ -1,4 +1,4 @@
-// The requests of OpenAI's routes and of vLLM's token route.
+// This file has the requests of OpenAI's routes and of vLLM's token route.
 
 #include <troupe/engine/gateway/dialects.hpp>
 #include <troupe/io/calls/call.hpp>
@@ -101,7 +101,7 @@ void read_completions(RequestFields& fields, Request& request) {
   fields.allow_only({{"best_of", 1}, {"suffix", ""}});
 }
 
-/// It reads what all three routes have in common.
+/// Reads what all three routes have in common.
 void read_choices(RequestFields& fields, Request& request) {
   Sampling& sampling = request.sampling;
   read_sampling(fields, "stop", sampling);

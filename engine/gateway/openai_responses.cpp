@@ -1,4 +1,4 @@
-// The responses of OpenAI's routes and of vLLM's token route.
+// This file has the responses of OpenAI's routes and of vLLM's token route.
 
 #include <troupe/engine/gateway/dialects.hpp>
 #include <troupe/io/clock.hpp>

@@ -15,9 +15,9 @@ class RequestFields {
   std::optional<std::int64_t> integer(const std::string& name, std::int64_t min, std::int64_t max = INT64_MAX);
   std::optional<double> number(const std::string& name, double min, double max);
   bool flag(const std::string& name, bool fallback = false);
-  /// These do not change the result.
+  /// Accepts these members, which do not change the result.
   void ignore(std::initializer_list<const char*> names);
-  /// Troupe lacks these, and so takes each only with the value that asks for nothing.
+  /// Troupe lacks these parameters, and so takes each only with the value that asks for nothing.
   void allow_only(const Json& neutral_values);
   /// Refuses any member that has not been taken.
   void finish() const;

@@ -49,7 +49,7 @@ class Session {
   double seconds_away() const { return seconds_away_ + (is_waiting() ? 0 : clock_.seconds() - away_since_); }
   /// Whether a limit of the run has cut a reply short or refused a request.
   bool has_met_limit() const { return has_met_limit_; }
-  /// It has the stop and the conversation.
+  /// Returns the episode's stop and its conversation.
   Ending ending() const;
 
  private:
@@ -97,7 +97,7 @@ class Session {
   std::map<std::int64_t, std::shared_ptr<Exchange>> by_request_;
   std::vector<std::shared_ptr<Exchange>> abandoned_;
   std::deque<Wanted> unasked_;
-  /// They go by their turns.
+  /// The key is the choice's turn.
   std::map<std::int64_t, Wanted> asked_;
   /// The budget is what the episode may still sample.
   std::int64_t budget_, set_aside_ = 0, open_choices_ = 0, empty_replies_ = 0;

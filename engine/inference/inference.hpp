@@ -8,7 +8,8 @@
 
 #include <troupe/engine/sources/prompts.hpp>
 
-/// A model by itself, outside a run. choose_device() has filled the config in, and `device` is open.
+/// These functions use a model by itself, outside a run. choose_device() has filled the config in, and `device` is
+/// open.
 namespace troupe {
 
 class Weights;

@@ -14,7 +14,7 @@ namespace troupe {
 struct GpuReport {
   std::string role;
   std::int64_t rank = 0;
-  /// The GPU's UUID, which is the same in every process that sees it.
+  /// This is the GPU's UUID, which is the same in every process that sees it.
   std::string gpu;
   double free_mib = 0, total_mib = 0;
   /// A stage says how much it will take.
@@ -40,8 +40,8 @@ class GpuCensus {
   explicit GpuCensus(const RunConfig& config) : roles_(config) {}
 
   void add(const GpuReport& report);
-  /// Nothing until every worker of the table that has a device has reported. A sampler beyond those, which joins a
-  /// running job, has only the memory that it found itself.
+  /// Returns the sampler's GpuShare, or nothing until every worker of the table that has a device has reported. A
+  /// sampler beyond those, which joins a running job, has only the memory that it found itself.
   std::optional<GpuShare> share_of(const GpuReport& sampler) const;
 
  private:

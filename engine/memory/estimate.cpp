@@ -19,8 +19,8 @@ namespace {
 
 using Kind = MemoryUse::Kind;
 
-// Measured: a process that has loaded LibTorch, UCX and a tokenizer; what computing and each UCC group add to that; and
-// the freed buffers that a trainer keeps for its next pass.
+// These sizes are measured: a process that has loaded LibTorch, UCX and a tokenizer; what computing and each UCC group
+// add to that; and the freed buffers that a trainer keeps for its next pass.
 constexpr double program_mib = 160, computing_mib = 20, group_mib = 20, reused_mib = 60;
 
 double mib(auto values, double bytes_each = sizeof(float)) {
@@ -32,7 +32,8 @@ double bytes_of(const std::string& dtype) { return dtype == "float32" ? 4 : 2; }
 /// A GPU pads each prompt and completion to whole chunks of the delta rule.
 std::int64_t padded(std::int64_t rows) { return divide_up(rows, DeltaShape::chunk_rows) * DeltaShape::chunk_rows; }
 
-/// What one layer holds on a GPU for a step's prompts. Without a graph, that is about half of what a trainer's holds.
+/// Returns what one layer holds on a GPU for a step's prompts. Without a graph, that is about half of what a trainer's
+/// holds.
 double prefill_mib(const Workload& workload) {
   std::int64_t floats = 0;
   for (const Layer& layer : workload.spec.layers)
@@ -47,7 +48,7 @@ struct PassSize {
   std::int64_t tokens = 0, outputs = 0, padded_tokens = 0;
 };
 
-/// It is for a pass that has at most so many groups to take from.
+/// Returns the sizes of a pass that has at most so many groups to take from.
 PassSize pass_size(const RunConfig& config, const Workload& workload, Cut replica, std::int64_t groups) {
   const PromptSizes& prompts = workload.prompts;
   const bool is_given = is_supervised_learning(config);
@@ -57,7 +58,7 @@ PassSize pass_size(const RunConfig& config, const Workload& workload, Cut replic
   // What the prompts begin with is in a micro-batch once, which leaves room for more samples.
   const std::int64_t budget = std::max<std::int64_t>(0, config.trainer.micro_batch_tokens - prompts.shared);
   const std::int64_t prompt = std::max<std::int64_t>(0, prompts.mean - prompts.shared - (is_given ? completion : 0));
-  // Whole groups, or else as many samples of one as fit.
+  // A micro-batch has whole groups, or else as many samples of one as fit.
   const std::int64_t samples = std::min(replica.largest(size * groups),
                                         std::max(budget / (prompt + size * completion) * size,
                                                  std::clamp<std::int64_t>((budget - prompt) / completion, 1, size)));
@@ -91,7 +92,7 @@ class TrainerSizes {
       *rows = mesh_.cp_rank.largest(*rows);
   }
 
-  /// The values of a subset, in these rows.
+  /// Counts the values of a subset, in these rows.
   std::int64_t values(Subset subset, Cut rows = {}) const {
     std::int64_t count = 0;
     for (const ParameterSpec& parameter : spec_.parameters) {
@@ -121,7 +122,8 @@ class TrainerSizes {
     return (copies ? 2 : 1) * trained_share();
   }
 
-  /// What the forward pass keeps, and the more of what the output layer and one layer's backward pass add to that.
+  /// Returns what the forward pass keeps, plus the larger of what the output layer and one layer's backward pass add to
+  /// that.
   double activations() const {
     const double head = logits_mib(config_, spec_, pass_.outputs) + mib(3 * pass_.outputs * spec_.width, bytes_);
     const auto of_rows = [&](std::int64_t values, double bytes) { return mib(pass_.tokens * values, bytes); };
@@ -145,7 +147,8 @@ class TrainerSizes {
     return kept + std::max(head, backward);
   }
 
-  /// The output layer and the last layer, while the replicas exchange their parameters and gradients.
+  /// Returns the memory of the output layer and the last layer, while the replicas exchange their parameters and
+  /// gradients.
   double gathered() const {
     const auto stages = spec_.stages();
     std::int64_t all = 0, trained = 0;
@@ -179,8 +182,8 @@ class TrainerSizes {
 };
 
 RoleMemory head_memory(const RunConfig& config, const Workload& workload) {
-  // Two each for the samplers and for up to two trainers, of which the first is often done before the last begins. The
-  // ranks of a split sampler read different buckets, and take two more.
+  // There are two buckets each for the samplers and for up to two trainers, of which the first is often done before the
+  // last begins. The ranks of a split sampler read different buckets, and take two more.
   const double buckets =
       std::min(2 * mib(workload.spec.parameter_count()),
                ((Mesh(config.trainer, 0).shares() > 1 ? 5 : 3) + (config.rollout.tensor_parallel > 1 ? 2 : 0)) *

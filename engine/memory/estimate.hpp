@@ -8,18 +8,18 @@
 #include <troupe/engine/config/role_table.hpp>
 #include <troupe/engine/plan/setup.hpp>
 
-/// Each role's peak memory, worked out from shapes alone. It follows what the roles allocate, so a change there needs
-/// one here; `scripts/bench memory predict` compares the two.
+/// This file works out each role's peak memory from shapes alone. It follows what the roles allocate, so a change there
+/// needs one here; `scripts/bench memory predict` compares the two.
 namespace troupe {
 
 /// What decides a run's memory beside its settings.
 struct Workload {
   ModelSpec spec;
   PromptSizes prompts;
-  /// The steps that the run starts after and ends with.
+  /// These are the steps that the run starts after and ends with.
   std::int64_t first_step = 0, last_step = 0;
   bool has_episodes = false;
-  /// The size of the tensors that the first process keeps for the exports.
+  /// This is the size of the tensors that the first process keeps for the exports.
   double carried_mib = 0;
   std::optional<ModelSpec> critic;
   /// The key is the role.
@@ -28,7 +28,7 @@ struct Workload {
 
 Workload workload_of(const Setup& setup);
 
-/// `config` as a sampler on a GPU uses it. There the KV cache takes all its memory from the start, so
+/// Returns `config` as a sampler on a GPU uses it. There the KV cache takes all its memory from the start, so
 /// rollout.max_sequences is lowered to the number of sequences that the run can have in flight.
 RunConfig limited_to_work(RunConfig config, const Workload& workload);
 
@@ -36,13 +36,13 @@ struct MemoryUse {
   enum class Kind : std::uint8_t {
     /// It lies on the role's device for the whole run.
     device,
-    /// There only while the role computes.
+    /// It is there only while the role computes.
     turn,
     /// It lies in the host's memory, whatever the device.
     host,
-    /// Another process's, which this one has mapped.
+    /// It belongs to another process, and this one has mapped it.
     mapped,
-    /// Code and tables, once for each process.
+    /// It holds code and tables, once for each process.
     program,
   };
 
@@ -53,7 +53,7 @@ struct MemoryUse {
 
 struct RoleMemory {
   std::vector<MemoryUse> uses;
-  /// Beside those: on the disk, or for an accelerator in the host's memory.
+  /// This much more lies on the disk, or for an accelerator in the host's memory.
   double offloaded_mib = 0;
 
   double of(MemoryUse::Kind kind) const;
@@ -79,9 +79,9 @@ struct MemoryEstimate {
   /// Each role has the figures of its largest worker. The reward is part of process 0, the head.
   std::map<std::string, RoleMemory> roles;
   RoleMemory head;
-  /// All roles in one process, without the recording, which takes only memory that is left.
+  /// This is the peak of all roles in one process, without the recording, which takes only memory that is left.
   double one_process = 0;
-  /// Under `troupe launch`, on CPUs.
+  /// This is the peak of the fullest host under `troupe launch`, on CPUs.
   double fullest_host = 0;
   /// These two are for runs on accelerators.
   double fullest_device = 0, fullest_accelerator_host = 0;

@@ -57,7 +57,7 @@ RunConfig sized_for(const RunConfig& config, const Workload& workload, const Har
   return std::ranges::min(by_device, {}, [](const RunConfig& sized) { return sized.rollout.kv_cache_mib; });
 }
 
-/// What is left to try, of which some changes the result.
+/// Says what is left to try, some of which changes the result.
 std::string last_resorts(const RunConfig& config, const MemoryEstimate& estimate, const Hardware& hardware) {
   for (const RoleSpec& role : RoleTable(config)) {
     if (role.kind != RoleKind::sampler && role.model.empty()) continue;

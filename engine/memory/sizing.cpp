@@ -29,7 +29,7 @@ std::int64_t group_tokens(const RunConfig& config, const Workload& workload) {
 }  // namespace
 
 std::int64_t micro_batch_size(RunConfig config, const Workload& workload, double host_mib) {
-  // A CPU is no faster with more than the second, unless that would split a group and so repeat its prompt.
+  // A CPU is no faster with more than `enough` tokens, unless that would split a group and so repeat its prompt.
   constexpr std::int64_t least = 256, enough = 1024, most = 4096;
   std::int64_t& tokens = config.trainer.micro_batch_tokens;
   if (tokens > 0) return tokens;

@@ -6,21 +6,22 @@
 #include <troupe/engine/memory/estimate.hpp>
 #include <troupe/models/recordings.hpp>
 
-/// What `auto` comes to for the settings that depend on the memory at hand.
+/// These functions work out what `auto` comes to for the settings that depend on the memory at hand.
 namespace troupe {
 
-/// A run is planned to fill this part of a memory. The rest is for CUDA's own needs, for fragmentation, and for what
-/// the estimate is off by.
+/// A run is planned to fill this fraction of a memory. The rest is for CUDA's own needs, for fragmentation, and for
+/// what the estimate is off by.
 inline constexpr double usable_share = 0.9;
 
 /// Fills in both keys where they are `auto`, for a sampler that can spend `spare_mib` on sequences of `sequence_mib`.
 /// The cache always holds one sequence.
 void size_sampler(RunConfig::Rollout& rollout, double spare_mib, double sequence_mib);
 
-/// `config` with both keys filled in for the samplers on this GPU, after the needs of any trainers there.
+/// Returns `config` with both keys filled in for the samplers on this GPU, after the needs of any trainers there.
 RunConfig sized_for(RunConfig config, const Workload& workload, const GpuShare& gpu);
 
-/// A warning if each sampler gets too few sequences to use its GPU well; else empty. `config` is sized.
+/// Returns a warning if each sampler gets too few sequences to use its GPU well, and else an empty string. `config`
+/// must be sized.
 std::string few_in_flight_warning(const RunConfig& config);
 
 /// Returns trainer.micro_batch_tokens for a host with this much memory.

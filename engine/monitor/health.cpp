@@ -18,7 +18,8 @@ constexpr std::size_t window_steps = 5;
 constexpr double most_samples = 0.5, most_groups = 0.75, collapsed_share = 0.1, clear_rise = 0.5;
 // At 6% of the tokens, the clip already slows the quickstart down.
 constexpr double many_clipped = 0.05, many_left_out = 0.1, many_unscored = 0.25;
-// Between log-probs of the same weights: far above the rounding of each type. Then the mean for stale ones.
+// The first two bound the gap between log-probs of the same weights, far above the rounding of each type. The third
+// bounds the mean gap for stale weights.
 constexpr double max_float32_gap = 0.01, max_rounded_gap = 1, max_stale_gap = 0.5;
 
 }  // namespace

@@ -22,11 +22,11 @@ class Health {
   /// Returns the warnings that are new, each with a mend. It judges five steps together, or at the run's last step as
   /// many as there are.
   std::vector<std::string> step(const Json& metrics, bool is_last = false);
-  /// The warnings that are new after a pass over the held-out prompts.
+  /// Returns the warnings that are new after a pass over the held-out prompts.
   std::vector<std::string> held_out(std::span<const Group> groups);
 
  private:
-  /// Each is empty if all is well.
+  /// Each returns a warning, which is empty if all is well.
   std::string cut_off() const;
   std::string equal_rewards() const;
   std::string collapse() const;
@@ -35,7 +35,7 @@ class Health {
   std::string unscored() const;
   std::string clipping() const;
 
-  /// Over the steps that have the figure; NaN if none has.
+  /// Returns the mean over the steps that have the figure, or NaN if none has.
   double mean(const std::string& key) const;
 
   const RunConfig& config_;

@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// What a figure of the logs is called on a terminal.
+/// Returns what a figure of the logs is called on a terminal.
 std::string_view label_of(std::string_view figure);
 
 /// The rows that change on a terminal.
@@ -20,11 +20,11 @@ class LiveView {
   LiveView(std::int64_t first_step, double first_elapsed, std::int64_t last_step, bool unicode,
            std::string figure = "reward_mean");
 
-  /// A line of metrics.jsonl: those from before a resume too.
+  /// Takes a line of metrics.jsonl, which may be from before a resume.
   void step(const Json& metrics);
-  /// Rates are over the last half minute or the last step, whichever is longer.
+  /// Returns the rows to show. Rates are over the last half minute or the last step, whichever is longer.
   std::vector<Terminal::Row> rows(const Status& status, const BusySeconds& busy);
-  /// "0:31 gone, 1:12 left".
+  /// Returns a text such as "0:31 gone, 1:12 left".
   std::string times(double elapsed) const;
 
  private:

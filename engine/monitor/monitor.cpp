@@ -46,7 +46,7 @@ void Monitor::trace(const Event& event) {
   } else if (event.name == "served" || event.name == "rerouted") {
     trace_.mark(track + " engine", event.name, event.time, event.detail);
   } else if (lists({"start", "lost", "left", "restart", "failed", "stopping", "reissued", "warning"}, event.name)) {
-    // Traces are passed on.
+    // People pass traces on, so private errors are left out.
     trace_.mark(track, event.name, event.time, has_private_errors(plan_.config, event.role) ? "" : event.detail);
   }
 }

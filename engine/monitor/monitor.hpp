@@ -13,7 +13,7 @@ namespace troupe {
 /// Turns what the roles tell it into the logs, TensorBoard's file, the trace, warnings, and the display.
 class Monitor {
  public:
-  /// Gets each line of the logs, with the event's name, or "step" or "validation".
+  /// A listener gets each line of the logs, with the event's name, or "step" or "validation".
   using Listener = std::function<void(const std::string& name, const Json& line)>;
 
   /// `plan` must outlive it. `own` is the event of its start. Times are Unix seconds.

@@ -30,7 +30,7 @@ std::string reward_of(const Json& figures) {
                            : fmt::format("{} ({} of {} samples scored)", reward, to_text(scored), to_text(samples));
 }
 
-/// The mean reward, and with several samples pass@k for all of them.
+/// Returns the mean reward, and with several samples pass@k for all of them.
 std::string summary(const Json& figures) {
   std::string reward = reward_of(figures);
   const std::int64_t k = figures["samples"].get<std::int64_t>() / figures["prompts"].get<std::int64_t>();
@@ -40,7 +40,7 @@ std::string summary(const Json& figures) {
                      judged == figures["prompts"] ? "" : fmt::format(" (of {} prompts)", to_text(judged)));
 }
 
-/// The end of a text, on one line.
+/// Returns the end of a text, on one line.
 std::string tail(std::string_view text) {
   constexpr std::size_t bytes = 100;
   text = trim(text);
@@ -50,7 +50,7 @@ std::string tail(std::string_view text) {
   return "..." + printable(text);
 }
 
-/// The user's part of a rendered conversation, or else the whole prompt.
+/// Returns the user's part of a rendered conversation, or else the whole prompt.
 std::string_view question_of(std::string_view prompt) {
   constexpr std::string_view before = "user\n", after = "\nassistant\n";
   const auto start = prompt.rfind(before);

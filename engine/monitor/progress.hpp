@@ -14,7 +14,7 @@ class Progress {
 
   /// `metrics` and `result` are lines of the logs.
   void step(const Json& metrics, const StepReport& report);
-  /// A step from before a resume.
+  /// Takes the metrics of a step from before a resume.
   void recall(const Json& metrics) { view_.step(metrics); }
   void held_out(const Json& result);
   void event(const Event& event);
@@ -27,7 +27,8 @@ class Progress {
   int cluster_lines_ = 0;
 };
 
-/// The held-out reward and a few answers, from before training and after `step`. Empty if that was not scored.
+/// Returns the held-out reward and a few answers, from before training and after `step`. It is empty if that step was
+/// not scored.
 std::string compare_validations(const fs::path& run_folder, std::int64_t step);
 
 }  // namespace troupe

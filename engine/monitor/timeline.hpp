@@ -16,7 +16,7 @@ struct Span {
   std::int64_t version = -1;
 };
 
-/// "trainer 0".
+/// Returns a track's name, such as "trainer 0".
 std::string track_of(const std::string& role, std::int64_t rank);
 
 /// Seconds for which each role was busy: the mean over its actors.
@@ -39,9 +39,9 @@ class Timeline {
   std::optional<Span> note(const Doing& doing);
   /// Forgets an idle actor that has left for good.
   void forget(const std::string& role, std::int64_t rank) { teams_[role].actors.erase(rank); }
-  /// Ends them all.
+  /// Ends all open spans, and returns them.
   std::vector<Span> close(double now);
-  /// So far, what goes on included. No figure ever falls.
+  /// Returns the busy seconds so far, including work that goes on. No figure ever falls.
   BusySeconds busy(double now);
 
  private:

@@ -16,9 +16,9 @@ class TraceFile {
   explicit TraceFile(const fs::path& run_folder, std::size_t max_bytes = std::size_t{128} << 20);
 
   void write(const Span& span);
-  /// Something that takes no time.
+  /// Writes an event that takes no time.
   void mark(const std::string& track, const std::string& name, double time, const std::string& detail);
-  /// What comes later is dropped.
+  /// Closes the list. Later events are dropped.
   void close();
 
  private:

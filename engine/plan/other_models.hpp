@@ -2,7 +2,8 @@
 
 #include <troupe/engine/plan/plan.hpp>
 
-/// A run's models beside the policy: a critic, teachers, reward models, and those of a program's stages.
+/// This file declares a run's models beside the policy: a critic, teachers, reward models, and those of a program's
+/// stages.
 namespace troupe {
 
 /// Opens the model of each stage that has one, and downloads it if need be. Throws InputError.

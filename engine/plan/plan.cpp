@@ -51,7 +51,7 @@ std::int64_t most_trainers_on_a_host(const RunConfig& config) {
   return most;
 }
 
-/// The trainers' usual share of a host. A resume keeps the number, on whatever host.
+/// Returns the trainers' usual share of a host. A resume keeps the number, on whatever host.
 std::int64_t fixed_threads(const RunConfig& config, const Resume& resume) {
   if (resume.checkpoint) {
     const RunConfig::Trainer before = read_run_file(resume.checkpoint->settings_file()).trainer;

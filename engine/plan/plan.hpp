@@ -27,11 +27,11 @@ struct Plan : Setup {
   /// These are the checksums of the training rows, and of the held-out rows with how they are sampled and scored.
   std::uint64_t data_checksum = 0, held_out_checksum = 0;
   Resume resume;
-  /// Empty until a checkpoint has them.
+  /// The model's checksums are empty until a checkpoint has them.
   Checksums model_checksums;
-  /// The checksums of the rewards' and the tools' files, and of the stages' models.
+  /// These are the checksums of the rewards' and the tools' files, and of the stages' models.
   Checksums code_checksums;
-  /// The commit of a model from the hub that the run began with.
+  /// This is the commit of a model from the hub that the run began with.
   std::string model_commit;
   /// Whether the user has set a clip. The completed config always has one.
   bool sets_clip = false;
@@ -47,7 +47,7 @@ struct PlanOptions {
   /// It replaces the reward that the config names.
   RewardFunction reward;
   bool allow_changes = false;
-  /// Beside those that the config names.
+  /// These tools come in addition to those that the config names.
   std::vector<OwnTool> tools;
 };
 
@@ -59,16 +59,16 @@ Plan make_plan(RunConfig config, const PlanOptions& options = {});
 /// InputError.
 void rewind(Plan& plan);
 
-/// The config for a Scorer, which tells rewards of trainer.steps even where the run counts epochs.
+/// Returns the config for a Scorer, which tells rewards of trainer.steps even where the run counts epochs.
 RunConfig reward_config(const Plan& plan);
 
-/// A few lines on the model, the data and the schedule.
+/// Returns a few lines on the model, the data and the schedule.
 std::string describe_plan(const Plan& plan);
 
 /// Draws the roles in the order in which a group passes them, and says where each runs and what its loss costs.
 std::string describe_topology(const RunConfig& config, bool supervised);
 
-/// Where this host suits the settings badly.
+/// Returns a warning for each way in which this host suits the settings badly.
 std::vector<std::string> host_warnings(const RunConfig& config);
 
 }  // namespace troupe

@@ -13,11 +13,11 @@ struct Rows {
   bool has_reward = true;
   RowNeeds needs;
   std::vector<std::string> warnings;
-  /// It is as in a Plan.
+  /// It has the meaning that it has in a Plan.
   bool needs_agents_score = false;
 };
 
-/// Needs no model. Throws InputError.
+/// Reads the run's rows, which needs no model. Throws InputError.
 Rows read_run_rows(const RunConfig& config, const RewardFunction& own_reward, const Tools& tools);
 
 /// Whether any prompt is a list of messages.

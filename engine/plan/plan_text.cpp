@@ -51,7 +51,7 @@ std::string describe(const ModelSpec& spec) {
   return fmt::format("{}, {} parameters", spec.family, count_text(spec.parameter_count()));
 }
 
-/// It is empty for one trainer beside one sampler in float32.
+/// Describes the roles. The text is empty for one trainer beside one sampler in float32.
 std::string describe_roles(const RunConfig& config, const RoleTable& roles) {
   std::vector<std::string> parts;
   bool is_plain = config.rollout.dtype == "float32" && !config.cluster.colocate;

@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t max_rows = 8;
 constexpr std::string_view shrug = "I do not know.";
 
-/// The first of each data source, among the rows that a run starts with.
+/// Returns the first group of each data source, among the rows that a run starts with.
 std::vector<Group> first_groups(const Plan& plan) {
   std::vector<Group> groups;
   if (plan.train.size() == 0) return groups;
@@ -31,7 +31,7 @@ std::vector<Group> first_groups(const Plan& plan) {
   return groups;
 }
 
-/// The row's own answer, marked if the maths checker is to find it.
+/// Returns the row's own answer, marked if the maths checker is to find it.
 std::string good_text(const Reward& reward, const Task& task) {
   if (task.answer.empty()) return "42";
   const auto is_math = [&](const RewardPart& part) {

@@ -10,8 +10,8 @@ namespace troupe {
 /// the reward fails or gives no answer in time.
 std::string try_reward(const Plan& plan);
 
-/// The first prompt of the run as the model sees it, on one line, and under `sft` its trained tokens on another. A long
-/// one loses its middle.
+/// Returns the first prompt of the run as the model sees it, on one line, and under `sft` its trained tokens on
+/// another. A long one loses its middle.
 std::string show_prompt(const Plan& plan);
 
 }  // namespace troupe

@@ -36,17 +36,17 @@ struct Setup {
   PromptSizes prompts;
   /// A sampler hosts so many episodes at once. It is 0 in a run with neither tools nor an agent.
   std::int64_t max_episodes = 0;
-  /// The type in which checkpoints keep the model that the run began with, as safetensors spells it.
+  /// This is the type in which checkpoints keep the model that the run began with, as safetensors spells it.
   std::string base_dtype = "F32";
   /// These do not travel: a worker has the loss from its own program.
   OwnParts own;
   /// The job only scores the held-out prompts, in one process.
   bool evaluates = false;
-  /// It is null unless the run has one.
+  /// The critic is null unless the run has one.
   std::shared_ptr<const Model> critic;
   /// These are the models of the stages, by role. A worker's process gets only its own.
   std::map<std::string, Model> stage_models;
-  /// The day that the run began, which is the one that chat templates see.
+  /// This is the day that the run began, which is the one that chat templates see.
   std::chrono::year_month_day date{};
 };
 

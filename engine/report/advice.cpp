@@ -7,7 +7,7 @@ namespace {
 
 // A role that is busy for more of the time than this has none to spare.
 constexpr double full = 0.75;
-// An overhead that is worth a change.
+// An overhead above this fraction is worth a change.
 constexpr double notable = 0.2;
 
 std::string percent(double share) { return fmt::format("{:.0f}%", 100 * share); }

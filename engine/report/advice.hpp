@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// What limits the run's speed, and which setting to change.
+/// Returns what limits the run's speed, and which setting to change.
 std::string advice_for(const History& run);
 
 }  // namespace troupe

@@ -11,7 +11,7 @@
 namespace troupe {
 namespace {
 
-// The plot's edges within the picture, which is 340 by 180.
+// These are the plot's edges within the picture, which is 340 by 180.
 constexpr double left = 44, right = 328, top = 8, bottom = 158;
 constexpr std::size_t max_points = 150, max_dots = 12, colours = 6;
 
@@ -55,7 +55,7 @@ Html figure(std::string_view title, const Axis& y, const Html& content) {
               title, grid, content);
 }
 
-/// Means of neighbours, where there are too many to see.
+/// Returns the means of neighbouring points, where there are too many to see.
 Curve thinned(const Curve& curve) {
   const std::size_t each = divide_up(curve.size(), max_points);
   Curve points;

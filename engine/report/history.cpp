@@ -81,7 +81,7 @@ void read_timeline(const fs::path& folder, History& run) {
   auto skipped = (std::ranges::count_if(spans, is_step) - static_cast<std::int64_t>(shown_steps)) / 2;
   for (const Span& span : spans) {
     if (!is_step(span) || skipped-- > 0) continue;
-    // The second is a pause before a resume.
+    // A gap between two steps is a pause before a resume.
     if (run.steps.size() == shown_steps || (!run.steps.empty() && span.begin > run.steps.back().end + 1e-3)) break;
     run.steps.push_back(span);
   }

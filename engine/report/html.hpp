@@ -18,7 +18,8 @@ struct Html {
   }
 };
 
-/// Safe in an element and in a quoted attribute. Control characters but the line break show as escapes.
+/// Returns the text in a form that is safe in an element and in a quoted attribute. Control characters but the line
+/// break show as escapes.
 std::string html_escaped(std::string_view text);
 
 /// Works as fmt::format does, but every string among the arguments stays text.

@@ -22,7 +22,7 @@ constexpr const char* style =
 #include <embedded/page.css.inc>
     ;
 
-/// Both ends of a long text.
+/// Returns both ends of a long text.
 std::string shortened(const std::string& text) {
   constexpr std::size_t end = 400;
   if (text.size() < 3 * end) return text;
@@ -148,7 +148,7 @@ Html turns_of(const Json& line) {
   return all;
 }
 
-/// The prompt, with its best and its worst sample.
+/// Shows the prompt, with its best and its worst sample.
 Html group_of(const LoggedGroup& group) {
   const auto reward = [](const Json& line) { return std::fmax(number_in(line, "reward"), -HUGE_VAL); };
   const Json *best = &*std::ranges::max_element(group, {}, reward),

@@ -9,7 +9,7 @@ namespace troupe {
 
 inline constexpr const char* report_name = "report.html";
 
-/// One page on these runs, with no script and nothing to fetch. Throws InputError unless each is a run folder.
+/// Returns one page on these runs, with no script and nothing to fetch. Throws InputError unless each is a run folder.
 std::string report_page(const std::vector<fs::path>& run_folders);
 
 /// Whether this file is such a page, which may then be replaced.

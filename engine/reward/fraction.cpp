@@ -56,7 +56,7 @@ class Reader {
  private:
   bool at_end() { return take("") && rest_.empty(); }
 
-  /// After any spaces.
+  /// Skips any spaces, and takes `word` if it comes next.
   bool take(std::string_view word) {
     rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(' ')));
     return take_at_once(word);

@@ -18,7 +18,8 @@ struct Fraction {
     std::int64_t exponent = 0;
   };
 
-  /// The whole text, as in -1,234.5, 2e3, 2 \times 10^3, 3/4, -\frac{3}{4}, \frac34, 1\frac{1}{2} or 1 1/2.
+  /// Parses the whole text, which may be written as -1,234.5, 2e3, 2 \times 10^3, 3/4, -\frac{3}{4}, \frac34,
+  /// 1\frac{1}{2} or 1 1/2.
   static std::optional<Fraction> parse(std::string_view text);
 
   /// Compares the values, and not their spelling.

@@ -12,7 +12,7 @@ namespace {
 // A function cannot be killed. One that is still busy after this long is left to itself.
 constexpr std::chrono::seconds ending_time{5};
 
-/// Shared with the threads, which may outlive the grader.
+/// The threads share this state, and may outlive the grader.
 struct Bench {
   explicit Bench(RewardPart own_part) : part(std::move(own_part)) {}
 

@@ -15,7 +15,7 @@ struct CallNotice;
 
 /// What one part gives one sample.
 struct Score {
-  /// NaN where it has nothing to say.
+  /// The value is NaN if the part has nothing to say.
   double value = std::numeric_limits<double>::quiet_NaN();
   bool timed_out = false;
   std::vector<Figure> details;
@@ -49,13 +49,13 @@ std::unique_ptr<Grader> function_grader(const RewardPart& part);
 /// Grades a part of the type model. It reads the score that the role has left among each sample's details.
 std::unique_ptr<Grader> model_grader(const RewardPart& part);
 
-/// These are for a part of the type python, program, http or judge. The first throws InputError, which names no run
-/// file.
+/// These set up and grade a part of the type python, program, http or judge. The first throws InputError, which names
+/// no run file.
 RewardPart outside_part(const RewardConfig& settings, const RunConfig& config);
 std::unique_ptr<Grader> outside_grader(const RewardPart& part, const RunConfig& config, PromptText prompt_text,
                                        Grader::Notify notify);
 
-/// The most processes that a part has at once.
+/// Returns the most processes that a part has at once.
 std::int64_t processes_of(const RewardPart& part);
 
 }  // namespace troupe

@@ -17,9 +17,9 @@ class Inbox {
  public:
   struct Content {
     std::vector<Delivery> deliveries;
-    /// They have no time yet. One with a pid is about a process that answers calls.
+    /// The events have no time yet. One with a pid is about a process that answers calls.
     std::vector<Event> events;
-    /// Why the run cannot go on; empty if it can.
+    /// This says why the run cannot go on, and is empty if it can.
     std::string failure;
   };
 

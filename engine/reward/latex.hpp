@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-/// What finding and comparing mathematical answers share.
+/// These helpers serve both to find and to compare mathematical answers.
 namespace troupe::latex {
 
 inline constexpr std::size_t npos = std::string_view::npos;
@@ -18,7 +18,7 @@ inline std::string lower_case(std::string_view text) {
   return lower;
 }
 
-/// Where the brace at `open` is closed.
+/// Returns where the brace at `open` is closed.
 inline std::size_t closing_brace(std::string_view text, std::size_t open) {
   for (std::size_t at = open, depth = 0; at < text.size(); ++at) {
     if (text[at] == '\\') {

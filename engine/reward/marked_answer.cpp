@@ -11,7 +11,7 @@ namespace {
 
 using namespace latex;
 
-/// What follows the last of these marks.
+/// Returns the position after the last of these marks.
 template <class... Marks>
 std::optional<std::size_t> after_last(std::string_view text, Marks... marks) {
   std::optional<std::size_t> end;
@@ -30,14 +30,15 @@ std::optional<std::string_view> boxed(std::string_view text) {
   return close == npos ? std::nullopt : std::optional(text.substr(1, close - 1));
 }
 
-/// What the last <answer> holds, if it is closed.
+/// Returns what the last <answer> holds, if it is closed.
 std::optional<std::string_view> tagged(std::string_view text) {
   const auto after = after_last(text, "<answer>");
   const std::size_t close = after ? text.find("</answer>", *after) : npos;
   return after && close != npos ? std::optional(text.substr(*after, close - *after)) : std::nullopt;
 }
 
-/// What follows the last #### that is no heading. A heading starts with a word, and has more text below it.
+/// Returns the position after the last #### that is no heading. A heading starts with a word, and has more text below
+/// it.
 std::optional<std::size_t> after_hashes(std::string_view text) {
   text = trim_end(text);
   const std::size_t last_line = text.rfind('\n') + 1;
@@ -56,7 +57,7 @@ std::optional<std::string_view> announced(std::string_view text) {
     if (text.starts_with(maths)) text = trim_start(text.substr(maths.size()));
   }
   text = text.substr(0, text.find('\n'));
-  // The end of the sentence, which the dot of a list such as "1. 2" is not.
+  // This finds the end of the sentence, which the dot of a list such as "1. 2" is not.
   for (std::size_t dot = text.find(". "); dot != npos; dot = text.find(". ", dot + 1)) {
     if (dot + 2 < text.size() && is_letter(text[dot + 2])) return text.substr(0, dot);
   }

@@ -83,12 +83,12 @@ std::string plain(std::string_view answer) {
       text.replace(at, wrapper.size(), " ");
     }
   }
-  // Markdown's bold, but not a power.
+  // This removes Markdown's bold, but not a power.
   for (std::size_t at = text.find("**"); at != npos; at = text.find("**", at + 1)) {
     if (at == 0 || !is_digit(text[at - 1]) || !is_digit(text[at + 2])) text.replace(at, 2, "  ");
   }
   text.erase(text.find_last_not_of(". \t\r\n") + 1);
-  // The power of a unit, which a wrapper has parted from it.
+  // This rejoins a unit and its power, which a wrapper has parted.
   for (const auto& [from, to] : {Change{" ^", "^"}, {"^{2}", "^2"}, {"^{3}", "^3"}}) replace_all(text, from, to);
   return std::string(trim(text));
 }
@@ -126,11 +126,11 @@ bool is_plain_word(std::string_view word) {
 
 struct Quantity {
   std::optional<Fraction> value;
-  /// The words after it.
+  /// These are the words after the number.
   std::string_view unit;
 };
 
-/// The number in "18", "18 dollars" or "She makes 18 every day".
+/// Returns the number in "18", "18 dollars" or "She makes 18 every day".
 Quantity quantity_of(std::string_view text) {
   for (std::size_t space = text.find(' '); space != npos && is_plain_word(text.substr(0, space));) {
     text = trim_start(text.substr(space + 1));
@@ -150,7 +150,7 @@ std::string spelling_of(std::string text) {
   for (std::size_t at = text.find('{'); at != npos; at = text.find('{', at + 1)) {
     if (at + 2 < text.size() && text[at + 2] == '}') text.replace(at, 3, 1, text[at + 1]);
   }
-  // A choice among (A) to (E).
+  // The answer is a choice among (A) to (E).
   if (text.size() == 3 && text[0] == '(' && is_letter(text[1]) && text[2] == ')') return text.substr(1, 1);
   return text.size() > 1 && std::ranges::all_of(text, is_letter) ? lower_case(text) : text;
 }
@@ -164,7 +164,7 @@ std::string_view take_argument(std::string_view& text) {
   return argument;
 }
 
-/// One spelling for \frac{-a}{b}, -\frac{a}{b} and -a/b, where that is the whole answer and a has no sum in it.
+/// Returns one spelling for \frac{-a}{b}, -\frac{a}{b} and -a/b, where that is the whole answer and a has no sum in it.
 std::string spelling_with_ratio(std::string_view whole) {
   std::string_view text = whole, above, below;
   bool negative = text.starts_with('-');

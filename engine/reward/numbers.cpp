@@ -14,7 +14,7 @@ class NumberScanner {
  public:
   explicit NumberScanner(std::string_view text) : text_(text) {}
 
-  /// Where the digits of the number that next() gave last begin and end.
+  /// These return where the digits of the number that next() gave last begin and end.
   std::size_t begin() const { return begin_; }
   std::size_t end() const { return at_; }
 
@@ -82,7 +82,7 @@ bool is_power_of_word(std::string_view before) {
   return !before.empty() && std::isalpha(static_cast<unsigned char>(before.back())) != 0;
 }
 
-/// The term of several parts that `text` ends with, if any.
+/// Returns the term of several parts that `text` ends with, if any.
 std::optional<std::string> last_term(std::string_view text) {
   static const Regex term(R"((?x) (?<![\w.]) ( [-\x{2212}]? (?:
         (?:(?&N)\h?)? \\[dt]?frac (?: \d\d | \{ (?:[^{}]|\{[^{}]*\})* \} (?: \d | \{ \h* (?:\\sqrt\{)? -?(?&N) ) )

@@ -12,13 +12,13 @@ namespace troupe {
 struct Number {
   bool operator==(const Number&) const = default;
 
-  /// Nothing for a power, a root or the like, whose value would take algebra.
+  /// The value is unset for a power, a root or the like, which would take algebra.
   std::optional<Fraction> value;
-  /// How such a term is written, without spaces and opening braces.
+  /// This is how a term without a value is written, without spaces and opening braces.
   std::string spelling;
 };
 
-/// The last number in `text`, with all of the fraction, power, root or ratio that it ends.
+/// Returns the last number in `text`, with all of the fraction, power, root or ratio that it ends.
 std::optional<Number> last_number(std::string_view text);
 
 /// In "1234,567" and "0,125" the comma parts no thousands.

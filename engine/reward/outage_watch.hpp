@@ -20,7 +20,7 @@ namespace troupe {
 class OutageWatch {
  public:
   struct Options {
-    /// Names the reward in the failure.
+    /// The failure calls the reward by this name.
     std::string name;
     /// The run fails once so many further probes have failed, or at the first to fail after this long.
     std::int64_t retries = 0;
@@ -31,7 +31,7 @@ class OutageWatch {
     std::vector<Group> to_score, to_pass_on;
     /// If it is set, call probe() after this many seconds.
     std::optional<double> pause_seconds;
-    /// Why the run cannot go on; empty if it can.
+    /// This says why the run cannot go on, and is empty if it can.
     std::string failure;
   };
 
@@ -48,7 +48,7 @@ class OutageWatch {
     /// It is the group as it was before it was scored.
     Group group;
     std::int64_t number = 0;
-    /// Set while it is held back, to what the Scorer made of it.
+    /// While the group is held back, this is what the Scorer made of it.
     std::optional<Group> result;
     bool is_second_try = false, precedes_probe = false;
   };

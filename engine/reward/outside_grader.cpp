@@ -1,4 +1,4 @@
-// The rewards that run outside this process: a Python function, a program, a server and a judge.
+// This file has the rewards that run outside this process: a Python function, a program, a server and a judge.
 
 #include <atomic>
 #include <cmath>
@@ -107,7 +107,7 @@ class OutsideGrader final : public Grader {
  private:
   const RewardPart part_;
   const PromptText prompt_text_;
-  // Last, since its thread reads the others.
+  // The pool comes last, since its thread reads the other members.
   Pool pool_;
 };
 
@@ -152,7 +152,7 @@ class JudgeGrader final : public Grader {
   const PromptText prompt_text_;
   const Notify notify_;
   std::atomic<bool> has_warned_ = false;
-  // Last, since its thread reads the others.
+  // The pool comes last, since its thread reads the other members.
   HttpPool pool_;
 };
 

@@ -5,7 +5,8 @@
 #include <troupe/engine/reward/grader.hpp>
 #include <troupe/io/formats/json.hpp>
 
-/// What a reward outside this process is sent, and what it answers. docs/rewards.md describes both.
+/// These functions write requests to a reward outside this process, and read its answers. docs/rewards.md describes
+/// both.
 namespace troupe {
 
 /// Returns the request for sample `first`, or for the whole group if the part is batched.

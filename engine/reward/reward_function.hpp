@@ -9,9 +9,9 @@ namespace troupe {
 struct Completion {
   /// With tools, it is the model's last turn.
   std::string_view text;
-  /// The row's answer field as the file spells it; empty if it has none.
+  /// This is the row's answer field as the file spells it, and is empty if the row has none.
   std::string_view answer;
-  /// The row's data source, and the whole row as a JSON object. Each is empty where there is none.
+  /// These are the row's data source, and the whole row as a JSON object. Each is empty where there is none.
   std::string_view source{}, fields{};
   /// With tools, it is the whole episode as a JSON list of messages.
   std::string_view messages{};

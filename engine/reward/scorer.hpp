@@ -20,7 +20,7 @@ class Scorer {
     std::vector<Group> scored;
     /// They have the role "reward" and no time. One with a pid is about a process of the reward.
     std::vector<Event> events;
-    /// Why the run cannot go on; empty if it can.
+    /// This says why the run cannot go on, and is empty if it can.
     std::string failure;
   };
 
@@ -57,7 +57,7 @@ class Scorer {
   /// It counts the samples that each part has had, and is -1 once the part has given a number.
   std::map<std::size_t, std::int64_t> declined_;
   Inbox<Delivery> inbox_;
-  // Last, so that they have ended before the inbox does.
+  // The graders come last, so that they have ended before the inbox does.
   std::vector<std::unique_ptr<Grader>> graders_;
 };
 

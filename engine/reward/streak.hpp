@@ -9,7 +9,7 @@ namespace troupe {
 /// Counts the failures since the last success of a reward or of the tools, and remembers the first of them.
 ///
 /// Calls are numbered as they start. A failure counts only if its call started after every call that has succeeded,
-/// since time-outs come late and all together, even where they are a small share.
+/// since time-outs come late and all together, even where they are a small fraction.
 class FailureStreak {
  public:
   /// So many failures in a row stop a run.

@@ -13,7 +13,7 @@ namespace {
 
 using Pair = std::pair<std::string_view, std::string_view>;
 
-/// The singular in American spelling, as its usual short form where it has one.
+/// Returns the singular in American spelling, as its usual short form where it has one.
 std::string short_form(std::string word) {
   static constexpr auto names = std::to_array<Pair>({
       {"meter", "m"},       {"centimeter", "cm"}, {"millimeter", "mm"}, {"kilometer", "km"}, {"inch", "in"},
@@ -29,7 +29,7 @@ std::string short_form(std::string word) {
   return name == names.end() ? word : std::string(name->second);
 }
 
-/// A word for each part, and "/" between those that divide.
+/// Returns a word for each part of the unit, with "/" between those that divide.
 std::vector<std::string> unit_of(std::string_view words) {
   std::string text = latex::lower_case(words), power;
   for (const auto& [from, to] : {Pair{"per cent", "percent"}, {"mph", "mi/h"}, {"kph", "km/h"}}) {
@@ -63,7 +63,7 @@ std::string_view unit_sign_in(std::string_view answer) {
   for (const auto& [sign, name] : signs) {
     if (answer.find(sign) != std::string_view::npos) return name;
   }
-  // Two of them enclose LaTeX.
+  // Two dollar signs enclose LaTeX.
   return std::ranges::count(answer, '$') == 1 && !trim(answer).ends_with('$') ? "dollar" : "";
 }
 

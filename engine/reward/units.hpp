@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-/// The name of the unit that an answer gives by a sign, such as $ or %; empty if it has none.
+/// Returns the name of the unit that an answer gives by a sign, such as $ or %, or an empty one if it has none.
 std::string_view unit_sign_in(std::string_view answer);
 
 /// Whether the words after two numbers leave them the same quantity. They do if either has none, or if they name one

@@ -12,20 +12,20 @@ struct RunConfig;
 /// A GPU takes this many tokens of prompts in one step, which is enough to keep it busy.
 inline constexpr std::int64_t gpu_prefill_tokens = 2048;
 
-/// The memory that so many pages and states take in all layers, on each of a sampler's ranks.
+/// Returns the memory that so many pages and states take in all layers, on each of a sampler's ranks.
 double cache_mib(const ModelSpec& spec, const RunConfig& config, CacheSize size);
 
-/// What the longest prompt and a completion that runs to its limit take together.
+/// Returns the memory that the longest prompt and a completion that runs to its limit take together.
 double kv_sequence_mib(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt);
 
-/// Raises a CPU's default of rollout.kv_cache_mib to what such a sequence takes.
+/// Raises a CPU's default of rollout.kv_cache_mib to kv_sequence_mib().
 void grow_default_cache(const ModelSpec& spec, RunConfig& config, std::int64_t longest_prompt);
 
-/// Throws InputError unless rollout.kv_cache_mib holds such a sequence.
+/// Throws InputError unless rollout.kv_cache_mib is at least kv_sequence_mib().
 void require_one_sequence(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt);
 
-/// What rollout.kv_cache_mib buys, with pages and states in the ratio of such a sequence. Throws InputError unless it
-/// holds one.
+/// Returns the pages and states that rollout.kv_cache_mib buys, in the ratio that the longest sequence needs. Throws
+/// InputError unless they hold one such sequence.
 CacheSize cache_size(const ModelSpec& spec, const RunConfig& config, std::int64_t longest_prompt,
                      bool has_episodes = false);
 

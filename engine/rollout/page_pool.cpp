@@ -9,7 +9,7 @@
 namespace troupe {
 
 PagePool::PagePool(CacheSize size) : free_(size.pages), free_slots_(size.states), slots_(size.states) {
-  // Low ones go first and the last freed next, so that the cache touches no more memory than it needs.
+  // Low pages go first and the last freed next, so that the cache touches no more memory than it needs.
   std::iota(free_.rbegin(), free_.rend(), 0);
   std::iota(free_slots_.rbegin(), free_slots_.rend(), 0);
 }

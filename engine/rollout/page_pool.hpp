@@ -61,8 +61,8 @@ class PagePool {
   void start_generation();
 
  private:
-  /// The page before, or -1, and a page's own tokens. Every list that has a page has the one before it too, so no key
-  /// outlives the page that it names.
+  /// A key is the page before, or -1, and a page's own tokens. Every list that has a page has the one before it too, so
+  /// no key outlives the page that it names.
   using Key = std::pair<std::int32_t, std::array<std::int32_t, page_tokens>>;
   using Offers = std::map<Key, std::int32_t>;
 
@@ -74,7 +74,7 @@ class PagePool {
   void drop_snapshot(Page& page);
   static Key key_of(const PageList& list, std::span<const std::int32_t> prompt, std::int64_t index);
 
-  /// Only as far as pages have been used.
+  /// It has entries only as far as pages have been used.
   std::vector<Page> pages_;
   std::vector<std::int32_t> free_, free_slots_;
   Offers offers_;

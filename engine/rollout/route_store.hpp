@@ -15,7 +15,7 @@ class RouteStore {
 
   /// `routes` has those of each row of the step.
   void store(const PagedBatch& batch, std::span<const std::uint16_t> routes);
-  /// Returns those of the last `count` tokens of a whole prompt.
+  /// Returns the routes of the last `count` tokens of a whole prompt.
   std::vector<std::uint16_t> of_prompt(const PageList& prompt, std::int64_t count) const;
 
  private:

@@ -25,7 +25,7 @@ void add_alternatives(Scheduler::Call& call, const at::Tensor& logits) {
   }
 }
 
-/// The earliest stop string, as a part of `text`, among those that reach past the first `old_size` bytes.
+/// Returns the earliest stop string, as a part of `text`, among those that reach past the first `old_size` bytes.
 std::string_view find_stop(std::string_view text, std::size_t old_size, const std::vector<std::string>& stops) {
   std::string_view first;
   for (const std::string& stop : stops) {

@@ -19,15 +19,16 @@ struct RunConfig;
 /// Generates completions with continuous batching. A step is schedule, run, draw.
 class Sampler {
  public:
-  /// `model` and `config` must outlive it. The last two are as in Scheduler::Options.
+  /// `model` and `config` must outlive it. The last two arguments are as in Scheduler::Options.
   Sampler(const Model& model, const RunConfig& config, CacheSize size, std::int64_t max_episodes = 0,
           std::int64_t kept_branches = Scheduler::Options().kept_branches);
 
-  /// Takes tasks, and says when the weights may change.
+  /// Returns the scheduler, which takes tasks and says when the weights may change.
   Scheduler& scheduler() { return scheduler_; }
 
   /// On a GPU, takes the KV cache's memory and records the decode steps for these copies of the weights, as
-  /// record_decode_graphs() says. The graphs last until the cache is released. False if there is no memory for them.
+  /// record_decode_graphs() says. The graphs last until the cache is released. Returns false if there is no memory for
+  /// them.
   bool record_graphs(std::span<const Parameters* const> copies);
 
   /// From now on it records its products for a trainer. `recordings` must outlive it.
@@ -35,7 +36,7 @@ class Sampler {
 
   /// Draws one more token for every running completion. `weights` are the scheduler's version. Returns the groups that
   /// this completes, or nothing if there was no work that could run. By then the device has finished with the weights.
-  /// With `ranks`, `weights` are the share of the first.
+  /// With `ranks`, `weights` are the share of the first rank.
   std::optional<std::vector<Group>> step(const Parameters& weights, const LayerHook& between_layers = {},
                                          const SamplerRanks* ranks = nullptr);
 

@@ -9,9 +9,10 @@ namespace troupe {
 
 struct RunConfig;
 
-/// How a sampler holds the whole model on its device.
+/// Returns the options with which a sampler holds the whole model on its device.
 WeightOptions decoding_options(const RunConfig& config, at::Device device);
-/// The same, for the copy that it decodes with: in int8, with rollout.quantization.
+/// Returns the options of the copy that a sampler decodes with. They are decoding_options(), but in int8 with
+/// rollout.quantization.
 WeightOptions resident_options(const RunConfig& config, at::Device device);
 
 /// The version that a sampler serves, and the shadow that the next arrives in. Frozen parameters are there once. With
@@ -32,12 +33,12 @@ class SamplerWeights {
   void populate() const;
   void swap();
 
-  /// Before it decodes.
+  /// Brings the weights to the device. Call it before the sampler decodes.
   void onload();
   /// Does nothing unless the parameters are to be offloaded.
   void offload();
   const Parameters& serving() const { return resident_ ? *resident_ : *serving_.weights; }
-  /// Each copy that serving() can return until the next offload().
+  /// Returns each copy that serving() can return until the next offload().
   std::vector<const Parameters*> copies() const;
 
  private:

@@ -69,11 +69,11 @@ class Scheduler {
     PagedBatch batch;
     /// It says for each row whether its task is held out.
     std::vector<bool> is_held_out;
-    /// One per output row. Valid until the scheduler is next called.
+    /// There is one for each output row. They are valid until the scheduler is next called.
     std::vector<Draws> draws;
   };
 
-  /// The newest version after this one, or the oldest.
+  /// A request for the newest version after `newer_than`, or for the oldest.
   struct Want {
     std::int64_t newer_than;
     bool oldest;
@@ -83,9 +83,10 @@ class Scheduler {
 
   void submit(Task task);
   void cancel(std::int64_t id);
-  /// While it has none, no page holds anything that is still needed.
+  /// Whether the scheduler has work. While it has none, no page holds anything that is still needed.
   bool has_work() const;
-  /// Empty if nothing can run. The caller runs it, appends the tokens that it draws, and marks the samples that stop.
+  /// Returns the next step, which is empty if nothing can run. The caller runs it, appends the tokens that it draws,
+  /// and marks the samples that stop.
   Step next_step();
   /// Frees the pages of the samples that have stopped, and returns the groups that are complete.
   std::vector<Group> collect();
@@ -99,27 +100,28 @@ class Scheduler {
   std::vector<Generated> collect_calls();
 
   void published(std::int64_t version);
-  /// What to get into the shadow copy, if that is free. It is an older version if a task that was issued again
-  /// needs one. The caller then owes an arrived().
+  /// Returns what to fetch into the shadow copy, if that is free. It is an older version if a task that was issued
+  /// again needs one. The caller then owes an arrived().
   std::optional<Want> next_pull();
-  /// That version waits in the shadow. If it is older, or without partial rollouts, no further group starts.
+  /// Notes that this version waits in the shadow. If it is older, or without partial rollouts, no further group starts.
   void arrived(std::int64_t version);
   std::optional<std::int64_t> shadow() const { return shadow_; }
   bool can_swap() const;
   void swapped(std::int64_t version);
-  /// It is -1 while it has no whole weights.
+  /// Returns the version in use, or -1 while the sampler has no whole weights.
   std::int64_t version() const { return version_; }
   std::size_t groups() const;
   const PagePool& pool() const { return pool_; }
-  /// How often a prompt or a completion has lost its pages to other work.
+  /// Returns how often a prompt or a completion has lost its pages to other work.
   std::int64_t evictions() const { return evictions_; }
-  /// The share of all prompt tokens so far that were found in the pages of another group, and so not computed.
+  /// Returns the fraction of all prompt tokens so far that were found in the pages of another group, and so not
+  /// computed.
   double reused_share() const;
 
  private:
   struct Entry {
     Group group;
-    /// The prompt, then each completion.
+    /// These are the pages of the prompt, and then of each completion.
     std::vector<PageList> cached;
     /// It is the first of its Queue, and has not been scheduled yet.
     bool leads_queue = true;
@@ -147,14 +149,14 @@ class Scheduler {
   std::optional<std::int64_t> next_version() const { return shadow_ ? shadow_ : awaited_; }
   bool goes_back() const { return next_version().value_or(version_) < version_; }
   bool may_run(const Entry& entry) const;
-  /// Adds the group's work to `step`. False if no later group may run in it.
+  /// Adds the group's work to `step`. Returns false if no later group may run in it.
   bool schedule(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences);
-  /// Adds rows for the tokens that `cached` lacks, which follow those of `prefix`. True if that reaches the last one.
-  /// With `decodes`, the last was just sampled, and costs nothing of the prefill budget.
+  /// Adds rows for the tokens that `cached` lacks, which follow those of `prefix`. Returns true if that reaches the
+  /// last one. With `decodes`, the last was just sampled, and costs nothing of the prefill budget.
   bool feed(std::span<const std::int32_t> tokens, PageList& cached, const PageList& prefix, bool decodes, Step& step,
             std::int64_t& prefill);
-  /// Gives a prompt that has no pages all that it needs, the first ones shared if they can be. False if there is no
-  /// room.
+  /// Gives a prompt that has no pages all that it needs, the first ones shared if they can be. Returns false if there
+  /// is no room.
   bool start_prompt(std::span<const std::int32_t> prompt, PageList& cached, const Step& step);
   /// Returns the number of tokens, in whole pages, that the prompt shares with the other one that is most like it.
   std::int64_t fork_of(std::span<const std::int32_t> prompt) const;
@@ -163,7 +165,7 @@ class Scheduler {
   void evict(PageList& cached);
 
   Entry* hosted(std::int64_t task);
-  /// It does for the entry's calls what schedule() does for samples.
+  /// Does for the entry's calls what schedule() does for samples.
   bool schedule_calls(Entry& entry, Step& step, std::int64_t& prefill, std::int64_t& sequences);
   /// Gives the call the pages of the earlier one that it goes on from, or else starts its prompt.
   bool start_call(Entry& entry, Call& call, const Step& step);
@@ -172,7 +174,7 @@ class Scheduler {
 
   Options options_;
   Entries entries_;
-  /// The tasks behind the leader of each queue that has one.
+  /// These are the tasks behind the leader of each queue that has one.
   std::map<Queue, std::deque<Task>> waiting_;
   PagePool pool_;
   std::int64_t prompt_tokens_ = 0, reused_tokens_ = 0;

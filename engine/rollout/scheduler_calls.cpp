@@ -1,4 +1,4 @@
-// How the scheduler hosts episodes and answers their calls.
+// This file has the code with which the scheduler hosts episodes and answers their calls.
 
 #include <algorithm>
 

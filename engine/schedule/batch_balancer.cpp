@@ -47,7 +47,7 @@ std::vector<Batch> BatchBalancer::divide(Batch batch) {
     room = held / std::ssize(tokens_) / micro_batch_tokens_ * micro_batch_tokens_;
     if (room == 0) return {};
   }
-  // The largest first, so that the small ones fill the gaps. A replica alone keeps the data order.
+  // The largest groups go first, so that the small ones fill the gaps. A replica alone keeps the data order.
   if (tokens_.size() > 1) std::ranges::stable_sort(held_, std::greater(), tokens_of);
 
   std::vector<Batch> shares(tokens_.size(), {.step = batch.step,

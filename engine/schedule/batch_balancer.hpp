@@ -21,11 +21,11 @@ class BatchBalancer {
  public:
   explicit BatchBalancer(const RunConfig& config, const OwnParts& own = {});
 
-  /// A batch for each replica, which may have no groups; or none, while it holds them back.
+  /// Returns a batch for each replica, which may have no groups. It returns no batches while it holds the groups back.
   std::vector<Batch> divide(Batch batch);
 
  private:
-  /// Moves samples from the busiest replica to the idlest. False if that gains nothing.
+  /// Moves samples from the busiest replica to the idlest. Returns false if that gains nothing.
   bool even_out(std::vector<Batch>& shares);
 
   bool needs_signal_, in_lockstep_;

@@ -58,7 +58,7 @@ class Coordinator {
     /// It only scores the held-out prompts: nothing is trained or saved.
     bool evaluates = false;
     OwnParts own;
-    /// The steps that were best while the held-out prompts, or how they are scored, were others.
+    /// These are the steps that were best while the held-out prompts, or how they are scored, were others.
     std::vector<std::int64_t> earlier_bests;
     bool has_reward = true;
     /// It is set if the job has a source of its own.
@@ -81,7 +81,7 @@ class Coordinator {
   /// The checkpoint that was ordered last, until it is written.
   struct Saving {
     Save order;
-    /// The writer has it once there are none.
+    /// The writer gets the order once no share is awaited.
     std::set<std::int64_t> awaited_shares;
   };
 
@@ -103,9 +103,9 @@ class Coordinator {
   bool begin();
   /// Moves the tasks that the ledger admits into the pipeline, and asks a program's source for their prompts.
   void admit();
-  /// Moves the groups that have left the pipeline to the ledger or to their pass. False if there were none.
+  /// Moves the groups that have left the pipeline to the ledger or to their pass. Returns false if there were none.
   bool collect();
-  /// Orders the checkpoint that is due. False if the next step has to wait for one.
+  /// Orders the checkpoint that is due. Returns false if the next step has to wait for one.
   bool checkpoint();
   void train();
   void hand_out(Batch batch);
@@ -135,7 +135,7 @@ class Coordinator {
   std::string waiting_for() const;
   /// Throws if the run cannot go on.
   void watch_for_stall();
-  /// The first cause is the one that the run ends with.
+  /// Notes a failure. The run ends with the first cause that is noted.
   void note(const Failed& failed);
   /// Ends the run for a reason of the coordinator's own, after a checkpoint.
   void give_up(const Error& error);
@@ -153,7 +153,7 @@ class Coordinator {
   Pipeline pipeline_;
   HeldOutPasses passes_;
   BatchBalancer balancer_;
-  /// The first trainers, which have a checkpoint between them.
+  /// This many first trainers together hold a whole checkpoint.
   std::int64_t savers_;
 
   Phase phase_ = Phase::loading;
@@ -163,14 +163,14 @@ class Coordinator {
   std::int64_t next_save_ = 0, tokens_sampled_ = 0, skipped_in_a_row_ = 0;
   /// It counts the records whose lines the monitor has yet to send back for the listeners.
   std::int64_t awaited_lines_ = 0;
-  /// Savers that have not answered the order to halt.
+  /// These savers have not answered the order to halt.
   std::set<std::int64_t> halting_;
   /// They are ordered by the time at which they are acted on.
   std::deque<std::pair<double, Failed>> consequences_;
   std::map<std::int64_t, double> blocked_at_;
   double now_, ticked_at_, progress_at_, step_started_ = 0, halted_at_ = 0;
   std::optional<double> started_;
-  /// When a stall last had the awaited groups issued again.
+  /// This is when a stall last had the awaited groups issued again.
   std::optional<double> stalled_at_;
   Outcome outcome_;
 };

@@ -1,4 +1,4 @@
-// The coordinator's deadlines, what it does about a failure, and how it stops.
+// This file has the coordinator's deadlines, what it does about a failure, and how it stops.
 
 #include <algorithm>
 

@@ -14,7 +14,7 @@ class Cursor {
   Cursor(const Position& start, std::int64_t end);
 
   bool empty() const { return (untaken_.empty() ? next_ : untaken_.front()) >= end_; }
-  /// The first place that is neither done with nor taken.
+  /// Takes and returns the first place that is neither done with nor taken.
   std::int64_t take();
   /// No place from this one on has been taken.
   std::int64_t next() const { return next_; }
@@ -24,7 +24,7 @@ class Cursor {
 
  private:
   std::int64_t next_, end_;
-  /// The places before next_ that are not done with, and those of them that are yet to be taken.
+  /// These are the places before next_ that are not done with, and those of them that are yet to be taken.
   std::set<std::int64_t> open_;
   std::deque<std::int64_t> untaken_;
 };

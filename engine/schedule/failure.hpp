@@ -30,7 +30,7 @@ struct Failed {
   /// These three are those of the worker's process.
   std::int64_t incarnation = 0, pid = 0;
   std::string host;
-  /// A trainer that is still there, with the weights of its last whole step.
+  /// Whether the worker is a trainer that is still there, with the weights of its last whole step.
   bool keeps_weights = false;
 
   bool may_pass() const { return kind == Kind::crash || kind == Kind::lost || kind == Kind::consequence; }

@@ -10,7 +10,7 @@
 
 namespace troupe {
 
-/// Where a run that stands at `start` ends, if no group is dropped.
+/// Returns where a run that stands at `start` ends, if no group is dropped.
 Position end_of_run(const RunConfig& config, std::int64_t dataset_size, const Position& start);
 
 /// Sees to it that each task of the source is trained once or dropped, within the staleness bound. Step n is admitted
@@ -18,7 +18,7 @@ Position end_of_run(const RunConfig& config, std::int64_t dataset_size, const Po
 class Ledger {
  public:
   struct Step {
-    /// Both are in the source's order.
+    /// Both lists are in the source's order.
     std::vector<Group> trained;
     std::vector<Filtered> dropped;
   };
@@ -28,7 +28,7 @@ class Ledger {
          std::vector<std::int64_t> older_versions = {}, OwnParts own = {});
 
   const Position& position() const { return position_; }
-  /// This is known once all groups of that step are scored.
+  /// Whether this is the run's last step, which is known once all of its groups are scored.
   bool is_last(std::int64_t step) const { return step == last_step_ || (step == admitted_ && cursor_.empty()); }
   bool finished() const { return is_last(position_.step); }
   std::int64_t published() const { return published_; }

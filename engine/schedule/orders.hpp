@@ -7,7 +7,7 @@
 #include <troupe/engine/trajectory/generation.hpp>
 #include <troupe/engine/trajectory/position.hpp>
 
-/// What the coordinator tells the other roles, and what they tell it.
+/// These are the messages between the coordinator and the other roles.
 namespace troupe {
 
 /// A worker has started.
@@ -76,7 +76,7 @@ struct Save {
   /// No step starts until it is written, so the tensors need no copy.
   bool in_place = false;
   bool write_final = false;
-  /// Older checkpoints that stay whatever checkpoint.keep says: the best, and those that may yet turn out to be.
+  /// These older checkpoints stay whatever checkpoint.keep says: the best, and those that may yet turn out to be.
   std::vector<std::int64_t> spared;
 
   TROUPE_WIRE(id, share, state, in_place, write_final, spared)
@@ -88,15 +88,15 @@ struct Saved {
   TROUPE_WIRE(id)
 };
 
-/// Start nothing more, and keep what is finished.
+/// This tells a worker to start nothing more, and to keep what is finished.
 struct Halt {
-  /// The signal that asked for it, in whichever process; or 0.
+  /// This is the signal that asked for the halt, in whichever process, or 0.
   std::int32_t signal = 0;
 
   TROUPE_WIRE(signal)
 };
 
-/// A trainer's answer to that. It follows the report of any step that is finished, and no other will be.
+/// A trainer's answer to a Halt. It follows the report of any step that is finished, and no other will be.
 struct Stopped {
   std::int64_t rank = 0;
 

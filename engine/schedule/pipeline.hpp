@@ -76,7 +76,7 @@ class Pipeline {
   bool can_be_late(const Entry& entry) const;
   /// Whether the current step cannot end without it.
   bool is_awaited(const Entry& entry) const;
-  /// "rollout worker 2".
+  /// Returns the name of the entry's worker, such as "rollout worker 2".
   std::string holder_of(const Entry& entry) const;
 
   const RunConfig& config_;

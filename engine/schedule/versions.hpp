@@ -13,7 +13,8 @@ class Versions {
   /// Follows a run that starts at the version `start`, with the `older` ones of its checkpoint. `config` is completed.
   Versions(const RunConfig& config, std::int64_t start, std::vector<std::int64_t> older);
 
-  /// The oldest that the staleness bound allows. With run.deterministic it is a published one, and the only one.
+  /// Returns the oldest version that the staleness bound allows for the step. With run.deterministic it is a published
+  /// one, and the only one allowed.
   std::int64_t for_step(std::int64_t step) const;
   /// Returns the versions before `version` that a run which goes on from there needs.
   std::vector<std::int64_t> older_than(std::int64_t version) const;
@@ -21,7 +22,7 @@ class Versions {
  private:
   bool exact_;
   std::int64_t staleness_, every_;
-  /// Ascending.
+  /// These versions are in ascending order.
   std::vector<std::int64_t> at_start_;
 };
 

@@ -12,7 +12,7 @@ namespace troupe {
 class WorkerLoads {
  public:
   void add(std::int64_t rank) { loads_.try_emplace(rank); }
-  /// False if it had no such worker.
+  /// Removes a worker. Returns false if there was no such worker.
   bool remove(std::int64_t rank) { return loads_.erase(rank) > 0; }
   /// `change` is 1 when the worker gets the task's group, and -1 when it no longer has it.
   void count(std::int64_t rank, const Task& task, int change);

@@ -28,7 +28,7 @@ constexpr std::array<Category, 5> categories{{
     {"a job", {"doctor", "teacher", "farmer", "nurse", "lawyer", "chef", "pilot", "dentist", "baker", "judge"}},
 }};
 
-/// "Which word is a fruit: dog, pear, bus?" -> "pear"
+/// Makes a row such as "Which word is a fruit: dog, pear, bus?", with the answer "pear".
 Row pick_word(const Dice& dice) {
   const std::vector<std::size_t> order = shuffled(categories.size(), static_cast<std::int64_t>(dice(1U << 30)), 0);
   std::array<std::string_view, 3> words;
@@ -42,13 +42,14 @@ Row pick_word(const Dice& dice) {
   return {Json::array({{{"role", "user"}, {"content", question}}}), std::string(words[wanted])};
 }
 
-/// "372=" -> "7"
+/// Makes a row such as "372=", with the answer "7".
 Row largest_digit(const Dice& dice) {
   const std::string digits = fmt::format("{:03}", dice(1000));
   return {digits + "=", std::string(1, std::ranges::max(digits))};
 }
 
-/// 1 if the completion names the answer and no other word of the task, so that listing the choices earns nothing.
+/// Returns 1 if the completion names the answer and no other word of the task, so that listing the choices earns
+/// nothing.
 double names_only_the_answer(const Completion& completion) {
   std::set<std::string> named;
   std::string word;

@@ -20,7 +20,7 @@ HubSplit split_of(const std::string& text, const char* usual_split) {
           colon == std::string::npos ? usual_split : text.substr(colon + 1)};
 }
 
-/// The files of a folder that save_to_disk wrote. Of a DatasetDict, those of the usual split.
+/// Returns the files of a folder that save_to_disk wrote. For a DatasetDict, they are those of the usual split.
 std::vector<fs::path> saved_files(fs::path folder, std::string_view key, const char* usual_split) {
   if (fs::exists(folder / "dataset_dict.json")) {
     const Json splits = read_json_object(folder / "dataset_dict.json").value("splits", Json());

@@ -7,12 +7,12 @@
 
 namespace troupe {
 
-/// The files that data.train and data.validation stand for, in order. Both download what is on the hub and not yet in
-/// the cache, and throw InputError.
+/// These return the files that data.train and data.validation stand for, in order. Both download what is on the hub and
+/// not yet in the cache, and throw InputError.
 std::vector<fs::path> training_files(const DataConfig& data);
 std::vector<fs::path> held_out_files(const DataConfig& data);
 
-/// The files of both that come from the hub. Local ones need not exist.
+/// Downloads and returns the training and validation files that come from the hub. Local ones need not exist.
 std::vector<fs::path> fetch_data(DataConfig data);
 
 }  // namespace troupe

@@ -12,7 +12,7 @@
 namespace troupe {
 namespace {
 
-// Fewer are not worth a thread.
+// Fewer rows are not worth a thread.
 constexpr std::size_t rows_per_thread = 256;
 
 std::vector<std::size_t> in_order(std::size_t count) {
@@ -142,7 +142,8 @@ PromptOrder::Turn PromptOrder::at(std::int64_t index) {
 }
 
 std::vector<std::size_t> shuffled(std::size_t count, std::int64_t seed, std::int64_t stream) {
-  // Fisher-Yates by hand: std::shuffle differs between standard libraries, and a resume needs the same order.
+  // Fisher-Yates is written out, since std::shuffle differs between standard libraries, and a resume needs the same
+  // order.
   std::vector<std::size_t> order = in_order(count);
   for (std::size_t i = count; i > 1; --i) {
     std::swap(order[i - 1], order[random_bits({seed, stream, static_cast<std::int64_t>(i)}) % i]);

@@ -12,12 +12,12 @@
 namespace troupe {
 
 struct Prompt {
-  /// Its place among the rows of all files, from 0.
+  /// This is the row's place among those of all files, from 0.
   std::int64_t row = 0;
   std::vector<std::int32_t> ids;
   /// These have the meanings that they have in a Task.
   std::string answer, source, fields, messages;
-  /// Under `sft`, the one sample that the row brings along.
+  /// Under `sft`, this is the one sample that the row brings along.
   std::vector<Trajectory> samples;
   /// It is false for a pick that is over the limit, which then has only its row.
   bool fits = true;
@@ -32,18 +32,18 @@ struct Prompt {
 /// Copies share what they have learned. Any thread may ask for the counts; the rest is for one at a time.
 class Dataset {
  public:
-  /// Called from several threads at once. Throws InputError.
+  /// It tokenizes a row, and is called from several threads at once. Throws InputError.
   using Encode = std::function<Prompt(std::int64_t row)>;
 
-  /// Prompts that have their tokens already.
+  /// The first two constructors are for prompts that have their tokens already.
   Dataset();
   explicit Dataset(std::vector<Prompt> prompts);
   Dataset(std::int64_t rows, std::int64_t max_tokens, Encode encode);
 
   std::int64_t rows() const;
-  /// The rows that have been found too long so far.
+  /// Counts the rows that have been found too long so far.
   std::int64_t skipped() const;
-  /// The prompts of an epoch; until all are counted, the most that there can be.
+  /// Counts the prompts of an epoch. Until all rows are counted, it returns the most that there can be.
   std::int64_t size() const { return rows() - skipped(); }
   std::int64_t uncounted() const;
 
@@ -56,13 +56,13 @@ class Dataset {
   void count(std::span<const std::size_t> rows) const;
   void count_all() const;
 
-  /// Both are for a row that is counted, and prompt() for one that fits.
+  /// Both need a row that is counted, and prompt() needs one that fits.
   bool fits(std::size_t row) const;
   Prompt prompt(std::size_t row) const;
-  /// All that fit, in the order of the rows.
+  /// Returns all prompts that fit, in the order of the rows.
   std::vector<Prompt> prompts() const;
 
-  /// No prompt that fits has more tokens.
+  /// Returns a number of tokens that no prompt that fits exceeds.
   std::int64_t longest() const;
 
   /// These figures come from a sample of the rows.
@@ -96,12 +96,12 @@ class PromptOrder {
   Dataset data_;
   bool shuffle_;
   std::int64_t seed_, epoch_ = -1;
-  /// The epoch's rows. Of the first `seen_`, the `kept_` that fit have been moved to the front.
+  /// These are the epoch's rows. Of the first `seen_`, the `kept_` that fit have been moved to the front.
   std::vector<std::size_t> order_;
   std::size_t seen_ = 0, kept_ = 0;
 };
 
-/// The numbers from 0 to `count` - 1, in an order that depends on `seed` and `stream` alone.
+/// Returns the numbers from 0 to `count` - 1, in an order that depends on `seed` and `stream` alone.
 std::vector<std::size_t> shuffled(std::size_t count, std::int64_t seed, std::int64_t stream);
 
 }  // namespace troupe

@@ -34,7 +34,7 @@ class GrowingEncoder {
 
  private:
   const Tokenizer& tokenizer_;
-  /// The text ends with that token, and the ids just before it.
+  /// The text ends with the last special token, and the ids end just before it.
   std::string known_text_;
   Ids known_ids_;
   std::size_t last_special_ = 0;
@@ -69,7 +69,7 @@ class TurnTree {
 
  private:
   Trajectory all_;
-  /// The places in `all_` of the last turn's tokens, and of those before it.
+  /// These are the places in `all_` of the last turn's tokens, and of those before it.
   std::vector<std::int64_t> path_;
   std::size_t prompt_tokens_ = SIZE_MAX;
 };

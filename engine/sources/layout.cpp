@@ -284,7 +284,7 @@ Row Layout::read(Fields row) const {
        needs_.required_fields ? needs_.required_fields(read.source) : std::vector<std::string>()) {
     row.require(field, "Add it, or take it out of reward.prompt");
   }
-  // verl's objects, which some writers store as text.
+  // Some writers store these objects of verl's as text.
   for (const char* name : {"reward_model", "extra_info"}) {
     if (Json* field = row.find(name)) row.unfold(*field);
   }

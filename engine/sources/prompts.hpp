@@ -18,7 +18,7 @@ namespace troupe {
 /// Returns the date in the local time zone.
 std::chrono::year_month_day today();
 
-/// The prompt in `field` of a line, checked. Throws InputError, ending in `mend`.
+/// Returns the prompt in `field` of a line, checked. Throws InputError, ending in `mend`.
 Json prompt_of(const JsonRow& line, const std::string& field, std::string_view mend);
 
 /// Adds the special token with which the chat template ends the assistant's turn to the model's end tokens. A base
@@ -38,7 +38,7 @@ class PromptEncoder {
   std::string prompt_text(const Row& row) const;
   /// Returns the text of a conversation of this row, as the chat template writes it.
   std::string render(const Row& row, const Json& messages, bool add_generation_prompt) const;
-  /// Text that follows a prompt.
+  /// Encodes text that follows a prompt.
   std::vector<std::int32_t> continuation(std::string_view text, std::string_view where) const;
 
   void check_ids(const std::vector<std::int32_t>& ids, std::string_view where) const;
@@ -52,7 +52,7 @@ class PromptEncoder {
   const Model& model_;
   Json tools_;
   std::chrono::year_month_day date_;
-  // Read on first use: a template that cannot be parsed is no obstacle to text prompts.
+  // The template is read on first use, so one that cannot be parsed is no obstacle to text prompts.
   mutable std::optional<ChatTemplate> template_;
   mutable std::mutex mutex_;
 };

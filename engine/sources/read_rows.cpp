@@ -41,7 +41,7 @@ class FileReader {
  private:
   struct Batch {
     std::string text;
-    /// The length of each row, and its place.
+    /// These are each row's length and place.
     std::vector<std::pair<std::size_t, RowPlace>> rows;
   };
 
@@ -91,7 +91,7 @@ class FileReader {
   /// The oldest batch has thrown.
   bool failed_ = false;
   Batch batch_;
-  // Last, so that the threads end before what they use.
+  // The futures come last, so that the threads end before what they use.
   std::deque<std::future<std::vector<RowStore::Packed>>> busy_;
 };
 

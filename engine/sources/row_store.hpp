@@ -15,9 +15,9 @@ class RowStore {
  public:
   /// What bounds a prompt's tokens.
   struct Outline {
-    /// The size of the prompt and any completion, as JSON.
+    /// This is the size of the prompt and any completion, as JSON.
     std::uint32_t bytes = 0;
-    /// 0 for text. Equal for lists of messages with the same roles and keys.
+    /// The shape is 0 for text, and is equal for lists of messages with the same roles and keys.
     std::uint32_t shape = 0;
   };
 
@@ -52,7 +52,7 @@ class RowStore {
   std::deque<Entry> entries_;
   std::optional<File> file_;
   std::size_t file_bytes_ = 0;
-  /// The rows behind those in the file.
+  /// These rows follow those in the file.
   std::string tail_;
 };
 

@@ -10,7 +10,8 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t sample_rows = 1024, max_shapes = 1024;
-// Work is in bytes of prompts. A core does the budget in a few seconds, and a template costs about as much as this.
+// Work is counted in bytes of prompts. A core does the budget in a few seconds, and the template costs about
+// `work_per_row`.
 constexpr std::size_t work_budget = std::size_t{16} << 20, work_per_row = 256;
 
 /// Shortens each text to one of its own letters, since a tokenizer need not know any others.
@@ -50,7 +51,7 @@ class Ceilings {
   static constexpr std::int64_t unbounded = std::int64_t{1} << 60;
 
   const RowStore& rows_;
-  /// The tokens of a prompt of each shape with hardly any text.
+  /// This counts the tokens of a prompt of each shape with hardly any text.
   std::map<std::uint32_t, std::int64_t> overheads_;
 };
 
@@ -62,7 +63,7 @@ bool is_quick_to_count(const Dataset& data, const RowStore& rows) {
   return work <= work_budget;
 }
 
-/// One row at random from each of `count` equal parts.
+/// Returns one row at random from each of `count` equal parts.
 std::vector<std::size_t> sample_of(std::size_t rows, std::size_t count) {
   std::vector<std::size_t> sample(count);
   for (std::size_t part = 0; part < count; ++part) {

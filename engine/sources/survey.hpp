@@ -11,7 +11,7 @@ namespace troupe {
 /// Fills in a row's prompt, but for its place. Throws InputError, naming the row. Threads call it at once.
 using Tokenize = std::function<Prompt(const Row& row)>;
 
-/// The rows as a data set, with as many of them counted as takes a few seconds.
+/// Returns the rows as a data set, with as many of them counted as takes a few seconds.
 ///
 /// Small data is tokenized whole. Of large data, a sample is, and a row of each shape, which finds what the chat
 /// template refuses. A prompt is then taken to fit if its bytes do, with all that the template adds to its shape, since

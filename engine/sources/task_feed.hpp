@@ -31,9 +31,9 @@ class TaskFeed {
   std::optional<PickCall> next_call(std::int64_t end);
   /// Throws InputError for a pick that is not valid, and then keeps nothing of the answer.
   void receive(Picks answer);
-  /// The call that is under way will not be answered.
+  /// Notes that the call that is under way will not be answered.
   void recall() { call_.reset(); }
-  /// A step has ended with these results, when the picks before `end` had been admitted.
+  /// Notes that a step has ended with these results, when the picks before `end` had been admitted.
   void finish(std::vector<TaskResult> results, std::int64_t end);
 
   SourceState state() const;

@@ -19,7 +19,7 @@ class OwnTools {
  public:
   OwnTools(std::map<std::string, OwnTool> tools, std::int64_t workers);
 
-  /// Does not block.
+  /// Starts a call, and does not block.
   void call(Call call);
 
  private:
@@ -31,7 +31,7 @@ class OwnTools {
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<Call> waiting_;
-  // Last, so that they have ended before any other member does.
+  // The threads come last, so that they have ended before any other member does.
   std::vector<std::jthread> workers_;
 };
 

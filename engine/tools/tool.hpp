@@ -17,7 +17,7 @@ class Tool {
 
   /// It is called as a ToolFunction is.
   virtual std::string call(std::string_view arguments) = 0;
-  /// Asked when the episode ends. An exception stops the run.
+  /// Returns the reward when the episode ends. An exception stops the run.
   virtual double reward() { return 0; }
 };
 

@@ -34,7 +34,7 @@ bool add_call(const Json& call, std::vector<ToolCall>& calls) {
 
 constexpr std::string_view call_open = "<tool_call>", call_close = "</tool_call>", thought_close = "</think>";
 
-/// The length of the JSON that `text` starts with, if a closing tag follows it. A tag within a string is text.
+/// Returns the length of the JSON that `text` starts with, if a closing tag follows it. A tag within a string is text.
 std::size_t json_length(std::string_view text) {
   bool quoted = false;
   for (std::size_t at = 0; at < text.size() && !(quoted && text[at] == '\n'); ++at) {
@@ -150,7 +150,7 @@ std::optional<std::string_view> take_until(std::string_view& text, std::string_v
   return std::nullopt;
 }
 
-/// It does for the XML-like form what add_json_call() does.
+/// Does for the XML-like form what add_json_call() does.
 bool add_xml_call(const Json& schemas, std::string_view& text, std::vector<ToolCall>& calls) {
   const auto name = skip(text, "<function=") ? take_until(text, ">") : std::nullopt;
   if (!name) return false;

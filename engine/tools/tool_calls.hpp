@@ -11,13 +11,13 @@
 namespace troupe {
 
 enum class CallFormat : std::uint8_t {
-  /// <tool_call>{"name": "f", "arguments": {}}</tool_call>, any number of times.
+  /// A call is <tool_call>{"name": "f", "arguments": {}}</tool_call>, any number of times.
   hermes,
-  /// {"name": "f", "parameters": {}} as the whole turn.
+  /// A call is {"name": "f", "parameters": {}}, as the whole turn.
   llama,
-  /// [TOOL_CALLS] [{"name": "f", "arguments": {}}], or [TOOL_CALLS]f[ARGS]{} any number of times.
+  /// Calls are [TOOL_CALLS] [{"name": "f", "arguments": {}}], or [TOOL_CALLS]f[ARGS]{} any number of times.
   mistral,
-  /// <tool_call><function=f><parameter=a>1</parameter></function></tool_call>, any number of times.
+  /// A call is <tool_call><function=f><parameter=a>1</parameter></function></tool_call>, any number of times.
   qwen_xml,
 };
 
@@ -32,12 +32,12 @@ constexpr std::string_view name_of(CallFormat format) {
 
 struct ToolCall {
   std::string name;
-  /// An object.
+  /// The arguments are a JSON object.
   Json arguments;
 };
 
 struct ParsedTurn {
-  /// All that is no call.
+  /// This is all of the text that is no call.
   std::string content;
   std::vector<ToolCall> calls;
 };

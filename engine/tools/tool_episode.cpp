@@ -101,7 +101,7 @@ void ToolEpisode::end_turn(const Trajectory& completion) {
     const auto tool = tools.by_name.find(call["function"]["name"]);
     Job& job = jobs_.emplace_back(
         Job{Kind::call, tool == tools.by_name.end() ? Tools::Entry() : tool->second, call["function"]});
-    // verl's agent_data has them.
+    // verl's agent_data has the messages too.
     if (job.where.stateful && job.where.host == Tools::Host::shared_python) job.request["messages"] = messages_;
   }
   if (calls.empty() && tools.user) {

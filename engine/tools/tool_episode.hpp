@@ -28,13 +28,13 @@ class ToolEpisode {
     const Tools& tools;
     const Dialogue& dialogue;
     const RunConfig& config;
-    /// The most tokens of a prompt with its observation.
+    /// A prompt with its observation may have at most this many tokens.
     std::int64_t prompt_limit;
   };
 
   ToolEpisode(const Rules& rules, const Task& task, std::int64_t sample);
 
-  /// It returns null if there is none.
+  /// Returns the next job, or null if there is none.
   const Job* job() const { return jobs_.empty() ? nullptr : &jobs_.front(); }
   /// Takes the result of that job, which is final.
   void record(const CallResult& result);

@@ -33,7 +33,7 @@ class Toolbox final : public Player {
     std::int64_t id = 0;
     /// It is null before the first call, and after a loss.
     std::shared_ptr<ProcessPool::Session> session;
-    /// The calls that were answered, with their answers, and how many of them `session` has had.
+    /// These are the calls that were answered, with their answers, and how many of them `session` has had.
     std::vector<std::pair<Json, Json>> history;
     std::size_t replayed = 0;
   };

@@ -38,7 +38,7 @@ struct Tools {
   /// Each host that has a tool has an entry, except for `own`.
   std::map<Host, ProcessPool::Options> pools;
   std::map<std::string, OwnTool> own;
-  /// Their code, as it was when the run started.
+  /// This is the tools' code, as it was when the run started.
   Sources sources;
 };
 

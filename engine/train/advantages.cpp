@@ -35,7 +35,7 @@ void whiten(std::span<const Return> returns, Advantages& advantages) {
   std::vector<double>& values = advantages.values;
   const double surplus = advantages.per_surplus;
   const auto first = std::ranges::find_if(returns, [](const Return& one) { return one.tokens > 0; });
-  // Measured from one of them, so that equal values come to exactly 0.
+  // The values are measured from one of them, so that equal values come to exactly 0.
   const double origin = first == returns.end() ? 0 : values[first - returns.begin()];
   double count = 0, sum = 0, squares = 0;
   for (std::size_t i = 0; i < returns.size(); ++i) {

@@ -27,13 +27,14 @@ std::vector<float> estimate_gae(std::span<const float> rewards, std::span<const 
 /// becomes NaN.
 void apply_rules(const Algorithm& algorithm, Group& group);
 
-/// Leaves out any KL penalty, which only the trainers know. Throws Error if a program's own function fails.
+/// Sets the groups' advantages, without any KL penalty, which only the trainers know. Throws Error if a program's own
+/// function fails.
 void set_advantages(const Algorithm& algorithm, std::span<Group* const> groups);
 
 /// Whether the rewards that are numbers are all equal.
 bool has_equal_rewards(const Group& group);
 
-/// False if every advantage is 0, and no stage has added to them.
+/// Returns false if every advantage is 0, and no stage has added to them.
 bool has_signal(const Group& group);
 
 }  // namespace troupe

@@ -63,10 +63,10 @@ class BucketedGradients final : public Gradients {
  private:
   struct Entry {
     std::size_t parameter;
-    /// The first that uses it, and so the last that the backward pass leaves.
+    /// This is the first stage that uses the parameter, and so the last that the backward pass leaves.
     std::size_t stage = 0;
     std::int64_t first = 0;
-    /// Its place in the buckets, unless the gradient is a view of that.
+    /// This is the gradient's place in the buckets, unless the gradient is a view of that.
     at::Tensor copy;
   };
 
@@ -85,7 +85,7 @@ class BucketedGradients final : public Gradients {
     for (Entry& entry : entries_) {
       const ParameterSpec& parameter = spec.parameters[entry.parameter];
       entry.first = values;
-      // So that each gradient starts on a cache line, as one of its own would.
+      // The size is rounded up, so that each gradient starts on a cache line, as a tensor of its own would.
       values += (parameter.rows() * parameter.columns() + 15) / 16 * 16;
     }
     return values;
@@ -95,7 +95,7 @@ class BucketedGradients final : public Gradients {
   std::int64_t bucket_values_;
   std::vector<Entry> entries_;
   at::Tensor buckets_;
-  /// Entries that are in their buckets, and values whose sum has started.
+  /// These count the entries that are in their buckets, and the values whose sum has started.
   std::size_t filled_ = 0;
   std::int64_t started_ = 0;
   Collectives::Ticket ticket_ = 0;

@@ -37,7 +37,7 @@ class Critic {
     void add(std::span<const float> values);
     void add(const Moments& other);
     double mean() const { return sum / count; }
-    /// It is the sample variance.
+    /// Returns the sample variance.
     double variance() const;
 
     double count = 0, sum = 0, squares = 0;

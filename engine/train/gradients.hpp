@@ -13,14 +13,14 @@ class Gradients {
  public:
   virtual ~Gradients() = default;
 
-  /// Around each stage of a backward pass, which adds to whole(). No pass follows the `last` in this step.
+  /// Call these around each stage of a backward pass, which adds to whole(). No pass follows the `last` in this step.
   virtual void enter(std::size_t stage) = 0;
   virtual void leave(std::size_t stage, bool last) = 0;
   /// Waits until own() holds the sums.
   virtual void finish_sum() = 0;
 
   const GradientSums& whole() const { return whole_; }
-  /// The rows that this rank updates.
+  /// Returns the rows that this rank updates.
   const GradientSums& own() const { return own_; }
 
  protected:
@@ -39,11 +39,12 @@ std::unique_ptr<Gradients> bucketed_gradients(const ModelSpec& spec, const RunCo
 /// next is. So all replicas have to run as many passes.
 std::unique_ptr<Gradients> sharded_gradients(const ModelSpec& spec, Cut rows, Collectives& replicas, at::Device device);
 
-/// Returns those of one rank of the mesh. Its experts' are summed only with the replicas that have the same experts.
+/// Returns the gradients of one rank of the mesh. Those of its experts are summed only with the replicas that have the
+/// same experts.
 std::unique_ptr<Gradients> gradients_for(const ModelSpec& share, const RunConfig::Trainer& settings,
                                          const RankGroups& groups, at::Device device);
 
-/// A contiguous float32 tensor's.
+/// Returns the values of a contiguous float32 tensor.
 inline std::span<float> values_of(const at::Tensor& tensor) {
   return {tensor.data_ptr<float>(), static_cast<std::size_t>(tensor.numel())};
 }

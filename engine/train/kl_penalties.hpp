@@ -21,7 +21,7 @@ class KlPenalties {
 
  private:
   const Algorithm& algorithm_;
-  /// First the samples that only count in a baseline, then those of the micro-batches.
+  /// The samples that only count in a baseline come first, and then those of the micro-batches.
   std::vector<Return> returns_;
   std::size_t untrained_ = 0;
   /// Each micro-batch has one for each of its tokens.

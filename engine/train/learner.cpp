@@ -60,7 +60,8 @@ void Learner::remember() {
 }
 
 void Learner::check_weights(std::int64_t version) {
-  // The largest number of half precision. No working model comes near it, and a diverged one need not reach infinity.
+  // This is the largest number of half precision. No working model comes near it, and a diverged one need not reach
+  // infinity.
   constexpr double max_rms = 65504;
   const Weights& stored = *state().front();
   for (std::size_t i = 0; i < stored.tensors().size(); ++i) {

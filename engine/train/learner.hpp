@@ -27,9 +27,9 @@ class Learner {
   const ShardedModel& model() const { return model_; }
   /// Returns the weights and the moments as of the last whole step.
   std::vector<Weights*> state();
-  /// Counts the updates up to that step.
+  /// Counts the updates up to the last whole step.
   std::int64_t updates() const { return remembered_updates_.value_or(optimizer_.updates()); }
-  /// Throws if those weights have overflowed.
+  /// Throws if the weights of the last whole step have overflowed.
   void check_weights(std::int64_t version);
   void offload();
 
@@ -37,7 +37,7 @@ class Learner {
   PassOptions training_pass(const LayerHook& between_layers, bool is_last);
   /// Waits for the other ranks, until this one has its share of the summed gradients.
   void sum_gradients();
-  /// Returns the sum of squares of those of them that no lower rank has too.
+  /// Returns the sum of squares of those summed gradients that no lower rank has too.
   double own_squares();
   /// Updates the weights with the summed gradients over `divisor`, which together have this `norm`.
   void update(double rate, double norm, double divisor);

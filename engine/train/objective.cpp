@@ -12,7 +12,7 @@ namespace {
 
 using Level = Algorithm::Level;
 
-/// Far above any clip, where a ratio has no gradient; but an infinite one would make that 0 a NaN.
+/// The bound is far above any clip, where a ratio has no gradient. An infinite ratio would make that 0 a NaN.
 at::Tensor ratio_of(const at::Tensor& log_ratio) { return log_ratio.clamp_max(20).exp(); }
 
 }  // namespace
@@ -72,7 +72,8 @@ Objective::Terms Objective::policy_terms(const TokenScores& scores, const at::Te
   if (algorithm_.loss == Algorithm::Loss::likelihood) return {logprobs.neg(), at::zeros_like(proximal, at::kBool)};
   auto log_ratio = logprobs.sub(algorithm_.decoupled ? proximal : sampled);
   if (algorithm_.loss == Algorithm::Loss::gspo) {
-    // The sequence's value, with the token's own gradient. Their mean is the gradient of the sequence's ratio.
+    // Each token gets the sequence's value, with the token's own gradient. Their mean is the gradient of the sequence's
+    // ratio.
     log_ratio = logprobs.sub(proximal).add(
         over(Level::sequence_mean, log_ratio.detach(), algorithm_.decoupled ? 0 : other_drift_));
   }

@@ -15,7 +15,7 @@ class Objective {
     /// Whether a clip or a cap has bounded its ratio or its importance weight, and whether the importance mask has left
     /// it out.
     at::Tensor clipped, left_out;
-    /// Undefined without a KL term in the loss.
+    /// It is undefined without a KL term in the loss.
     at::Tensor kl;
     /// It says by how much a token's log-prob exceeds the teacher's. It is NaN for a token without one, and undefined
     /// if none has one.
@@ -31,7 +31,7 @@ class Objective {
   const at::Tensor& sampled_logprobs() const { return sampled_; }
 
  private:
-  /// The loss of the algorithm or the program alone, and where it is clipped.
+  /// Returns the loss of the algorithm or the program alone, and where it is clipped.
   Terms policy_terms(const TokenScores& scores, const at::Tensor& sampled, const at::Tensor& advantages) const;
   /// Gives each token the log of its ratio at that level, from those of the single tokens. `others` is their sum
   /// over the other pieces of a tree.

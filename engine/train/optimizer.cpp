@@ -48,7 +48,7 @@ void Optimizer::update(Weights& weights, const GradientSums& gradients, double r
     return at::scalar_tensor(value, at::dtype(at::kFloat).device(weights.device()));
   };
   const auto step = scalar(static_cast<double>(updates_)), divisor = scalar(1 / scale);
-  // All the matrices in one call, and all the vectors in another, unless their moments have to come and go.
+  // One call takes all the matrices and another all the vectors, unless their moments have to come and go.
   for (const bool matrices : {true, false}) {
     const double decay = matrices ? settings_.weight_decay : 0;
     std::vector<at::Tensor> values, slopes, means, variances;

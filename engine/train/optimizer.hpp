@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// The learning rate of `step`, from 1, in a run whose last step is `last_step`. The schedule begins after the
+/// Returns the learning rate of `step`, from 1, in a run whose last step is `last_step`. The schedule begins after the
 /// step `start`.
 double learning_rate(const RunConfig::Trainer& settings, std::int64_t step, std::int64_t last_step,
                      std::int64_t start = 0);

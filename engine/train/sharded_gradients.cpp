@@ -22,7 +22,7 @@ class ShardedGradients final : public Gradients {
   }
 
   void enter(std::size_t stage) override {
-    // The embedding's may be as large as the output layer's, and has no work to hide a sum behind.
+    // The embedding's gradient may be as large as the output layer's, and has no work to hide a sum behind.
     if (stage == 0) finish_sum();
     for (const int i : stages_[stage]) {
       if (parameters_[i].frozen) continue;
@@ -57,7 +57,7 @@ class ShardedGradients final : public Gradients {
   Cut rows_;
   Collectives& replicas_;
   at::TensorOptions floats_;
-  /// The whole gradients of two stages, each padded to as many rows for every replica.
+  /// These are the whole gradients of two stages, each padded to as many rows for every replica.
   std::vector<std::pair<int, at::Tensor>> computing_, summing_;
   Collectives::Ticket ticket_ = 0;
 };

@@ -18,14 +18,14 @@ class ShardedModel {
   ShardedModel(const ModelSpec& spec, const RunConfig& config, const Mesh& mesh, const RankGroups& groups,
                at::Device device, std::string prefix = "");
 
-  /// The share as of the last whole step, wherever that is kept.
+  /// Returns the share as of the last whole step, wherever that is kept.
   Weights& stored() { return parked_ ? *parked_ : own(); }
 
   bool is_offloaded() const { return !resident_; }
   void onload();
   void offload();
 
-  /// The rest needs it to be resident.
+  /// This method and those below need the model to be resident.
   Weights& own() { return resident_->own; }
   /// Call it after own() has changed.
   void changed();
@@ -40,9 +40,9 @@ class ShardedModel {
     Resident(const ShardedModel& model);
 
     Parameters whole;
-    /// Each replica's rows, padded to as many.
+    /// These hold each replica's rows, padded to the same number.
     std::vector<at::Tensor> buffers;
-    /// Set for a parameter that is whole, or will be.
+    /// A ticket is set for a parameter that is whole, or will be.
     std::vector<std::optional<Collectives::Ticket>> tickets;
     Weights own;
   };

@@ -32,15 +32,17 @@ class Trainer {
   Trainer& operator=(const Trainer&) = delete;
   ~Trainer() = default;
 
-  /// The weights as of the last whole step, offloaded or not.
+  /// Returns the weights as of the last whole step, offloaded or not.
   Weights& weights() { return policy_.model().stored(); }
-  /// Returns all that it starts from: those, the optimizer's moments, and the same of the other models.
+  /// Returns all that the trainer starts from: the weights and the optimizer's moments, of the policy and of the other
+  /// models.
   std::vector<Weights*> targets();
 
-  /// Its share of the model that the run began with, under the names of that model's files. The shares do not overlap.
+  /// Returns its share of the model that the run began with, under the names of that model's files. The shares do not
+  /// overlap.
   TensorSources original(const std::string& dtype);
 
-  /// Only with trainer.offload's parameters, and between steps. A step needs it resident.
+  /// The trainer is offloaded only with trainer.offload's parameters, and only between steps. A step needs it resident.
   bool is_offloaded() const { return policy_.model().is_offloaded(); }
   void onload();
   void offload();
@@ -60,14 +62,14 @@ class Trainer {
   /// Waits for the other ranks, until this one has its share of the step's gradient. If that throws, the weights are
   /// intact, and no other rank gets to change its own.
   void reduce();
-  /// Then updates the weights, unless no token was trainable or the gradient is not finite. Throws if the
+  /// Updates the weights after reduce(), unless no token was trainable or the gradient is not finite. Throws if the
   /// latter goes on. After a batch of held-out rows it only reports their loss.
   StepReport finish_step();
 
   /// Throws if the weights have overflowed, so that they never replace a checkpoint.
   void check_weights();
 
-  /// The number of finished steps.
+  /// Returns the number of finished steps.
   std::int64_t version() const { return version_; }
   std::int64_t updates() const { return policy_.updates(); }
   std::int64_t critic_updates() const { return critic_ ? critic_->learner().updates() : 0; }
@@ -87,7 +89,7 @@ class Trainer {
                 routes)
   };
 
-  /// It is false while only the critic learns, and for held-out rows.
+  /// Whether this step trains the policy. It is false while only the critic learns, and for held-out rows.
   bool trains_policy() const { return !is_held_out_ && version_ >= config_.critic.warmup_steps; }
   VocabularyHead head() const;
   at::Tensor reference_logprobs(const MicroBatch& batch, const LayerHook& between_layers);
@@ -111,7 +113,8 @@ class Trainer {
   RankGroups groups_;
   at::Device device_;
   Learner policy_;
-  /// Only for a KL term without adapters. With them, the policy without its adapters is the reference.
+  /// The reference is set only for a KL term without adapters. With them, the policy without its adapters is the
+  /// reference.
   std::unique_ptr<const ModelSpec> reference_spec_;
   std::unique_ptr<ShardedModel> reference_;
   std::unique_ptr<Critic> critic_;
@@ -122,7 +125,7 @@ class Trainer {
   /// A rank by itself packs as late as it can. Ranks in lockstep pack each batch as it comes.
   std::deque<Group> pending_;
   std::deque<MicroBatch> packed_;
-  /// Until the advantages of those are set.
+  /// It exists until the advantages of the packed micro-batches are set.
   std::unique_ptr<KlPenalties> penalties_;
   Sums sums_;
 };

@@ -3,7 +3,7 @@
 #include <troupe/engine/trajectory/group.hpp>
 #include <troupe/kernels/sampling/sampling.hpp>
 
-/// What passes between the gateway and the samplers in a run of episodes.
+/// These messages pass between the gateway and the samplers in a run of episodes.
 namespace troupe {
 
 /// How one completion is drawn, and where it stops.

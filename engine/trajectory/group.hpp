@@ -12,28 +12,28 @@ namespace troupe {
 
 /// One prompt to sample a group for.
 struct Task {
-  /// New for each issue of the prompt, so that the answer to a cancelled one is known.
+  /// The id is new for each issue of the prompt, so that the answer to a cancelled one is known.
   std::int64_t id = 0;
   /// For a held-out prompt, `step` is the version that is scored.
   bool held_out = false;
   std::int64_t step = 0, epoch = 0, row = 0;
   /// A worker starts it only while it holds this version or a newer one.
   std::int64_t min_version = 0;
-  /// No newer one will do: for held-out prompts, and with run.deterministic.
+  /// Whether no newer version will do, as for held-out prompts and with run.deterministic.
   bool exact = false;
   std::int64_t samples = 1;
   double temperature = 1;
   /// Once a group of episodes is finished, it is what they all begin with, which may be nothing.
   std::vector<std::int32_t> prompt;
   std::string answer;
-  /// The row's data source, if it has one.
+  /// This is the row's data source, if it has one.
   std::string source;
-  /// The whole row as a JSON object, for rewards that read it.
+  /// This is the whole row as a JSON object, for rewards that read it.
   std::string fields;
-  /// The prompt before it was tokenized, as JSON: a string or a list of messages. It is set if a stage, a judge or an
-  /// episode may read it.
+  /// This is the prompt before it was tokenized, as JSON: a string or a list of messages. It is set if a stage, a judge
+  /// or an episode may read it.
   std::string messages;
-  /// Its place in the order of the run's source, from 0. A held-out prompt's is below 0.
+  /// This is the task's place in the order of the run's source, from 0. A held-out prompt's is below 0.
   std::int64_t index = 0;
   /// Once it is sampled, these are the prompt's, as in Trajectory.
   std::vector<std::uint16_t> routes;
@@ -88,20 +88,22 @@ struct Trajectory {
   /// In an episode, it is the text of the model's last turn.
   std::string text;
   Stop stop = Stop::none;
-  /// NaN where the reward gave no number. Until it is scored, what its tools gave.
+  /// The reward is NaN if no number was given. Until the sample is scored, it is what its tools gave.
   double reward = 0;
   double advantage = 0;
-  /// What else the reward reported, such as its parts.
+  /// This is what else the reward reported, such as its parts.
   std::vector<Figure> details;
   /// It is the penalty for the sample's length. It comes off the reward where advantages are worked out.
   double penalty = 0;
-  /// The conversation of an episode's last turn, after the task's `messages`, as a JSON list. It is otherwise empty.
+  /// This is the conversation of an episode's last turn, after the task's `messages`, as a JSON list. It is otherwise
+  /// empty.
   std::string messages;
-  /// Until it is scored: what its tools leave for the reward, as a JSON object.
+  /// Until the sample is scored, this holds what its tools leave for the reward, as a JSON object.
   std::string notes;
-  /// The stop string that was cut from `text`, unless that was a special token.
+  /// This is the stop string that was cut from `text`, unless that was a special token.
   std::string stop_text;
-  /// `text` with its special tokens and its stop string, but without an end token. Empty if it had no special token.
+  /// This is `text` with its special tokens and its stop string, but without an end token. It is empty if the sample
+  /// had no special token.
   std::string tagged_text;
   /// Whether the prompt, or a tool's reply, has opened the reasoning that `text` goes on with.
   bool starts_in_reasoning = false;

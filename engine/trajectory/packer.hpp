@@ -17,11 +17,11 @@ struct MicroBatch {
   /// These end after the last sample that has the column of that name. Before that, a sample without it has NaN for
   /// the teacher's log-probs and else 0.
   std::vector<float> token_advantages, teacher_logprobs, teacher_weights;
-  /// The oldest version that drew any token of the same sample.
+  /// This is the oldest version that drew any token of the same sample.
   std::vector<std::int64_t> oldest_versions;
-  /// An entry per sample with a trained token, in their order.
+  /// There is an entry for each sample with a trained token, in their order.
   std::vector<Return> samples;
-  /// The tokens of its groups' prompts, and those of them that have the rows of an earlier group.
+  /// These count the tokens of its groups' prompts, and those of them that have the rows of an earlier group.
   std::int64_t prompt_tokens = 0, reused_tokens = 0;
   /// Its loss is 0 whatever the tokens: it only keeps a replica in step with the others.
   bool idle = false;

@@ -15,7 +15,8 @@ namespace troupe {
 struct Position {
   /// The prompts are those that are done with: trained, or dropped.
   std::int64_t step = 0, prompts = 0;
-  /// They are the first in the data order, apart from these places, which a replacement has overtaken. Ascending.
+  /// The prompts that are done with are the first in the data order, apart from these places, which a replacement has
+  /// overtaken. The list is in ascending order.
   std::vector<std::int64_t> owed;
   /// It counts those of the prompts that were dropped.
   std::int64_t filtered = 0;
@@ -41,7 +42,7 @@ struct Filtered {
   TROUPE_WIRE(epoch, row, index, rewards, reason)
 };
 
-/// The reason for which dynamic sampling drops a group.
+/// Dynamic sampling gives this reason when it drops a group.
 inline constexpr std::string_view equal_rewards_reason = "equal_rewards";
 
 /// Where a program's own source stands. From this a new one goes on as the old one would have.
@@ -63,9 +64,9 @@ struct SourceState {
   /// Whether the source has answered at all, and what it saved then.
   bool has_saved = false;
   std::string saved;
-  /// The index of its next pick.
+  /// This is the index of its next pick.
   std::int64_t next = 0;
-  /// Its picks whose steps have not ended, and the results that it has not had. Both are in order.
+  /// These are its picks whose steps have not ended, and the results that it has not had. Both are in order.
   std::vector<OpenPick> open;
   std::vector<DueResult> due;
 
@@ -81,12 +82,13 @@ struct CheckpointState {
   std::uint64_t data_checksum = 0;
   /// A deterministic run lists the versions before this one that are yet to sample a step. The checkpoint has them too.
   std::vector<std::int64_t> older_versions;
-  /// The versions before this one whose pass over the held-out prompts is not finished. The checkpoint has them too.
+  /// These are the versions before this one whose pass over the held-out prompts is not finished. The checkpoint has
+  /// them too.
   std::vector<std::int64_t> unscored_versions;
   std::int64_t critic_updates = 0;
   SourceState source;
 
-  /// Both lists as one, ascending.
+  /// Returns `older_versions` and `unscored_versions` as one list, in ascending order.
   std::vector<std::int64_t> stored_versions() const {
     std::vector<std::int64_t> all;
     std::ranges::set_union(older_versions, unscored_versions, std::back_inserter(all));

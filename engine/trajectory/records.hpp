@@ -7,7 +7,7 @@
 #include <troupe/engine/trajectory/position.hpp>
 #include <troupe/engine/trajectory/step_report.hpp>
 
-/// What a run tells its monitor.
+/// A run sends these records to its monitor.
 namespace troupe {
 
 /// A start, a change of state or a failure of one role.
@@ -17,7 +17,7 @@ struct Event {
   std::string host;
   std::int64_t pid = 0;
   double time = 0;
-  /// -1 where the event is not about a version.
+  /// The version is -1 if the event is not about one.
   std::int64_t version = -1;
   std::string detail;
   std::vector<Figure> figures;
@@ -36,7 +36,7 @@ struct StepRecord {
 
 struct HeldOutRecord {
   std::vector<Group> groups;
-  /// Under `sft`, the mean negative log-prob of the groups' trained tokens.
+  /// Under `sft`, this is the mean negative log-prob of the groups' trained tokens.
   double loss = NAN;
 
   TROUPE_WIRE(groups, loss)

@@ -10,9 +10,9 @@ namespace troupe {
 struct Return {
   /// These two name its group.
   std::int64_t epoch = 0, row = 0;
-  /// Its reward, less all penalties. NaN leaves it out.
+  /// This is the sample's reward, less all penalties. NaN leaves the sample out.
   double score = 0;
-  /// Its trained tokens.
+  /// This counts the sample's trained tokens.
   std::int64_t tokens = 0;
   /// The return at a token lacks the penalties of those before it. These sum that difference, and its square.
   double surplus = 0, surplus_squares = 0;

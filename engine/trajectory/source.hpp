@@ -10,15 +10,15 @@ namespace troupe {
 
 /// What a source chooses to train on next. It sets one of `row`, `json` and `prompt`.
 struct Pick {
-  /// A row of the run's data, from 0.
+  /// This picks a row of the run's data, from 0.
   std::int64_t row = -1;
-  /// A row of its own, as a line of a data file would have it.
+  /// This is a row of the source's own, as a line of a data file would have it.
   std::string json;
-  /// The tokens of a prompt.
+  /// These are the tokens of a prompt.
   std::vector<std::int32_t> prompt;
-  /// Finished samples, with which nothing is sampled. Of each, the tokens, log-probs, mask, branches, text and reward
-  /// count, and the run's own reward is added to that. An empty mask trains every token, and under `sft` the log-probs
-  /// may be empty.
+  /// These samples are finished, and with them nothing is sampled. Of each, the tokens, log-probs, mask, branches, text
+  /// and reward count, and the run's own reward is added to that. An empty mask trains every token, and under `sft` the
+  /// log-probs may be empty.
   std::vector<Trajectory> samples;
 
   TROUPE_WIRE(row, json, prompt, samples)

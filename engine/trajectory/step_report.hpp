@@ -16,28 +16,28 @@ struct StepReport {
   std::int64_t step = 0, trained_tokens = 0, micro_batches = 0;
   double loss = 0, grad_norm = 0, learning_rate = 0;
   double entropy = 0, kl = 0, clip_fraction = 0, left_out_fraction = 0, logprob_gap_mean = 0, logprob_gap_max = 0;
-  /// Why the step made no update; empty if it made one.
+  /// This says why the step made no update, and is empty if it made one.
   std::string skipped;
-  /// Steps without an update, since the run began.
+  /// This counts the steps without an update since the run began.
   std::int64_t skipped_steps = 0;
   /// These are the slowest rank's time, that rank's wait for the summed gradients, and rank 0's stall to publish.
   double train_seconds = 0, reduce_seconds = 0, sync_seconds = 0;
   double peak_memory_mib = 0;
-  /// The share of the prompts' tokens that were in a micro-batch already, and so were not computed again.
+  /// This is the fraction of the prompts' tokens that were in a micro-batch already, and so were not computed again.
   double reused_prompt_share = 0;
-  /// The share of the rows of the forward pass whose products came from the sampler.
+  /// This is the fraction of the rows of the forward pass whose products came from the sampler.
   double replayed_share = 0;
   bool published = false;
-  /// The mean by which the log-probs exceed a teacher's, over the tokens that have one.
+  /// This is the mean by which the log-probs exceed a teacher's, over the tokens that have one.
   double teacher_kl = NAN;
-  /// The critic's loss and gradient in its first pass, its mean value, and how much of the returns' variance that
-  /// explains.
+  /// These are the critic's loss and gradient in its first pass, its mean value, and how much of the returns' variance
+  /// that explains.
   double value_loss = NAN, value_grad_norm = NAN, value_mean = NAN, explained_variance = NAN;
-  /// The share of the values that the clip held in the critic's last pass.
+  /// This is the fraction of the values that the clip held in the critic's last pass.
   double value_clip_fraction = NAN;
   /// It has only the loss of the held-out rows under the version `step`, and their tokens.
   bool held_out = false;
-  /// These are for a model with experts. The first is the share of the replayed choices that the trainer would have
+  /// These are for a model with experts. The first is the fraction of the replayed choices that the trainer would have
   /// made otherwise, and RouteCounts defines the others.
   double routing_mismatch = NAN, expert_peak_load = NAN, idle_experts = NAN;
 

@@ -4,7 +4,7 @@
 
 #include <troupe/engine/trajectory/group.hpp>
 
-/// A trajectory as a tree of tokens.
+/// These functions treat a trajectory as a tree of tokens.
 namespace troupe {
 
 /// Consecutive tokens of a trajectory, which go on from the one at `parent`. They last up to the next branch.
@@ -18,14 +18,14 @@ std::vector<TokenRun> runs_of(const Trajectory& sample);
 std::vector<std::int32_t> path_to(const Trajectory& sample, std::int64_t last,
                                   std::span<const std::int32_t> prompt = {});
 
-/// Returns the routes of that path.
+/// Returns the routes of the path that ends at `last`.
 std::vector<std::uint16_t> routes_to(const Trajectory& sample, std::int64_t last,
                                      std::span<const std::uint16_t> prompt = {});
 
-/// Counts the tokens at the end of that path that have no route yet.
+/// Counts the tokens that have no route yet at the end of the path to `last`.
 std::int64_t unrouted_tokens(const Trajectory& sample, std::int64_t last);
 
-/// Gives the tokens at the end of that path these routes, where they have none yet.
+/// Gives these routes to the tokens at the end of the path to `last`, where they have none yet.
 void fill_routes(Trajectory& sample, std::int64_t last, std::span<const std::uint16_t> routes);
 
 /// Returns the tokens from the first turn on. Any before it are an opening that its group does not share.

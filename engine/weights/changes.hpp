@@ -5,7 +5,8 @@
 #include <span>
 #include <vector>
 
-/// Delta sync. A step changes few of the weights once they are rounded to 16 bits, so only those need to travel.
+/// This file implements delta sync. A step changes few of the weights once they are rounded to 16 bits, so only those
+/// need to travel.
 namespace troupe {
 
 /// One 16-bit word takes this `value`. It lies `skipped` words after the one that the change before has set.

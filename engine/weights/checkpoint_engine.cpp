@@ -85,7 +85,7 @@ void CheckpointEngine::on(Route route) {
   }
   if (!route_.lost.empty()) return lose_holder(route_.lost);
   holders_ = {route_.holders.begin(), route_.holders.end()};
-  // Or the sources that are read last could have moved on by then.
+  // Otherwise the sources that are read last could have moved on by then.
   for (std::size_t i = 0; i < holders_.size() && holders_.size() > 1; ++i) ask(i, {no_bucket, 0});
   transfer_->read_from(route_.holders);
   ask_ahead();

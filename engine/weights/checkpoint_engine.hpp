@@ -22,7 +22,7 @@ struct Release {
 struct Pull {
   Channel channel = Channel::sampler;
   std::int64_t newer_than = -1;
-  /// The oldest such version, and not the newest.
+  /// Whether the role wants the oldest such version, and not the newest.
   bool oldest = false;
   /// The buckets stay mapped, which makes the next version faster and counts as this process's memory too.
   bool keeps_mapped = false;
@@ -60,10 +60,10 @@ class CheckpointEngine {
 
   void pull(const Pull& order, std::shared_ptr<Sink> sink);
   void handle(Message message, double now);
-  /// A bucket at most, in each direction. False if it had nothing to read.
+  /// Moves at most one bucket in each direction. Returns false if it had nothing to read.
   bool work(double now);
 
-  /// What others may still be reading when this engine ends.
+  /// Returns what others may still be reading when this engine ends.
   std::shared_ptr<Lender> loans() const { return lender_; }
 
  private:

@@ -14,7 +14,7 @@ inline constexpr std::uint64_t no_bucket = UINT64_MAX;
 /// A reader asks for a bucket. It asks for them in order, a few ahead of the one that it reads.
 struct Open {
   std::string reader;
-  /// Rises whenever the reader turns to a holder. What it held under an earlier one is let go.
+  /// This number rises whenever the reader turns to a holder. What it held under an earlier one is let go.
   std::int64_t attempt = 0;
   Channel channel = Channel::sampler;
   std::int64_t version = 0;
@@ -53,7 +53,7 @@ class Lender {
   void ask(const Open& open);
   /// Opens a bucket that was asked for and is there, and says for which reader. Readers take turns.
   std::optional<std::pair<std::string, Opened>> next_answer();
-  /// Ends a reader's loan. Nothing if it got no bytes.
+  /// Ends a reader's loan. Returns nothing if the reader got no bytes.
   std::optional<Served> release(const std::string& reader);
 
  private:

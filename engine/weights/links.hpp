@@ -15,13 +15,13 @@ namespace troupe {
 /// until its peer fails, because UCX frees little of one that is closed by force.
 class Links {
  public:
-  /// Told of the first link to each peer.
+  /// This callback is told of the first link to each peer.
   using Report = std::function<void(const std::string& peer, const std::string& transports)>;
 
   /// `own_server` is that of this process.
   Links(std::shared_ptr<ucx::Context> context, std::string own_server, Report report);
 
-  /// Null if `server` is this process's, whose memory needs no link.
+  /// Returns the link to a peer, or null if `server` is this process's, whose memory needs no link.
   ucx::Endpoint* to(const std::string& server, const std::string& peer);
   /// Whether the link that was last asked for goes over TCP.
   bool was_tcp() const { return was_tcp_; }

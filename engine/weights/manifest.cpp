@@ -20,7 +20,7 @@ constexpr std::size_t gpu_slice_bytes = std::size_t{8} << 20;
 constexpr std::size_t max_slices = (std::size_t{1} << 25) / budget_divisor;
 constexpr std::size_t max_bucket_bytes = std::size_t{4} << 30;
 
-/// Whole panels of a matrix where it can be, which a sampler packs fastest.
+/// Returns a slice's size. Where it can, a slice has whole panels of a matrix, which a sampler packs fastest.
 std::size_t slice_bytes(const TensorInfo& tensor) {
   if (tensor.shape.size() < 2 || tensor.bytes == 0) return usual_slice_bytes;
   const std::int64_t rows = tensor.window().rows;

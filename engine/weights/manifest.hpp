@@ -13,17 +13,17 @@ namespace troupe {
 
 /// Whom a version is for. Each channel has a newest version of its own.
 enum class Channel : std::uint16_t {
-  /// The trained weights, in the sampler's dtype.
+  /// This channel carries the trained weights, in the sampler's dtype.
   sampler = 0,
-  /// The weights under the adapters, which a sampler needs once.
+  /// This channel carries the weights under the adapters, which a sampler needs once.
   frozen = 1,
-  /// The trained weights and the optimizer's moments, for a checkpoint.
+  /// This channel carries the trained weights and the optimizer's moments, for a checkpoint.
   disk = 2,
-  /// The trainers' frozen weights, for a checkpoint that has none to share with an earlier one.
+  /// This channel carries the trainers' frozen weights, for a checkpoint that has none to share with an earlier one.
   base = 3,
-  /// All that the first trainer starts from. The channels of the other shares follow.
+  /// This channel carries all that the first trainer starts from. The channels of the other shares follow.
   trainer = 4,
-  /// The model of the first role in the table, if that has one. The channels of the others follow.
+  /// This channel carries the model of the first role in the table, if that has one. The channels of the others follow.
   stage = 2048,
   last_stage = UINT16_MAX,
 };
@@ -39,9 +39,9 @@ inline Channel stage_channel(std::int64_t index) {
 /// Where the tensors of a version come from.
 enum class Origin : std::uint8_t {
   host,
-  /// A GPU's, through buckets on the host. Each copy costs microseconds, so the slices are large.
+  /// They come from a GPU, through buckets on the host. Each copy costs microseconds, so the slices are large.
   gpu,
-  /// The same through buckets on that GPU, with checksums that a GPU can compute.
+  /// They come from a GPU through buckets on that GPU, with checksums that a GPU can compute.
   gpu_buckets,
 };
 
@@ -51,7 +51,8 @@ struct Manifest {
   std::int64_t version = 0;
   std::uint64_t bucket_bytes = 0;
   std::vector<TensorInfo> tensors;
-  /// Where among those each source after the first begins. No bucket has the tensors of two.
+  /// These are the places in `tensors` at which each source after the first begins. No bucket has the tensors of two
+  /// sources.
   std::vector<std::uint64_t> source_starts;
   Origin origin = Origin::host;
 
@@ -77,7 +78,7 @@ BucketLayout lay_out(const Manifest& manifest);
 
 /// Where a reader finds a bucket that it has opened, and the checksum of each slice in it.
 struct OpenBucket {
-  /// The address of the holder's UCX server.
+  /// This is the address of the holder's UCX server.
   std::string server;
   std::uint64_t address = 0;
   std::string key;

@@ -49,17 +49,17 @@ class Routes {
   struct Route {
     std::string receiver;
     std::int64_t version;
-    /// One relay, or all the sources.
+    /// The holders are one relay, or all the sources.
     std::vector<std::string> holders;
     bool is_source;
   };
 
-  /// One of `count` sources has its share. With the last the version is on offer, and this returns the routes of those
-  /// who have waited for it.
+  /// Notes that one of `count` sources has its share. With the last the version is on offer, and this returns the
+  /// routes of those who have waited for it.
   std::vector<Route> announce(Manifest manifest, Peer source, std::size_t index = 0, std::size_t count = 1);
-  /// One route, or none if the receiver has to wait.
+  /// Returns one route, or none if the receiver has to wait.
   std::vector<Route> seek(const Seek& seek);
-  /// This receiver has all of that version.
+  /// Notes that this receiver has all of that version.
   void whole(const std::string& name, std::int64_t version);
   /// Nobody is sent to this receiver any more.
   void remove(const std::string& name);

@@ -25,14 +25,14 @@ struct Sink {
   std::function<void(const TensorInfo& tensor, std::size_t offset, std::span<std::byte> out)> read_base;
   /// If it is set, only the windows that it is true for are read.
   std::function<bool(const TensorInfo& tensor)> wants;
-  /// What is relayed from it now.
+  /// This is the snapshot that is relayed from the sink now.
   std::weak_ptr<Snapshot> relayed;
 };
 
 /// `owner` keeps the weights alive, should their role end in mid-transfer.
 std::shared_ptr<Sink> sink_for(const std::vector<Weights*>& targets, const std::shared_ptr<void>& owner);
 
-/// `tensors`, which then keep `owner` alive likewise.
+/// Returns `tensors`, changed so that they keep `owner` alive.
 TensorSources owned_by(const std::shared_ptr<void>& owner, TensorSources tensors);
 
 }  // namespace troupe

@@ -39,7 +39,7 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
   /// Gives the calling thread that GPU's context, if there is one. Without it UCX neither unpins host memory nor uses
   /// the key of another GPU's, and says nothing.
   void enter_device() const;
-  /// Memory of any size, which is not kept.
+  /// Returns memory of any size, which the pool does not keep.
   std::unique_ptr<ucx::Region> make_region(std::size_t bytes, bool on_gpu, ucx::Region::Kind kind) const;
 
   /// Returns host memory that other processes can read.
@@ -47,7 +47,8 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
 
   /// The bucket comes back when its last holder lets go.
   Bucket take(bool on_gpu = false);
-  /// Those on a GPU stay: UCX never unmaps them in the readers, so freeing them would give nothing back.
+  /// Frees the spare buckets. Those on a GPU stay: UCX never unmaps them in the readers, so freeing them would give
+  /// nothing back.
   void drop_spare();
 
  private:
@@ -55,12 +56,12 @@ class BucketPool : public std::enable_shared_from_this<BucketPool> {
   std::string server_;
   std::size_t bucket_bytes_;
   mutable std::mutex mutex_;
-  /// Below 0 without one.
+  /// The index is below 0 without a GPU.
   std::atomic<int> gpu_ = -1;
   std::atomic<bool> has_gpu_ = false;
   std::size_t lent_ = 0, made_ = 0;
-  /// The oldest is used first. So the bucket that a version fills only in part is the same each time, and the rest of
-  /// it takes up no memory. Those of the host, then those of the GPU.
+  /// The oldest spare bucket is used first. So the bucket that a version fills only in part is the same each time, and
+  /// the rest of it takes up no memory. The first map has the host's buckets, and the second the GPU's.
   std::array<std::map<std::size_t, std::unique_ptr<ucx::Region>>, 2> spare_;
 };
 
@@ -78,10 +79,10 @@ class Snapshot {
   enum class Kind : std::uint8_t {
     /// All buckets are filled at once, because the tensors are about to change.
     copied,
-    /// A bucket is filled when it is opened, and lives only while it is held. For tensors that stay, as files do, or
-    /// until it is revoked.
+    /// A bucket is filled when it is opened, and lives only while it is held. This is for tensors that stay as they
+    /// are, as files do, or that stay until the snapshot is revoked.
     streamed,
-    /// Streamed from a receiver's own tensors, as far as they have arrived.
+    /// Buckets are streamed from a receiver's own tensors, as far as those have arrived.
     relayed,
   };
 
@@ -93,7 +94,8 @@ class Snapshot {
   Kind kind() const { return kind_; }
   /// Whether this bucket can be opened yet.
   bool has(std::size_t bucket) const { return kind_ != Kind::relayed || !checksums_.at(bucket).empty(); }
-  /// It returns nothing once it is revoked. A reader that has the version `base` may get only the changes.
+  /// Opens a bucket, or returns nothing once the snapshot is revoked. A reader that has the version `base` may get only
+  /// the changes.
   std::optional<std::pair<Bucket, OpenBucket>> open(std::size_t bucket, std::int64_t base = -1);
   /// Lets go of the previous version. Returns whether this one should be kept as that of the next.
   bool retire();
@@ -104,8 +106,8 @@ class Snapshot {
     checksums_.at(bucket) = std::move(checksums);
     changes_.at(bucket) = std::move(changes);
   }
-  /// Its tensors are about to change, or will never be whole. Buckets that are open stay good, and one that is being
-  /// filled is waited for.
+  /// Revokes the snapshot, whose tensors are about to change or will never be whole. Buckets that are open stay good,
+  /// and one that is being filled is waited for.
   void revoke();
   bool revoked() const { return revoked_; }
 

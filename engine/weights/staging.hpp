@@ -23,9 +23,9 @@ class Staging {
   explicit Staging(std::shared_ptr<BucketPool> pool, Keeps keeps = {})
       : pool_(std::move(pool)), keeps_(std::move(keeps)) {}
 
-  /// Never waits for a reader. Unless it is kept, the version before is withdrawn first: if no reader holds it, its
-  /// buckets are the ones that get used. But once a reader has asked for changes, it stays until those have been worked
-  /// out.
+  /// Offers a version, and never waits for a reader. Unless it is kept, the version before is withdrawn first: if no
+  /// reader holds it, its buckets are the ones that get used. But once a reader has asked for changes, it stays until
+  /// those have been worked out.
   Manifest publish(Channel channel, std::int64_t version, Snapshot::Kind kind, TensorSources tensors,
                    Origin origin = Origin::host);
   /// Offers a version that is about to arrive in `sink`, in place of whatever was offered from there.
@@ -33,7 +33,7 @@ class Staging {
   /// Readers that have started on that version keep it.
   void withdraw(Channel channel, std::int64_t version);
 
-  /// Null unless that version is on offer.
+  /// Returns the snapshot of that version, or null if it is not on offer.
   std::shared_ptr<Snapshot> find(Channel channel, std::int64_t version) const;
   bool keeps(Channel channel, std::int64_t version) const { return keeps_ && keeps_(channel, version); }
   BucketPool& pool() const { return *pool_; }

@@ -13,7 +13,7 @@ namespace troupe {
 struct Announce {
   Manifest manifest;
   Peer source;
-  /// Which of the version's sources this is.
+  /// These say which of the version's sources this is.
   std::uint64_t index = 0, count = 1;
 
   TROUPE_WIRE(manifest, source, index, count)
@@ -24,7 +24,7 @@ struct Route {
   Manifest manifest;
   std::vector<std::string> holders;
   bool is_source = false;
-  /// One of them that has ended, if any has.
+  /// This names one of the holders that has ended, if any has.
   std::string lost;
 
   TROUPE_WIRE(manifest, holders, is_source, lost)

@@ -29,7 +29,7 @@ class Transfer {
   void read_from(std::vector<std::string> holders);
   /// Ends all reading from them. Their buckets may change after this.
   void leave_holders();
-  /// The one whose turn it is, unless the version is whole.
+  /// Returns the holder whose turn it is. The version must not be whole yet.
   std::size_t holder() const { return holder_of(finished_); }
 
   /// It counts buckets as the holder does.
@@ -37,9 +37,9 @@ class Transfer {
     std::size_t bucket, finished;
     bool skips = false;
   };
-  /// A bucket to ask that holder for, unless enough are asked for.
+  /// Returns a bucket to ask the current holder for, unless enough are asked for.
   std::optional<Ask> next_to_open();
-  /// The answers, in that order.
+  /// Takes the holder's answers, in the order in which the buckets were asked for.
   void opened(OpenBucket bucket) { open_.push_back(std::move(bucket)); }
 
   bool has_work() const { return !open_.empty(); }
@@ -65,7 +65,7 @@ class Transfer {
   /// `place_of` takes a position among `indices`, which are slices of the first open bucket.
   void store_all(std::span<const std::size_t> indices,
                  const std::function<const std::byte*(std::size_t)>& place_of) const;
-  /// It works out the checksum of the bytes, unless that is given.
+  /// Stores a slice, and works out the checksum of the bytes, unless that is given.
   void store(std::size_t index, const std::byte* bytes, std::optional<std::uint64_t> checksum = {}) const;
 
   Manifest manifest_;
@@ -80,7 +80,7 @@ class Transfer {
 
   std::vector<std::string> holders_;
   std::deque<OpenBucket> open_;
-  /// Counts of buckets, then of slices of the first open one.
+  /// The first two count buckets, and the next three count slices of the first open bucket.
   std::size_t finished_ = 0, asked_ = 0;
   std::size_t stored_ = 0, landed_ = 0, started_ = 0;
   double waited_seconds_ = 0;

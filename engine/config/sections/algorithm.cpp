@@ -14,7 +14,7 @@ struct Preset {
   const char *name, *advantage, *loss, *aggregation;
   double clip_low = 0.2, clip_high = 0.2, ratio_cap = 0;
   bool dynamic_sampling = false;
-  /// It is a share of rollout.max_new_tokens.
+  /// It is a fraction of rollout.max_new_tokens.
   double overlong_share = 0;
   const char *kl_estimator = "k3", *kl_in = "loss";
 };
@@ -41,7 +41,7 @@ void fill(std::optional<T>& part, std::type_identity_t<T> value) {
   part = part.value_or(value);
 }
 
-/// Checks the parts that only some algorithms have.
+/// Checks the settings that only some algorithms have.
 void check_special_parts(const RunConfig& config, const Require& require) {
   const AlgorithmConfig& algorithm = config.algorithm;
   const bool has_teacher = !parts_of(config.teacher, require).empty(), is_sft = is_supervised_learning(config);

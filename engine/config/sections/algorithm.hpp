@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// The run file's section `algorithm`. A part that is unset is that of the preset `name`.
+/// The run file's section `algorithm`. A key that is unset has the value of the preset `name`.
 struct AlgorithmConfig {
   std::string name;
   std::int64_t group_size{};

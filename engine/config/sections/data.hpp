@@ -9,7 +9,7 @@ namespace troupe {
 
 /// Paths, patterns, and splits on the hub. One string stands for a list of it alone.
 struct DataFiles : std::vector<std::string> {
-  /// Starts an entry that is no path.
+  /// This prefix starts an entry that is no path.
   static constexpr std::string_view hub_prefix = "hub:";
 
   using vector::operator=;

@@ -6,7 +6,7 @@ namespace {
 
 constexpr std::size_t max_word_bytes = 4096;
 
-/// Null unless `word` is text that can be a path.
+/// Returns the text of `word`, or null unless it is text that can be a path.
 const std::string* path_in(const Json& word) {
   const auto* text = word.get_ptr<const std::string*>();
   return text != nullptr && !text->empty() && text->size() <= max_word_bytes && text->find('\0') == std::string::npos

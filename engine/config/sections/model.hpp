@@ -11,7 +11,7 @@ struct ModelConfig {
   std::string path, device, dtype;
   bool random_weights{};
   JsonSetting config_overrides, template_arguments;
-  /// The template's text.
+  /// This is the template's text.
   std::string chat_template;
   std::string revision;
 };

@@ -11,7 +11,7 @@
 namespace troupe {
 namespace {
 
-/// The types that use a key; none for one that all do.
+/// Returns the types that use a key, or none for a key that all use.
 std::vector<std::string_view> users_of(std::string_view key) {
   if (key == "pattern") return {"regex", "judge"};
   if (key == "model" || key == "prompt") return {"judge"};
