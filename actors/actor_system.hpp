@@ -14,7 +14,7 @@ namespace troupe {
 /// given.
 class ActorSystem {
  public:
-  /// With `timeout_seconds` it can have links.
+  /// The system can have links to other processes only if `timeout_seconds` is given.
   explicit ActorSystem(std::optional<double> timeout_seconds = {});
   ActorSystem(const ActorSystem&) = delete;
   ActorSystem& operator=(const ActorSystem&) = delete;
@@ -24,7 +24,7 @@ class ActorSystem {
 
   /// Presents `greeter` to the process at the other end. Any thread may call it.
   void accept(tls::Connection connection, const caf::actor& greeter);
-  /// Call it often. It drops the accepted links that have been silent for the timeout. Time for which this process was
+  /// Drops the accepted links that have been silent for the timeout. Call it often. Time for which this process was
   /// suspended does not count, as it would with CAF's own timeout.
   void drop_silent_links();
   /// Returns the greeter at the other end. The link ends when that host, not that process, is silent for the timeout:

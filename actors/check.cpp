@@ -1,4 +1,4 @@
-// What is checked of a job before it starts.
+// This file checks a job before it starts.
 
 #include <algorithm>
 

@@ -10,8 +10,8 @@
 
 namespace troupe {
 
-/// What workers have in common: a share of the cores and, if their role has those, a device and an engine for their
-/// weights.
+/// The base class of workers. It holds a share of the cores and, if the role needs them, a device and a checkpoint
+/// engine for the weights.
 template <class Actor>
 class ComputingRole : public RoleActor<Actor> {
  protected:
@@ -61,7 +61,7 @@ class ComputingRole : public RoleActor<Actor> {
 
   void warn(std::string text) { this->event("warning", -1, std::move(text)); }
 
-  /// Returns the memory of its process.
+  /// Returns the memory of this worker's process.
   std::vector<Figure> memory_figures() const {
     std::vector<Figure> figures{{"memory_mib", std::round(resident_memory_mib())},
                                 {"peak_memory_mib", std::round(peak_memory_mib())}};
@@ -69,18 +69,18 @@ class ComputingRole : public RoleActor<Actor> {
     return figures;
   }
 
-  /// The role has entered a state in which it holds other memory than before.
+  /// Logs the memory in use when the role has entered a state in which it holds other memory than before.
   void memory_event(std::string state, std::int64_t version) {
     this->event(std::move(state), version, "", memory_figures());
   }
 
-  /// Gives back what it no longer uses, so that another role can have it.
+  /// Gives back the memory that this worker no longer uses, so that another role can have it.
   void release_spare_memory() const {
     release_cached_memory();
     gpu::release_cached(device_);
   }
 
-  /// Leaves its cores to the others.
+  /// Leaves this worker's cores to the other workers.
   void rest() {
     seat_.rest();
     this->waiting();

@@ -13,16 +13,16 @@
 
 namespace troupe {
 
-/// What every role is given: its process, and the roles of process 0 that it may address.
+/// The context that every role is given: its process, and the roles of process 0 that it may address.
 struct RoleContext {
   std::shared_ptr<Process> process;
   CoordinatorActor coordinator;
   MonitorActor monitor;
   TrackerActor tracker;
   RendezvousActor rendezvous;
-  /// It is empty in a run without episodes.
+  /// The gateway is empty in a run without episodes.
   GatewayActor gateway;
-  /// It counts the workers that have had this one's place before.
+  /// The incarnation counts the workers that have had this worker's place before.
   std::int64_t incarnation = 0;
 
   /// Returns the actors in a form that a message can carry.
@@ -30,7 +30,7 @@ struct RoleContext {
   static RoleContext from(std::shared_ptr<Process> process, const std::vector<caf::actor>& handles);
 };
 
-/// A role's checkpoint engine, and where the role publishes what that is to serve.
+/// A role's checkpoint engine, and the place where the role publishes what the engine is to serve.
 struct Engine {
   EngineActor actor;
   std::shared_ptr<Staging> staging;
@@ -38,23 +38,23 @@ struct Engine {
 
 Peer peer_of(const std::string& role, std::int64_t rank, std::int64_t incarnation = 0);
 
-/// Who follows a run, beside its logs.
+/// The observers of a run, beside its logs.
 struct Audience {
   bool show_progress = false;
-  /// It is called as a Monitor::Listener is. It may be empty.
+  /// The listener is called as a Monitor::Listener is. It may be empty.
   std::function<void(const std::string& name, const Json& line)> listener;
 };
 
-/// What only process 0 has.
+/// The state that only process 0 has.
 struct Head {
   std::shared_ptr<const Plan> plan;
-  /// The loader sends these.
+  /// The loader sends these tensors to the workers.
   StartTensors tensors;
   Audience audience;
 };
 
 /// Starts the roles of process 0. `owner` gets the handles of their RoleContext, and what Coordinator::Post has for it.
-/// The monitor is the owner's to end, and the workers its to start too.
+/// The owner has to start the workers and to end the monitor.
 CoordinatorActor spawn_coordinator(caf::actor_system& system, std::shared_ptr<Process> process, Head head,
                                    caf::actor owner);
 

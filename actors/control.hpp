@@ -13,12 +13,12 @@ namespace troupe {
 /// Changes a job while it runs. Any thread may use a copy. No call waits, and after the job's end none has an effect.
 class Control {
  public:
-  /// Internal.
+  /// This type is internal.
   struct Wishes;
 
   Control() = default;
 
-  /// Adds a sampler on this host. It gets the newest weights, and is not replaced if it is lost.
+  /// Adds a sampler on this host. The sampler gets the newest weights, and is not replaced if it is lost.
   void add_rollout_worker() const;
   /// Saves the steps that are finished, and ends the run.
   void stop() const;
@@ -29,7 +29,7 @@ class Control {
   std::shared_ptr<Wishes> wishes_;
 };
 
-/// One thread at a time calls it, and the logs wait for it. An exception stops the run.
+/// A listener is called by one thread at a time, and the logs wait for it. An exception from it stops the run.
 using Listener = std::function<void(const RunEvent& event, const Control& control)>;
 
 }  // namespace troupe

@@ -73,7 +73,7 @@ class FollowerRole : public SamplerRank<FollowerActor> {
 
   CacheSize size_;
   std::unique_ptr<KvCache> cache_;
-  /// It is the version of the latest pull, or -1 until that has come.
+  /// This is the version of the latest pull, or -1 until that has come.
   std::int64_t pulled_ = -1;
 };
 

@@ -60,7 +60,7 @@ class GatewayRole : public RoleActor<GatewayActor> {
 
  private:
   void handle(const auto& work) {
-    // Nobody wants the episodes then, and the checkpoint can use the cores.
+    // Nobody wants the episodes once the job is stopping, and the checkpoint can use the cores.
     if (process().halting.stop_requested()) player_.reset();
     if (!player_) return;
     work();

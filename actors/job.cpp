@@ -29,7 +29,7 @@ constexpr double ending_seconds = 120;
 /// the versions that are lost finds nobody to take it.
 class Job {
  public:
-  /// At `ends_at` it saves and stops.
+  /// At `ends_at` the job saves and stops.
   Job(const JobOptions& options, const Network& network, const Invitation& invitation,
       std::shared_ptr<ucx::Context> context, std::shared_ptr<Plan> plan, double ends_at)
       : options_(options),
@@ -186,7 +186,7 @@ class Job {
   }
 
   void start_over() {
-    // Each role has it until it has ended.
+    // Each role holds the Process until the role has ended.
     const std::weak_ptr<Process> process = context_.process;
     end_roles();
     for (AwakeClock clock; !process.expired(); serve(0.005)) {
@@ -211,14 +211,14 @@ class Job {
   std::unique_ptr<JoinServer> join_server_;
   RoleContext context_;
   std::shared_ptr<Control::Wishes> wishes_ = std::make_shared<Control::Wishes>();
-  /// It holds a failure that comes when the coordinator has finished. The monitor's thread writes it.
+  /// This holds a failure that comes when the coordinator has finished. The monitor's thread writes it.
   std::shared_ptr<Failed> listeners_failure_ = std::make_shared<Failed>();
   std::int64_t extra_samplers_ = 0;
   std::optional<Halt> halt_;
   std::optional<Outcome> outcome_;
 };
 
-/// Returns it as far as it is known before process 0 listens.
+/// Returns the invitation as far as it is known before process 0 listens.
 Invitation invitation_for(const RunConfig& config, const std::optional<SchedulerTask>& task) {
   if (task && !task->master.empty()) return agreed_invitation(config, *task);
   return {task ? task->job : "", "", static_cast<std::uint16_t>(config.cluster.port.value_or(0)), tls::make_secret(),
@@ -245,7 +245,7 @@ void Control::stop() const {
 RunResult run_job(RunConfig config, const JobOptions& options) {
   fit_own_parts(config, options.own);
   const double minutes = config.run.max_minutes, ends_at = minutes > 0 ? steady_seconds() + 60 * minutes : HUGE_VAL;
-  // Before the model is fetched and the data read, which may take minutes.
+  // This comes before the model is fetched and the data read, which may take minutes.
   const RunConfig whole = completed(config);
   if (whole.run.deterministic && !make_mkl_repeatable()) {
     throw InputError(

@@ -109,8 +109,8 @@ void JoinServer::on_down(const caf::down_msg& down) {
   const auto member = member_at(down.source);
   if (member == members_.end()) return;
   const Hello hello = member->second.hello;
-  // Its connection closes just before its status can be read, which says more. A host that is cut off has no
-  // status to give, and the losses of its other workers follow at once.
+  // A worker's connection closes just before its exit status can be read, and the status says more. A host that is cut
+  // off has no status to give, and the losses of its other workers follow at once.
   if (steady_seconds() > waited_in_vain_at_ + 1 && !launcher_->wait(0.3, member->first)) {
     waited_in_vain_at_ = steady_seconds();
   }

@@ -15,8 +15,9 @@
 
 namespace troupe {
 
-/// Process 0's side of a job of several processes. It lets them in, shows what they print, carries out what the
-/// Supervisor decides, and at the end sees them out. It outlives any coordinator, and runs on the thread of `self`.
+/// Process 0's side of a job of several processes. It lets the other processes in, shows what they print, carries out
+/// what the Supervisor decides, and at the end sees them out. It outlives any coordinator, and runs on the thread of
+/// `self`.
 class JoinServer : Supervisor::Post {
  public:
   /// Listens at the address of `network`, with the port and the secret of `invitation`. All references must outlive it.
@@ -28,21 +29,21 @@ class JoinServer : Supervisor::Post {
 
   /// Has the workers start their roles under a new coordinator.
   void open(const std::vector<caf::actor>& handles, SetupText setup);
-  /// That coordinator is stopping. Interrupts what the workers compute.
+  /// Interrupts what the workers compute, because the current coordinator is stopping.
   void halt();
-  /// Its monitor is about to end, so events are kept for the next.
+  /// Keeps further events for the next coordinator's monitor, because the current one is about to end.
   void close() { context_ = {}; }
 
   void greet(const Hello& hello, const caf::actor& agent);
-  /// Starts one on this host, beyond those of the config.
+  /// Starts a sampler on this host, beyond those of the config.
   void add_sampler();
   void on_down(const caf::down_msg& down);
   void replace(const Failed& worker) { supervisor_.lose(worker, clock_.seconds()); }
-  /// If the job has to end instead, returns why.
+  /// Restarts the trainers. If the job has to end instead, returns why.
   std::optional<Failed> restart_trainers(const Failed& cause) {
     return supervisor_.restart_trainers(cause, clock_.seconds());
   }
-  /// Call it many times a second.
+  /// Does the periodic work. Call it many times a second.
   void tick();
 
  private:
@@ -58,7 +59,7 @@ class JoinServer : Supervisor::Post {
   void to_coordinator(const Failed& failed) override;
   void log(Event event) override;
 
-  /// Returns its core table.
+  /// Adds a process to the roster, and returns its core table.
   std::int32_t enrol(const Hello& hello);
   std::map<std::size_t, Member>::iterator member_at(const caf::actor_addr& address);
   void show(const Place& place, const std::string& line);
@@ -72,7 +73,7 @@ class JoinServer : Supervisor::Post {
   Roster roster_;
   /// The key is the seat.
   std::map<std::size_t, Member> members_;
-  /// Empty between two coordinators.
+  /// The context is empty between two coordinators.
   RoleContext context_;
   SetupText setup_;
   std::vector<Event> kept_events_;

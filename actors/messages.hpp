@@ -18,8 +18,8 @@
 #include <troupe/engine/trajectory/run_event.hpp>
 #include <troupe/engine/weights/checkpoint_engine.hpp>
 
-/// What each role accepts, and the messages that no class in engine/ needs. A message holds no pointer or tensor, so
-/// any can cross a wire. The handles of actors travel beside it.
+/// This file declares what each role accepts, and the messages that no class in engine/ needs. A message holds no
+/// pointer or tensor, so any can cross a wire. The handles of actors travel beside it.
 namespace troupe {
 
 /// A role sends this to itself, to do the next slice of work once the mailbox has had its turn.
@@ -37,7 +37,7 @@ struct Pulled {
   TROUPE_WIRE(version)
 };
 
-/// A trainer's part in a gather among the ranks of a group, through which they exchange their addresses.
+/// A trainer's contribution to a gather among the ranks of a group, through which they exchange their addresses.
 struct Gather {
   std::string group;
   std::int64_t rank = 0, size = 1;
@@ -59,9 +59,9 @@ struct AskShare {
   TROUPE_WIRE(own)
 };
 
-/// Answered once all earlier records are on the disk.
+/// A request that the monitor answers once all earlier records are on the disk.
 struct Flush {
-  /// The monitor is about to end.
+  /// Whether the monitor is about to end.
   bool is_last = false;
 
   TROUPE_WIRE(is_last)
@@ -73,7 +73,7 @@ struct Welcome {
   std::int32_t core_table = -1;
   bool several_hosts = false;
   SetupText setup;
-  /// It is copied from the Network of process 0.
+  /// This flag is copied from the Network of process 0.
   bool uses_interface = false;
 
   TROUPE_WIRE(rank, core_table, several_hosts, setup, uses_interface)
@@ -81,7 +81,7 @@ struct Welcome {
 
 /// This tells a worker's process to end.
 struct Dismiss {
-  /// Empty if the job is over.
+  /// The reason is empty if the job is over.
   std::string why;
 
   TROUPE_WIRE(why)

@@ -14,7 +14,8 @@
 
 namespace troupe {
 
-/// Hands things that cannot travel from one actor to another in the same process. The message carries the ticket.
+/// A store that hands things that cannot travel from one actor to another in the same process. The message carries the
+/// ticket.
 template <class T>
 class TicketStore {
  public:
@@ -37,8 +38,8 @@ class TicketStore {
   std::int64_t next_ = 0;
 };
 
-/// What the actors of one process share, for as long as they have one coordinator. Each member may be used from any
-/// thread.
+/// The state that the actors of one process share, for as long as they have one coordinator. Each member may be used
+/// from any thread.
 class Process : public std::enable_shared_from_this<Process> {
  public:
   /// Makes the only process of a job.
@@ -61,7 +62,7 @@ class Process : public std::enable_shared_from_this<Process> {
         ucx(std::move(context)),
         server_(serves ? std::make_unique<ucx::Server>(ucx) : nullptr) {}
 
-  /// The address of its UCX server; empty in a job of one process.
+  /// Returns the address of this process's UCX server, which is empty in a job of one process.
   std::string server() const { return server_ ? server_->address() : ""; }
 
   const RunConfig config;
@@ -70,14 +71,14 @@ class Process : public std::enable_shared_from_this<Process> {
   CoreShare cores;
   const std::shared_ptr<ucx::Context> ucx;
   TicketStore<std::shared_ptr<Sink>> sinks;
-  /// What has to outlive its role, because another may still be reading it.
+  /// This holds what has to outlive its role, because another role may still be reading it.
   TicketStore<std::shared_ptr<void>> kept;
   Recordings recordings;
-  /// Reaches a role in the middle of a pass over the model, which a message cannot.
+  /// A stop request reaches a role in the middle of a pass over the model, which a message cannot.
   std::stop_source halting;
 
  private:
-  // Last, so that it has stopped before any bucket is freed.
+  // The server comes last, so that it has stopped before any bucket is freed.
   std::unique_ptr<ucx::Server> server_;
 };
 

@@ -9,10 +9,11 @@ namespace troupe {
 class Processes {
  public:
   /// In a process that a job has started, this does that work and ends the process. Trainers use `loss`, as
-  /// Topology::loss describes. It must not depend on the program's arguments or environment, which such a process does
-  /// not get. Rewards, tools, advantages and listeners stay in the first process.
+  /// Topology::loss describes. The loss must not depend on the program's arguments or environment, which such a process
+  /// does not get. Rewards, tools, advantages and listeners stay in the first process.
   Processes(int argc, const char* const* argv, LossFunction loss = {});
-  /// Such a process can run these `roles` too. Their functions must not depend on those either.
+  /// Lets the processes that a job starts run these `roles` too. Their functions must not depend on the program's
+  /// arguments or environment.
   Processes(int argc, const char* const* argv, std::vector<Role> roles, LossFunction loss = {});
 
  private:

@@ -16,7 +16,7 @@ class RendezvousRole : public RoleActor<RendezvousActor> {
   explicit RendezvousRole(RoleActor role) : RoleActor(std::move(role)), census_(config()) {}
 
   Behavior start() {
-    // The part of a rank that is lost must not complete the group of its successors.
+    // The contribution of a rank that is lost must not complete the group of its successors.
     self_->set_down_handler([this](const caf::down_msg& down) {
       for (auto& [name, parts] : groups_)
         std::erase_if(parts, [&](const auto& part) { return part.second.asker.address() == down.source; });

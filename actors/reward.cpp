@@ -18,7 +18,7 @@ OutageWatch::Options outage_options(const Plan& plan) {
   std::vector<std::string> names;
   names.reserve(plan.reward.parts.size());
   for (const RewardPart& part : plan.reward.parts) names.push_back(to_text(part.settings.name));
-  // Well within the stall limit, whose message could not name the cause.
+  // This time is well within the stall limit, whose message could not name the cause.
   return {fmt::format("the reward{}{}", names.empty() ? "" : " ", fmt::join(names, " + ")), plan.config.reward.retries,
           plan.config.run.stall_seconds / 3};
 }
@@ -75,13 +75,13 @@ class RewardRole : public RoleActor<RewardActor> {
     double probe_at = HUGE_VAL;
   };
 
-  /// Nobody wants the results then, and the checkpoint can use the cores.
+  /// Once the job is stopping nobody wants the results, and the checkpoint can use the cores.
   void end_if_stopping() {
     if (process().halting.stop_requested()) scorer_.reset();
   }
 
   DataSource& source_of(const Group& group) {
-    // Each keeps a group to probe with, so any further ones share.
+    // Each data source keeps a group to probe with, so any further sources share one entry.
     constexpr std::size_t max_sources = 64;
     const bool has_own = sources_.contains(group.task.source) || sources_.size() < max_sources;
     const std::string name = has_own ? group.task.source : "";

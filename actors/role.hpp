@@ -20,26 +20,26 @@ namespace troupe {
 struct Worker {
   std::string role;
   std::int64_t rank = 0, count = 1;
-  /// It counts the rows of the run's training data.
+  /// This is the number of rows in the run's training data.
   std::int64_t rows = 0;
   /// This is run.seed.
   std::int64_t seed = 0;
-  /// It is "cpu", or a GPU such as "cuda:1".
+  /// The device is "cpu", or a GPU such as "cuda:1".
   std::string device;
-  /// It is null unless the role has a model.
+  /// The model is null unless the role has a model.
   StageModel* model = nullptr;
   /// This is the job's actor system in the worker's process.
   caf::actor_system* system = nullptr;
 };
 
 using SourceFactory = std::function<std::unique_ptr<Source>(const Worker& worker)>;
-/// Gets each group once it has its rewards, held-out ones too. It may change a sample's reward, add to its details,
-/// fill its columns and mask tokens, or drop the group. After a restart it may get a group again.
+/// A stage function gets each group once it has its rewards, held-out ones too. It may change a sample's reward, add to
+/// its details, fill its columns and mask tokens, or drop the group. After a restart it may get a group again.
 using StageFunction = std::function<void(Group& group, const Worker& worker)>;
-/// Gets the line of each step and of each pass over the held-out prompts.
+/// A listener's function gets the line of each step and of each held-out pass.
 using RoleFunction = std::function<void(const RunEvent& line, const Control& control, const Worker& worker)>;
 
-/// A part of a job that a program adds. It has exactly one of `source`, `stage` and `listener`. Each worker has a
+/// A role that a program adds to a job. It has exactly one of `source`, `stage` and `listener`. Each worker has a
 /// thread and a copy of that function of its own.
 ///
 /// A worker is replaced, within cluster.max_restarts, if its process is lost, if it misses its deadline, or if it
@@ -57,7 +57,7 @@ struct Role {
 
   /// A stage may name a language model or a sequence classifier, as a folder or a name on the hub. The loader sends it.
   std::string model;
-  /// A stage gets only the groups of these data sources, unless there are none.
+  /// A stage gets only the groups of these data sources, or all groups if the list is empty.
   std::vector<std::string> data_sources;
   /// A stage that sets rewards, or a source whose finished samples have them, says so here. The run then needs no
   /// other reward.

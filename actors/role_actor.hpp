@@ -39,7 +39,7 @@ inline Event stamped(Event event) {
   return event;
 }
 
-/// What the roles have in common. A role is a class with a constructor that takes this, and a start() that returns its
+/// The base class of all roles. A role is a class with a constructor that takes this, and a start() that returns its
 /// first behaviour.
 template <class Actor>
 class RoleActor {
@@ -57,7 +57,7 @@ class RoleActor {
   const Setup& setup() const { return *context_.process->setup; }
   const std::string& name() const { return name_; }
   std::int64_t rank() const { return rank_; }
-  /// Returns the name by which other engines know this role's.
+  /// Returns the name by which other engines know this role's engine.
   Peer peer() const { return peer_of(name_, rank_, context_.incarnation); }
 
   /// Returns the sender of the message that is being handled.
@@ -80,7 +80,7 @@ class RoleActor {
     if (!failure.empty()) throw Error("{}", failure);
   }
 
-  /// Tells the monitor, which keeps the trace and how busy the role is. Only a change is sent.
+  /// Reports the role's activity to the monitor, which keeps the trace and how busy the role is. Only a change is sent.
   void doing(std::string_view activity, std::int64_t version = -1) {
     if (doing_.activity == activity && doing_.version == version) return;
     doing_ = {name_, rank_, std::string(activity), version, unix_seconds()};
@@ -126,7 +126,7 @@ class RoleActor {
   std::int64_t unreported_tokens_ = 0;
 };
 
-/// What an exception says.
+/// Returns the Failed message that describes an exception.
 inline Failed failure_of(const std::exception_ptr& exception, std::string role, std::int64_t rank,
                          std::int64_t incarnation) {
   Failed failed{std::move(role), rank, "", Failed::Kind::crash, incarnation, ::getpid(), host_name()};

@@ -119,7 +119,7 @@ class RolloutRole : public SamplerRank<RolloutActor> {
     weights_->offload();
     if (lists(config().rollout.offload, "kv_cache")) sampler_->release_cache();
     release_spare_memory();
-    // The others take this order once they have offloaded too.
+    // The other ranks take this order once they have offloaded too.
     tell({Order::report});
     waiting();
     memory_event("offloaded", sampler_->scheduler().version());
@@ -249,7 +249,8 @@ class RolloutRole : public SamplerRank<RolloutActor> {
     request_turn();
   }
 
-  /// Call it before the last groups leave, since a trainer on the same device starts once those are scored.
+  /// Offloads the sampler if it is idle. Call it before the last groups leave, since a trainer on the same device
+  /// starts once those are scored.
   void offload_if_idle() {
     if (offloads() && !is_offloaded_ && !sampler_->scheduler().has_work()) self_->become(offloaded());
   }
@@ -259,12 +260,11 @@ class RolloutRole : public SamplerRank<RolloutActor> {
     for (Group& group : complete) self_->send(context_.coordinator, std::move(group));
   }
 
-  /// The first is the version that was last swapped in. The second has come to this rank, but perhaps not to the
-  /// others.
+  /// `held_version_` was last swapped in. `pulled_` has come to this rank, but perhaps not to the others.
   std::int64_t held_version_ = -1;
   std::optional<std::int64_t> pulled_;
   Pull pulling_;
-  /// It is made before the role joins, and so before any message needs it.
+  /// The sampler is made before the role joins, and so before any message needs it.
   std::unique_ptr<Sampler> sampler_;
   bool is_offloaded_ = false, warned_of_evictions_ = false, warned_of_graphs_ = false;
   /// This is how long the latest step took.

@@ -8,19 +8,19 @@
 
 namespace troupe {
 
-/// What the tensor-parallel ranks of a sampler have in common: a share of the weights, and a group with the others.
+/// The base class of a sampler's tensor-parallel ranks. It holds a share of the weights, and a group with the others.
 template <class Actor>
 class SamplerRank : public ComputingRole<Actor> {
  protected:
   SamplerRank(RoleActor<Actor> role, Engine engine, std::size_t slot)
       : ComputingRole<Actor>(std::move(role), std::move(engine), slot, /*core_weight=*/1), sized_(this->config()) {
     std::tie(sampler_index_, tp_rank_.index) = sampler_of(sized_, this->spec().kind, this->rank());
-    // One that joins a running job is a single process.
+    // A sampler that joins a running job is a single process.
     if (sampler_index_ >= sized_.rollout.workers) sized_.rollout.tensor_parallel = 1;
     tp_rank_.count = sized_.rollout.tensor_parallel;
   }
 
-  /// Waits for the other ranks, if there are any. On GPUs, `then` gets each rank's share of its own.
+  /// Waits for the other ranks, if there are any. On GPUs, `then` gets each rank's share of its GPU.
   void meet_ranks(const std::function<void(const std::vector<GpuShare>&)>& then) {
     if (this->device_.is_cpu()) return unless_halted([&] { then(form_groups({})); });
     this->self_->request(this->context_.rendezvous, caf::infinite, AskShare{this->gpu_report_})
@@ -44,7 +44,7 @@ class SamplerRank : public ComputingRole<Actor> {
         .then([this, then](Pulled pulled) { unless_halted([&] { then(pulled.version); }); }, this->ignore_error());
   }
 
-  /// Once the job stops, a rank that has lost the others has nothing to report.
+  /// Runs `action`. Once the job stops, a rank that has lost the other ranks reports no failure.
   void unless_halted(const std::function<void()>& action) {
     try {
       action();
@@ -58,23 +58,23 @@ class SamplerRank : public ComputingRole<Actor> {
     this->self_->quit();
   }
 
-  /// It is the run's config, with this sampler's own size.
+  /// This is the run's config, with this sampler's own size.
   RunConfig sized_;
   std::int64_t sampler_index_ = 0;
   Cut tp_rank_;
   std::unique_ptr<SamplerWeights> weights_;
-  /// It is null for a sampler of one rank.
+  /// This pointer is null for a sampler of one rank.
   std::unique_ptr<SamplerRanks> ranks_;
 
  private:
-  /// Given this rank's share of a GPU, it returns those of all.
+  /// Forms the group of the sampler's ranks. Takes this rank's share of its GPU, and returns the shares of all ranks.
   std::vector<GpuShare> form_groups(std::vector<GpuShare> shares) {
     if (tp_rank_.count == 1) return shares;
     const auto exchange = [this](const std::string& own) {
       const Gather gather{fmt::format("sampler {}", sampler_index_), tp_rank_.index, tp_rank_.count, own};
       return gather_at_rendezvous(this->self_->system(), this->context_, gather);
     };
-    // The others wait for the first rank for as long as that has no work.
+    // The other ranks wait for the first rank for as long as it has no work.
     const GroupOptions options{static_cast<std::size_t>(tp_rank_.index),
                                static_cast<std::size_t>(tp_rank_.count),
                                exchange,

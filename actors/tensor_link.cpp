@@ -121,7 +121,7 @@ struct TensorSender::State : End {
   std::optional<tls::Listener> listener;
   std::optional<PostedInvitation> posted;
   std::shared_ptr<Receipts> receipts = std::make_shared<Receipts>();
-  /// So that a frozen receiver does not hold up those that it relays to.
+  /// This thread watches the links, so that a frozen receiver does not hold up those that it relays to.
   std::jthread watch;
 };
 
@@ -214,7 +214,7 @@ TensorReceiver::TensorReceiver(const fs::path& folder, double seconds) {
     throw Error("no sender is at {}:{}: {}", invitation.address, invitation.port, error.what());
   }
   RunConfig config = from_run_file(parse_json(welcome.setup.config, "the sender's settings"));
-  // The sender's may have another name here.
+  // The sender's interface may have another name here.
   config.cluster.interface = RunConfig().cluster.interface;
   state.context.tracker = caf::actor_cast<TrackerActor>(tracker);
   state.start(config,

@@ -9,8 +9,8 @@
 
 #include <ATen/core/Tensor.h>
 
-/// The checkpoint engine by itself: versions of any tensors, from one process to any number of others, over UCX.
-/// One thread at a time may use a sender or a receiver.
+/// These classes offer the checkpoint engine without a job. They move versions of any tensors from one process to any
+/// number of others, over UCX. One thread at a time may use a sender or a receiver.
 namespace troupe {
 
 using NamedTensors = std::map<std::string, at::Tensor>;
@@ -18,12 +18,12 @@ using NamedTensors = std::map<std::string, at::Tensor>;
 class TensorSender {
  public:
   struct Options {
-    /// It has the meaning of cluster.interface. Receivers on other hosts need one that leads to them.
+    /// This has the meaning of cluster.interface. Receivers on other hosts need an interface that leads to them.
     std::string interface = "lo";
     double bucket_mib = 64;
   };
 
-  /// While it lives, `folder` holds invitation.json, with its address and secret.
+  /// While the sender lives, `folder` holds invitation.json, with its address and secret.
   explicit TensorSender(const std::filesystem::path& folder);
   TensorSender(const std::filesystem::path& folder, const Options& options);
   ~TensorSender();
@@ -42,7 +42,8 @@ class TensorReceiver {
  public:
   struct Version {
     std::int64_t number = 0;
-    /// They lie in the host's memory. Other receivers may be reading them until the next pull, so change only copies.
+    /// The tensors lie in the host's memory. Other receivers may be reading them until the next pull, so change only
+    /// copies.
     NamedTensors tensors;
   };
 
@@ -50,8 +51,8 @@ class TensorReceiver {
   explicit TensorReceiver(const std::filesystem::path& folder, double seconds = 60);
   ~TensorReceiver();
 
-  /// The newest version after the last that it gave, whole and verified; or nothing after `seconds`, while the transfer
-  /// goes on. Throws Error once the sender has ended or is lost.
+  /// Returns the newest version after the last one that it returned, whole and verified. Returns nothing after
+  /// `seconds`, while the transfer goes on. Throws Error once the sender has ended or is lost.
   std::optional<Version> pull(double seconds);
 
  private:

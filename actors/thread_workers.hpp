@@ -11,14 +11,14 @@ namespace troupe {
 /// coordinator, so that their restarts are counted over the whole job.
 class ThreadWorkers {
  public:
-  /// Both must outlive it.
+  /// `system` and `own_roles` must outlive this object.
   ThreadWorkers(caf::actor_system& system, const std::vector<Role>& own_roles)
       : system_(system), own_roles_(own_roles) {}
 
   void start(const RoleContext& context, const Place& place);
   bool has(const Failed& failed) const { return workers_.contains({failed.role, failed.rank}); }
-  /// If its restarts are used up, the coordinator gets the failure that ends the job. A thread that hangs is left to
-  /// itself.
+  /// Replaces a worker that has failed. If its restarts are used up, the coordinator gets the failure that ends the
+  /// job. A thread that hangs is left to itself.
   void replace(const RoleContext& context, const Failed& failed);
   void end_all();
 

@@ -13,11 +13,11 @@ namespace troupe {
 /// A connection that CAF uses, and that another thread watches.
 struct WatchedConnection {
   tls::Connection connection;
-  /// Set by each read that gets bytes.
+  /// Each read that gets bytes sets this flag.
   std::atomic<bool> heard = true;
 };
 
-/// CAF's end of a connection whose handshake is done.
+/// Returns CAF's end of a connection whose handshake is done.
 ///
 /// CAF 0.17 has a TLS module of its own, but that never clears OpenSSL's queue of errors. After one peer is killed, or
 /// a stranger fails its handshake, it takes the other connections for broken too.

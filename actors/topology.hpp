@@ -18,11 +18,12 @@ namespace troupe {
 struct JobOptions;
 
 struct RunResult {
-  /// The step that the newest checkpoint holds.
+  /// This is the step that the newest checkpoint holds.
   std::int64_t step = 0;
-  /// The trained model. Empty if a signal, run.max_minutes or Control::stop ended the run early.
+  /// This is the path of the trained model. It is empty if a signal, run.max_minutes or Control::stop ended the run
+  /// early.
   std::filesystem::path final_model;
-  /// It is the signal that ended the run, or 0.
+  /// This is the signal that ended the run, or 0.
   int signal = 0;
 };
 
@@ -36,7 +37,7 @@ class Topology {
   Topology& rollout_workers(int count);
   Topology& colocate(bool take_turns = true);
   /// Gives each worker a process, here or on cluster.hosts, unless its role is placed in this one or `processes` does
-  /// not know it. Without this call all are threads of this process.
+  /// not know it. Without this call all workers are threads of this process.
   Topology& processes(const Processes& processes);
 
   /// Adds a source, which takes the place of the data's order; a stage, which follows the reward, any teacher and the
@@ -53,16 +54,16 @@ class Topology {
   Topology& tool(std::string schema, ToolFactory factory);
   /// Replaces algorithm.advantage.
   Topology& advantage(AdvantageFunction function);
-  /// Replaces algorithm.loss. With processes(), give it to those instead.
+  /// Replaces algorithm.loss. With processes(), give the loss to the Processes object instead.
   Topology& loss(LossFunction function);
-  /// May be given several.
+  /// Adds a listener. A job may have several.
   Topology& listen(Listener listener);
 
   /// Resumes even if the run folder's settings differ.
   Topology& allow_changes(bool allow = true);
   /// Shows the plan and the progress on stderr.
   Topology& show_progress(bool show = true);
-  /// While it runs, SIGINT, SIGTERM, SIGUSR1 and SIGHUP make it save and return. Another, a second later, ends the
+  /// Makes run() save and return on SIGINT, SIGTERM, SIGUSR1 or SIGHUP. Another signal, a second later, ends the
   /// process. SIGPIPE is ignored from then on.
   Topology& stop_on_signals(bool stop = true);
 

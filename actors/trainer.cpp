@@ -76,7 +76,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   }
 
   void add(Batch batch) {
-    // It may have left the step before, which the other ranks have finished.
+    // This rank may have left the step before, which the other ranks have finished.
     if (process().halting.stop_requested()) return;
     seat_.work();
     publishes_ = batch.publish;
@@ -134,7 +134,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
                                          setup().own.loss, setup().critic ? &setup().critic->spec : nullptr);
     trainer_->replay_from(process().recordings);
     seat_.rest();
-    // It may relay them: no rank changes its weights before all have theirs.
+    // This rank may relay the weights, since no rank changes its weights before all have theirs.
     const std::int64_t ticket = process().sinks.put(sink_for(trainer_->targets(), trainer_));
     self_->request(engine_.actor, caf::infinite, Pull{trainer_channel(rank() % mesh_.shares())}, ticket)
         .then(
@@ -245,7 +245,8 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     if (streams) streamed_ = engine_.staging->find(Channel::sampler, trainer_->version());
   }
 
-  /// All sources of a version have to give the same, so it goes by what all ranks have.
+  /// Returns where a version is read from. All trainers have to give the same answer, so it goes by what all ranks
+  /// have.
   Origin origin_for(Channel channel) const {
     if (device_.is_cpu() || trainer_->weights().is_offloaded()) return Origin::host;
     // A checkpoint is several times the model, and is on its way to the host.
@@ -276,7 +277,7 @@ class TrainerRole : public ComputingRole<TrainerActor> {
     for (const Weights* weights : trainer_->targets())
       std::ranges::move(weights->sources(), std::back_inserter(tensors));
     publish(Channel::disk, save.in_place, std::move(tensors), mesh_.shares());
-    // These never change, so they need no copy, and are read only if the writer asks.
+    // The original weights never change, so they need no copy, and are read only if the writer asks.
     if (keeps_original(config())) publish(Channel::base, true, trainer_->original(setup().base_dtype), mesh_.shares());
     rest();
     save.state.updates = trainer_->updates();
@@ -285,12 +286,12 @@ class TrainerRole : public ComputingRole<TrainerActor> {
   }
 
   Mesh mesh_;
-  /// The link that was reported. UCX would complain at the other end if it were closed while it is set up.
+  /// This is the link that was reported. UCX would complain at the other end if it were closed while it is set up.
   std::optional<ucx::Worker> link_worker_;
   std::optional<ucx::Endpoint> link_;
   bool all_have_gpu_buckets_ = false, publishes_ = false;
   std::shared_ptr<Trainer> trainer_;
-  /// A version that is read straight from the weights.
+  /// This is a version that is read straight from the weights.
   std::weak_ptr<Snapshot> streamed_;
 };
 

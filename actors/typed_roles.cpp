@@ -25,7 +25,7 @@ class Line {
   Line& operator=(const Line&) = delete;
   ~Line() { caf::anon_send_exit(actor_, caf::exit_reason::user_shutdown); }
 
-  /// The coordinator has the deadline.
+  /// Sends a request and waits for the answer. The coordinator keeps the deadline.
   void ask(auto on_answer, auto... message) const {
     self_->request(actor_, caf::infinite, std::move(message)...).receive(on_answer, [this](const caf::error& error) {
       throw std::runtime_error("its actor has failed: " + self_->system().render(error));

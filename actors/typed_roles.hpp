@@ -9,22 +9,22 @@
 // A Control goes only to an actor of the same process.
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::Control)
 
-/// The messages of a source, a stage or a listener that is a typed CAF actor.
+/// This file declares the messages of a source, a stage or a listener that is a typed CAF actor.
 namespace troupe {
 
-/// Asks a source for the pick of this index.
+/// This message asks a source for the pick of this index.
 struct NextPick {
   std::int64_t index = 0;
 
   TROUPE_WIRE(index)
 };
 
-/// Asks a source for its SavedSource.
+/// This message asks a source for its SavedSource.
 struct SaveSource {
   TROUPE_WIRE()
 };
 
-/// A source's state. One that is sent to it is to be restored.
+/// A source's state. A source that receives this message has to restore that state.
 struct SavedSource {
   std::string bytes;
 
@@ -36,7 +36,7 @@ using SourceActor = caf::typed_actor<caf::replies_to<NextPick>::with<Pick>, caf:
 using StageActor = caf::typed_actor<caf::replies_to<Group>::with<Group>>;
 using ListenerActor = caf::typed_actor<caf::reacts_to<RunEvent, Control>>;
 
-/// Spawns the actor of one worker, in `*worker.system` and with `caf::detached`.
+/// A function of this type spawns the actor of one worker, in `*worker.system` and with `caf::detached`.
 template <class Actor>
 using Spawn = std::function<Actor(const Worker& worker)>;
 

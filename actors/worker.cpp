@@ -58,7 +58,8 @@ class WorkerProcess {
       if (signal != 0 && is_extra_) return 128 + signal;
       if (signal != 0 && !std::exchange(signalled, true)) self_->send(join_server_, Halt{signal});
     }
-    // Process 0 has the job's status. Any other here could make a scheduler kill that before it has said why.
+    // Process 0 has the job's status. Any other status here could make a scheduler kill process 0 before it has said
+    // why.
     return 0;
   }
 
@@ -128,7 +129,7 @@ class WorkerProcess {
   caf::scoped_actor self_;
   caf::actor join_server_;
   std::shared_ptr<ucx::Context> ucx_;
-  /// Held for as long as the job may read from it, even if its roles have failed.
+  /// The Process is held for as long as the job may read from it, even if its roles have failed.
   std::shared_ptr<Process> held_;
   std::weak_ptr<Process> process_;
   std::vector<caf::actor> roles_;
@@ -140,7 +141,7 @@ class WorkerProcess {
 int run_worker(const Place& place, const Invitation& invitation, LossFunction own_loss, std::vector<Role> own_roles) {
   if (place.slots > 0) bind_to(cores_of_slot(numa_nodes(), place.slot, place.slots));
   raise_descriptor_limit();
-  // Never destroyed: a role may be in the middle of a long pass.
+  // The worker is never destroyed, since a role may be in the middle of a long pass.
   static auto* const worker = new WorkerProcess(place, invitation, std::move(own_loss), std::move(own_roles));
   return worker->run();
 }

@@ -17,7 +17,7 @@ namespace troupe::cli {
 
 /// Prints the text and a newline, without what could act on a terminal.
 void print(std::string_view text);
-/// One line, in ASCII, so that no model's text can act on a terminal.
+/// Prints one line of JSON in ASCII, so that no model's text can act on a terminal.
 void print_json(const Json& line);
 
 struct RunArguments {
@@ -43,7 +43,7 @@ struct EvalArguments : RunArguments {
 int eval(const EvalArguments& arguments);
 
 struct WorkerArguments : RunArguments {
-  /// A file, or "-" for stdin.
+  /// This is the path of a file, or "-" for stdin.
   std::string invitation;
 };
 
@@ -57,7 +57,7 @@ inline constexpr double lowest_temperature = 0.01;
 struct ModelArguments {
   std::string model, data;
   double temperature = 1;
-  /// Holds the options that have a key in a run file.
+  /// The config holds the options that have a key in a run file.
   RunConfig config;
 };
 
@@ -70,7 +70,8 @@ struct ServeArguments : ModelArguments {
   std::string key_file;
 };
 
-/// These two are for the commands that run a model without training it. The second fills the config in.
+/// These two functions serve the commands that run a model without training it. device_for_inference() fills the config
+/// in.
 Model open_for_inference(const ModelArguments& arguments);
 c10::Device device_for_inference(RunConfig& config);
 

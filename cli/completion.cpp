@@ -7,7 +7,7 @@
 namespace troupe::cli {
 namespace {
 
-// Where it offers nothing, the shell completes a file's name.
+// Where the script offers nothing, the shell completes a file's name.
 constexpr std::string_view bash_script = R"(_troupe() {{
   local word=${{COMP_WORDS[COMP_CWORD]}} offers=
   if [ "$COMP_CWORD" = 1 ]; then

@@ -23,7 +23,7 @@ std::string network_devices() {
   return listed.empty() ? "all" : listed;
 }
 
-/// Each returns whether all is well.
+/// Each of these checks returns whether all is well.
 bool show_ucx() try {
   const ucx::Context context(network_devices());
   print("UCX transports", fmt::format("{}", fmt::join(context.transports(), ", ")));

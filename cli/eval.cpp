@@ -55,7 +55,7 @@ int eval(const EvalArguments& arguments) {
   config.run.max_minutes = 0;
   config.lora = defaults.lora;
   config.cluster = defaults.cluster;
-  // Under these two the figure is a loss, or a divergence from the teacher.
+  // Under sft and distill the figure is a loss, or a divergence from the teacher.
   const std::string name = config.algorithm.name;
   config.algorithm = defaults.algorithm;
   if (name == "sft" || name == "distill") config.algorithm.name = name;

@@ -1,4 +1,4 @@
-// The commands that run a model without training it.
+// This file has the commands that run a model without training it.
 
 #include "commands.hpp"
 #include <troupe/engine/config/device.hpp>

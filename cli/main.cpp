@@ -18,11 +18,11 @@ using Action = std::function<int()>;
 
 struct Command {
   const char *name, *help;
-  /// What follows the name.
+  /// The example holds the arguments that follow the command's name.
   const char* example;
 };
 
-/// A subcommand that, once parsed, leaves `function` with its arguments in `action`.
+/// Adds a subcommand that, once parsed, leaves `function` with its arguments in `action`.
 template <class Arguments>
 std::pair<CLI::App*, Arguments*> add_command(CLI::App& app, Action& action, Command command, auto function) {
   const auto arguments = std::make_shared<Arguments>();
@@ -137,7 +137,7 @@ void add_generate(CLI::App& app, Action& action) {
   config.algorithm.group_size = 1;
   add_model_options(*parser, *arguments);
   add_temperature(*parser, *arguments, 0);
-  // It is no vector option, since CLI11 would split a value in brackets at its commas.
+  // This is not a vector option, since CLI11 would split a value in brackets at its commas.
   const auto add_texts = [&](const char* name, std::vector<std::string>& texts, const char* help) {
     const auto add = [&texts, name](const std::string& text) {
       if (text.empty()) throw CLI::ValidationError(name, "is empty");

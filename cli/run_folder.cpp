@@ -1,4 +1,4 @@
-// The commands that read a run folder.
+// This file has the commands that read a run folder.
 
 #include <algorithm>
 

@@ -11,7 +11,7 @@
 namespace troupe::cli {
 namespace {
 
-/// A file that does not exist gets a new key.
+/// Returns the key in the file. A file that does not exist gets a new key.
 std::string key_in(const fs::path& path) {
   constexpr std::size_t min_bytes = 16, max_bytes = 1024;
   if (!fs::exists(path)) write_file(path, make_key() + '\n', File::Mode::secret);

@@ -6,18 +6,18 @@
 
 namespace troupe {
 
-/// Seconds on a clock that never jumps. Only differences mean something.
+/// Returns seconds on a clock that never jumps. Only differences mean something.
 inline double steady_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-/// Seconds since 1970.
+/// Returns the seconds since 1970.
 inline double unix_seconds() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-/// Seconds since it was made, less those for which this process was suspended. It has to be read several times a
-/// second.
+/// A clock that counts the seconds since it was made, less those for which this process was suspended. It has to be
+/// read several times a second.
 class AwakeClock {
  public:
   double seconds() {

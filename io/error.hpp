@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// A failure that is not the user's input: exit status 1.
+/// A failure that the user's input has not caused. It gives exit status 1.
 class Error : public std::runtime_error {
  public:
   template <class... Args>
@@ -17,7 +17,7 @@ class Error : public std::runtime_error {
       : std::runtime_error(fmt::format(format, std::forward<Args>(args)...)) {}
 };
 
-/// Bad input: exit status 2. The message names the file, the row or key, and the mend.
+/// A failure from bad input, which gives exit status 2. The message names the file, the row or key, and the fix.
 class InputError : public Error {
  public:
   using Error::Error;
@@ -29,7 +29,7 @@ class PeerError : public Error {
   using Error::Error;
 };
 
-/// Thrown to leave a pass or a wait whose result nobody wants any more.
+/// This exception is thrown to leave a pass or a wait whose result nobody wants any more.
 struct Halted : std::exception {};
 
 /// Checks an invariant, in release builds too.

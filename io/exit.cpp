@@ -18,7 +18,7 @@ void exit_with(const std::function<int()>& main) {
     drain_stderr();
   }
   std::fflush(nullptr);
-  // No static destructors: a role that is stuck may still be using what they would destroy.
+  // This skips the static destructors, since a role that is stuck may still be using what they would destroy.
   std::_Exit(status);
 }
 

@@ -40,7 +40,7 @@ File::File(fs::path path, Mode mode)
 File File::nameless(const fs::path& folder) {
   std::error_code reported_below;
   fs::create_directories(folder, reported_below);
-  // It avoids O_TMPFILE, which network file systems lack.
+  // This avoids O_TMPFILE, which network file systems lack.
   std::string name = folder / ".troupe-XXXXXX";
   Descriptor descriptor(::mkostemp(name.data(), O_CLOEXEC));
   if (!descriptor) throw Error("cannot write to {}: {}", folder.string(), last_error());
@@ -85,7 +85,7 @@ void File::write_at(std::size_t offset, std::span<const std::byte> bytes) const 
 }
 
 void File::sync() {
-  // EINVAL: this file system cannot sync this kind of file, as some cannot a folder.
+  // EINVAL means that this file system cannot sync this kind of file, as some cannot a folder.
   if (::fsync(descriptor_.get()) != 0 && errno != EINVAL)
     throw Error("cannot write {}: {}", path_.string(), last_error());
 }

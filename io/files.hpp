@@ -30,7 +30,7 @@ class Descriptor {
   int number_;
 };
 
-/// What errno says.
+/// Returns the message for errno.
 std::string last_error();
 
 /// An open file. Every failure throws an error that names it.
@@ -56,7 +56,7 @@ class File {
   void write_at(std::size_t offset, std::span<const std::byte> bytes) const;
   /// Waits until all that was written is on the disk.
   void sync();
-  /// Takes an exclusive lock that ends with this object or its process. False if another holds it.
+  /// Takes an exclusive lock that ends with this object or its process. Returns false if another holds it.
   bool try_lock();
 
  private:

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-/// The files that match a path with `*`, `?` and `[a-z]` in its parts, or `**` for any folders, sorted by name.
+/// Returns the files that match a path with `*`, `?` and `[a-z]` in its parts, or `**` for any folders, sorted by name.
 ///
 /// A part that exists as it is spelled is no pattern, so a folder may have brackets in its name. Only a pattern that
 /// starts with a dot matches a name that does, and `**` follows no links.

@@ -9,15 +9,15 @@
 
 namespace troupe {
 
-/// XXH3, 64 bits.
+/// Returns the 64-bit XXH3 hash of the bytes.
 std::uint64_t checksum(std::span<const std::byte> bytes);
 
 inline std::uint64_t text_checksum(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
 
-/// The same of a whole file. Throws InputError.
+/// Returns the checksum() of a whole file. Throws InputError.
 std::uint64_t file_checksum(const std::filesystem::path& path);
 
-/// A random number that depends on `key` alone, on any machine. Nothing has to be stored to draw it again.
+/// Returns a random number that depends on `key` alone, on any machine. Nothing has to be stored to draw it again.
 inline std::uint64_t random_bits(std::initializer_list<std::int64_t> key) {
   return checksum(std::as_bytes(std::span(key.begin(), key.size())));
 }

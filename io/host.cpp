@@ -23,7 +23,7 @@ std::string first_line(const fs::path& path) {
   return line;
 }
 
-/// The entries of `folder` that are `prefix` and a number, in the order of their names.
+/// Returns the entries of `folder` that are `prefix` and a number, in the order of their names.
 std::vector<fs::path> numbered(const fs::path& folder, std::string_view prefix) {
   std::vector<fs::path> found;
   std::error_code absent;

@@ -4,32 +4,32 @@
 #include <string_view>
 #include <vector>
 
-/// The machine that this process runs on.
+/// These functions describe the machine that this process runs on.
 namespace troupe {
 
-/// The variable's value; empty if it is not set.
+/// Returns the variable's value, or an empty string if it is not set.
 std::string environment(const char* name);
 
 std::string host_name();
 
-/// Equal for processes that can share memory, whatever their hosts are called.
+/// Returns an id that is equal for processes that can share memory, whatever their hosts are called.
 std::string machine_id();
 
-/// The NVIDIA GPUs that this process may use: those in CUDA_VISIBLE_DEVICES, or else all.
+/// Returns the number of NVIDIA GPUs that this process may use: those in CUDA_VISIBLE_DEVICES, or else all.
 int visible_gpus();
 
-/// The lowest number that the file `name` has in this process's control groups and those above them, or infinity. Two
-/// numbers are a ratio, as in cpu.max. `root` is that of the file system.
+/// Returns the lowest number that the file `name` has in this process's control groups and those above them, or
+/// infinity. Two numbers are a ratio, as in cpu.max. `root` is the root of the file system.
 double cgroup_limit(const std::string& name, const std::string& root = "/");
 
-/// Numbers of cores, in rising order.
+/// A list of core numbers, in rising order.
 using Cores = std::vector<int>;
 
 /// Returns the cores that the calling thread may use.
 Cores allowed_cores();
 /// Binds the calling thread, and those that it starts from now on.
 void bind_to(const Cores& cores);
-/// The allowed cores of each NUMA node that has any.
+/// Returns the allowed cores of each NUMA node that has any.
 std::vector<Cores> numa_nodes();
 
 /// Writes the cores as Linux does, such as "0-3,8".

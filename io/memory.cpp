@@ -55,13 +55,14 @@ std::shared_ptr<SharedSegment> SharedSegment::attach(int id) {
 SharedSegment::~SharedSegment() { ::shmdt(data_); }
 
 void populate(std::span<std::byte> memory) {
-  // MADV_POPULATE_WRITE, from Linux 5.14 on. Where it is refused, the pages come with their first use.
+  // This is MADV_POPULATE_WRITE, which exists from Linux 5.14 on. Where it is refused, the pages come with their first
+  // use.
   constexpr int populate_write = 23;
   void* start = memory.data();
   std::size_t size = memory.size();
   if (std::align(4096, 1, start, size) == nullptr) return;
-  // It goes from the end, to meet a writer that starts at the front. It goes in pieces, since no thread can map memory
-  // meanwhile.
+  // The loop goes from the end, to meet a writer that starts at the front. It goes in pieces, since no thread can map
+  // memory meanwhile.
   for (std::size_t end = size; end > 0;) {
     const std::size_t begin = (end - 1) / huge_page * huge_page;
     ::madvise(static_cast<std::byte*>(start) + begin, end - begin, populate_write);
@@ -71,7 +72,7 @@ void populate(std::span<std::byte> memory) {
 
 double resident_memory_mib() { return proc_figure_mib("/proc/self/status", "VmRSS:"); }
 
-// It avoids getrusage, whose figure starts at that of the process that started this one.
+// This avoids getrusage, whose figure starts at that of the process that started this one.
 double peak_memory_mib() { return proc_figure_mib("/proc/self/status", "VmHWM:"); }
 
 double host_memory_mib() {

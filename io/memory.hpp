@@ -28,7 +28,7 @@ class Pages {
 class SharedSegment {
  public:
   static std::shared_ptr<SharedSegment> create(std::size_t size);
-  /// Null if there is no such segment any more.
+  /// Attaches a segment by its id. Returns null if there is no such segment any more.
   static std::shared_ptr<SharedSegment> attach(int id);
   SharedSegment(const SharedSegment&) = delete;
   SharedSegment& operator=(const SharedSegment&) = delete;
@@ -48,11 +48,11 @@ class SharedSegment {
 /// writing.
 void populate(std::span<std::byte> memory);
 
-/// The memory that this process holds now, and the most that it has held, in MiB.
+/// These return the memory that this process holds now, and the most that it has held, in MiB.
 double resident_memory_mib();
 double peak_memory_mib();
 
-/// The memory of this host, or what a cgroup allows of it, in MiB.
+/// Returns the memory of this host, or what a cgroup allows of it, in MiB.
 double host_memory_mib();
 
 }  // namespace troupe

@@ -28,7 +28,7 @@ PartialFolder::~PartialFolder() {
 
 void remove_whole(const fs::path& folder) {
   fs::rename(folder, partial_name(folder));
-  // On NFS that fails while a file is open. The next run clears what is left.
+  // On NFS the removal fails while a file is open. The next run clears what is left.
   std::error_code ignored;
   fs::remove_all(partial_name(folder), ignored);
 }

@@ -21,7 +21,7 @@ class PartialFolder {
   fs::path target_, path_;
 };
 
-/// Takes the name away first, so that a kill cannot leave half a folder under it.
+/// Removes a folder. It takes the name away first, so that a kill cannot leave half a folder under it.
 void remove_whole(const fs::path& folder);
 
 /// Removes what a killed process left half written or half removed in `parent`, if that exists.

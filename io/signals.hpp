@@ -7,8 +7,8 @@ namespace troupe {
 
 inline constexpr std::array stop_signals{SIGINT, SIGTERM, SIGUSR1, SIGHUP};
 
-/// While it lives, those are only noted. A further one, a second or more after the first,
-/// ends the process at once. Only one may live at a time.
+/// While this object lives, the `stop_signals` are only noted. A further signal, a second or more after the first, ends
+/// the process at once. Only one such object may live at a time.
 ///
 /// SIGPIPE is ignored from then on: Ctrl-C also ends the `tee` that reads the progress, before the run has saved.
 class StopSignals {
@@ -18,7 +18,7 @@ class StopSignals {
   StopSignals& operator=(const StopSignals&) = delete;
   ~StopSignals();
 
-  /// The first signal, or 0.
+  /// Returns the first signal, or 0.
   static int received();
 
  private:

@@ -20,7 +20,8 @@ class SpillFile {
   std::span<std::byte> bytes() const { return bytes_; }
   /// Takes the pages of `part` out of this process's memory. Their contents stay, and other threads may be using them.
   void trim(std::span<const std::byte> part) const;
-  /// Between `part` and ordinary memory, in a fraction of the time that the page faults of a copy would take.
+  /// These copy between `part` and ordinary memory, in a fraction of the time that the page faults of a plain copy
+  /// would take.
   void read(std::span<const std::byte> part, std::byte* to) const;
   void write(std::span<std::byte> part, const std::byte* from) const;
 

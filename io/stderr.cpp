@@ -16,7 +16,7 @@ namespace {
 constexpr std::size_t max_kept_bytes = 1 << 20;
 constexpr std::chrono::seconds patience{1};
 
-/// It avoids stdio, whose lock a blocked thread would hold against all others.
+/// Writes the text without stdio, whose lock a blocked thread would hold against all others.
 void write_all(std::string_view text) {
   while (!text.empty()) {
     const ssize_t count = ::write(STDERR_FILENO, text.data(), text.size());
@@ -65,12 +65,12 @@ class Writer {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::string kept_;
-  /// Counts of texts.
+  /// These count the texts that were given and written.
   std::uint64_t given_ = 0, written_ = 0;
   bool is_stuck_ = false;
 };
 
-/// Never destroyed, since its thread may be stuck.
+/// Returns the writer, which is never destroyed, since its thread may be stuck.
 Writer& writer() {
   static auto* const one = new Writer;
   return *one;

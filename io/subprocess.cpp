@@ -97,7 +97,7 @@ Subprocess::~Subprocess() {
   ::waitpid(pid_, nullptr, 0);
 }
 
-// It is reaped only when this object ends, so neither its id nor that of its group can have gone to another.
+// The child is reaped only when this object ends, so neither its id nor that of its group can have gone to another.
 void Subprocess::signal(int number) const { ::kill(pid_, number); }
 void Subprocess::kill() const { ::kill(-pid_, SIGKILL); }
 
@@ -107,7 +107,7 @@ bool Subprocess::is_stopped() const {
 }
 
 std::vector<std::string> Subprocess::read_lines() {
-  // Asked first, so that all that it wrote before its end is in the pipe.
+  // The status is read first, so that all that the child wrote before its end is in the pipe.
   const bool ended = status().has_value();
   std::array<char, 65536> buffer;
   const ssize_t count = ::read(output_.get(), buffer.data(), buffer.size());

@@ -35,14 +35,15 @@ class Subprocess {
   Subprocess& operator=(const Subprocess&) = delete;
   ~Subprocess();
 
-  /// The whole lines that it has written to stdout or stderr since the last call. A very long one comes in pieces.
+  /// Returns the whole lines that the child has written to stdout or stderr since the last call. A very long one comes
+  /// in pieces.
   std::vector<std::string> read_lines();
-  /// Once it has ended: its exit status, or minus the signal that killed it.
+  /// Returns the child's exit status once it has ended, or minus the signal that killed it.
   std::optional<int> status() const;
-  /// Says whether a signal such as SIGSTOP has stopped it.
+  /// Says whether a signal such as SIGSTOP has stopped the child.
   bool is_stopped() const;
   void signal(int number) const;
-  /// Kills it with all that it has started.
+  /// Kills the child with all that it has started.
   void kill() const;
   void close_input() { input_ = Descriptor(); }
 
@@ -52,7 +53,7 @@ class Subprocess {
   std::string unfinished_line_;
 };
 
-/// "ended with status 2" or "was killed by SIGKILL".
+/// Returns a text such as "ended with status 2" or "was killed by SIGKILL".
 std::string describe_status(int status);
 
 /// Returns the text as one word of a POSIX shell.

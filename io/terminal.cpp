@@ -57,7 +57,7 @@ Terminal::~Terminal() {
 }
 
 void Terminal::replace_status(std::string_view with) {
-  // Whoever drew it: the launcher writes between the monitor's lines.
+  // This erases the status whoever drew it, since the launcher writes between the monitor's lines.
   write_stderr(fmt::format("{}{}", live_ ? "\r\x1b[J" : "", with));
   has_status_ = false;
 }

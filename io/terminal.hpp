@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-/// `text` with its line breaks, and with every other control character made visible.
+/// Returns `text` with its line breaks, and with every other control character made visible.
 std::string printable_lines(std::string_view text);
 
 /// Progress on stderr: lasting lines, and below them a few that change. Text never acts as an escape sequence.
@@ -16,7 +16,7 @@ class Terminal {
  public:
   enum class Style : std::uint8_t { plain, faint, bold, accent };
 
-  /// Each of its characters must take one column.
+  /// A piece of a row. Each of its characters must take one column.
   struct Piece {
     std::string text;
     Style style = Style::plain;
@@ -34,7 +34,7 @@ class Terminal {
   /// Whether the locale has more than ASCII.
   bool unicode() const { return unicode_; }
   void line(std::string_view text);
-  /// Redraws ten times a second at most. Under NO_COLOR all is plain.
+  /// Redraws the changing lines, ten times a second at most. Under NO_COLOR they have no colors.
   void status(std::span<const Row> rows);
 
  private:

@@ -12,7 +12,7 @@ class LastOutput {
  public:
   /// Returns the line as it is kept, which is empty if it was blank.
   std::string_view add(std::string_view line);
-  /// Returns `text` with those lines after it.
+  /// Returns `text` with the kept lines after it.
   std::string explain(std::string text) const;
 
  private:

@@ -21,7 +21,7 @@ namespace troupe {
 struct ProcessPool::Session {
   bool alone = false;
   std::optional<std::size_t> slot;
-  /// The `life` of that slot at the first call.
+  /// This is the `life` of the session's slot at the first call.
   std::optional<std::int64_t> life;
 };
 
@@ -41,11 +41,11 @@ constexpr std::int64_t greeting_id = 0;
 struct Task {
   Call call;
   std::shared_ptr<ProcessPool::Session> session;
-  /// When it was queued, and later when it was sent.
+  /// This is when the call was queued, and later when it was sent.
   double since = 0;
-  /// It has shared a process that was lost. Only on its own can it be blamed.
+  /// Whether the call has shared a process that was lost. It can be blamed only if it runs on its own.
   bool alone = false;
-  /// It is set for an attempt().
+  /// The stop token is set for an attempt().
   std::optional<std::stop_token> abandon;
   std::int64_t losses = 0, errors = 0;
   std::string first_loss;
@@ -55,15 +55,15 @@ struct Task {
 
 struct Slot {
   std::unique_ptr<ProcessTree> process;
-  /// The processes that it has lost.
+  /// This counts the processes that the slot has lost.
   std::int64_t life = 0;
   bool ready = false, used = false;
-  /// It may still be at work on an abandoned call, and is replaced once it has answered the others.
+  /// The process may still be at work on an abandoned call, and is replaced once it has answered the others.
   bool retires = false;
   double started = 0;
   std::optional<double> stopped_since;
   std::map<std::int64_t, Task> sent;
-  /// These are the calls of its sessions that have yet to start.
+  /// These are the calls of the slot's sessions that have yet to start.
   std::deque<Task> waiting;
   LastOutput last_output;
 };
@@ -72,7 +72,7 @@ std::string line_of(std::int64_t id, double seconds, std::string_view object) {
   const std::string_view members = trim(trim(object).substr(1));
   std::string line =
       fmt::format(R"({{"id":{},"timeout_seconds":{}{}{})", id, seconds, members == "}" ? "" : ",", members);
-  // In JSON these can only be white space.
+  // In JSON line breaks can only be white space.
   std::ranges::replace_if(line, [](char letter) { return letter == '\n' || letter == '\r'; }, ' ');
   return line + '\n';
 }
@@ -86,7 +86,7 @@ CallResult result_of(Json answer, double seconds) {
 
 }  // namespace
 
-/// All but submit() runs on its own thread, which the processes cannot outlive.
+/// The pool's loop. All methods but submit() run on its own thread, which the processes cannot outlive.
 class ProcessPool::Loop {
  public:
   explicit Loop(Options options)
@@ -223,7 +223,7 @@ class ProcessPool::Loop {
   /// Replaces a process that has died, is frozen or has passed a deadline.
   void inspect(Slot& slot) {
     if (const auto status = slot.process->status()) {
-      // What it wrote last, and then the end of that.
+      // The first pass reads what the process wrote last, and the second reads the end of its output.
       for (int i = 0; i < 2; ++i) exchange_lines(slot);
       return replace(slot, describe_status(*status));
     }
@@ -348,7 +348,7 @@ class ProcessPool::Loop {
   const Options options_;
   std::vector<Slot> slots_;
   std::deque<Task> waiting_;
-  /// Calls that have failed, by when they are tried again.
+  /// These calls have failed. The key is the time of their next try.
   std::multimap<double, Task> paused_;
   AwakeClock clock_;
   double now_ = 0, next_tick_ = 0, grown_at_ = 0;
@@ -361,7 +361,7 @@ class ProcessPool::Loop {
   Descriptor bell_;
   std::mutex mutex_;
   std::vector<Task> submitted_;
-  // Last, so that it has ended before any other member does.
+  // The thread comes last, so that it has ended before any other member does.
   std::jthread thread_;
 };
 

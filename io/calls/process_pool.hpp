@@ -22,23 +22,23 @@ class ProcessPool {
  public:
   struct Options {
     std::vector<std::string> command;
-    /// A request that each process has to answer first, if it is not empty. If that fails, so do all calls.
+    /// Each process has to answer this request first, unless it is empty. If the greeting fails, so do all calls.
     std::string greeting;
     std::int64_t processes = 1, calls_per_process = 1;
-    /// Further tries of a call whose process is lost, and of a start.
+    /// A call whose process is lost gets this many further tries, and so does the start of a process.
     std::int64_t retries = 0;
-    /// Whether an answer with an error gets as many further tries, each after a pause.
+    /// Whether an answer with an error gets `retries` further tries, each after a pause.
     bool retries_errors = false;
-    /// A process has this long to answer the greeting, and to go on after it was stopped.
+    /// A process has `start_seconds` to answer the greeting, and `frozen_seconds` to go on after it was stopped.
     double start_seconds = 300, frozen_seconds = 30;
-    /// Runs on the pool's thread. Output is thinned out where there is a flood of it.
+    /// This function runs on the pool's thread. Output is thinned out where there is a flood of it.
     std::function<void(CallNotice)> notify;
-    /// Files of the program, with the text that they must still have when a process starts.
+    /// These files of the program must still have this text when a process starts.
     Sources unchanged;
   };
 
-  /// Keeps calls to one process, in their order. They are never tried again, and once that process is gone, all are
-  /// lost.
+  /// A session keeps its calls in one process, in their order. They are never tried again, and once that process is
+  /// gone, all are lost.
   struct Session;
 
   explicit ProcessPool(Options options);
@@ -47,13 +47,13 @@ class ProcessPool {
   /// Kills the processes without waiting for their calls. Idle ones get a second to end by themselves.
   ~ProcessPool();
 
-  /// The caller bounds the calls that wait.
+  /// Queues a call. The caller has to limit how many calls wait.
   void call(Call call, std::shared_ptr<Session> session = nullptr);
   /// Makes a call that is never tried again, and so is lost with its process. With `alone`, it has that process to
   /// itself. Once `abandon` is requested it gets no result, and its process is killed as soon as that costs no other
   /// call.
   void attempt(Call call, bool alone, std::stop_token abandon);
-  /// With `alone`, its process has no other call while it has one of these.
+  /// Returns a new session. With `alone`, its process has no other call while it has one of the session's.
   static std::shared_ptr<Session> new_session(bool alone = false);
 
  private:

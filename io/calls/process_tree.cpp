@@ -40,16 +40,16 @@ status=$?
 sweep
 exit $status)sh";
 
-/// The keeper's descriptors from 0 on: nothing, stdout, nothing, stdin, stderr, and one for the program's id.
+/// These are the keeper's descriptors from 0 on: nothing, stdout, nothing, stdin, stderr, and one for the program's id.
 using Descriptors = std::array<int, 6>;
 
 constexpr int start_milliseconds = 30'000;
 constexpr double end_seconds = 2;
 constexpr std::size_t max_error_line_bytes = 16384;
-// Linux 5.9 has it, and the headers may be older.
+// Linux 5.9 has close_range, and the headers may be older.
 constexpr long close_range_call = 436;
 
-/// Under a number that the keeper has no use for.
+/// Returns a copy of the descriptor under a number that the keeper has no use for.
 Descriptor out_of_the_way(const Descriptor& descriptor) {
   Descriptor moved(::fcntl(descriptor.get(), F_DUPFD_CLOEXEC, std::tuple_size_v<Descriptors>));
   if (!moved) throw Error("cannot open a descriptor: {}", last_error());
@@ -68,7 +68,7 @@ Descriptor never_blocking(Descriptor descriptor) {
   return descriptor;
 }
 
-/// The pointers end with a null one, and are into `words`.
+/// Returns pointers into `words`, followed by a null pointer.
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
@@ -165,7 +165,7 @@ void ProcessTree::flush() {
 std::vector<std::string> ProcessTree::Lines::read() {
   std::vector<std::string> lines;
   if (!from) return lines;
-  // All that a pipe holds.
+  // The buffer takes all that a pipe holds.
   std::array<char, 65536> buffer;
   const ssize_t count = ::read(from.get(), buffer.data(), buffer.size());
   for (const char letter : std::span(buffer).first(std::max<ssize_t>(count, 0))) {

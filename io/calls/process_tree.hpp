@@ -13,7 +13,7 @@
 
 namespace troupe {
 
-/// The absolute path of a program, which is looked up in PATH unless its name has a slash. Throws InputError.
+/// Returns the absolute path of a program, which is looked up in PATH unless its name has a slash. Throws InputError.
 std::string find_program(const std::string& name);
 
 using Variables = std::map<std::string, std::string>;
@@ -27,26 +27,26 @@ class ProcessTree {
   explicit ProcessTree(const std::vector<std::string>& command, const Variables& variables = {});
   ProcessTree(const ProcessTree&) = delete;
   ProcessTree& operator=(const ProcessTree&) = delete;
-  /// Waits for two seconds at most.
+  /// Kills the processes, and waits for two seconds at most.
   ~ProcessTree();
 
   pid_t pid() const { return pid_; }
 
-  /// Writes to its stdin. What does not fit the pipe waits for flush().
+  /// Writes to the program's stdin. What does not fit the pipe waits for flush().
   void send(std::string_view bytes);
   void flush();
   bool has_unsent() const { return !unsent_.empty(); }
   void close_input() { input_ = Descriptor(); }
 
-  /// The whole lines that it has written since the last call. A very long one comes in pieces.
+  /// Returns the whole lines that the program has written since the last call. A very long one comes in pieces.
   std::vector<std::string> read_output() { return output_.read(); }
   std::vector<std::string> read_errors() { return errors_.read(); }
-  /// Adds what to wait for before those three have something to do.
+  /// Adds the descriptors to poll before reading the program's output or errors, or flushing its input.
   void watch(std::vector<pollfd>& descriptors) const;
 
-  /// Once it has ended: its exit status, or minus the signal that killed it.
+  /// Returns the program's exit status once it has ended, or minus the signal that killed it.
   std::optional<int> status() const;
-  /// Says whether a signal such as SIGSTOP has stopped it.
+  /// Says whether a signal such as SIGSTOP has stopped the program.
   bool is_stopped() const;
 
  private:

@@ -20,14 +20,14 @@ class ProgramRuns {
   struct Options {
     std::vector<std::string> command;
     double frozen_seconds = 30;
-    /// It runs on the thread of this object.
+    /// This function runs on the thread of this object.
     std::function<void(CallNotice)> notify;
   };
 
   explicit ProgramRuns(Options options);
 
-  /// The caller bounds the runs, and keeps their deadlines: once `abandon` is requested, the run is killed and gets no
-  /// result.
+  /// Starts a run. The caller limits the number of runs, and keeps their deadlines: once `abandon` is requested, the
+  /// run is killed and gets no result.
   void start(Call call, Variables variables, std::stop_token abandon);
 
  private:
@@ -52,7 +52,7 @@ class ProgramRuns {
   AwakeClock clock_;
   std::mutex mutex_;
   std::list<Run> submitted_;
-  // It comes last, so that it has ended before any other member does.
+  // The thread comes last, so that it has ended before any other member does.
   std::jthread thread_;
 };
 

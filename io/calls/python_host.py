@@ -27,7 +27,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-# The file name of this module and of the service, in tracebacks.
+# Tracebacks show this file name for this module and for the service.
 OWN_CODE = "<troupe>"
 MAX_REQUEST_BYTES = 1 << 30
 MAX_SOURCE_BYTES = 1 << 22
@@ -93,7 +93,7 @@ def load(path: str, module: str, name: str) -> Any:
     """
     if ":" in name:
         path, (module, name) = "", name.split(":", 1)
-    # Last, because verl's folder of rewards has files that are named after the packages that they import.
+    # These come last, because verl's folder of rewards has files named after the packages that they import.
     sys.path += [str(Path(path).parent), os.getcwd()] if path else [os.getcwd()]
     found: Any = import_file(Path(path)) if path else importlib.import_module(module)
     for part in name.split("."):
@@ -138,7 +138,7 @@ class Channel:
                 return failure(error)
 
         task = asyncio.ensure_future(outcome())
-        # In slices, so that a suspension of the job costs the call one of them and not its deadline.
+        # The wait goes in slices, so that a suspension of the job costs the call one slice and not its deadline.
         left = request["timeout_seconds"]
         while left > 0 and not task.done():
             started = time.monotonic()

@@ -20,7 +20,7 @@ class BoundedJson : public LibraryBuilder<Value> {
  public:
   using Base = LibraryBuilder<Value>;
 
-  /// Errors start with `where`.
+  /// Error messages start with `where`.
   BoundedJson(Value& result, std::string where) : Base(result), where_(std::move(where)) {}
 
   bool null() { return count() && Base::null(); }

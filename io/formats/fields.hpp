@@ -11,7 +11,7 @@ namespace troupe {
 /// and lists, and JSON text on the way counts as what it spells. The row then has those fields in that form too.
 class Fields {
  public:
-  /// `object` is from parse_as_written.
+  /// `object` must come from parse_as_written().
   Fields(Json object, std::string where, bool is_padded = false)
       : object_(std::move(object)), where_(std::move(where)), is_padded_(is_padded) {}
 
@@ -22,7 +22,7 @@ class Fields {
 
   /// Returns a null pointer if the row has no such field. The pointer lasts until the next search.
   Json* find(std::string_view path) { return find(object_, path); }
-  /// Throws InputError, which ends in `mend`, if it is absent or null.
+  /// Returns the field. Throws InputError, whose message ends in `mend`, if the field is absent or null.
   Json& require(std::string_view path, std::string_view mend);
   /// Replaces a string that spells an object or a list by that. Returns false if `value` is anything else.
   bool unfold(Json& value) const;

@@ -14,7 +14,7 @@
 namespace troupe {
 namespace {
 
-/// The library's message without its error code and position.
+/// Returns the library's message without its error code and position.
 std::string_view reason_of(const Json::exception& error) {
   const std::string_view message = error.what();
   const auto dash = message.find(" - ");

@@ -26,15 +26,15 @@ Json parse_typed_object(std::string_view text, std::string_view source);
 /// Parses a table with any number of keys, whose order means nothing.
 nlohmann::json parse_sorted_json(std::string_view text, std::string_view source);
 
-/// Python writes NaN, Infinity and -Infinity, which JSON does not have. They become null.
+/// Replaces NaN, Infinity and -Infinity by null. Python writes them, but JSON does not have them.
 std::string with_plain_nulls(std::string_view text);
 
-/// Valid JSON even where a string holds broken UTF-8. One line unless `indent` is given.
+/// Returns valid JSON, even where a string holds broken UTF-8. It is one line unless `indent` is given.
 std::string to_text(const Json& value, int indent = -1);
 
 void write_json(const fs::path& path, const Json& value);
 
-/// The error's text for a file whose format_version is `found`.
+/// Returns the error's text for a file whose format_version is `found`.
 std::string unknown_version(const fs::path& path, const Json& found, std::int64_t known);
 
 }  // namespace troupe

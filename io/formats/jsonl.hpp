@@ -12,11 +12,11 @@ namespace troupe {
 struct JsonRow {
   Json value;
   std::string_view text;
-  std::string where;  // "file, line N"
+  std::string where;  // This reads "file, line N".
 
-  /// Throws InputError, listing the row's fields, if `name` is absent or null.
+  /// Returns the field `name`. Throws InputError, listing the row's fields, if it is absent or null.
   const Json& field(const std::string& name, std::string_view mend) const;
-  /// A string's content, or a number or boolean exactly as the file spells it.
+  /// Returns a string's content, or a number or boolean exactly as the file spells it.
   std::string field_as_written(const std::string& name, std::string_view mend) const;
 };
 

@@ -22,7 +22,8 @@ namespace {
 
 constexpr int max_silent_seconds = 600;
 
-/// Beside this program, or for one that only links the library, where it was built or else in PATH.
+/// Returns the path of troupe-parquet. It lies beside this program. A program that only links the library finds it
+/// where it was built, or else in PATH.
 fs::path reader_program() {
   const fs::path built = TROUPE_PARQUET_PROGRAM;
   std::error_code absent;
@@ -37,7 +38,7 @@ class Reader {
   explicit Reader(std::vector<std::string> command) : file_(command[1]) {
     Pipe pipe;
     output_ = std::move(pipe.reader);
-    // Lets it work ahead. The usual size will do where this is refused.
+    // A larger pipe lets the program work ahead. The usual size will do where this is refused.
     ::fcntl(pipe.writer.get(), F_SETPIPE_SZ, 1 << 20);
     std::vector<char*> words(command.size() + 1);
     for (std::size_t i = 0; i < command.size(); ++i) words[i] = command[i].data();
@@ -59,7 +60,7 @@ class Reader {
     wait();
   }
 
-  /// Appends the next piece of its output. False at the end.
+  /// Appends the next piece of the program's output. Returns false at the end.
   bool read_more(std::string& text) const {
     std::array<char, 65536> buffer;
     for (pollfd ready{output_.get(), POLLIN};;) {
@@ -73,7 +74,7 @@ class Reader {
     }
   }
 
-  /// Its exit status, or minus the signal that killed it.
+  /// Waits for the program, and returns its exit status, or minus the signal that killed it.
   int wait() {
     int status = 0;
     while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) continue;

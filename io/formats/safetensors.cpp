@@ -11,11 +11,12 @@
 namespace troupe {
 namespace {
 
-// The format's own limit.
+// This is the format's own limit.
 constexpr std::uint64_t max_header_bytes = 100'000'000;
 constexpr std::size_t max_rank = 32;
 
-/// Nothing unless `entry` has a list of whole numbers under `key`. The library would convert any number.
+/// Returns the list of whole numbers that `entry` has under `key`, or else nothing. The library would convert any
+/// number.
 std::optional<std::vector<std::int64_t>> sizes_in(const nlohmann::json& entry, const char* key, std::size_t max_count) {
   const auto is_size = [](const nlohmann::json& size) {
     return size.is_number_unsigned() && std::in_range<std::int64_t>(size.get<std::uint64_t>());
@@ -28,7 +29,7 @@ std::optional<std::vector<std::int64_t>> sizes_in(const nlohmann::json& entry, c
 }
 
 bool fills(const TensorSource& tensor) {
-  // Also for an empty tensor, or one of another type, any product of its sizes must fit.
+  // Any product of a tensor's sizes must fit, even if the tensor is empty or of another type.
   std::int64_t bytes = std::max<std::int64_t>(1, static_cast<std::int64_t>(element_bytes(tensor.dtype)));
   for (const std::int64_t size : tensor.shape) {
     if (__builtin_mul_overflow(bytes, std::max<std::int64_t>(1, size), &bytes)) return false;
@@ -125,7 +126,7 @@ std::map<std::string, TensorSource> open_safetensors(const fs::path& path) {
     tensors.emplace(name, std::move(tensor));
     if (begin < end) places.emplace_back(begin, end);
   }
-  // So a small file cannot stand for a huge model.
+  // Tensors must not overlap, so that a small file cannot stand for a huge model.
   std::ranges::sort(places);
   const auto overlap = [](const auto& place, const auto& next) { return place.second > next.first; };
   if (std::ranges::adjacent_find(places, overlap) != places.end()) throw damaged("two of its tensors overlap");

@@ -15,11 +15,11 @@ namespace troupe {
 /// A tensor, or a window of it, without its values.
 struct TensorInfo {
   std::string name;
-  std::string dtype;  // as safetensors spells it: F32, BF16, ...
+  std::string dtype;  // It is spelled as in safetensors: F32, BF16, ...
   std::vector<std::int64_t> shape;
-  /// It is the size of the window, whose rows are packed end to end.
+  /// This is the size of the window, whose rows are packed end to end.
   std::size_t bytes = 0;
-  /// Empty for the whole tensor.
+  /// The window is empty for the whole tensor.
   Window part;
 
   Window whole() const;
@@ -35,13 +35,13 @@ struct TensorSource : TensorInfo {
 
 using TensorSources = std::vector<TensorSource>;
 
-/// 0 for a type that Troupe never computes with.
+/// Returns the size of one element, or 0 for a type that Troupe never computes with.
 std::size_t element_bytes(std::string_view dtype);
 
 /// Reads the tensors now, and returns them with their bytes in memory.
 TensorSources in_memory(TensorSources tensors);
 
-/// `window` lies inside the tensor's own.
+/// Returns a window of the tensor. `window` must lie inside the tensor's own window.
 TensorSource window_of(const TensorSource& tensor, const Window& window);
 
 /// Checks the file's header against its size, and returns its tensors by name. They keep the file open.
@@ -53,7 +53,7 @@ class SafetensorsWriter {
   SafetensorsWriter(const fs::path& path, std::span<const TensorInfo> tensors);
 
   bool has(const std::string& name) const { return starts_.contains(name); }
-  /// `offset` counts the bytes of the tensor's window.
+  /// Writes a piece of a tensor. `offset` counts the bytes of the tensor's window.
   void write(const TensorInfo& tensor, std::size_t offset, std::span<const std::byte> bytes) const;
   /// Writes all the bytes of these tensors.
   void copy(std::span<const TensorSource> tensors) const;

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-/// How rows are spelled.
+/// These helpers deal with how rows and their field names are spelled.
 namespace troupe {
 
 /// Appends `text`, which is valid UTF-8, as a JSON string: what to_text gives, in a fraction of its time.

@@ -17,7 +17,7 @@ int skip_space(TextReader& text) {
   return text.at(0);
 }
 
-/// The length of the object ahead, by its brackets alone; or of the rest, if it does not end.
+/// Returns the length of the object ahead, by its brackets alone, or the length of the rest if the object does not end.
 std::size_t object_length(TextReader& text) {
   bool quoted = false;
   for (std::size_t length = 0, depth = 0;; ++length) {
@@ -40,7 +40,7 @@ std::string RowPlace::in(std::string_view file) const {
 
 void read_json_lines(TextReader& text, const RowVisitor& visit) {
   for (RowPlace place{text.line()}; const auto line = text.take_line(); place.line = text.line()) {
-    // Files that were joined bring their marks along.
+    // Files that were joined bring their byte-order marks along.
     const std::string_view object = line->substr(line->starts_with(utf8_mark) ? utf8_mark.size() : 0);
     const std::size_t first = object.find_first_not_of(json_space), last = object.find_last_not_of(json_space);
     if (first == std::string_view::npos) continue;

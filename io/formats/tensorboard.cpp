@@ -39,7 +39,7 @@ std::uint32_t masked_crc32c(std::string_view bytes) {
   return std::rotr(~crc, 15) + 0xa282ead8U;
 }
 
-// The numbers of the fields: of an Event, of its Summary, and of a Value in that.
+// These are the field numbers of an Event, of its Summary, and of a Value in that.
 constexpr unsigned event_time = 1, event_step = 2, event_file_version = 3, event_summary = 5;
 constexpr unsigned summary_value = 1, value_tag = 1, value_number = 2;
 

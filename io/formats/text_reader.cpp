@@ -11,7 +11,7 @@
 namespace troupe {
 namespace {
 
-/// What people give in place of text, by its first bytes.
+/// People give these kinds of files in place of text. Each is known by its first bytes.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 5> mistakes{{
     {"\x1F\x8B", "is compressed with gzip. Unpack it"},
     {"\x28\xB5\x2F\xFD", "is compressed with zstd. Unpack it"},

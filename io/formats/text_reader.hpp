@@ -19,41 +19,41 @@ class TextReader {
  public:
   static constexpr int end = -1;
 
-  /// Throws InputError, as all that read do.
+  /// Throws InputError, as do all methods that read.
   explicit TextReader(const fs::path& path);
 
   const std::string& name() const { return name_; }
-  /// Where the text ahead starts, from 1.
+  /// Returns the line on which the text ahead starts, counted from 1.
   std::size_t line() const { return line_; }
 
-  /// The byte this far ahead, or `end`. No row may look further than max_row_bytes.
+  /// Returns the byte this far ahead, or `end`. No row may look further than max_row_bytes.
   int at(std::size_t ahead) {
     return start_ + ahead < text_.size() || reach(ahead) ? static_cast<unsigned char>(text_[start_ + ahead]) : end;
   }
-  /// The next `bytes`, or all that are left.
+  /// Returns the next `bytes`, or all that are left.
   std::string_view peek(std::size_t bytes);
-  /// The same, and moves past them.
+  /// Returns the next `bytes`, or all that are left, and moves past them.
   std::string_view take(std::size_t bytes);
   /// Returns a line without its last line feed or carriage return, or nothing at the end of the file.
   std::optional<std::string_view> take_line();
 
  private:
   bool reach(std::size_t ahead);
-  /// False at the end of the file.
+  /// Reads the next piece of the file. Returns false at its end.
   bool fill();
-  /// The bytes before the next `byte`, or npos if the file or the limit ends first.
+  /// Returns the number of bytes before the next `byte`, or npos if the file or the limit ends first.
   std::size_t find(char byte);
 
   File file_;
   std::string name_, text_;
   std::size_t start_ = 0, line_ = 1;
   char line_end_ = '\0';
-  /// A file in UTF-16 has a converter, and the bytes that this has not had yet.
+  /// A file in UTF-16 has a converter. `undecoded_` holds the bytes that are not converted yet.
   std::unique_ptr<void, int (*)(void*)> utf16_{nullptr, nullptr};
   std::string undecoded_;
 };
 
-/// A whole file, as a TextReader gives it. Throws InputError.
+/// Returns a whole file, as a TextReader gives it. Throws InputError.
 std::string read_text(const fs::path& path, std::size_t max_bytes);
 
 }  // namespace troupe

@@ -14,8 +14,8 @@
   auto wire_fields() { return std::tie(__VA_ARGS__); } \
   auto wire_fields() const { return std::tie(__VA_ARGS__); }
 
-/// Structs as bytes, for messages between processes of one build. Numbers keep their exact bits, NaN included.
-/// Members may be numbers, enums, strings, vectors and other such structs.
+/// These functions turn structs into bytes and back, for messages between processes of one build. Numbers keep their
+/// exact bits, NaN included. Members may be numbers, enums, strings, vectors and other such structs.
 namespace troupe::wire {
 
 template <class T>
@@ -71,7 +71,7 @@ void take(std::string_view& in, T& value) {
       value.resize(size);
       take_bytes(in, value.data(), size * sizeof(Element));
     } else {
-      // One at a time, so that memory is taken only for the elements that are there.
+      // The elements are added one at a time, so that memory is taken only for the elements that are there.
       for (value.clear(); value.size() < size;) take(in, value.emplace_back());
     }
   }

@@ -32,19 +32,20 @@ class Collectives {
   virtual std::int64_t rank() const = 0;
   virtual std::int64_t size() const = 0;
 
-  /// Names an operation, and with it all that were started before.
+  /// A ticket names an operation, and with it all that were started before.
   using Ticket = std::uint64_t;
 
   /// Starts to replace `values` by their sum over the ranks. Every rank gets the same bits. `owner` keeps the memory
   /// alive, for good if the group breaks, since peers may still be reading it.
   virtual Ticket start_sum(std::span<float> values, std::shared_ptr<void> owner) = 0;
-  /// The same for one of as many equal parts as there are ranks: each gets the sum of its own, and the others are lost.
+  /// Starts a reduce-scatter. `parts` has one equal part for each rank. Each rank gets the sum of its own part, and its
+  /// other parts are lost.
   virtual Ticket start_scattered_sum(std::span<float> parts, std::shared_ptr<void> owner) = 0;
-  /// Starts to fill each of such parts from the rank that it belongs to.
+  /// Starts an all-gather. `parts` has one equal part for each rank, which is filled from that rank.
   virtual Ticket start_gather(std::span<std::byte> parts, std::shared_ptr<void> owner) = 0;
   /// Starts to send each rank its part, and to receive that rank's. Any part may be empty.
   virtual Ticket start_exchange(Exchange exchange, std::shared_ptr<void> owner) = 0;
-  /// It is start_sum() for bfloat16. Only a group of GPUs has it, and any other returns nothing.
+  /// Works as start_sum() does, for bfloat16. Only a group of GPUs supports it, and any other returns nothing.
   virtual std::optional<Ticket> start_narrow_sum(std::span<std::byte> /*values*/,
                                                  const std::shared_ptr<void>& /*owner*/) {
     return std::nullopt;
@@ -61,29 +62,30 @@ class Collectives {
   virtual std::vector<std::string> gather(const std::string& own) = 0;
 };
 
-/// How long a stop lets gather() go on. Ranks that have all come to it finish within milliseconds.
+/// A stop lets gather() go on for this long. Ranks that have all come to it finish within milliseconds.
 inline constexpr double gather_grace_seconds = 5;
 
 struct GroupOptions {
   std::size_t rank = 0, size = 1;
-  /// A gather by other means, through which the ranks find each other.
+  /// This function gathers by other means, so that the ranks can find each other.
   std::function<std::vector<std::string>(const std::string& own)> exchange;
-  /// They are written as in UCX_NET_DEVICES.
+  /// The devices are written as in UCX_NET_DEVICES.
   std::string devices = "lo";
   /// Each operation has this long, the wait for slower ranks included.
   double deadline_seconds = 60;
   std::stop_token stop;
-  /// Called twice a second, from any thread, while a wait goes on in which nothing has finished for this long.
+  /// This function is called twice a second, from any thread, during a wait in which nothing has finished for
+  /// `blocked_seconds`.
   std::function<void()> on_blocked;
   double blocked_seconds = 0;
 };
 
-/// Calls on_blocked for one such wait.
+/// Calls GroupOptions::on_blocked during one wait in which nothing finishes.
 class BlockWatch {
  public:
   explicit BlockWatch(const GroupOptions& options) : options_(&options), next_(options.blocked_seconds) {}
 
-  /// Call it often.
+  /// Calls on_blocked if that is due. Call it often.
   void look() {
     const double waited = clock_.seconds();
     if (waited < next_ || !options_->on_blocked) return;

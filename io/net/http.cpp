@@ -31,7 +31,7 @@ std::optional<std::size_t> parse_number(std::string_view text) {
   return number;
 }
 
-/// Where the body of a successful answer starts in the whole file.
+/// Returns where the body of a successful answer starts in the whole file.
 std::size_t start_of_body(const HttpResponse& response) {
   if (response.status != 206) return 0;
   const std::string_view range = response.header("content-range");
@@ -87,7 +87,7 @@ std::size_t on_bytes(char* data, std::size_t /*always_one*/, std::size_t count, 
   }
 }
 
-/// Called about once a second, even while nothing arrives.
+/// libcurl calls this about once a second, even while nothing arrives.
 int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) noexcept {
   const auto& transfer = *static_cast<const Transfer*>(context);
   return Clock::now() - transfer.last_heard > transfer.stall_timeout ? 1 : 0;
@@ -105,7 +105,7 @@ CURL* open_handle() {
   return handle;
 }
 
-/// Empty where the URL has no such part.
+/// Returns a part of the URL, or an empty string if it has no such part.
 std::string url_part(CURLU* url, CURLUPart part) {
   char* text = nullptr;
   if (curl_url_get(url, part, &text, CURLU_NO_DEFAULT_PORT) != CURLUE_OK) return {};

@@ -22,30 +22,30 @@ class NetworkError : public Error {
 
 struct HttpRequest {
   std::string url;
-  /// Sent as a bearer token, unless empty.
+  /// The token is sent as a bearer token, unless it is empty.
   std::string token;
-  /// The first byte that is wanted, which a server is free to ignore.
+  /// This is the first byte that is wanted. A server is free to ignore it.
   std::size_t offset = 0;
 };
 
 struct HttpResponse {
   long status = 0;
-  /// Their names are in lower case.
+  /// The headers' names are in lower case.
   std::map<std::string, std::string, std::less<>> headers;
-  /// The absolute URL that a redirect points at, else empty.
+  /// This is the absolute URL that a redirect points at. It is empty for any other response.
   std::string redirect;
 
   bool ok() const { return status == 200 || status == 206; }
-  /// Empty where the header is absent.
+  /// Returns the header's value, which is empty if the header is absent.
   std::string_view header(std::string_view name) const;
-  /// The header's value, if it is a whole number.
+  /// Returns the header's value, if it is a whole number.
   std::optional<std::size_t> number(std::string_view name) const;
 };
 
 /// Whether another try may get another status.
 inline bool may_pass(long status) { return status == 408 || status == 429 || status >= 500; }
 
-/// Takes a piece of a body and its position in the whole file.
+/// A sink takes a piece of a body and its position in the whole file.
 using BodySink = std::function<void(std::size_t position, std::string_view bytes)>;
 
 /// Makes one request at a time, keeps connections open between them, and follows no redirect.
@@ -56,7 +56,7 @@ class HttpClient {
 
   /// Returns the answer whatever its status, and throws NetworkError where there is none.
   HttpResponse head(const HttpRequest& request);
-  /// Like `head`, and hands a successful answer's body to `sink`, which may throw to end the transfer.
+  /// Works as head() does, and hands a successful answer's body to `sink`, which may throw to end the transfer.
   HttpResponse get(const HttpRequest& request, const BodySink& sink);
 
  private:
@@ -67,11 +67,12 @@ class HttpClient {
   std::chrono::milliseconds stall_timeout_;
 };
 
-/// The certificates to trust: CURL_CA_BUNDLE, SSL_CERT_FILE, or the system's where an installation has left libcurl's
-/// own behind. Empty for libcurl's own.
+/// Returns the certificates to trust: CURL_CA_BUNDLE, SSL_CERT_FILE, or the system's where an installation has left
+/// libcurl's own behind. The path is empty for libcurl's own.
 fs::path default_ca_bundle();
 
-/// A URL's `scheme://host[:port]`, which holds no password or signature; empty unless the URL is HTTP or HTTPS.
+/// Returns a URL's `scheme://host[:port]`, which holds no password or signature. It is empty unless the URL is HTTP or
+/// HTTPS.
 std::string origin_of(const std::string& url);
 
 /// Percent-encodes each part of a path, and keeps the slashes.

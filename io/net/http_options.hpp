@@ -4,16 +4,17 @@
 
 #include <curl/curl.h>
 
-/// What HttpClient and HttpPool share.
+/// HttpClient and HttpPool share these helpers.
 namespace troupe {
 
-/// False if libcurl cannot be used.
+/// Initializes libcurl. Returns false if it cannot be used.
 inline bool start_libcurl() {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
   return started == CURLE_OK;
 }
 
-/// Returns the first refusal, if any. `ca_bundle` and `token` may be empty.
+/// Sets the options that all requests have, and returns libcurl's first refusal, if any. `ca_bundle` and `token` may be
+/// empty.
 inline CURLcode set_common_options(CURL* handle, const std::string& url, const std::string& ca_bundle,
                                    const std::string& token) {
   CURLcode code = CURLE_OK;
@@ -28,7 +29,7 @@ inline CURLcode set_common_options(CURL* handle, const std::string& url, const s
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(CURLOPT_XOAUTH2_BEARER, token.c_str());
   }
-  // Last, so that after a refusal the request fails.
+  // The URL is set last, so that after a refusal the request fails.
   set(CURLOPT_URL, url.c_str());
   return code;
 }

@@ -22,12 +22,12 @@ constexpr double longest_pause_seconds = 60;
 /// A call keeps its place during a pause, so that a server in trouble gets fewer requests.
 struct Transfer {
   Call call;
-  /// Null during a pause.
+  /// The handle is null during a pause.
   std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle{nullptr, curl_easy_cleanup};
   std::string request, answer;
   std::array<char, CURL_ERROR_SIZE> detail{};
   std::int64_t tries = 0;
-  /// These are on a clock that stands still while the process is suspended.
+  /// These times are on a clock that stands still while the process is suspended.
   double next_try = 0, deadline = 0;
 };
 
@@ -44,7 +44,7 @@ CURLM* open_multi() {
   return multi;
 }
 
-/// `lost` stands for any failure that another try may mend.
+/// Returns the result of one try. `lost` stands for any failure that another try may mend.
 CallResult result_of(const Transfer& transfer, CURLcode code) {
   if (code == CURLE_WRITE_ERROR) return {Kind::failed, {}, fmt::format("an answer of over {} bytes", max_answer_bytes)};
   curl_off_t sent_bytes = 0;
@@ -72,14 +72,14 @@ CallResult result_of(const Transfer& transfer, CURLcode code) {
 
 }  // namespace
 
-/// All but submit() runs on its own thread.
+/// The pool's loop. All methods but submit() run on its own thread.
 class HttpPool::Loop {
  public:
   explicit Loop(Options options)
       : options_(std::move(options)),
         ca_bundle_(default_ca_bundle()),
         multi_(open_multi(), curl_multi_cleanup),
-        // Without the second, libcurl waits for leave to send a large body.
+        // Without the empty Expect header, libcurl waits for permission to send a large body.
         headers_(curl_slist_append(curl_slist_append(nullptr, "Content-Type: application/json"), "Expect:"),
                  curl_slist_free_all),
         thread_([this](const std::stop_token& stop) { run(stop); }) {}
@@ -176,7 +176,7 @@ class HttpPool::Loop {
   AwakeClock clock_;
   std::mutex mutex_;
   std::deque<Call> waiting_;
-  // Last, so that it has ended before any other member does.
+  // The thread comes last, so that it has ended before any other member does.
   std::jthread thread_;
 };
 

@@ -16,11 +16,11 @@ class HttpPool {
  public:
   struct Options {
     std::string url;
-    /// Sent as a bearer token, unless empty.
+    /// The token is sent as a bearer token, unless it is empty.
     std::string token;
     std::int64_t concurrency = 1, retries = 0;
     double first_pause_seconds = 0.5;
-    /// Runs on the pool's thread.
+    /// This function runs on the pool's thread.
     std::function<void(CallNotice)> notify;
   };
 
@@ -30,7 +30,7 @@ class HttpPool {
   /// Does not wait for the calls.
   ~HttpPool();
 
-  /// The caller bounds the calls that wait.
+  /// Queues a call. The caller has to limit how many calls wait.
   void call(Call call);
 
  private:

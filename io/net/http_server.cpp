@@ -30,7 +30,7 @@ using boost::system::error_code;
 using std::chrono::milliseconds, std::chrono::seconds;
 using Parser = http::request_parser<http::string_body>;
 
-// A connection has the first of these to show a key. After that it may idle, or take over one message, for the second.
+// A connection has `greeting_time` to show a key. After that it has `idle_time` to idle, or to transfer one message.
 constexpr seconds greeting_time{10}, idle_time{120};
 constexpr milliseconds watch_interval{100}, comment_interval{1000};
 // So many connections past the limit are told why they are refused. Any more are only closed.
@@ -54,7 +54,7 @@ std::optional<asio::ssl::context> tls_of(const HttpServer::Options& options) {
   }
   asio::ssl::context tls(asio::ssl::context::tls_server);
   SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
-  // OpenSSL would ask on the terminal.
+  // Without this callback, OpenSSL would ask for a password on the terminal.
   tls.set_password_callback([](std::size_t, asio::ssl::context::password_purpose) { return std::string(); });
   try {
     tls.use_certificate_chain_file(options.certificate);
@@ -282,7 +282,7 @@ class HttpServer::Loop {
   asio::io_context io_{1};
   tcp::acceptor acceptor_{io_};
   std::uint16_t port_ = 0;
-  // It comes last, so that it has ended before any other member does.
+  // The thread comes last, so that it has ended before any other member does.
   std::jthread thread_;
 };
 

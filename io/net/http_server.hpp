@@ -16,16 +16,16 @@ class HttpServer {
   static constexpr std::size_t max_header_bytes = std::size_t{32} << 10, max_body_bytes = std::size_t{16} << 20;
 
   struct Options {
-    /// It is an IP address. The port 0 stands for any that is free.
+    /// This is an IP address. The port 0 stands for any that is free.
     std::string address = "127.0.0.1";
     std::uint16_t port = 0;
-    /// These name PEM files. Without them, the address has to be a loopback one.
+    /// These are the paths of PEM files. Without them, the address has to be a loopback one.
     std::string certificate, private_key;
     std::int64_t max_connections = 4096;
   };
 
   struct Request {
-    /// Returns an empty text if there is no such header. `name` is in small letters.
+    /// Returns an empty text if there is no such header. `name` is in lower case.
     std::string header(const std::string& name) const;
 
     std::int64_t id = 0;
@@ -40,24 +40,25 @@ class HttpServer {
     std::string body, content_type = "application/json";
   };
 
-  /// Its methods run on the server's thread, and must neither throw nor block.
+  /// A handler's methods run on the server's thread, and must neither throw nor block.
   class Handler {
    public:
     virtual ~Handler() = default;
-    /// It is asked before the body is read, so that no stranger can fill the memory.
+    /// The server asks this before the body is read, so that no stranger can fill the memory.
     virtual bool is_authorized(const Request& request) = 0;
-    /// Words an error that the server has found itself. `request` has what was read so far.
+    /// Returns the response for an error that the server has found itself. `request` has what was read so far.
     virtual Response refusal(const Request& request, int status, const std::string& reason) = 0;
-    /// The handler owes a respond(), unless the client hangs up first.
+    /// Takes a request. The handler owes a respond(), unless the client hangs up first.
     virtual void receive(Request request) = 0;
-    /// One of these follows each receive(). Without `was_delivered`, the client has hung up before its response.
+    /// The server calls this once after each receive(). Without `was_delivered`, the client has hung up before its
+    /// response.
     virtual void finished(std::int64_t request, bool was_delivered) = 0;
   };
 
   /// Throws InputError if a server could not have this address or these files.
   static void check(const Options& options);
 
-  /// `handler` must outlive it. Throws InputError if it cannot listen.
+  /// `handler` must outlive the server. Throws InputError if it cannot listen.
   HttpServer(const Options& options, Handler& handler);
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
@@ -67,7 +68,7 @@ class HttpServer {
   /// Says that the response will be server-sent events. Until it comes, the client gets a comment every second, so that
   /// its deadline for reading does not pass.
   void promise_events(std::int64_t request);
-  /// Does nothing if the client has hung up.
+  /// Sends the response, unless the client has hung up.
   void respond(std::int64_t request, Response response);
 
  private:

@@ -29,7 +29,7 @@ constexpr const char* tokenizer_file = "tokenizer.json";
 constexpr const char* weights_file = "model.safetensors";
 constexpr const char* index_file = "model.safetensors.index.json";
 
-/// The value of the first of `names` that is set and not empty, else `fallback`.
+/// Returns the value of the first of `names` that is set and not empty, else `fallback`.
 std::string variable(std::initializer_list<const char*> names, std::string fallback = {}) {
   for (const char* name : names) {
     if (std::string value = environment(name); !value.empty()) return value;
@@ -58,14 +58,14 @@ bool stays_in_folder(const std::string& name) {
          std::ranges::none_of(path, [](const fs::path& part) { return part == "." || part == ".."; });
 }
 
-/// It becomes a path in the cache.
+/// Checks a revision, since it becomes a path in the cache. Returns "main" for an empty one.
 std::string checked_revision(const std::string& revision) {
   if (revision.empty()) return "main";
   if (stays_in_folder(revision) && revision.size() <= 200) return revision;
   throw InputError("{} is no revision. Give a branch, a tag or a commit", to_text(revision.substr(0, 200)));
 }
 
-/// The files that a safetensors index points at.
+/// Returns the files that a safetensors index points at.
 std::set<std::string> shards_of(const fs::path& index) {
   const nlohmann::json file = parse_sorted_json(read_bounded(index, max_json_bytes), index.string());
   const nlohmann::json map = file.contains("weight_map") ? file["weight_map"] : nlohmann::json();
@@ -123,7 +123,7 @@ struct Download {
       }
       for (const std::string& shard : shards_of(cache.snapshot(commit) / index_file)) require(shard);
     }
-    // Last, so that a download that breaks off leaves the earlier snapshot in use.
+    // This comes last, so that a download that breaks off leaves the earlier snapshot in use.
     cache.set_commit(revision, commit);
     return cache.snapshot(commit);
   }
@@ -135,7 +135,7 @@ struct Download {
     store(*file);
   }
 
-  /// False where the commit has no such file.
+  /// Fetches one file. Returns false if the commit has no such file.
   bool fetch(const std::string& name) const {
     if (cache.has(commit, name)) return true;
     if (cache.is_marked_absent(commit, name)) return false;
@@ -156,7 +156,7 @@ fs::path complete_or_keep(std::string_view name, const std::string& revision, co
                           const HubCache& cache, const fs::path& cached, const DownloadProgress& progress) {
   std::string commit;
   try {
-    // One short try: a host without a network should not sit through the retries at every start.
+    // This makes one short try, since a host without a network should not sit through the retries at every start.
     HubOptions impatient = options;
     impatient.attempts = 1;
     impatient.stall_timeout = std::min<std::chrono::milliseconds>(options.stall_timeout, std::chrono::seconds(5));

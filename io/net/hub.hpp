@@ -14,20 +14,20 @@ namespace troupe {
 /// Where the Hugging Face hub and its cache are, and how long to keep trying.
 struct HubOptions {
   std::string endpoint = "https://huggingface.co";
-  /// The folder that holds `models--org--name`.
+  /// This is the folder that holds `models--org--name`.
   fs::path cache;
-  /// Goes to the endpoint's own scheme, host and port only.
+  /// The token goes to the endpoint's own scheme, host and port only.
   std::string token;
   bool offline = false;
-  /// Trusted certificates; empty for libcurl's own.
+  /// This file holds the trusted certificates. If the path is empty, libcurl's own are used.
   fs::path ca_bundle;
-  /// How many tries in a row may fail without bringing a new byte.
+  /// This many tries in a row may fail without bringing a new byte.
   int attempts = 5;
-  /// The pause after the first failure, which doubles with each further one.
+  /// This is the pause after the first failure. It doubles with each further one.
   std::chrono::milliseconds retry_delay{500};
   /// A try fails once the server has been silent for this long.
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
-  /// How long to wait for another process that has locked a file and is not adding to it.
+  /// A download waits this long for another process that has locked a file and is not adding to it.
   std::chrono::milliseconds lock_timeout = std::chrono::minutes(10);
 
   /// Reads the variables and the token file that huggingface_hub reads.
@@ -37,7 +37,7 @@ struct HubOptions {
 /// Whether `name` has the form of a hub model's name, `org/name` or `name`.
 bool is_hub_name(std::string_view name);
 
-/// Hears how many bytes of a file are there, and may throw to end the download.
+/// This function is told how many bytes of a file are there, and may throw to end the download.
 using DownloadProgress = std::function<void(std::string_view file, std::size_t done, std::size_t total)>;
 
 /// Returns the cache folder with one commit's config, tokenizer and safetensors, after downloading what it lacks.
@@ -48,14 +48,14 @@ using DownloadProgress = std::function<void(std::string_view file, std::size_t d
 fs::path fetch_model(std::string_view name, const HubOptions& options, const DownloadProgress& progress = {},
                      const std::string& revision = "");
 
-/// The commit that fetch_model() would take from the cache; empty if it would have to ask the hub.
+/// Returns the commit that fetch_model() would take from the cache, or an empty string if it would have to ask the hub.
 std::string cached_commit(std::string_view name, const HubOptions& options, const std::string& revision);
 
 /// A split of a data set on the hub.
 struct HubSplit {
-  /// `org/name`
+  /// The name has the form `org/name`.
   std::string dataset;
-  /// May be empty where there is only one, or one named "default".
+  /// The subset may be empty if the data set has only one, or one named "default".
   std::string subset;
   std::string split;
 };
@@ -65,7 +65,7 @@ struct HubSplit {
 std::vector<fs::path> fetch_split(const HubSplit& split, const HubOptions& options,
                                   const DownloadProgress& progress = {});
 
-/// Shows downloads on stderr.
+/// Returns a callback that shows downloads on stderr.
 DownloadProgress show_downloads();
 
 }  // namespace troupe

@@ -66,7 +66,7 @@ void HubCache::set_commit(const std::string& revision, const std::string& commit
   const File held = lock("main", [](std::size_t) {});
   const fs::path ref = folder_ / "refs" / revision;
   make_folder(ref.parent_path());
-  // No newline: huggingface_hub takes the whole file for the commit.
+  // The file has no newline, since huggingface_hub takes the whole file for the commit.
   write_file(ref, commit);
 }
 
@@ -83,7 +83,7 @@ File HubCache::lock(const std::string& etag, const std::function<void(std::size_
   const fs::path path = locks_ / (etag + ".lock");
   auto deadline = Clock::now() + lock_timeout_;
   for (std::size_t written = 0;; std::this_thread::sleep_for(lock_poll)) {
-    // Opened anew each time, because some versions of huggingface_hub's lock remove the file on release.
+    // The file is opened anew each time, because some versions of huggingface_hub's lock remove the file on release.
     File file(path, File::Mode::append);
     if (file.try_lock()) return file;
     if (const std::size_t size = partial_size(etag); size > written) {

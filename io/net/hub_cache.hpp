@@ -33,10 +33,10 @@ class HubCache {
   fs::path blob(const std::string& etag) const { return folder_ / "blobs" / etag; }
   fs::path partial_blob(const std::string& etag) const { return blob(etag + ".incomplete"); }
 
-  /// A file of Troupe's own.
+  /// Returns the path of a file that Troupe itself keeps in the cache.
   fs::path note(const std::string& name) const { return folder_ / name; }
 
-  /// A revision is a branch, a tag, or a commit itself.
+  /// Returns the commit of a revision, which is a branch, a tag, or a commit itself.
   std::optional<std::string> commit_of(const std::string& revision) const;
   bool has(const std::string& commit, std::string_view file) const;
   bool is_marked_absent(const std::string& commit, std::string_view file) const;

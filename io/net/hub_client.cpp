@@ -29,7 +29,7 @@ bool describes_linked_file(const HttpResponse& response) {
          response.headers.contains("x-linked-size");
 }
 
-/// What the hub says of an error, to be added to a message. It ends where it would repeat the token.
+/// Returns what the hub says of an error, to be added to a message. It ends where it would repeat the token.
 std::string words_of(const HttpResponse& response, const std::string& token) {
   std::string message(response.header("x-error-message"));
   if (!token.empty()) message.resize(std::min(message.size(), message.find(token)));
@@ -156,7 +156,7 @@ HttpResponse HubClient::ask(const std::string& url, std::size_t offset, const Bo
   return without;
 }
 
-/// The answer at the end of the redirects, to a GET into `sink` or else to a HEAD.
+/// Returns the answer at the end of the redirects, to a GET into `sink` or else to a HEAD.
 HttpResponse HubClient::follow(std::string url, std::size_t offset, const BodySink* sink, const std::string& token) {
   HttpResponse response;
   for (int hop = 0; hop <= max_redirects; ++hop) {

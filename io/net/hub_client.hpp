@@ -15,7 +15,7 @@ namespace troupe {
 struct HubFile {
   std::string name;
   std::string commit;
-  /// Names the content, so commits share a file that did not change.
+  /// The etag names the content, so commits share a file that did not change.
   std::string etag;
   std::size_t size = 0;
 };
@@ -26,11 +26,11 @@ class HubClient {
   /// Throws InputError for an endpoint or token that cannot be right.
   HubClient(std::string_view model, HubOptions options);
 
-  /// The commit that a branch or a tag is at.
+  /// Returns the commit that a branch or a tag is at.
   std::string commit_of(const std::string& revision);
-  /// What the hub's API says of a data set's branch, as JSON. Nothing where it has no such branch.
+  /// Returns what the hub's API says of a data set's branch, as JSON. Returns nothing if it has no such branch.
   std::optional<std::string> describe_branch(const std::string& branch);
-  /// Nothing where the commit has no such file.
+  /// Returns the hub's description of a file, or nothing if the commit has no such file.
   std::optional<HubFile> find(const std::string& commit, const std::string& name);
   /// Hands each byte of `file` from `offset` on to `append`, once and in order.
   void download(const HubFile& file, std::size_t offset, const std::function<void(std::string_view)>& append);
@@ -48,7 +48,7 @@ class HubClient {
   HubOptions options_;
   std::string origin_;
   HttpClient http_;
-  /// The pause that the last answer asked for.
+  /// This is the pause that the last answer asked for.
   std::chrono::milliseconds retry_after_{0};
 };
 

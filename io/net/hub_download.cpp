@@ -1,4 +1,4 @@
-// One file's way from the hub into the cache.
+// This file downloads one file from the hub into the cache.
 
 #include <memory>
 #include <system_error>

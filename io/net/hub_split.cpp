@@ -36,7 +36,7 @@ Listing parse_listing(const std::string& text, const std::string& dataset) {
     if (!name.is_string()) continue;
     const fs::path path = name.get<std::string>();
     const std::vector<std::string> parts(path.begin(), path.end());
-    // They become paths in the cache.
+    // The parts of the name become paths in the cache.
     const bool safe = std::ranges::none_of(parts, [](const std::string& part) {
       return part.starts_with('.') || part == "/" || std::ranges::any_of(part, [](unsigned char c) { return c < ' '; });
     });
@@ -76,7 +76,8 @@ std::vector<fs::path> fetch_split(const HubSplit& split, const HubOptions& optio
   ensure(!options.cache.empty(), "the hub options name a cache folder");
   const std::string repository = "datasets/" + split.dataset;
   const HubCache cache(fs::absolute(options.cache), repository, options.lock_timeout);
-  // The listing that this split was fetched by. Each has its own, since another may come later, from a newer commit.
+  // This names the listing that the split was fetched by. Each split has its own, since another split may come later,
+  // from a newer commit.
   std::string key = fmt::format("troupe:{}:{}.json", split.subset, split.split);
   std::ranges::replace(key, '/', '_');
   const fs::path note = cache.note(key);

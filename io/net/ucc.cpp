@@ -36,7 +36,8 @@ void check(ucc_status_t status, std::string_view action) {
   if (status != UCC_OK) throw Failure("UCC could not {}: {}", action, ucc_status_string(status));
 }
 
-/// One for the process, and never closed: opening or closing another would reset tables that running groups use.
+/// Returns the process's one UCC library, which is never closed, since opening or closing another would reset tables
+/// that running groups use.
 ucc_lib_h library() {
   static auto* const handle = [] {
     ucc_lib_config_h config = nullptr;
@@ -156,7 +157,7 @@ class UccGroup final : public Collectives {
   struct Operation {
     ucc_coll_args_t args;
     std::shared_ptr<void> owner;
-    /// How long it goes on after a stop.
+    /// The operation goes on for this long after a stop.
     double grace_seconds = 0;
   };
 
@@ -209,7 +210,8 @@ class UccGroup final : public Collectives {
     }
   }
 
-  /// It has a deadline of its own, because after UCC's a small sum can report success without having added anything.
+  /// Polls `test` until it ends. It has a deadline of its own, because after UCC's a small sum can report success
+  /// without having added anything.
   ucc_status_t poll(const std::stop_token& closing, double grace, const std::function<ucc_status_t()>& test) {
     const double deadline = steady_seconds() + options_.deadline_seconds;
     double halt_at = std::numeric_limits<double>::infinity();
@@ -267,7 +269,7 @@ class UccGroup final : public Collectives {
   ucc_team_h team_ = nullptr;
   std::mutex mutex_;
   std::condition_variable_any changed_;
-  /// Started and not yet finished.
+  /// These operations have started and not yet finished.
   std::deque<Operation> queue_;
   Ticket started_ = 0, awaited_ = 0;
   std::atomic<bool> is_awaited_ = true;

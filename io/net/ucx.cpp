@@ -28,7 +28,7 @@ void release(void* request) {
 class Regions {
  public:
   static Regions& all() {
-    // Never destroyed, since a server's thread may outlast main.
+    // The object is never destroyed, since a server's thread may outlast main.
     static auto* const regions = new Regions;
     return *regions;
   }
@@ -43,7 +43,7 @@ class Regions {
     bytes_.erase(handle);
   }
 
-  /// Null unless one of them has all these bytes.
+  /// Returns the region that has all these bytes, or null if there is none.
   std::shared_ptr<ucp_mem> find(const void* address, std::size_t size) {
     const std::scoped_lock lock(mutex_);
     for (const auto& [handle, bytes] : bytes_) {
@@ -78,7 +78,7 @@ struct SendRequest {
     // A reader that was given up may ask for a region that is gone. It gets no bytes, and its checksum tells it so.
     auto memory = Regions::all().find(request.address, request.size);
     if (!memory) request = {nullptr, 0, request.tag, MemoryType::host};
-    // Named, since without its hooks on allocations UCX may take a GPU's address for the host's.
+    // The memory type is named, since without its hooks on allocations UCX may take a GPU's address for the host's.
     const ucp_request_param_t params{.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
                                      .memory_type = native(request.type)};
     void* send = ucp_tag_send_nbx(received->reply_ep, request.address, request.size, request.tag, &params);
@@ -117,7 +117,7 @@ void Region::map(std::shared_ptr<Context> context, std::shared_ptr<std::byte> me
   void* packed = nullptr;
   std::size_t key_size = 0;
   ucs_status_t status = ucp_mem_query(handle, &attributes);
-  // Its successor, ucp_memh_pack, aborts when asked for a remote key.
+  // The successor of ucp_rkey_pack, ucp_memh_pack, aborts when asked for a remote key.
   if (status == UCS_OK) status = ucp_rkey_pack(owner, handle, &packed, &key_size);
   check(status, "pack a memory key");
   bytes_ = {address != nullptr ? address : static_cast<std::byte*>(attributes.address), size};

@@ -19,13 +19,14 @@ struct ucp_ep;
 struct ucp_mem;
 struct ucp_rkey;
 
-/// One-sided reads of another process's memory, through UCX.
+/// These classes make one-sided reads of another process's memory, through UCX.
 namespace troupe::ucx {
 
 /// The transports of a process: shared memory, and the network `devices`, listed as in UCX_NET_DEVICES.
 class Context {
  public:
-  /// Over TCP it talks only to processes with the same `secret`. Without one, that is only this process.
+  /// Over TCP the context talks only to processes with the same `secret`. Without a secret, it talks only to this
+  /// process.
   explicit Context(std::string devices = "lo", const std::string& secret = "");
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -33,7 +34,7 @@ class Context {
 
   ucp_context* handle() const { return handle_; }
   const std::string& devices() const { return devices_; }
-  /// Returns UCX's names for them, such as "sysv/memory" or "tcp/eth0".
+  /// Returns UCX's names for the transports, such as "sysv/memory" or "tcp/eth0".
   std::vector<std::string> transports() const;
   /// Whether this UCX was built for such memory, has found its driver, and UCX_TLS allows it.
   bool moves(MemoryType type) const;
@@ -44,7 +45,7 @@ class Context {
 
   Admission admission_;
   std::string devices_;
-  /// Only the reads over TCP need tags. With those, UCX takes no transport that cannot wake a sleeping thread.
+  /// Only the reads over TCP need tags. With tags, UCX takes no transport that cannot wake a sleeping thread.
   bool has_tags_ = false;
   bool has_tcp_ = false, can_wake_ = true;
   ucp_context* handle_ = nullptr;
@@ -54,9 +55,9 @@ class Context {
 class Region {
  public:
   enum class Kind : std::uint8_t {
-    /// It lies on huge pages, and serves this process and its network devices.
+    /// The memory lies on huge pages, and serves this process and its network devices.
     own,
-    /// Other processes on this host can map it, and then read it without any help from this one.
+    /// Other processes on this host can map the memory, and then read it without any help from this one.
     shared,
   };
 
@@ -68,23 +69,23 @@ class Region {
   ~Region();
 
   std::span<std::byte> bytes() const { return bytes_; }
-  /// What a reader needs beside the address.
+  /// Returns the key that a reader needs beside the address.
   const std::string& key() const { return key_; }
 
  private:
   friend class Endpoint;
 
-  /// With no `memory`, UCX allocates it.
+  /// Registers `memory` with UCX. If it is null, UCX allocates the memory.
   void map(std::shared_ptr<Context> context, std::shared_ptr<std::byte> memory, std::size_t size);
 
   MemoryType type_ = MemoryType::host;
   std::span<std::byte> bytes_;
-  /// It keeps the memory, which a send over TCP may need for longer than the region lives.
+  /// The handle keeps the memory alive, which a send over TCP may need for longer than the region lives.
   std::shared_ptr<ucp_mem> handle_;
   std::string key_;
 };
 
-/// Belongs to one thread at a time, with its endpoints.
+/// A UCX worker. It belongs to one thread at a time, with its endpoints.
 class Worker {
  public:
   explicit Worker(std::shared_ptr<Context> context);
@@ -95,7 +96,7 @@ class Worker {
   const std::string& address() const { return address_; }
   /// Does the work that is due. If there is none, sleeps until there is, for at most `seconds`.
   void progress(double seconds);
-  /// Ends that sleep, from any thread.
+  /// Ends the sleep of progress(), from any thread.
   void wake();
 
  private:
@@ -103,7 +104,7 @@ class Worker {
   friend struct SendRequest;
 
   std::shared_ptr<Context> context_;
-  /// It keeps the memory that each request sends.
+  /// This keeps alive the memory that each request sends.
   std::map<void*, std::shared_ptr<ucp_mem>> sends_;
   ucp_worker* handle_ = nullptr;
   int events_ = -1;
@@ -111,8 +112,8 @@ class Worker {
   std::string address_;
 };
 
-/// What other processes connect to. Its thread answers their reads on transports that have no one-sided ones, such as
-/// TCP, and otherwise sleeps.
+/// The UCX worker that other processes connect to. Its thread answers their reads on transports that have no one-sided
+/// ones, such as TCP, and otherwise sleeps.
 class Server {
  public:
   explicit Server(std::shared_ptr<Context> context);
@@ -124,7 +125,8 @@ class Server {
   std::jthread thread_;
 };
 
-/// A link to the worker at `address`. Failures throw PeerError, with the name `peer`; the link is of no use after one.
+/// A link to the UCX worker at `address`. Failures throw PeerError, with the name `peer`; the link is of no use after
+/// one.
 class Endpoint {
  public:
   Endpoint(Worker& worker, const std::string& address, std::string peer);
@@ -133,11 +135,11 @@ class Endpoint {
   /// Nothing more is written to the memory of reads that are still open.
   ~Endpoint();
 
-  /// Returns UCX's names for them, such as "sysv/memory, posix/memory" or "tcp/eth0".
+  /// Returns UCX's names for the link's transports, such as "sysv/memory, posix/memory" or "tcp/eth0".
   std::string transports() const;
   bool is_over_tcp() const { return over_tcp_; }
 
-  /// The peer's memory itself, if the region with this `key` can be mapped here. Else null.
+  /// Returns the peer's memory itself if the region with this `key` can be mapped here, and otherwise null.
   const std::byte* map(const std::string& key, std::uint64_t address);
   /// Starts to fill `out`, a part of `region`, from the peer's memory of this `type`.
   void start_read(const std::string& key, std::uint64_t address, MemoryType type, const Region& region,
@@ -156,13 +158,13 @@ class Endpoint {
   };
 
   ucp_rkey* unpack(const std::string& key);
-  /// The UCX status of `request` once it has ended, or after `seconds`.
+  /// Returns the UCX status of `request` once it has ended, or after `seconds`.
   int wait_for(void* request, double seconds);
 
   Worker& worker_;
   std::string peer_;
   ucp_ep* handle_ = nullptr;
-  /// A UCX status.
+  /// This is a UCX status.
   int failure_ = 0;
   bool over_tcp_ = false;
   std::map<std::string, Key> keys_;

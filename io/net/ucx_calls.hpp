@@ -5,7 +5,7 @@
 #include <troupe/io/error.hpp>
 #include <troupe/io/memory.hpp>
 
-/// What the files that call UCX share.
+/// The files that call UCX share these helpers.
 namespace troupe::ucx {
 
 template <class Failure = Error>

@@ -1,4 +1,4 @@
-// UCX's settings, and the transports that they give a process.
+// This file holds UCX's settings, and finds the transports that they give a process.
 #include <algorithm>
 #include <array>
 #include <csignal>
@@ -33,7 +33,8 @@ ucs_log_func_rc_t log_to_stderr(const char* /*file*/, unsigned /*line*/, const c
   std::array<char, 1024> buffer{};
   std::vsnprintf(buffer.data(), buffer.size(), format, arguments);
   const std::string_view text = buffer.data();
-  // The last is about a caller that has hung up, as one of two does when they call each other at once.
+  // The last of these messages is about a caller that has hung up, as one of two does when they call each other at
+  // once.
   constexpr std::array expected{"unused environment variable", "(set UCX_WARN_UNUSED", "network device 'none'",
                                 "connection establishment for socket fd"};
   if (std::ranges::none_of(expected, [&](const char* words) { return text.find(words) != text.npos; })) {
@@ -54,8 +55,8 @@ void name_installed_providers() {
   if (!names.empty()) ::setenv("RDMAV_DRIVERS", fmt::format("{}", fmt::join(names, ":")).c_str(), /*replace=*/0);
 }
 
-/// Through the environment, since nothing else reaches the context that UCC makes. Each is unused on some transport,
-/// which is why the warning about such variables is not shown.
+/// Sets UCX's defaults through the environment, since nothing else reaches the context that UCC makes. Each variable is
+/// unused on some transport, which is why the warning about such variables is not shown.
 void set_defaults() {
   ucs_log_push_handler(log_to_stderr);
   name_installed_providers();
@@ -63,7 +64,7 @@ void set_defaults() {
   ::setenv("UCX_MM_ERROR_HANDLING", "y", /*replace=*/0);
   // Between GPUs without NVLink, UCX would otherwise stand in for a read with messages of 8 KiB.
   ::setenv("UCX_CUDA_IPC_ENABLE_GET_ZCOPY", "on", /*replace=*/0);
-  // TCP is twice as fast as with the default of 8 KiB. Both ends must have the same.
+  // TCP is twice as fast as with the default of 8 KiB. Both ends must have the same segment size.
   if (std::getenv("UCX_TCP_TX_SEG_SIZE") == nullptr && std::getenv("UCX_TCP_RX_SEG_SIZE") == nullptr) {
     for (const char* name : {"UCX_TCP_TX_SEG_SIZE", "UCX_TCP_RX_SEG_SIZE"}) ::setenv(name, "256k", /*replace=*/0);
   }
@@ -105,7 +106,7 @@ Context::Context(std::string devices, const std::string& secret)
   }
   for (const std::string& name : transports()) {
     has_tcp_ = has_tcp_ || name.starts_with("tcp/");
-    // The transport of AWS's EFA.
+    // srd is the transport of AWS's EFA.
     can_wake_ = can_wake_ && !name.starts_with("srd/");
   }
 }
@@ -113,7 +114,7 @@ Context::Context(std::string devices, const std::string& secret)
 Context::~Context() { ucp_cleanup(handle_); }
 
 std::vector<std::string> Context::transports() const {
-  // UCX tells them only in its report, each as the last word of a line about a resource.
+  // UCX lists the transports only in its report, each as the last word of a line about a resource.
   std::string report(1 << 18, '\0');
   if (std::FILE* stream = ::fmemopen(report.data(), report.size(), "w")) {
     ucp_context_print_info(handle_, stream);

@@ -28,7 +28,7 @@ extern "C" {
 #include <troupe/io/error.hpp>
 #include <troupe/io/net/ucx_gate.hpp>
 
-// Its header is not installed.
+// The header that declares this function is not installed.
 extern "C" ucs_status_t ucs_sysv_alloc(std::size_t* size, std::size_t max_size, void** address_p, int flags,
                                        const char* alloc_name, int* shmid);
 
@@ -50,13 +50,13 @@ struct Greeting {
 struct Gate {
   std::mutex mutex;
   std::multiset<std::string> secrets;
-  /// The nonces of the callers that were let in, so that a greeting works only once.
+  /// These are the nonces of the callers that were let in, so that a greeting works only once.
   std::set<Digest> spent;
-  /// For each socket whose port has not proved itself yet, it holds the answers that would do.
+  /// For each socket whose port has not proved itself yet, this holds the answers that would do.
   std::map<int, std::vector<Digest>> awaited;
 };
 
-/// Never destroyed, since UCX's threads may outlast main.
+/// Returns the gate, which is never destroyed, since UCX's threads may outlast main.
 Gate& gate() {
   static auto* const one = new Gate;
   return *one;
@@ -187,7 +187,7 @@ ucs_status_t ucs_socket_connect(int fd, const sockaddr* dest_addr) {
   static auto* const next = ucx_own<decltype(ucs_socket_connect)>(__func__);
   const ucs_status_t status = next(fd, dest_addr);
   if (UCS_STATUS_IS_ERR(status)) return status;
-  // Only with UCX_TCP_CONN_NB. The greeting has to be first.
+  // A connection is still in progress only with UCX_TCP_CONN_NB. The greeting has to be sent first.
   if (pollfd connected{fd, POLLOUT, 0}; status == UCS_INPROGRESS)
     ::poll(&connected, 1, troupe::ucx::connect_milliseconds);
   return troupe::ucx::greet(fd, dest_addr) ? status : UCS_ERR_UNREACHABLE;

@@ -5,8 +5,8 @@
 
 namespace troupe::ucx {
 
-/// While it lives, UCX's TCP connections in this process are open to processes that know `secret`. They are never open
-/// to any other, also in the contexts that UCC makes.
+/// While this object lives, UCX's TCP connections in this process are open to processes that know `secret`. They are
+/// never open to any other, also in the contexts that UCC makes.
 class Admission {
  public:
   /// Throws Error if this program's UCX does not go through the gate.
@@ -19,7 +19,7 @@ class Admission {
   std::string secret_;
 };
 
-/// How many ports UCX has opened behind the gate, on this thread.
+/// Returns how many ports UCX has opened behind the gate, on this thread.
 std::int64_t guarded_ports();
 
 }  // namespace troupe::ucx

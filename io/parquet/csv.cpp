@@ -1,4 +1,4 @@
-// Arrow parses the records. This finds the header and the separator, as spreadsheets save them, and makes rows.
+// Arrow parses the records. This file finds the header and the separator, as spreadsheets save them, and makes rows.
 
 #include "csv.hpp"
 
@@ -21,7 +21,7 @@ constexpr std::size_t max_title_lines = 20, max_title_bytes = 65536;
 struct Header {
   std::size_t offset = 0;
   char separator = ',';
-  /// A space follows each separator, and belongs to no cell.
+  /// Whether each separator is followed by a space that belongs to no cell.
   bool spaced = false;
   std::size_t known_names = 0, cells = 0;
 };
@@ -41,7 +41,7 @@ Header as_header(std::string_view line, std::size_t offset, char separator, cons
   return header;
 }
 
-/// The first of the lines that name the most columns; if none names any, the first that has text.
+/// Returns the first of the lines that name the most columns. If none names any, returns the first line that has text.
 Header find_header(std::string_view top, const Columns& columns) {
   Header best;
   for (std::size_t start = 0, lines = 0; start < top.size() && lines < max_title_lines;) {
@@ -65,12 +65,12 @@ struct Cell {
   bool quoted;
 };
 
-/// The cells of the first record of `text`, and its length; 0 if it does not end there.
+/// Returns the cells of the first record of `text`, and its length, which is 0 if the record does not end there.
 std::pair<std::vector<Cell>, std::size_t> first_record(std::string_view text, char separator) {
   auto options = arrow::csv::ParseOptions::Defaults();
   options.delimiter = separator;
   options.ignore_empty_lines = false;
-  // A record at a time, since each may have its own number of cells.
+  // The parser takes one record at a time, since each may have its own number of cells.
   arrow::csv::BlockParser parser(options, /*num_cols=*/-1, /*first_row=*/-1, /*max_num_rows=*/1);
   std::uint32_t length = 0;
   std::vector<Cell> cells;
@@ -95,7 +95,7 @@ class Records {
  public:
   Records(TextReader& text, const Header& header) : text_(text), header_(header) { text.take(header.offset); }
 
-  /// The next record that has any text. False at the end of the file.
+  /// Reads the next record that has any text. Returns false at the end of the file.
   bool next(std::vector<std::string>& cells) {
     while (text_.at(0) != TextReader::end) {
       line_ = text_.line();
@@ -112,7 +112,7 @@ class Records {
   }
 
  private:
-  /// False if the record is longer than `ahead`.
+  /// Takes one record. Returns false if it is longer than `ahead`.
   bool take_record(std::size_t ahead, std::vector<std::string>& texts) {
     texts.clear();
     const bool is_all = text_.at(ahead) == TextReader::end;
@@ -148,7 +148,7 @@ class Records {
         !trim(doubled.substr(closing)).empty()) {
       throw refusal("text follows a closing quote. Within quotes, write each quote twice");
     }
-    // So that a prompt does not depend on the system that saved it.
+    // Line ends become line feeds, so that a prompt does not depend on the system that saved it.
     return replaced(replaced(cell.substr(0, cell.size() - (doubled.size() - closing)), "\r\n", "\n"), "\r", "\n");
   }
 

@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-/// A cell is a string, or null if it is empty. Throws InputError, naming the file and the line.
+/// Reads a CSV file. A cell is a string, or null if it is empty. Throws InputError, naming the file and the line.
 void read_csv(const fs::path& path, const Columns& columns, const RowVisitor& visit);
 
 }  // namespace troupe

@@ -22,7 +22,7 @@
 namespace troupe {
 namespace {
 
-// Memory then depends on neither the file nor its row groups.
+// With these sizes, memory use depends on neither the file nor its row groups.
 constexpr std::int64_t batch_rows = 256, buffer_bytes = 65536;
 
 void check(const arrow::Status& status) {
@@ -55,7 +55,7 @@ bool is_wanted(const std::string& column, std::span<char*> names) {
 
 struct Selection {
   std::vector<int> leaves;
-  /// The members for the columns that are left out, each with a comma behind it.
+  /// These are the members for the columns that are left out, each with a comma behind it.
   std::string others;
 };
 

@@ -70,7 +70,7 @@ class Writer {
       case Type::EXTENSION:
         return extension(as<arrow::ExtensionArray>());
       default:
-        // Decimals with all their digits, the rarer integers, and dates and times as text.
+        // Decimals keep all their digits, as do the rarer integers. Dates and times become text.
         if (arrow::is_decimal(array_.type_id()) || arrow::is_integer(array_.type_id())) return raw(spelled(array_));
         return text(spelled(array_));
     }

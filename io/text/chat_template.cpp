@@ -10,7 +10,7 @@
 namespace troupe {
 namespace {
 
-// Stands where a message is to go on.
+// This mark stands where a message is to go on.
 constexpr std::string_view open_end = "TroupeContinuesHere ";
 
 struct Source {
@@ -23,7 +23,7 @@ std::optional<Source> from_file(const ModelFiles& files, const std::string& name
   return text == nullptr ? std::nullopt : std::optional(Source{*text, files.folder() / name});
 }
 
-/// The template of this name in `chat_template`, where a lone string is named "default".
+/// Returns the template of this name in `chat_template`, where a lone string is named "default".
 std::optional<Source> from_config(const Json& config, const fs::path& path, const std::string& name) {
   const Json templates = config.value("chat_template", Json());
   if (templates.is_null() || (templates.is_string() && name != "default")) return std::nullopt;

@@ -8,13 +8,13 @@
 namespace troupe {
 namespace {
 
-// U+FDD0, which Unicode sets aside for a program's own use. Text is tokenized apart on its two sides.
+// This is U+FDD0, which Unicode sets aside for a program's own use. Text is tokenized apart on its two sides.
 constexpr std::string_view seam = "\xEF\xB7\x90";
 
 }  // namespace
 
 std::string as_plain_text(const Tokenizer& tokenizer, std::string text) {
-  // Breaking one may lay bare another that it overlapped.
+  // Breaking one special token may lay bare another that it overlapped.
   for (std::set<std::int32_t> broken;;) {
     const std::size_t before = broken.size();
     for (const std::int32_t token : tokenizer.encode(text, false)) {
@@ -51,7 +51,7 @@ std::vector<std::int32_t> encode_marked(const Tokenizer& tokenizer, std::string_
     std::ranges::copy(tokenizer.encode({piece.begin(), piece.end()}, false), std::back_inserter(tokens));
   }
   if (!add_special_tokens) return tokens;
-  // They stand around any text in the same way.
+  // The special tokens stand around any text in the same way.
   const std::vector<std::int32_t> inner = tokenizer.encode("0", false);
   std::vector<std::int32_t> whole = tokenizer.encode("0", true);
   const auto place = std::ranges::search(whole, inner);

@@ -9,7 +9,7 @@ namespace {
 
 bool is_letter(unsigned char c) { return std::isalpha(c) != 0 || c == '_' || c >= 0x80; }
 
-/// The name in the braces that `text` starts with, or nothing.
+/// Returns the name in the braces that `text` starts with, or nothing.
 std::string_view field_at(std::string_view text) {
   if (text.size() < 3 || text[0] != '{' || !is_letter(text[1])) return {};
   const auto end = std::find_if_not(text.begin() + 1, text.end(), [](unsigned char c) {

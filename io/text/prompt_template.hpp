@@ -18,7 +18,7 @@ class PromptTemplate {
   std::string fill(const std::function<std::string(const std::string& field)>& value_of) const;
 
  private:
-  /// One before each field, and one after the last.
+  /// There is one text before each field, and one after the last.
   std::vector<std::string> texts_{""};
   std::vector<std::string> fields_;
 };

@@ -13,7 +13,7 @@ constexpr auto openings = std::to_array<std::string_view>(
 constexpr auto closings = std::to_array<std::string_view>(
     {"</think>", "</thinking>", "</reasoning>", "</thought>", "[/THINK]", "</seed:think>", "<|end_of_thought|>"});
 
-/// 0 if there is none.
+/// Returns the offset after the last closing tag, or 0 if there is none.
 std::size_t after_last_closing(std::string_view text) {
   std::size_t end = 0;
   for (const std::string_view tag : closings) {

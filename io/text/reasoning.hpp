@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-/// The reasoning that a model writes between tags such as <think> and </think>.
+/// These functions find the reasoning that a model writes between tags such as <think> and </think>.
 namespace troupe {
 
 bool is_reasoning_tag(std::string_view text);
@@ -16,12 +16,13 @@ struct Reasoned {
   std::string_view tag, reasoning, rest;
 };
 
-/// Takes apart a text that begins with reasoning. Any other is all `rest`. `starts_inside` is as below.
+/// Takes apart a text that begins with reasoning. Any other text is all `rest`. With `starts_inside`, the prompt has
+/// opened the reasoning.
 Reasoned split_reasoning(std::string_view text, bool starts_inside = false);
 
-/// What follows the last closing tag, up to any further opening one; or if that is blank, what precedes the
-/// reasoning. With `starts_inside`, the prompt has opened the
-/// reasoning, so a text that never closes it has nothing else.
+/// Returns what follows the last closing tag, up to any further opening one; or if that is blank, what precedes the
+/// reasoning. With `starts_inside`, the prompt has opened the reasoning, so a text that never closes it has nothing
+/// else.
 std::string_view outside_reasoning(std::string_view text, bool starts_inside = false);
 
 }  // namespace troupe

@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::size_t kib = 1024;
 constexpr std::size_t max_stack_kib = 256 * kib;
-// Enough for a pattern that is quadratic in a few thousand bytes, or linear in any number.
+// This is enough for a pattern that is quadratic in a few thousand bytes, or linear in any number.
 constexpr std::size_t base_steps = 200'000'000 / budget_divisor;
 constexpr std::size_t steps_per_byte = 500;
 
@@ -49,7 +49,7 @@ class Matcher {
     pcre2_set_callout(context_.get(), count_steps, this);
   }
 
-  /// The calling thread's matcher, which now draws on `budget`.
+  /// Returns the calling thread's matcher, which now draws on `budget`.
   static Matcher& start(Regex::Budget& budget) {
     thread_local Matcher matcher;
     matcher.budget_ = &budget;
@@ -66,7 +66,7 @@ class Matcher {
     return text.substr(bounds[0], bounds[1] - bounds[0]);
   }
 
-  /// The pattern must have groups.
+  /// Returns the first group of the match, or the whole match if that group took no part. The pattern must have groups.
   std::string_view first_group(std::string_view text) const {
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data_.get());
     return bounds[2] == PCRE2_UNSET ? matched(text) : text.substr(bounds[2], bounds[3] - bounds[2]);

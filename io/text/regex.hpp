@@ -28,7 +28,7 @@ class Regex {
   /// Returns the first group of the first match if that took part, or else the whole match. `text` must be valid UTF-8.
   std::optional<std::string_view> extract(std::string_view text) const;
 
-  /// Does as extract() with the last match that is not empty.
+  /// Works as extract() does, with the last match that is not empty.
   std::optional<std::string_view> extract_last(std::string_view text) const;
 
   /// Appends the matches that do not overlap, from the left, as views of `text`, which must be valid UTF-8.

@@ -8,13 +8,14 @@
 namespace troupe {
 namespace {
 
-// Each rendering of a chat template copies them, with a search for each.
+// Each rendering of a chat template copies the named tokens, with a search for each.
 constexpr std::size_t max_named_tokens = 1024;
 
 /// A token is written as its text, or as an object with that and its flags.
 Json content_of(const Json& token) { return token.contains("content") ? token["content"] : token; }
 
-/// tokenizer_config.json. The older special_tokens_map.json wins over it, unless the config is in the newer format.
+/// Reads tokenizer_config.json. The older special_tokens_map.json wins over it, unless the config is in the newer
+/// format.
 Json read_settings(const ModelFiles& files) {
   const Json config = files.object("tokenizer_config.json");
   const Json older = files.object("special_tokens_map.json");
@@ -80,7 +81,8 @@ std::string declared_tokens(const ModelFiles& files) {
   }
   const Json extra = settings.value("extra_special_tokens", Json());
   for (const Json& token : extra) add_special(token);
-  // A list is the newer name of this one, while an object names further tokens.
+  // As a list, extra_special_tokens is the newer name of additional_special_tokens. As an object, it names further
+  // tokens.
   if (extra.empty() || extra.is_object()) {
     for (const Json& token : settings.value("additional_special_tokens", Json())) add_special(token);
   }

@@ -8,7 +8,7 @@ namespace troupe {
 
 bool is_tool_list(const Json& tools);
 
-/// Throws InputError, naming `where`, unless these can be a chat template's arguments.
+/// Throws InputError, naming `where`, unless `arguments` can be a chat template's arguments.
 void check_template_arguments(const Json& arguments, std::string_view where);
 
 }  // namespace troupe

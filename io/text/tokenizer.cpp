@@ -92,7 +92,7 @@ class Tokenizer::Pipeline {
     tokens_[id].piece = decoder_.piece_of(token);
   }
 
-  /// One without an id keeps the id that it has, or else gets the next.
+  /// Adds a token. If the entry has no id, the token keeps the id that it has, or else gets the next.
   void add_token(const Section& entry, bool has_id) {
     const std::string content = entry["content"].text();
     if (content.empty()) return;
@@ -113,7 +113,7 @@ class Tokenizer::Pipeline {
     const bool normalized = entry["normalized"].flag(!tokens_[id].special);
     const std::string matched = normalized ? normalizer_.apply(content) : content;
     if (matched.size() > max_added_token_bytes) entry.fail(fmt::format("has over {} bytes", max_added_token_bytes));
-    // One that takes the space before it, by a normalizer's prefix, gives that back.
+    // A token that takes the space before it, by a normalizer's prefix, gives that back.
     if (!tokens_[id].special) tokens_[id].piece = decoder_.piece_of(matched);
     (normalized ? normalized_tokens_ : raw_tokens_).add(matched, token);
     if (normalized_tokens_.distinct_bytes() + raw_tokens_.distinct_bytes() > max_added_bytes) {
@@ -128,7 +128,7 @@ class Tokenizer::Pipeline {
       for (const Section& step : processor["processors"].items()) add_post_processor(step);
     } else if (type == "TemplateProcessing") {
       add_template(processor);
-    } else if (type != "ByteLevel") {  // That one changes only offsets.
+    } else if (type != "ByteLevel") {  // ByteLevel changes only offsets.
       processor.refuse_type("ByteLevel, TemplateProcessing, Sequence");
     }
   }
@@ -164,7 +164,7 @@ class Tokenizer::Pipeline {
   bpe::AddedTokens raw_tokens_;
   bpe::AddedTokens normalized_tokens_;
   bpe::Vocabulary added_ids_;
-  std::vector<Token> tokens_;  // By id.
+  std::vector<Token> tokens_;  // The index is the token's id.
   std::vector<std::int32_t> prefix_;
   std::vector<std::int32_t> suffix_;
   std::size_t template_tokens_ = 0;

@@ -9,7 +9,7 @@ namespace troupe {
 /// One character, or one byte of a broken one, which reads as U+FFFD.
 struct Utf8Char {
   char32_t code;
-  std::size_t size;  ///< In bytes, at least 1.
+  std::size_t size;  ///< The size is in bytes, and at least 1.
   bool valid;
 };
 
@@ -29,7 +29,7 @@ bool is_valid_utf8(std::string_view text);
 /// Replaces each broken sequence by U+FFFD, as Rust's `from_utf8_lossy` and Python's `errors="replace"` do.
 std::string to_valid_utf8(std::string_view text);
 
-/// One line that is safe on a terminal: controls, bidi marks and broken bytes become escapes.
+/// Returns the text as one line that is safe on a terminal. Controls, bidi marks and broken bytes become escapes.
 std::string printable(std::string_view text);
 
 /// Removes Unicode white space from both ends.

@@ -26,7 +26,7 @@ function(troupe_plant name file code wrong expected)
   target_link_libraries(planted_${name} PRIVATE tests_of_simulation)
   troupe_use_headers(planted_${name} plain)
   set_target_properties(planted_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  # Through a shell, since CTest would not look at the output of a crash.
+  # The test runs through a shell, since CTest would not look at the output of a crash.
   add_test(NAME "simulation: it catches the bug ${name}"
     COMMAND sh -c "\"$0\" 'a simulated job*'; true" $<TARGET_FILE:planted_${name}>)
   set_tests_properties("simulation: it catches the bug ${name}" PROPERTIES

@@ -13,14 +13,14 @@ class Job : public Actor, Supervisor::Post {
  public:
   explicit Job(Run& run);
 
-  /// A fault of any kind.
+  /// Injects a fault of any kind.
   void strike();
   const std::optional<Outcome>& outcome() const { return outcome_; }
 
  private:
   struct Worker : Process {
     Place place;
-    /// Among the places; none for a sampler that a user has added.
+    /// This is the worker's index among the places. A sampler that a user has added has none.
     std::optional<std::size_t> index;
     std::int64_t incarnation = 0;
     std::optional<std::size_t> seat;
@@ -44,7 +44,7 @@ class Job : public Actor, Supervisor::Post {
   void coordinate();
   void on(const std::variant<Failed, Wished, Stopping, Outcome>& message);
   void replace(const Failed& failed);
-  /// Has the code of a role of the program throw or hang.
+  /// Makes the code of one of the program's roles throw or hang.
   void strike_code();
   void end(Outcome outcome);
   void tick();

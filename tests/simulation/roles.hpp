@@ -10,7 +10,7 @@
 #include <troupe/engine/schedule/coordinator.hpp>
 #include <troupe/engine/weights/checkpoint_engine.hpp>
 
-/// The roles of actors/, around the same plain classes.
+/// These classes stand in for the roles of actors/, around the same plain classes.
 namespace troupe::simulation {
 
 class Head;
@@ -19,10 +19,10 @@ class Head;
 struct Model {
   explicit Model(const RunConfig& config);
 
-  /// One of `count` equal shares.
+  /// Returns one of `count` equal shares.
   TensorSources sources(std::int64_t index = 0, std::int64_t count = 1) const;
   void fill(Weights weights);
-  /// Throws if they differ.
+  /// Returns the number that all tensors hold. Throws if they differ.
   Weights whole() const;
 
   std::shared_ptr<std::vector<Weights>> tensors;
@@ -66,7 +66,7 @@ class WorkerRole : public EngineRole {
  public:
   using EngineRole::EngineRole;
 
-  /// Its process is told that the coordinator stops.
+  /// Tells the role that the coordinator is stopping.
   void interrupt() { halted_ = true; }
 
  protected:
@@ -127,7 +127,7 @@ class CalledRole : public WorkerRole {
   CalledRole(Head& head, Process& own, const Failed& identity);
 
   void handle(Call call);
-  /// Its code never returns from now on.
+  /// Makes the role's code hang from now on.
   void hang() { hangs_ = true; }
 
  private:
@@ -142,7 +142,7 @@ class CalledRole : public WorkerRole {
   double busy_until_ = 0;
 };
 
-/// Its agent thinks between its turns, and now and then leaves a reply out of its history.
+/// The simulated gateway. Its agent thinks between its turns, and now and then leaves a reply out of its history.
 class GatewayRole : public Actor {
  public:
   explicit GatewayRole(Head& head);
@@ -181,7 +181,7 @@ class Head : public Actor, Coordinator::Post {
   void handle(Coordinator::Message message);
   void join(const Joined& joined, WorkerRole& worker);
   void lose(const Process& lost);
-  /// Ends it with all its roles.
+  /// Ends the coordinator with all its roles.
   void end();
 
   Run& run;
@@ -189,7 +189,7 @@ class Head : public Actor, Coordinator::Post {
   /// Whether a group has gone to a reward that never returns.
   bool has_lost_group = false;
   Tracker tracker;
-  /// It is null in a run without episodes.
+  /// The gateway is null in a run without episodes.
   GatewayRole* gateway = nullptr;
   std::map<std::string, EngineRole*> engines;
   std::map<std::int64_t, TrainerRole*> trainers;
@@ -207,7 +207,7 @@ class Head : public Actor, Coordinator::Post {
   Owner owner_;
   Coordinator coordinator_;
   WriterRole* writer_ = nullptr;
-  /// By role and rank, these are the incarnation and the worker.
+  /// This maps a role and a rank to the incarnation and the worker.
   std::map<std::pair<std::string, std::int64_t>, std::pair<std::int64_t, WorkerRole*>> workers_;
 };
 

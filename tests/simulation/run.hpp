@@ -15,24 +15,24 @@
 
 namespace troupe::simulation {
 
-/// Stands for the tensors of one version.
+/// This number stands for the tensors of one version.
 using Weights = std::uint64_t;
 
 struct StoredCheckpoint {
   CheckpointState state;
-  /// It has the older versions, and that of the state.
+  /// This holds the older versions, and the version of the state.
   std::map<std::int64_t, Weights> weights;
 };
 
 /// What outlives a job: the run folder, and the truth that the invariants are checked against.
 class Run {
  public:
-  /// `own` must outlive it.
+  /// `own` must outlive this object.
   explicit Run(const Scenario& own);
 
-  /// A sample's token, and its length, depend on nothing else.
+  /// Returns a sample's token. The token and the sample's length depend only on the arguments and the run's settings.
   static std::int32_t token(Weights weights, const Task& task, std::size_t sample, std::size_t position);
-  /// All but its last bit tell which weights drew it.
+  /// Returns a token of an episode's call. All but its last bit tell which weights drew it.
   static std::int32_t call_token(Weights weights, std::int64_t seed, std::size_t position);
   std::size_t length(const Task& task, std::size_t sample) const;
 
@@ -44,10 +44,10 @@ class Run {
   void log(const StepRecord& record);
   void log(const HeldOutRecord& record);
   std::int64_t validated_step() const { return validated_.empty() ? -1 : *validated_.rbegin(); }
-  /// Notes a version that the trainers have made. Each of them calls it.
+  /// Notes a version that the trainers have made. Each trainer calls it.
   void made(std::int64_t version, Weights weights);
   void check(std::int64_t version, Weights weights) const;
-  /// Its tokens come from whole versions that are not lost, within the bound.
+  /// Checks that the group's tokens come from whole versions that are not lost, within the staleness bound.
   void check(const Group& group) const;
   void check_logs();
   /// Counts time at work, unless the pipeline is still filling or is running dry.
@@ -73,7 +73,7 @@ class Run {
   void check_stages(const Group& group) const;
 
   std::map<std::int64_t, Weights> history_{{0, 1}};
-  /// The epoch and row of each step's prompts.
+  /// This holds the epoch and row of each step's prompts.
   std::vector<std::vector<std::pair<std::int64_t, std::int64_t>>> steps_;
   std::set<std::int64_t> validated_;
   std::int64_t last_step_;

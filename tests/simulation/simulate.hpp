@@ -7,9 +7,9 @@
 namespace troupe::simulation {
 
 struct Scenario {
-  /// Decides the timing and the faults.
+  /// This seed decides the timing and the faults.
   std::uint64_t seed = 0;
-  /// Completed. Its seed decides the samples.
+  /// The config has been through completed(). Its seed decides the samples.
   RunConfig config;
   std::int64_t rows = 1, held_out_rows = 0;
   /// Lengths are log-normal, up to rollout.max_new_tokens.
@@ -20,17 +20,17 @@ struct Scenario {
   double call_seconds = 0.01;
   /// A scheduler has started the workers, and not process 0.
   bool scheduled = false;
-  /// They strike within the first `faulty_seconds`, when messages are unreliable too.
+  /// The faults strike within the first `faulty_seconds`, when messages are unreliable too.
   std::int64_t faults = 0;
   double faulty_seconds = 0;
-  /// Meanwhile the reward never returns for some groups.
+  /// Whether the reward never returns for some groups during `faulty_seconds`.
   bool loses_groups = false;
-  /// Above 0, an agent plays the samples as episodes.
+  /// If this is above 0, an agent plays the samples as episodes.
   std::int64_t episodes_at_once = 0;
 };
 
 struct Result {
-  /// They depend on every token that was trained, and on the order.
+  /// The weights depend on every token that was trained, and on the order.
   std::uint64_t weights = 0;
   double seconds = 0;
   std::int64_t jobs = 0, lost_samplers = 0, lost_others = 0, trainer_restarts = 0, refusals = 0, reroutes = 0,
@@ -41,11 +41,11 @@ struct Result {
   std::int64_t steady_tokens = 0;
 };
 
-/// A small job with settings and faults of every kind.
+/// Returns a small job with settings and faults of every kind.
 Scenario scenario_of(std::uint64_t seed);
 
-/// Runs it to its end, and like a scheduler starts the job again whenever a fault has ended it. Throws if an invariant
-/// is broken, if a job stalls, or if one that starts after the faults does not finish.
+/// Runs the scenario to its end, and like a scheduler starts the job again whenever a fault has ended it. Throws if an
+/// invariant is broken, if a job stalls, or if one that starts after the faults does not finish.
 Result simulate(const Scenario& scenario);
 
 }  // namespace troupe::simulation

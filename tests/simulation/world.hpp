@@ -11,7 +11,8 @@
 
 #include <troupe/io/error.hpp>
 
-/// Runs a job's real scheduling, transfer and supervision on a virtual clock, with stand-ins for all that computes.
+/// The simulation runs a job's real scheduling, transfer and supervision on a virtual clock, with stand-ins for all
+/// that computes.
 namespace troupe::simulation {
 
 using Action = std::function<void()>;
@@ -23,9 +24,9 @@ inline void require(bool holds, const char* invariant) {
 
 struct Process {
   bool alive = true, frozen = false, cut_off = false;
-  /// Process 0 has not dropped its connection.
+  /// Whether process 0 still has its connection to this process.
   bool linked = true;
-  /// What waits for a thaw, or for the network.
+  /// These actions wait for a thaw, or for the network.
   std::deque<Action> timers, inbox, outbox;
 };
 
@@ -36,7 +37,7 @@ class Actor {
   Actor& operator=(const Actor&) = delete;
   virtual ~Actor() = default;
 
-  /// One of its actions has thrown this.
+  /// Handles an error that one of the actor's actions has thrown.
   virtual void fail(const PeerError& error) { throw error; }
 
   Process& process;
@@ -66,22 +67,22 @@ class World {
   }
 
   void after(double seconds, Action action);
-  /// Unless the actor has ended by then.
+  /// Runs `action` after `seconds`, unless the actor has ended by then.
   void timer(Actor& actor, double seconds, Action action);
-  /// Delivers in order and once, while both have their links.
+  /// Delivers in order and once, while both actors have their links.
   void send(Actor& from, Actor& to, Action action);
   /// Delivers in any order, perhaps twice, and even after the sender has been replaced.
   void post(Actor& from, Actor& to, Action action);
   /// Delivers in order, and perhaps once more later on.
   void send_and_repeat(Actor& from, Actor& to, const Action& action);
-  /// Call it after a thaw, and when the network is back.
+  /// Runs the actions that a process has held back. Call it after a thaw, and when the network is back.
   static void release(Process& process);
 
   /// Runs the next event.
   void step();
   std::size_t pending() const { return events_.size(); }
 
-  /// While set, some messages are held up for seconds, or duplicated.
+  /// While this is set, some messages are held up for seconds, or duplicated.
   bool unreliable = false;
 
  private:
@@ -92,7 +93,7 @@ class World {
   std::mt19937_64 random_;
   double now_ = 0;
   std::vector<std::shared_ptr<void>> kept_;
-  /// Those of one time keep their order.
+  /// Events of the same time keep their order.
   std::multimap<double, Action> events_;
   std::map<std::pair<const Actor*, const Actor*>, double> last_arrivals_;
 };

@@ -30,13 +30,14 @@ class TempDir {
   std::filesystem::path path_;
 };
 
-/// A file of the checkout. TROUPE_CHECKOUT says where that is for a test program that was built on another host.
+/// Returns a file of the checkout. TROUPE_CHECKOUT says where that is for a test program that was built on another
+/// host.
 inline std::filesystem::path source_file(const std::filesystem::path& name) {
   const char* moved = std::getenv("TROUPE_CHECKOUT");
   return (moved != nullptr ? moved : TROUPE_SOURCE_DIR) / name;
 }
 
-/// A file of the public test data beside the checkout. Skips the test where it is absent.
+/// Returns a file of the public test data beside the checkout. Skips the test where it is absent.
 inline std::filesystem::path shared_file(const std::filesystem::path& name) {
   auto path = source_file("../shared/data") / name;
   if (!std::filesystem::exists(path)) SKIP("../shared/data/" << name.string() << " is absent");

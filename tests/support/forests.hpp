@@ -20,7 +20,7 @@ inline std::vector<Segment> prompt_with(std::int64_t prompt, std::initializer_li
   return forest;
 }
 
-/// Up to `most` segments of the given `lengths`, at any depth, and often with the parent of the one before.
+/// Returns up to `most` segments of the given `lengths`, at any depth, and often with the parent of the one before.
 inline std::vector<Segment> random_forest(std::int64_t most, const std::vector<std::int64_t>& lengths) {
   std::vector<Segment> forest;
   for (std::int64_t left = random_int(1, most); left > 0; --left) {

@@ -53,7 +53,7 @@ struct GpuSampler {
     return groups;
   }
 
-  /// The largest difference from the log-probs that the CPU's trainer computes with that version.
+  /// Returns the largest difference from the log-probs that the CPU's trainer computes with that version.
   double gap(std::vector<Group> groups, std::int64_t version) const {
     Weights exact(model.spec);
     exact.load(tensors_of(version));

@@ -13,7 +13,7 @@
 
 namespace troupe::test {
 
-/// The example's Llama of 12 tokens, where 11 is the end. It has no weights.
+/// Returns the example's Llama of 12 tokens, where 11 is the end. It has no weights.
 inline Model tiny_model() { return open_model(source_file("examples/tiny-model"), false); }
 
 inline Weights seeded_weights(const ModelSpec& spec, Layout layout, std::int64_t seed = 0) {
@@ -30,7 +30,7 @@ inline at::Tensor flat(const Weights& weights) {
   return at::cat(parts);
 }
 
-/// A short run of that model, which is not yet completed.
+/// Returns a short run of that model, which is not yet completed.
 inline RunConfig tiny_run(const fs::path& folder = "unused") {
   RunConfig config;
   config.model.path = source_file("examples/tiny-model");

@@ -19,7 +19,7 @@ inline void on_each_rank(std::size_t size, const std::function<void(std::size_t)
 
 using Join = std::function<std::unique_ptr<Collectives>(const GroupOptions&)>;
 
-/// A real group, all of whose ranks are in this process.
+/// Forms a real group, all of whose ranks are in this process.
 inline std::vector<std::unique_ptr<Collectives>> form_group(std::size_t size, const GroupOptions& settings = {},
                                                             const Join& join = join_ucc_group) {
   const ucx::Context context;

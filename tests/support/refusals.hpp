@@ -7,7 +7,7 @@
 
 namespace troupe::test {
 
-/// The message of the InputError that `work` throws. Another exception passes through, and fails the test.
+/// Returns the message of the InputError that `work` throws. Another exception passes through, and fails the test.
 template <class Work>
 std::string refusal(const Work& work) {
   try {
@@ -18,7 +18,7 @@ std::string refusal(const Work& work) {
   return "it was accepted";
 }
 
-/// `item` that many times, with commas between them, and each one's index in place of a `#`.
+/// Returns `item` that many times, with commas between them, and each one's index in place of a `#`.
 inline std::string listed(std::string_view item, std::size_t count) {
   const std::size_t mark = item.find('#');
   std::string text;

@@ -4,7 +4,7 @@
 
 namespace troupe::test {
 
-/// Few of its sizes divide by anything. `changes` go into its config.json.
+/// Returns a small model, few of whose sizes divide by anything. `changes` go into its config.json.
 inline ModelSpec small_spec(const char* family, bool tied, const Json& changes = Json::object()) {
   Json config{{"model_type", family},
               {"tie_word_embeddings", tied},

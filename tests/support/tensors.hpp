@@ -5,7 +5,7 @@
 
 namespace troupe::test {
 
-/// The largest difference, as a share of the largest expected value.
+/// Returns the largest difference, as a fraction of the largest expected value.
 inline double relative_error(const at::Tensor& got, const at::Tensor& expected) {
   const auto wanted = expected.to(at::kDouble);
   return got.to(at::kDouble).sub(wanted).abs().max().div(wanted.abs().max().clamp_min(1e-30)).item<double>();

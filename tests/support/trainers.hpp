@@ -26,7 +26,7 @@ inline StepReport finish(Trainer& trainer, const LayerHook& between_layers = {})
 /// All trainers of a config, with real collectives between them.
 class Team {
  public:
-  /// `spec` has any adapters.
+  /// `spec` includes any adapters.
   Team(const ModelSpec& spec, RunConfig settings, const StartTensors& start)
       : config(std::move(settings)), spec_(spec) {
     const std::int64_t parts = config.trainer.tensor_parallel, replicas = config.trainer.ranks / parts;
@@ -55,7 +55,7 @@ class Team {
     }
   }
 
-  /// The trained weights, put together from what each rank would publish.
+  /// Returns the trained weights, put together from what each rank would publish.
   std::unique_ptr<Weights> published() {
     auto whole = std::make_unique<Weights>(spec_, WeightOptions{.subset = Subset::trained});
     for (const at::Tensor& tensor : whole->tensors()) {
@@ -67,7 +67,7 @@ class Team {
     return whole;
   }
 
-  /// The groups arrive in these batches.
+  /// Takes one step, whose groups arrive in these batches.
   StepReport step(const std::vector<std::vector<Group>>& arrivals) {
     BatchBalancer balancer(config);
     std::vector<std::vector<Batch>> deals;
@@ -78,7 +78,7 @@ class Team {
     return take(deals);
   }
 
-  /// Each deal has a batch per replica.
+  /// Takes one step. Each element of `deals` has a batch per replica.
   StepReport take(const std::vector<std::vector<Batch>>& deals) {
     StepReport report;
     on_each_rank(ranks.size(), [&](std::size_t rank) {
@@ -161,7 +161,7 @@ struct TeamFixture {
     return group;
   }
 
-  /// `step` has the team train on `groups`.
+  /// Checks one step, in which `step` has the team train on `groups`.
   void check_step(const std::vector<Group>& groups, const std::function<StepReport()>& step) {
     const auto before = team->published();
     if (!alone || plain.trainer.optimizer == "sgd")
@@ -176,14 +176,14 @@ struct TeamFixture {
     REQUIRE(std::abs(report.loss - expected.loss) < tolerance / 10 * std::max(1.0, std::abs(expected.loss)));
     REQUIRE(std::abs(report.entropy - expected.entropy) < tolerance);
     REQUIRE(std::abs(report.grad_norm / expected.grad_norm - 1) < tolerance);
-    // Ranks with one share have the same bits.
+    // Ranks that hold the same share have the same bits.
     const auto shares = static_cast<std::size_t>(Mesh(config.trainer, 0).shares());
     for (std::size_t rank = shares; rank < team->ranks.size(); ++rank) {
       REQUIRE(flat(team->ranks[rank]->weights()).equal(flat(team->ranks[rank % shares]->weights())));
     }
   }
 
-  /// Each step's groups arrive in two batches, and need several micro-batches.
+  /// Checks several steps. Each step's groups arrive in two batches, and need several micro-batches.
   void check_steps(int steps) {
     std::int64_t micro_batches = 0;
     for (std::int64_t step = 1; step <= steps; ++step) {

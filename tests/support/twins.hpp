@@ -23,7 +23,8 @@ inline void each_case(const std::function<void()>& body) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
-/// In double precision an op is its plain twin, with autograd's own gradients. The fp32 kernel must agree with that.
+/// Checks an op's kernel against its twin. In double precision an op is its plain twin, with autograd's own gradients.
+/// The fp32 kernel must agree with that.
 inline void check_against_twin(const TensorFunction& op, const Tensors& inputs) {
   Tensors single, exact;
   for (const auto& input : inputs) {

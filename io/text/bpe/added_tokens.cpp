@@ -8,7 +8,7 @@ namespace troupe::bpe {
 namespace {
 
 bool touches_word(std::string_view before, std::string_view after) {
-  // Unicode's definition of \w, which is wider than PCRE2's.
+  // This is Unicode's definition of \w, which is wider than PCRE2's.
   static const Regex word(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
   return (!before.empty() && word.search(before.substr(before.size() - last_char(before).size))) ||
          (!after.empty() && word.search(after.substr(0, first_char(after).size)));

@@ -12,9 +12,9 @@ namespace troupe::bpe {
 
 struct AddedToken {
   std::int32_t id;
-  bool lstrip;       ///< Takes the white space before it.
-  bool rstrip;       ///< Takes the white space after it.
-  bool single_word;  ///< Does not match next to a word character.
+  bool lstrip;       ///< The token takes the white space before it.
+  bool rstrip;       ///< The token takes the white space after it.
+  bool single_word;  ///< The token does not match next to a word character.
 };
 
 /// Tokens that are cut out of the text whole, before any merging.
@@ -22,7 +22,7 @@ class AddedTokens {
  public:
   void add(std::string_view content, const AddedToken& token);
 
-  /// The bytes of all tokens, with those that several start with counted once.
+  /// Returns the size of all tokens, with the bytes that several start with counted once.
   std::size_t distinct_bytes() const { return trie_.size() - 1; }
 
   /// Walks a valid UTF-8 text: the leftmost, longest tokens go to `ids`, and the text between them to `between`.

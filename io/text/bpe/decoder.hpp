@@ -9,7 +9,7 @@ namespace troupe::bpe {
 /// What a token stands for in the middle of a text.
 struct Piece {
   std::string bytes;
-  /// It is spelled like `<0xE2>`.
+  /// Whether the token is spelled like `<0xE2>`.
   bool is_byte = false;
 };
 
@@ -21,7 +21,8 @@ class Decoder {
 
   Piece piece_of(std::string_view token) const;
 
-  /// Valid UTF-8, from the first `limit` bytes of the pieces, and without the space that encoding put before the text.
+  /// Returns valid UTF-8, from the first `limit` bytes of the pieces, and without the space that encoding put before
+  /// the text.
   std::string join(const std::vector<const Piece*>& pieces, std::size_t limit) const;
 
  private:

@@ -21,7 +21,7 @@ using Vocabulary = std::unordered_map<std::string, std::int32_t, TokenHash, std:
 struct Document {
   Json settings = Json::object();
   Vocabulary vocabulary;
-  std::vector<std::string> merges;  ///< Each is "left right", whichever form the file has.
+  std::vector<std::string> merges;  ///< Each merge is "left right", whichever form the file has.
 };
 
 Document read_document(std::string_view text, std::string_view source);
@@ -32,15 +32,15 @@ class Section {
   Section(const Json& root, std::string_view source) : value_(&root), source_(source) {}
 
   Section operator[](const std::string& key) const;
-  /// The members of a list, or none if it is absent. Fails for a list of over `most`.
+  /// Returns the members of a list, or none if it is absent. Fails for a list of over `most`.
   std::vector<Section> items(std::size_t most = 1024) const;
 
-  /// Null counts as absent.
+  /// Whether the value is there. Null counts as absent.
   bool present() const { return value_ != nullptr && !value_->is_null(); }
   bool equals(const Json& other) const { return present() && *value_ == other; }
   bool flag(bool fallback) const;
   std::string text() const;
-  /// A string of one character.
+  /// Returns the value, which must be a string of one character.
   std::string character() const;
   std::int32_t id() const;
   std::string type() const { return (*this)["type"].text(); }

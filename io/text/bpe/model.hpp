@@ -35,7 +35,8 @@ class Model {
     std::string spelling;
   };
 
-  /// Unless it is `byte_level`, a word starts as characters, and one that the vocabulary lacks as tokens like `<0xE2>`.
+  /// Unless the model is `byte_level`, a word starts as characters, and one that the vocabulary lacks as tokens like
+  /// `<0xE2>`.
   Model(const Section& settings, Vocabulary vocabulary, std::span<const std::string> merges, bool byte_level);
 
   /// Appends the ids of a word of n raw bytes, in O(n log n).
@@ -55,7 +56,7 @@ class Model {
   };
 
   void add_merges(const Section& where, std::span<const std::string> merges);
-  /// The slot that holds a pair, or the empty one where it belongs.
+  /// Returns the slot that holds a pair, or the empty one where it belongs.
   std::size_t slot(std::int32_t left, std::int32_t right) const;
   static void add_symbol(std::int32_t id, std::vector<Symbol>& symbols);
   void start_with_bytes(std::string_view word, std::vector<Symbol>& symbols) const;
@@ -63,7 +64,8 @@ class Model {
   void merge_symbols(Scratch& scratch) const;
 
   Vocabulary vocabulary_;
-  std::vector<Merge> merges_;  // Open addressing, at most half full: encoding is mostly lookups here.
+  /// The table uses open addressing and is at most half full, since encoding is mostly lookups here.
+  std::vector<Merge> merges_;
   std::array<std::int32_t, 256> byte_ids_{};
   std::int32_t unknown_id_ = none;
   bool byte_level_;

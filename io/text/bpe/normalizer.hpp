@@ -11,7 +11,7 @@ class Normalizer {
  public:
   explicit Normalizer(const Section& settings) { add(settings); }
 
-  /// `text` must be valid UTF-8.
+  /// Returns the normalized text. `text` must be valid UTF-8.
   std::string apply(std::string_view text) const;
 
  private:

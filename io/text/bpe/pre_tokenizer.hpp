@@ -33,8 +33,8 @@ class PreTokenizer {
     std::optional<Regex> pattern;
     Behavior behavior = Behavior::isolated;
     bool invert = false;
-    /// Before the pattern is matched, this replaces each space, and may be put before a text that does not start with
-    /// it.
+    /// Before the pattern is matched, this string replaces each space, and may be put before a text that does not start
+    /// with it.
     std::string space = " ";
     Prepend prepend = Prepend::never;
   };

@@ -10,21 +10,21 @@ namespace troupe::jinja {
 /// A filter, a test or a method: a function of a subject and further arguments.
 using Builtin = Value (*)(const Value& subject, const Arguments& arguments);
 
-// These give null for a name that is not supported.
+// These return null for a name that is not supported.
 Builtin find_filter(std::string_view name);
 Builtin find_sequence_filter(std::string_view name);
 Builtin find_test(std::string_view name);
 
-/// The Python method of a string, list or dict, bound to it.
+/// Returns the Python method of a string, list or dict, bound to it.
 std::optional<Value> find_method(const Value& owner, std::string_view name);
 
-/// The global functions, which refer to both arguments for as long as they live.
+/// Returns the global functions, which refer to both arguments for as long as they live.
 Entries make_globals(const std::tm& now, std::deque<Entries>& namespaces);
 
-/// A dict's entries as (key, value) tuples.
+/// Returns a dict's entries as (key, value) tuples.
 Items entry_tuples(const Value& dict);
 
-/// None, or the string.
+/// Returns the string, or nothing for None.
 std::optional<std::string_view> optional_string(const Value& value);
 
 }  // namespace troupe::jinja

@@ -122,7 +122,7 @@ class Evaluator {
     return Flow::next;
   }
 
-  /// A statement's last expression, which reads the text of its block if it has one.
+  /// Evaluates a statement's last expression, which reads the text of its block if it has one.
   Value value_of(const Statement& statement, const ScopePtr& scope) {
     if (statement.blocks.empty()) return evaluate(statement.expressions.back(), scope);
     const ScopePtr inner = inside(scope);
@@ -224,7 +224,7 @@ class Evaluator {
     return values;
   }
 
-  /// The kinds that may leave an operand unevaluated, or have none.
+  /// Evaluates the kinds of expression that may leave an operand unevaluated, or have no operands.
   Value compute(const Expression& expression, const ScopePtr& scope) {
     using enum Expression::Kind;
     const auto operand = [&](std::size_t index) { return evaluate(expression.operands[index], scope); };

@@ -23,14 +23,15 @@ class ExpressionParser {
   [[noreturn]] void fail_expected(std::string_view what) const;
 
   Expression expression();
-  /// One expression, or a tuple without brackets. In `for` and `if`, a trailing `if` is not part of it.
+  /// Reads one expression, or a tuple without brackets. In `for` and `if`, a trailing `if` is not part of it.
   Expression expression_or_tuple(bool allow_conditional = true);
-  /// What `for`, `set` and `with` assign to.
+  /// Reads what `for`, `set` and `with` assign to.
   Expression target();
-  /// The filters, if any, that apply to a block's text. A `filter` block has no `|` before its first.
+  /// Reads the filters, if any, that apply to a block's text. A `filter` block has no `|` before its first.
   Expression block_filters(bool starts_with_name);
 
-  /// Like Jinja, fails for an unknown filter or test inside an `if` block only when that part runs.
+  /// This counts the open `if` blocks. As in Jinja, an unknown filter or test inside one fails only when that branch
+  /// runs.
   int open_branches = 0;
 
  private:

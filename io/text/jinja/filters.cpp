@@ -52,7 +52,7 @@ Value replace_filter(const Value& subject, const Arguments& arguments) {
   return replace(to_string(subject), to_string(given[0]), to_string(given[1]), limit);
 }
 
-/// An indentation, given as itself or as a number of spaces.
+/// Returns an indentation, which `width` gives as a string or as a number of spaces.
 std::string indentation(const Value& width) {
   return width.is_string() ? width.string() : apply_operator("*", " ", width).string();
 }

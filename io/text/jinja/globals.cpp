@@ -7,7 +7,7 @@
 namespace troupe::jinja {
 namespace {
 
-// The bound of Jinja's sandbox.
+// This is the bound of Jinja's sandbox.
 constexpr std::size_t max_range = 100'000;
 
 Value range(const Arguments& arguments) {
@@ -24,7 +24,7 @@ Value range(const Arguments& arguments) {
   return Value::list(std::move(items));
 }
 
-/// The entries of Python's `dict(...)`.
+/// Returns the entries of Python's `dict(...)`.
 Entries collect(const Arguments& arguments) {
   if (arguments.positional.size() > 1) throw Fault("the call takes at most 1 argument without a name");
   Entries entries;

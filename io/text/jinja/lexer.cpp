@@ -48,7 +48,7 @@ class Lexer {
     return rest_.size() - strip(rest_.substr(offset), Side::start).size();
   }
 
-  /// The offset past the `{%` or its like at `offset`, with any sign.
+  /// Returns the offset past the `{%` or its like at `offset`, with any sign.
   std::size_t after_opening(std::size_t offset) const {
     return offset + (peek(offset + 2) == '-' || peek(offset + 2) == '+' ? 3 : 2);
   }
@@ -78,7 +78,7 @@ class Lexer {
     return true;
   }
 
-  /// If `{% word %}` stands at `offset`, gives the offset of its closing.
+  /// If `{% word %}` stands at `offset`, returns the offset of its closing.
   std::optional<std::size_t> find_bare_tag(std::size_t offset, std::string_view word) const {
     const std::size_t start = after_spaces(after_opening(offset));
     if (!rest_.substr(start).starts_with(word)) return std::nullopt;

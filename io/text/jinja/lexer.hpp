@@ -12,11 +12,12 @@ struct Token {
   enum class Kind : std::uint8_t { text, symbol, name, string, integer, floating, end };
 
   Kind kind;
-  std::string text;  ///< Of a string, without its quotes and escapes.
+  std::string text;  ///< A string's text has no quotes or escapes.
   int line;
 };
 
-/// Applies white space control as with `trim_blocks` and `lstrip_blocks`. The last token is an `end`.
+/// Splits a template into tokens, with white space control as with `trim_blocks` and `lstrip_blocks`. The last token is
+/// an `end`.
 std::vector<Token> tokenize(std::string_view text, std::string_view source);
 
 /// Throws the InputError for a template that cannot be read.

@@ -19,17 +19,17 @@ class Fault : public Error {
 constexpr std::size_t max_template_bytes = 1 << 20;
 /// Looking a variable up compares names, for the price of one step.
 constexpr std::size_t max_name_bytes = 256;
-/// Bytes of a string, a value with all that it holds, or the output.
+/// This limits the bytes of a string, of a value with all that it holds, and of the output.
 constexpr std::size_t max_size = (64 << 20) / budget_divisor;
-/// Bytes of all values of a render that are alive at once.
+/// This limits the bytes of all values of a render that are alive at once.
 constexpr std::size_t max_held_bytes = 8 * max_size;
-/// Work of one render.
+/// This limits the work of one render.
 constexpr std::size_t max_steps = 50'000'000 / budget_divisor;
-constexpr std::size_t bytes_per_step = 32;  ///< What is copied or searched for the price of one step.
-constexpr int max_value_depth = 256;        ///< Values inside values.
-constexpr int max_nesting = 128;            ///< Brackets and blocks inside each other.
-constexpr int max_expression_height = 500;  ///< Operators in a chain.
-constexpr int max_evaluation_depth = 1000;  ///< Nodes in progress, through all macro calls.
+constexpr std::size_t bytes_per_step = 32;  ///< One step copies or searches this many bytes.
+constexpr int max_value_depth = 256;        ///< Values may nest this deep.
+constexpr int max_nesting = 128;            ///< Brackets and blocks may nest this deep.
+constexpr int max_expression_height = 500;  ///< A chain may have this many operators.
+constexpr int max_evaluation_depth = 1000;  ///< This limits the nodes in progress, over all macro calls.
 
 /// Gives this thread a full budget of steps and memory. It is per thread so that every operation on values can charge
 /// it.

@@ -14,13 +14,13 @@ std::size_t length(const Value& value);
 /// Drops the fraction. Throws Fault outside 64 bits.
 std::int64_t to_integer(double number);
 
-/// `owner.name`: a method if there is one, else the entry.
+/// Returns `owner.name`, which is a method if there is one, and otherwise the entry.
 Value get_attribute(const Value& owner, const Value& name);
 
-/// `owner[key]`: the entry if there is one, else a method.
+/// Returns `owner[key]`, which is the entry if there is one, and otherwise a method.
 Value get_item(const Value& owner, const Value& key);
 
-/// `owner[start:stop:step]`, with None for a part that is left out.
+/// Returns `owner[start:stop:step]`. None stands for an operand that is left out.
 Value get_slice(const Value& owner, const Value& start, const Value& stop, const Value& step);
 
 }  // namespace troupe::jinja

@@ -58,7 +58,7 @@ class Parser {
     throw Fault("the tag '{}' is not supported", tag);
   }
 
-  /// Reads one more block of a statement, and gives the word that ended it.
+  /// Reads one more block of a statement, and returns the word that ended it.
   std::string read_body(Statement& statement, std::initializer_list<std::string_view> ends) {
     input_.take(":");
     input_.expect("%}");
@@ -66,7 +66,7 @@ class Parser {
     return input_.expect_name();
   }
 
-  /// A body whose text becomes a value, which `break` and `continue` cannot leave.
+  /// Reads a body whose text becomes a value, which `break` and `continue` cannot leave.
   void read_captured_body(Statement& statement, std::string_view end) {
     const int outer_loops = std::exchange(open_loops_, 0);
     read_body(statement, {end});

@@ -4,7 +4,7 @@
 
 namespace troupe::jinja {
 
-/// Throws InputError with the line in `source` for syntax that is wrong or not supported.
+/// Parses a template. Throws InputError with the line in `source` for syntax that is wrong or not supported.
 Block parse(std::string_view text, std::string_view source);
 
 }  // namespace troupe::jinja

@@ -7,7 +7,7 @@
 namespace troupe::jinja {
 namespace {
 
-/// A test without arguments.
+/// Runs a test without arguments.
 template <auto holds>
 Value plain(const Value& subject, const Arguments& arguments) {
   arguments.expect_none();

@@ -4,10 +4,10 @@
 
 namespace troupe::jinja {
 
-/// Python's `str`; an undefined value gives nothing.
+/// Implements Python's `str`. An undefined value gives an empty string.
 std::string to_string(const Value& value);
 
-/// Python's `repr`.
+/// Implements Python's `repr`.
 std::string to_repr(const Value& value);
 
 /// The options of Python's `json.dumps`.

@@ -8,12 +8,12 @@
 
 #include <troupe/io/text/jinja/limits.hpp>
 
-// Python's operations on strings, over valid UTF-8. Each one charges the render's budget.
+// These are Python's operations on strings, over valid UTF-8. Each one charges the render's budget.
 namespace troupe::jinja {
 
 enum class Side : std::uint8_t { start, end, both };
 
-/// Python's `isspace`, which adds four ASCII separators to Unicode's white space.
+/// Implements Python's `isspace`, which adds four ASCII separators to Unicode's white space.
 bool is_space(char32_t code);
 
 /// Appends within the size limit.
@@ -22,7 +22,7 @@ void append(std::string& out, std::string_view text);
 std::vector<std::string_view> characters(std::string_view text, std::size_t limit = max_size);
 std::size_t count_characters(std::string_view text);
 
-/// The byte offset of the first `part` from `from` on, or npos, in linear time.
+/// Returns the byte offset of the first `part` from `from` on, or npos, in linear time.
 std::size_t find_part(std::string_view text, std::string_view part, std::size_t from = 0);
 
 /// Strips the characters of `set`, or else white space.

@@ -34,7 +34,7 @@ struct Expression {
   Value value;
   Builtin builtin = nullptr;
   std::vector<Expression> operands;
-  std::vector<std::string> labels;  ///< Of a call, the names of its last arguments; `**` unpacks a dict.
+  std::vector<std::string> labels;  ///< A call keeps the names of its last arguments here; `**` unpacks a dict.
 };
 
 struct Statement;
@@ -58,7 +58,7 @@ struct Statement {
   int line = 0;
   std::vector<Expression> expressions;
   std::vector<Block> blocks;
-  std::string name;  ///< Of a macro.
+  std::string name;  ///< Only a macro has a name.
   std::vector<std::string> parameters;
 };
 

@@ -18,7 +18,8 @@ class Template {
   /// Throws InputError with the line in `source` for syntax that is wrong or not supported.
   Template(std::string_view text, std::string source);
 
-  /// `variables` is an object, and `now` is what `strftime_now` shows. Throws InputError with the line.
+  /// Renders the template. `variables` is an object, and `now` is what `strftime_now` shows. Throws InputError with the
+  /// line.
   std::string render(const Json& variables, const std::tm& now) const;
 
  private:

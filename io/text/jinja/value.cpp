@@ -6,7 +6,7 @@
 namespace troupe::jinja {
 namespace {
 
-// About what a value's own allocations take beside its content.
+// A value's own allocations take about this much beside its content.
 constexpr std::size_t overhead_bytes = 128;
 
 }  // namespace
@@ -26,7 +26,7 @@ struct Value::ListData {
   Items items;
   ListKind kind;
   Extent extent;
-  mutable std::size_t used = 0;  // Of a generator, which never outlives or leaves its render.
+  mutable std::size_t used = 0;  // Only a generator uses this, and it never outlives or leaves its render.
   Held held{overhead_bytes + items.capacity() * sizeof(Value)};
 };
 

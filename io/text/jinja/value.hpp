@@ -32,7 +32,7 @@ struct Object {
 /// A Python value. It is cheap to copy, and only a namespace's entries ever change.
 class Value {
  public:
-  /// None.
+  /// Makes None.
   Value() = default;
   template <std::integral T>
   Value(T number) : data_(std::conditional_t<std::same_as<T, bool>, bool, std::int64_t>(number)) {}
@@ -41,28 +41,29 @@ class Value {
   Value(std::string_view text) : Value(std::string(text)) {}
   Value(const char* text) : Value(std::string(text)) {}
 
-  /// `reason` becomes the error if the value is used for more than a test, a loop or printing.
+  /// Makes an undefined value. `reason` becomes the error if the value is used for more than a test, a loop or
+  /// printing.
   static Value undefined(std::string reason);
-  /// A string marked as safe HTML: `+` escapes whatever is added to it.
+  /// Makes a string that is marked as safe HTML, so `+` escapes whatever is added to it.
   static Value markup(std::string text);
   static Value list(Items items, ListKind kind = ListKind::list);
-  /// The keys must differ.
+  /// Makes a dict. The keys must differ.
   static Value dict(Entries entries);
-  /// The render owns `entries`, because a namespace can hold itself.
+  /// Makes a namespace. The render owns `entries`, because a namespace can hold itself.
   static Value name_space(Entries& entries);
-  /// `captured` is the value that the object's functions hold, if any.
+  /// Makes an object. `captured` is the value that the object's functions hold, if any.
   static Value object(Object object, const Value& captured = {});
 
   bool is_undefined() const { return holds<Undefined>(); }
   bool is_none() const { return holds<std::monostate>(); }
   bool is_bool() const { return holds<bool>(); }
-  /// True for booleans too, as in Python.
+  /// Returns true for booleans too, as in Python.
   bool is_integer() const { return holds<std::int64_t>() || is_bool(); }
   bool is_float() const { return holds<double>(); }
   bool is_number() const { return is_integer() || is_float(); }
   bool is_string() const { return holds<String>(); }
   bool is_markup() const;
-  /// A list or a tuple.
+  /// Whether the value is a list or a tuple.
   bool is_list() const;
   bool is(ListKind kind) const;
   bool is_dict() const { return holds<Dict>(); }
@@ -75,14 +76,14 @@ class Value {
   const Items& items() const;
   const Entries& entries() const;
 
-  // These give null for a value of another type.
+  // These return null for a value of another type.
   Entries* as_namespace() const;
   const Object* as_object() const;
 
   bool truthy() const;
-  /// What a loop would visit, up to `limit` items, as a list or tuple. It uses up that much of a generator.
+  /// Returns what a loop would visit, up to `limit` items, as a list or tuple. It uses up that much of a generator.
   Value iterate(std::size_t limit = max_size) const;
-  /// Bytes of the value with all that it holds, counting a shared part each time.
+  /// Returns the bytes of the value with all that it holds, counting a shared part each time.
   std::size_t size_in_bytes() const;
   std::string_view type_name() const;
 
@@ -102,7 +103,7 @@ class Value {
   using Dict = std::shared_ptr<const DictData>;
   using Opaque = std::shared_ptr<const ObjectData>;
 
-  /// Bounding both makes every walk over a value, and its destruction, safe.
+  /// The size and the depth of a value. Bounding both makes every walk over a value, and its destruction, safe.
   struct Extent {
     int depth = 0;
     std::size_t bytes = 0;
@@ -120,10 +121,10 @@ class Value {
   std::variant<std::monostate, bool, std::int64_t, double, Undefined, String, List, Dict, Opaque, Entries*> data_;
 };
 
-/// Python's `==`.
+/// Implements Python's `==`.
 bool operator==(const Value& left, const Value& right);
 
-/// Null if no entry has the key.
+/// Returns the value of the entry with this key, or null if there is none.
 const Value* find_entry(const Entries& entries, const Value& key);
 void set_entry(Entries& entries, const Value& key, Value value);
 
@@ -133,13 +134,13 @@ class Arguments {
   Items positional;
   Entries named;
 
-  /// Matches them to parameters as Python does. The first `required` must be given.
+  /// Matches the arguments to parameters as Python does. The first `required` must be given.
   std::vector<std::optional<Value>> match(const std::vector<std::string_view>& names, std::size_t required = 0) const;
 
-  /// The same, with None for each one that is left out.
+  /// Works as match() does, but gives None for each argument that is left out.
   Items bind(const std::vector<std::string_view>& names, std::size_t required = 0) const;
 
-  /// The argument of a call that takes just one.
+  /// Returns the argument of a call that takes just one.
   Value only(std::string_view name) const { return bind({name}, 1).front(); }
 
   void expect_none() const { match({}); }
