@@ -104,7 +104,7 @@ void add_options(PeerJob& job, std::vector<std::string> words) {
     std::ranges::replace(name, '-', '_');
     Json values = Json::array();
     if (equals != std::string::npos) values.push_back(hydra_value(word->substr(equals + 1)));
-    for (++word; equals == std::string::npos && word != words.end() && !is_name(*word); ++word)
+    for (++word; equals == std::string::npos && word != words.end() && !is_name(*word) && !is_override(*word); ++word)
       values.push_back(hydra_value(*word));
     const bool is_negated = values.empty() && name.starts_with("no_");
     if (values.empty()) values.push_back(!is_negated);
@@ -134,25 +134,28 @@ void read_script(PeerJob& job, const fs::path& path, const std::vector<std::stri
   const auto found = trainer_of(words);
   if (!found) {
     throw InputError(
-        "{} starts neither verl.trainer.main_ppo nor TRL's grpo, rloo, sft or distillation. Give the script that does, "
-        "or a config that ends in .yaml or .json",
+        "{} starts neither verl.trainer.main_ppo nor TRL's grpo, rloo, sft or distillation, and no other trainer can "
+        "be imported. Give the script that does, or a config that ends in .yaml or .json",
         path.string());
   }
   job = {found->first, Json::object(), std::move(folder), std::move(assumptions)};
   const std::string program = words[found->second - 1];
-  const std::vector<std::string> own(words.begin() + static_cast<std::ptrdiff_t>(found->second), words.end());
+  std::vector<std::string> own(words.begin() + static_cast<std::ptrdiff_t>(found->second), words.end());
+  // Not every script hands its arguments on.
+  std::ranges::copy_if(arguments, std::back_inserter(own), [&](const std::string& word) {
+    return is_override(word) && std::ranges::count(words, word) == 0;
+  });
   if (job.trainer == "verl") {
     if (program.find("main_ppo") == std::string::npos)
       job.assumptions.push_back(fmt::format("{} was read with the defaults of main_ppo.", program));
     return add_overrides(job, own);
   }
   words.resize(found->second);
-  for (const char* option : {"--num_processes", "--nproc_per_node"}) {
-    if (const std::string count = take_option(words, option); !count.empty())
-      job.settings["num_processes"] = typed_scalar(count);
+  for (const std::string name :
+       {"num_processes", "num-processes", "nproc_per_node", "nproc-per-node", "nnodes", "config_file"}) {
+    if (const std::string value = take_option(words, "--" + name); !value.empty())
+      add_options(job, {"--" + name, value});
   }
-  if (const std::string file = take_option(words, "--config_file"); !file.empty())
-    job.settings["accelerate_config"] = file;
   add_options(job, own);
 }
 

@@ -102,6 +102,10 @@ PeerSetting Translation::take(Names names, const Json& fallback) {
   return setting;
 }
 
+PeerSetting Translation::take_or_null(const std::string& name, const Json& fallback) {
+  return take({name}, job_.settings.value(name, fallback).is_null() ? Json() : fallback);
+}
+
 PeerSetting Translation::take_object(const std::string& name) {
   PeerSetting whole{name};
   for (const std::string& member : matching(name + ".*")) {
@@ -133,6 +137,12 @@ void Translation::carry(const std::string& key, const Json& value, Settings from
   const std::vector<Key> keys = keys_of(config);
   const auto found = std::ranges::find(keys, key, &Key::name);
   ensure(found != keys.end(), "an import sets only keys that exist");
+  if ((found->leaf() == "path" || key == "data.train" || key == "data.validation") &&
+      to_text(value).find("://") != std::string::npos) {
+    for (const PeerSetting& setting : from)
+      miss(setting, fmt::format("Troupe reads no URL. Download it, and set {}.", key));
+    return;
+  }
   const bool is_accepted = found->set(value);
   const bool is_given = std::ranges::any_of(from, [](const PeerSetting& one) { return !one.given.empty(); });
   if (is_accepted && !is_given && value == found->fallback) return;
@@ -152,6 +162,25 @@ void Translation::carry_choice(const std::string& key, const PeerSetting& settin
   const auto found = table.find(setting.text());
   if (found != table.end()) return carry(key, found->second, {setting});
   miss(setting, fmt::format("Troupe has only {}.", fmt::join(std::views::keys(table), ", ")));
+}
+
+void Translation::carry_targets(const PeerSetting& setting) {
+  const std::map<std::string, std::vector<std::string>> megatrons{{"linear_qkv", {"q_proj", "k_proj", "v_proj"}},
+                                                                  {"linear_proj", {"o_proj"}},
+                                                                  {"linear_fc1", {"gate_proj", "up_proj"}},
+                                                                  {"linear_fc2", {"down_proj"}}};
+  const std::vector<std::string> given = setting.texts();
+  const bool is_all = given == std::vector<std::string>{"all-linear"} ||
+                      std::ranges::is_permutation(given, std::views::keys(megatrons));
+  std::vector<std::string> names;
+  for (const std::string& name : is_all ? std::vector<std::string>() : given) {
+    if (name == "lm_head" || name == "embed_tokens" || name.find_first_of(".*|([") != std::string::npos) {
+      miss(setting, "Adapters go on projections in the layers, which lora.targets names without patterns.");
+    } else {
+      std::ranges::copy(megatrons.contains(name) ? megatrons.at(name) : std::vector{name}, std::back_inserter(names));
+    }
+  }
+  carry("lora.targets", names, {setting});
 }
 
 void Translation::drop(const PeerSetting& setting, const std::string& reason) {
@@ -181,6 +210,8 @@ fs::path Translation::locate(const std::string& path) const {
 }
 
 std::string Translation::path_of(const std::string& path) const {
+  if (path.starts_with("file://")) return path_of(path.substr(path.find("//") + 2));
+  if (path.find("://") != std::string::npos) return path;
   const fs::path whole = locate(path);
   const auto below = [&](const fs::path& folder) {
     const fs::path rest = whole.lexically_relative(folder);

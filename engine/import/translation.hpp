@@ -44,6 +44,8 @@ class Translation {
   /// Returns the setting of any of these names, which may have wildcards. If it then gets no verdict, it is listed as
   /// having no effect.
   PeerSetting take(Names names, const Json& fallback = nullptr);
+  /// Takes a setting for which null means none, and not the default.
+  PeerSetting take_or_null(const std::string& name, const Json& fallback);
   /// Returns all settings below this name, as one object.
   PeerSetting take_object(const std::string& name);
 
@@ -52,6 +54,8 @@ class Translation {
   void carry(const std::string& key, const PeerSetting& setting) { carry(key, setting.value, {setting}); }
   /// Sets the key to what the table has for the setting's value, which is missing if the table lacks it.
   void carry_choice(const std::string& key, const PeerSetting& setting, const std::map<std::string, Json>& table);
+  /// Sets `lora.targets` from PEFT's names or Megatron's.
+  void carry_targets(const PeerSetting& setting);
   void drop(const PeerSetting& setting, const std::string& reason);
   void miss(const PeerSetting& setting, const std::string& reason);
   /// Drops all that match one of the patterns, which spaces divide, and that nothing has taken.

@@ -8,17 +8,14 @@
 #include <troupe/engine/import/translation.hpp>
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/io/error.hpp>
+#include <troupe/io/formats/text_reader.hpp>
+#include <troupe/io/formats/yaml.hpp>
+#include <troupe/io/glob.hpp>
 
 namespace troupe {
 namespace {
 
 bool is(const Translation& t, std::string_view trainer) { return t.job().trainer == trainer; }
-
-/// Takes a limit that has this default, and that null lifts.
-PeerSetting take_limit(Translation& t, const char* name, const Json& fallback) {
-  const bool is_lifted = t.job().settings.value(name, fallback).is_null();
-  return t.take({name}, is_lifted ? Json() : fallback);
-}
 
 std::int64_t default_group_size(const Translation& t) { return is(t, "grpo") ? 8 : is(t, "rloo") ? 2 : 1; }
 
@@ -40,38 +37,59 @@ void translate_model(Translation& t) {
   if (!enabled.flag()) return;
   t.carry("lora.rank", rank.value, {rank, enabled});
   t.carry("lora.alpha", alpha);
-  std::vector<std::string> names = targets.texts();
-  std::erase(names, "all-linear");
-  t.carry("lora.targets", names, {targets});
+  t.carry_targets(targets);
   if (dropout.number() > 0) t.miss(dropout, "Troupe has no dropout.");
+}
+
+/// Returns the entry of `data.train` for what load_dataset() would read.
+std::string data_entry(const Translation& t, const std::string& path, const std::string& subset,
+                       const std::string& split) {
+  std::error_code absent;
+  if (!fs::is_directory(t.locate(path), absent))
+    return fmt::format("hub:{}{}{}:{}", path, subset.empty() ? "" : "/", subset, split);
+  const fs::path folder = fs::path(path) / (subset == "default" ? "" : subset);
+  // If no file is named after a split, all of them are the split `train`.
+  for (const std::string& name :
+       {split + '*', std::string("*.parquet"), std::string("*.json*"), std::string("*.csv")}) {
+    if (!glob(t.locate(folder / "**" / name)).empty()) return t.path_of(folder / "**" / name);
+    if (split != "train") break;
+  }
+  return t.path_of(folder / "**" / (split + '*'));
+}
+
+void translate_mixture(Translation& t, const PeerSetting& mixture) {
+  std::vector<std::string> entries;
+  for (const Json& one : mixture.value) {
+    const auto member = [&](const char* key, const Json& fallback = nullptr) {
+      return PeerSetting{fmt::format("datasets.{}", key), one.contains(key) ? one[key] : fallback};
+    };
+    const std::string path = member("path").text(), split = member("split", "train").text();
+    PeerSetting files = member("data_files");
+    if (files.value.is_object()) files.value = files.value.value(split, Json::array());
+    const bool has_own_files =
+        files.is_set() && (path == "json" || path == "parquet" || path == "csv" || path == "arrow");
+    if (has_own_files) {
+      for (const std::string& file : files.texts()) entries.push_back(t.path_of(file));
+    } else {
+      entries.push_back(data_entry(t, path, member("name").text(), split));
+    }
+    if (member("fraction").is_set() || member("data_dir").is_set() || member("columns").is_set() ||
+        files.is_set() != has_own_files)
+      t.miss(mixture, "Troupe reads all files, rows and columns of a split.");
+  }
+  t.carry("data.train", entries, {mixture});
 }
 
 void translate_data(Translation& t, bool validates) {
   const PeerSetting name = t.take({"dataset_name"}), subset = t.take({"dataset_config"}),
-                    mixture = t.take({"datasets"});
-  const auto entry = [&](const std::string& path, const std::string& part, const std::string& split) {
-    std::error_code absent;
-    if (fs::is_directory(t.locate(path), absent)) return t.path_of(fmt::format("{}/{}/**/{}*", path, part, split));
-    return fmt::format("hub:{}{}{}:{}", path, part.empty() ? "" : "/", part, split);
-  };
-  const PeerSetting train = t.take({"dataset_train_split"}, "train"), test = t.take({"dataset_test_split"}, "test");
+                    mixture = t.take({"datasets"}), train = t.take({"dataset_train_split"}, "train"),
+                    test = t.take({"dataset_test_split"}, "test");
   if (mixture.value.is_array() && !mixture.value.empty()) {
-    std::vector<std::string> entries;
-    for (const Json& one : mixture.value) {
-      const auto member = [&](const char* key) {
-        return PeerSetting{fmt::format("datasets.{}", key), one.contains(key) ? one[key] : Json()};
-      };
-      for (const std::string& file : member("data_files").texts()) entries.push_back(t.path_of(file));
-      if (!member("data_files").is_set())
-        entries.push_back(entry(member("path").text(), member("name").text(),
-                                member("split").is_set() ? member("split").text() : "train"));
-      if (member("fraction").is_set() || member("data_dir").is_set())
-        t.miss(mixture, "Troupe reads all rows of each data set, and has no fraction or data_dir.");
-    }
-    t.carry("data.train", entries, {mixture});
+    translate_mixture(t, mixture);
   } else if (name.is_set()) {
-    t.carry("data.train", entry(name.text(), subset.text(), train.text()), {name, subset, train});
-    if (validates) t.carry("data.validation", entry(name.text(), subset.text(), test.text()), {name, subset, test});
+    t.carry("data.train", data_entry(t, name.text(), subset.text(), train.text()), {name, subset, train});
+    if (validates)
+      t.carry("data.validation", data_entry(t, name.text(), subset.text(), test.text()), {name, subset, test});
   } else {
     t.miss(name, "The job names no data. Set data.train.");
   }
@@ -79,7 +97,7 @@ void translate_data(Translation& t, bool validates) {
   const PeerSetting shuffles = t.take({"shuffle_dataset"});
   if (!is(t, "sft")) t.carry("data.shuffle", shuffles);
   t.carry("run.seed", t.take({"seed"}, 42));
-  const PeerSetting longest = is(t, "sft") ? take_limit(t, "max_length", 1024) : t.take({"max_prompt_length"});
+  const PeerSetting longest = is(t, "sft") ? t.take_or_null("max_length", 1024) : t.take({"max_prompt_length"});
   t.carry("data.max_prompt_tokens", longest.is_set() ? longest.value : Json(1'000'000'000), {longest});
   if (longest.is_set()) t.assume("A row that is too long is skipped, where TRL would cut it.");
 }
@@ -105,14 +123,31 @@ void translate_rewards(Translation& t) {
   t.carry("reward.parts", parts, {functions, model, weights});
 }
 
+/// Returns how many processes train, which is the launcher's setting and not TRL's.
+PeerSetting take_processes(Translation& t) {
+  PeerSetting all = t.take({"num_processes"});
+  const PeerSetting each = t.take({"nproc_per_node"}), nodes = t.take({"nnodes"}, 1),
+                    file = t.take({"config_file", "accelerate_config"});
+  std::error_code absent;
+  if (!all.is_set() && each.value.is_number()) {
+    all = {each.name, each.count() * nodes.count(), each.given};
+    std::ranges::copy(nodes.given, std::back_inserter(all.given));
+  } else if (!all.is_set() && file.is_set() && fs::is_regular_file(t.locate(file.text()), absent)) {
+    const Json config = parse_yaml(read_text(t.locate(file.text()), max_imported_bytes), file.text());
+    if (config.contains("num_processes")) all = {file.name, config["num_processes"], file.given};
+  }
+  if (all.is_set()) return all;
+  t.assume("The job has one process. If it has more, add num_processes=N, since TRL's batch grows with them.");
+  return {all.name, 1};
+}
+
 /// Returns the updates that TRL makes of each generation.
 std::int64_t translate_batches(Translation& t) {
-  const PeerSetting processes = t.take({"num_processes"}, 1), each = t.take({"per_device_train_batch_size"}, 8),
+  const PeerSetting processes = take_processes(t), each = t.take({"per_device_train_batch_size"}, 8),
                     passes = t.take({"gradient_accumulation_steps"}, 1);
-  if (processes.given.empty())
-    t.assume("The job has one process. If it has more, add num_processes=N, since TRL's batch grows with them.");
+
   t.carry("trainer.ranks", processes);
-  const PeerSetting sharded = t.take({"deepspeed", "fsdp", "accelerate_config"}, false);
+  const PeerSetting sharded = t.take({"deepspeed", "fsdp", "config_file", "accelerate_config"}, false);
   t.carry("trainer.shard", sharded.value != false && !sharded.value.empty() && processes.count() > 1 ? "full" : "none",
           {sharded});
   const PeerSetting recomputes = t.take({"activation_checkpointing", "gradient_checkpointing"}, true);
@@ -194,7 +229,7 @@ void translate_sampling(Translation& t, bool validates) {
   const PeerSetting temperature = t.take({"temperature"}, 1), top_k = t.take({"top_k"}, 0),
                     samples =
                         t.take({"num_generations_eval"}, t.take({"num_generations"}, default_group_size(t)).value);
-  const PeerSetting longest = take_limit(t, "max_completion_length", 512);
+  const PeerSetting longest = t.take_or_null("max_completion_length", 512);
   longest.is_set() ? t.carry("rollout.max_new_tokens", longest)
                    : t.miss(longest, "A completion needs a limit. Set rollout.max_new_tokens.");
   t.carry("rollout.temperature", temperature);
@@ -213,7 +248,8 @@ bool translate_correction(Translation& t) {
   const PeerSetting has_vllm = t.take({"use_vllm"}), corrects = t.take({"vllm_importance_sampling_correction"}, true),
                     mode = t.take({"vllm_importance_sampling_mode"}, "sequence_mask"),
                     low = t.take({"vllm_importance_sampling_clip_min"}, 0),
-                    high = take_limit(t, "vllm_importance_sampling_clip_max", 3);
+                    cap = t.take({"vllm_importance_sampling_cap"}),
+                    high = cap.is_set() ? cap : t.take_or_null("vllm_importance_sampling_clip_max", 3);
   if (!is(t, "grpo") || !has_vllm.flag() || !corrects.flag()) return false;
   const std::string kind = mode.text(), level = kind.substr(0, kind.find('_'));
   t.carry("algorithm.importance_weight", level, {mode, has_vllm, corrects});
@@ -239,7 +275,10 @@ void translate_clip(Translation& t, std::int64_t updates, bool is_cispo) {
     for (const PeerSetting& setting : {low, high, cap})
       t.drop(setting, "With one update for each generation, the ratio is 1.");
   } else if (has_weight) {
-    t.miss(low, "A run has an importance weight or a clip, and this one keeps the weight.");
+    for (const PeerSetting& setting : {low, high, cap}) {
+      if (setting.number() > 0)
+        t.miss(setting, "A run has an importance weight or a clip, and this one keeps the weight.");
+    }
   } else {
     t.carry("algorithm.clip_low", is_cispo ? Json(1) : low.value, {low});
     t.carry("algorithm.clip_high", high.number() - (is_cispo ? 1 : 0), {high});
@@ -250,7 +289,11 @@ void translate_clip(Translation& t, std::int64_t updates, bool is_cispo) {
 void translate_grpo(Translation& t, std::int64_t updates) {
   const PeerSetting loss = t.take({"loss_type"}, "dapo"), level = t.take({"importance_sampling_level"}, "token"),
                     beta = t.take({"beta"}, 0), is_unbiased = t.take({"use_bias_correction_kl"}, true);
-  t.carry_choice("algorithm.advantage", t.take({"scale_rewards"}, "group"),
+  const PeerSetting scale = t.take({"scale_rewards"}, "group");
+  if (scale.text() == "batch")
+    t.miss(scale,
+           "The run normalizes the advantages over the step's tokens, where TRL divides by the spread of the rewards.");
+  t.carry_choice("algorithm.advantage", scale,
                  {{"group", "group_std"},
                   {"true", "group_std"},
                   {"none", "group_mean"},
@@ -340,7 +383,8 @@ void judge_the_rest(Translation& t) {
       "Troupe has its own kernels, sampler and batches, and keeps the trained weights in float32.");
   t.drop_all(
       "env.* do_* *trust_remote_code disable_dropout remove_unused_columns dataloader_* dataset_num_proc "
-      "dataset_streaming streaming ddp_* fsdp_config* accelerator_config.* local_rank save_* eval_* use_cpu "
+      "dataset_streaming streaming ddp_* fsdp_config* accelerator_config.* local_rank node_rank master_* rdzv_* "
+      "standalone save_* eval_* use_cpu "
       "full_determinism auto_find_batch_size average_tokens_across_devices batch_eval_metrics prediction_loss_only "
       "ignore_* restore_callback_* enable_jit_checkpoint length_column_name train_sampling_strategy",
       "They belong to TRL's own machinery.");

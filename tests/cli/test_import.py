@@ -95,7 +95,7 @@ def test_a_script_for_verl_becomes_a_run_that_trains(tmp_path, tiny):
         ),
         (
             "~.actor.optim.lr_warmup_steps=10 trainer.critic_warmup=2 ~.actor.optim.betas=[0.8,0.95]",
-            {"trainer.warmup_steps": 40, "critic.warmup_steps": 8, "trainer.adam_beta2": 0.95},
+            {"trainer.warmup_steps": 40, "critic.warmup_steps": 4, "trainer.adam_beta2": 0.95},
             [],
         ),
         (
@@ -144,6 +144,14 @@ def test_a_script_for_verl_becomes_a_run_that_trains(tmp_path, tiny):
             ["tensor_model_parallel_size"] * 2,
         ),
         (
+            "~.model.lora.rank=8 ~.model.lora.target_modules=[linear_qkv,linear_proj,linear_fc1,linear_fc2] "
+            "reward.custom_reward_function.path=pkg://my/reward data.val_files=null data.train_files=hdfs://a/b "
+            "+algorithm.filter_groups={enable:True,metric:acc} +defaults=[ppo_trainer,mine] "
+            "+algorithm.rollout_correction={rollout_rs:'token_k1,seq_max_k2',rollout_rs_threshold:'1.6,2.5'}",
+            {"lora.targets": [], "reward.module": "my.reward", "data.validation": None, "data.train": None},
+            ["metric", "rollout_rs", "train_files", "defaults"],
+        ),
+        (
             "algorithm.adv_estimator=remax ~.rollout.n=2 ~.rollout.temperature=0 data.truncation=left trainer.typo=1",
             {"rollout.temperature": None},
             ["temperature", "adv_estimator", "truncation", "typo"],
@@ -153,7 +161,7 @@ def test_a_script_for_verl_becomes_a_run_that_trains(tmp_path, tiny):
 def test_values_are_translated_and_verls_defaults_are_kept(overrides, expected, missing):
     keys, account = imported(*f"~.model.path=o/m {overrides}".replace("~.", "actor_rollout_ref.").split())
     assert {key: keys.get(key) for key in expected} == expected
-    assert re.findall(r"(?m)^  [\w.]*\.(\w+)=", account.get("Missing", "")) == missing
+    assert re.findall(r"(?m)^  (?:[\w.]*\.)?(\w+)=", account.get("Missing", "")) == missing
 
 
 def test_verls_tools_come_from_their_yaml_and_their_decorator(tmp_path, tiny):
@@ -224,6 +232,10 @@ def test_a_config_for_trl_trains_with_trls_defaults(tmp_path, tiny):
         ),
         ({"normalize_advantages": False}, {"algorithm.name": "rloo", "algorithm.kl_coef": 0.05}),
         ({"teacher_model_name_or_path": "o/t"}, {"algorithm.name": "distill", "teacher.path": "o/t"}),
+        (
+            {"datasets": [{"path": "json", "data_files": {"train": "/a.json", "test": "/b.json"}}, {"path": "o/e"}]},
+            {"data.train": ["/a.json", "hub:o/e:train"]},
+        ),
         ({"max_length": None}, {"data.max_prompt_tokens": 10**9}),
         ({}, {"algorithm.name": "sft", "trainer.learning_rate": 2e-5, "trainer.epochs": 3}),
     ],
@@ -232,6 +244,27 @@ def test_each_of_trls_trainers_is_translated(tmp_path, config, expected):
     (tmp_path / "args.json").write_text(json.dumps({"model_name_or_path": "o/m", "dataset_name": "o/d"} | config))
     keys, _ = imported(tmp_path / "args.json")
     assert {key: keys.get(key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("script", "ranks"),
+    [
+        ("torchrun --nnodes 2 --nproc-per-node 8 trl/scripts/grpo.py --beta 0", 16),
+        ("trl sft --nproc_per_node 4", 4),
+        ("accelerate launch --config_file zero3.yaml grpo.py", 6),
+        (f'n=3; srun bash -c "{LAUNCH} trainer.nnodes=$n"', 24),
+        (f"command='{LAUNCH} trainer.nnodes=2'; eval $command", 16),
+        (f"n=(1 2); n[1]=4; {LAUNCH} trainer.nnodes=${{n[1]}}", None),
+        (f"n=2; ((n *= 2)); {LAUNCH} trainer.nnodes=$n", None),
+        (f"for n in {{2..4}}; do {LAUNCH} trainer.nnodes=$n; done", None),
+    ],
+)
+def test_the_ways_to_start_a_job_give_its_ranks_or_say_that_they_cannot(tmp_path, script, ranks):
+    (tmp_path / "zero3.yaml").write_text("num_processes: 6\n")
+    (tmp_path / "job.sh").write_text(script)
+    keys, account = imported("job.sh", "data.seed=7" if LAUNCH in script else "seed=7", cwd=tmp_path)
+    assert keys["run.seed"] == 7 and keys["trainer.ranks"] == (ranks or 8)
+    assert ("depends on a command" in account["Missing"]) == (ranks is None)
 
 
 def random_script(draws):

@@ -7,6 +7,8 @@
 #include <troupe/engine/import/shell/conditions.hpp>
 #include <troupe/engine/import/shell/expansion.hpp>
 #include <troupe/io/limits.hpp>
+#include <troupe/io/text/regex.hpp>
+#include <troupe/io/text/utf8.hpp>
 
 namespace troupe::shell {
 
@@ -59,11 +61,18 @@ std::string Expander::text_of(const Word& word, bool as_pattern) {
 }
 
 std::string Expander::arithmetic_of(const Word& expression) {
-  const auto result = compute(text_of(expression), [&](const std::string& name) {
+  const std::string text = to_valid_utf8(text_of(expression));
+  const auto result = compute(text, [&](const std::string& name) {
     const Strings values = lookup(name);
     return values.empty() ? "" : values[0];
   });
-  return result ? std::to_string(*result) : std::string(unknown);
+  if (result) return std::to_string(*result);
+  static const Regex assigned(R"((?<=\+\+|--)[a-zA-Z_]\w*+|\b[a-zA-Z_]\w*+(?= *+(?:[-+*/%]?=(?!=)|\+\+|--)))");
+  std::vector<std::string_view> names;
+  Regex::Budget budget(text);
+  assigned.find_all(text, names, budget);
+  for (const std::string_view name : names) variables[std::string(name)] = {std::string(unknown)};
+  return std::string(unknown);
 }
 
 void Expander::assign(const Assignment& assignment) {
@@ -141,7 +150,8 @@ Strings Expander::lookup(const std::string& name, const std::string& index) {
   }
   for (const std::string& value : values) spend(value.size());
   if (name == "@" || name == "*" || index == "@" || index == "*") return values;
-  if (index.find_first_not_of("0123456789") != std::string::npos) return {std::string(unknown)};
+  if (values == Strings{std::string(unknown)} || index.find_first_not_of("0123456789") != std::string::npos)
+    return {std::string(unknown)};
   const std::size_t place = std::strtoull((is_argument ? name : index).c_str(), nullptr, 10) - (is_argument ? 1 : 0);
   return place < values.size() ? Strings{values[place]} : Strings();
 }

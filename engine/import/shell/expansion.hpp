@@ -34,7 +34,7 @@ class Expander {
   Strings fields_of(const std::vector<Word>& words);
   /// Expands a word as an assignment's value. As a pattern, it gets its quoted wildcards escaped.
   std::string text_of(const Word& word, bool as_pattern = false);
-  /// Returns the number, or `unknown`.
+  /// Returns the number, or `unknown`. A variable that it would assign becomes unknown.
   std::string arithmetic_of(const Word& expression);
   void assign(const Assignment& assignment);
   /// Returns the variable's value at this index, or with "@" all of its values.

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdlib>
+#include <deque>
 #include <ranges>
 
 #include <fmt/ranges.h>
@@ -159,7 +160,8 @@ class Follower {
   bool run_each(const Command& command) {
     const Strings words = expander_.fields_of(command.words);
     for (const std::string& value : words | std::views::drop(1)) {
-      variables()[words[0]] = {value};
+      // Braces and wildcards are not expanded.
+      variables()[words[0]] = {value.find_first_of("{*") == std::string::npos ? value : std::string(unknown)};
       if (!run_round(command.parts[0])) break;
     }
     return true;
@@ -195,6 +197,11 @@ class Follower {
       return true;
     }
     if (const std::optional<bool> succeeds = run_builtin(words[0], arguments)) return *succeeds;
+    if (words[0] == "eval") return run(parsed(fmt::format("{}", fmt::join(arguments, " "))));
+    for (std::size_t i = 0; i + 2 < words.size(); ++i) {
+      const bool is_shell = fs::path(words[i]).filename() == "bash" || words[i] == "sh";
+      if (is_shell && (words[i + 1] == "-c" || words[i + 1] == "-lc")) return run_apart(parsed(words[i + 2]));
+    }
     if (is_wanted_(words)) {
       std::tie(found_.words, found_.folder, flow_) = std::tuple(words, folder(), Flow::found);
       return true;
@@ -205,6 +212,11 @@ class Follower {
       print(std::string(unknown));
     }
     return !is_deciding_;
+  }
+
+  const Command& parsed(const std::string& text) {
+    expander_.spend(text.size() * sizeof(Command));
+    return inner_scripts_.emplace_back(parse(text, fmt::format("the command in {}, line {}", source_, line_)));
   }
 
   /// Keeps the variable's value for the end of the function at hand, if there is one.
@@ -257,8 +269,12 @@ class Follower {
       variables()["@"].assign(arguments.begin() + 1, arguments.end());
     } else if (name == "unset") {
       for (const std::string& variable : arguments) variables()[variable].clear();
-    } else if (name == "source" || name == "." || name == "eval" || name == "read" || name == "let" ||
-               name == "pushd") {
+    } else if (name == "let") {
+      for (const std::string& expression : arguments) expander_.arithmetic_of({{.text = expression}});
+    } else if (name == "read") {
+      for (const std::string& variable : arguments) variables()[variable] = {std::string(unknown)};
+      return !is_deciding_;
+    } else if (name == "source" || name == "." || name == "pushd") {
       assume(fmt::format("The command {} in line {} was passed over, so what it sets is missing.", name, line_));
       return !is_deciding_;
     } else if (name != ":" && name != "true") {
@@ -275,6 +291,8 @@ class Follower {
   std::map<std::string, const Command*> functions_;
   /// Each function that is running has the outer values of its local variables here.
   std::vector<std::map<std::string, Strings>> hidden_;
+  /// The texts of `eval` and `bash -c` stay, since they may define functions.
+  std::deque<Command> inner_scripts_;
   Invocation found_;
   Flow flow_ = Flow::onward;
   std::size_t line_ = 1;

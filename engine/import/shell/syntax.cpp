@@ -12,6 +12,7 @@ namespace {
 using Kind = Command::Kind;
 constexpr std::string_view word_ends = " \t\n;&|()<>";
 constexpr int max_depth = 100;
+constexpr std::size_t max_index_bytes = 100;
 
 bool is_name_character(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
@@ -243,6 +244,13 @@ class Parser {
 
   bool assignment(Command& owner) {
     const std::size_t length = name_length();
+    // An array of which one element is set counts as unknown.
+    if (const std::string_view start = rest_.substr(length, max_index_bytes);
+        length > 0 && start.starts_with('[') && start.find("]=") < start.find_first_of(" \n")) {
+      owner.assignments.push_back({std::string(take(length)), false, false, {{{Piece::Kind::variable, true, "?"}}}});
+      next_word();
+      return true;
+    }
     if (length == 0 || !(rest_.substr(length).starts_with('=') || rest_.substr(length).starts_with("+="))) return false;
     Assignment& found = owner.assignments.emplace_back(Assignment{std::string(take(length)), accept("+")});
     expect("=");

@@ -130,11 +130,11 @@ bool translate_correction(Translation& t) {
   const PeerSetting mask = take("rollout_rs"), range = take("rollout_rs_threshold", 2), weight = take("rollout_is"),
                     cap = take("rollout_is_threshold", 2);
   if (mask.is_set()) {
-    // verl's k1 is the log of the inverse weight.
-    const auto [low, high] = range_of(range);
     t.carry_choice("algorithm.importance_mask", mask,
                    {{"token_k1", "token"}, {"seq_sum_k1", "sequence"}, {"seq_mean_k1", "sequence_mean"}});
-    if (mask.text().ends_with("_k1")) {
+    if (mask.text().ends_with("_k1") && mask.text().find(',') == std::string::npos) {
+      // verl's k1 is the log of the inverse weight.
+      const auto [low, high] = range_of(range);
       t.carry("algorithm.mask_low", 1 / high, {range});
       t.carry("algorithm.mask_high", low ? std::min(1e9, 1 / *low) : high, {range});
     }
@@ -194,7 +194,11 @@ void translate_algorithm(Translation& t, const Batches& batches) {
   translate_clip(t, batches, loss);
   translate_kl(t);
   t.carry("algorithm.entropy_coef", t.take({actor("entropy_coeff")}));
-  t.carry("algorithm.dynamic_sampling", t.take({"algorithm.filter_groups.enable"}));
+  const PeerSetting filters = t.take({"algorithm.filter_groups.enable"}),
+                    metric = t.take({"algorithm.filter_groups.metric"}, "score");
+  t.carry("algorithm.dynamic_sampling", filters);
+  if (filters.flag() && metric.text() != "score" && !metric.text().ends_with("reward"))
+    t.miss(metric, "Groups are filtered by their rewards, and by no other figure.");
   t.take({rollout("enable_rollout_routing_replay")});
   t.carry_choice("algorithm.routing_replay",
                  t.take({actor("router_replay.mode"), actor("*.router_replay.mode")}, "disabled"),

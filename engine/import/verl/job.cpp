@@ -18,16 +18,7 @@ void translate_lora(Translation& t) {
   if (rank.whole() <= 0) return;
   t.carry("lora.rank", rank);
   t.carry("lora.alpha", is_megatrons ? own_alpha : alpha);
-  const std::map<std::string, std::vector<std::string>> meanings{{"all-linear", {}},
-                                                                 {"linear_qkv", {"q_proj", "k_proj", "v_proj"}},
-                                                                 {"linear_proj", {"o_proj"}},
-                                                                 {"linear_fc1", {"gate_proj", "up_proj"}},
-                                                                 {"linear_fc2", {"down_proj"}}};
-  const PeerSetting& chosen = is_megatrons ? own_targets : targets;
-  std::vector<std::string> names;
-  for (const std::string& name : chosen.texts())
-    std::ranges::copy(meanings.contains(name) ? meanings.at(name) : std::vector{name}, std::back_inserter(names));
-  t.carry("lora.targets", names, {chosen});
+  t.carry_targets(is_megatrons ? own_targets : targets);
 }
 
 void translate_model(Translation& t) {
@@ -57,10 +48,10 @@ void translate_data(Translation& t) {
   for (const auto& [key, name, fallback] :
        {std::tuple("data.train", "data.train_files", "~/data/rlhf/gsm8k/train.parquet"),
         {"data.validation", "data.val_files", "~/data/rlhf/gsm8k/test.parquet"}}) {
-    const PeerSetting files = t.take({name}, fallback);
+    const PeerSetting files = t.take_or_null(name, fallback);
     std::vector<std::string> paths = files.texts();
     for (std::string& path : paths) path = t.path_of(path);
-    t.carry(key, paths, {files});
+    if (!paths.empty()) t.carry(key, paths, {files});
   }
   t.carry("data.prompt_field", t.take({"data.prompt_key"}));
   t.carry("data.source_field", t.take({"data.reward_fn_key"}));
@@ -145,9 +136,11 @@ void translate_course(Translation& t, const Batches& batches) {
   };
   const PeerSetting epochs = t.take({"trainer.total_epochs"}, 30), steps = t.take({"trainer.total_training_steps"});
   steps.is_set() ? carry_steps("trainer.steps", steps) : t.carry("trainer.epochs", epochs);
-  if (steps.is_set()) t.drop(epochs, "The number of steps decides the length of the run.");
-  if (const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0); warmup.whole() > 0)
-    carry_steps("critic.warmup_steps", warmup);
+  if (steps.is_set() && !epochs.given.empty())
+    t.miss(epochs, "The run makes all its steps, where verl would stop after these epochs.");
+  // verl counts its steps from 1, and trains the actor in this one already.
+  if (const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0); warmup.whole() > 1)
+    t.carry("critic.warmup_steps", (warmup.whole() - 1) * batches.updates, {warmup});
   carry_steps("validation.every_steps", t.take({"trainer.test_freq"}, -1));
   t.carry("validation.at_start", t.take({"trainer.val_before_train"}));
   carry_steps("checkpoint.every_steps", t.take({"trainer.save_freq"}, -1));

@@ -56,6 +56,12 @@ void list_missing(Translation& t) {
   t.miss_unless("*.agent_loop_config_path *.custom_async_server.*", {},
                 "Write the loop as an agent: see docs/agents.md.");
   t.miss_unless("*sandbox_fusion.url", {}, "Call the sandbox from a reward of your own.");
+  const PeerSetting bases = t.take({"defaults"});
+  t.drop(bases, "They belong to verl's own machinery.");
+  for (const Json& base : bases.value) {
+    if (base != "ppo_trainer" && base != "ppo_megatron_trainer" && base != "_self_")
+      t.miss(bases, "Other configs are not read. Import the config that verl prints with --cfg job.");
+  }
   t.miss_unless("trainer.val_only", false, "Run troupe eval.");
   t.miss_unless("trainer.v1.trainer_mode", "sync",
                 "The run file is synchronous. Set cluster.colocate to false, and raise sync.max_staleness.");
@@ -115,7 +121,7 @@ void list_unneeded(Translation& t) {
       "*.agent.num_workers trainer.balance_batch trainer.device actor@* *.strategy",
       "Troupe has its own kernels, sampler and weight transfer.");
   t.drop_all(
-      "ray_kwargs.* hydra.* defaults transfer_queue.* *.nccl_timeout trainer.ray_* "
+      "ray_kwargs.* hydra.* transfer_queue.* *.nccl_timeout trainer.ray_* "
       "trainer.use_legacy_worker_impl trainer.use_v1 *.trust_remote_code *.use_shm data.dataloader_num_workers "
       "data.filter_overlong_prompts_workers data.return_* data.val_batch_size data.validation_shuffle "
       "*.tokenization_sanity_check_mode *.use_inference_chat_template *.zero_indexed_step",

@@ -82,7 +82,12 @@ void translate_reward(Translation& t) {
                     model_path = t.take({"reward.reward_model.model_path", "reward_model.model.path"});
   if (path.is_set()) {
     t.carry("reward.type", "python", {path});
-    t.carry("reward.path", t.path_of(path.text()), {path});
+    if (std::string module = path.text(); module.starts_with("pkg://")) {
+      std::ranges::replace(module.erase(0, module.find("//") + 2), '/', '.');
+      t.carry("reward.module", module, {path});
+    } else {
+      t.carry("reward.path", t.path_of(path.text()), {path});
+    }
     t.carry("reward.function", name);
     t.carry("reward.kwargs", t.take_object("custom_reward_function.reward_kwargs"));
     t.carry("reward.kwargs", t.take_object("reward.custom_reward_function.reward_kwargs"));
@@ -121,7 +126,9 @@ void translate_tools(Translation& t) {
                     format = take("format", "hermes");
   const PeerSetting side = take("tool_response_truncate_side", "middle");
   take("enable");
-  if (!classes.is_set() && !functions.is_set()) return;
+  if ((!classes.is_set() && !functions.is_set()) || turns.count() == 1) return;
+  if (t.take({rollout("agent.default_agent_loop")}).text() != "tool_agent")
+    t.assume("Every row gets the tools. In verl only those do whose agent_name is tool_agent.");
   Json entries = classes.is_set() ? tool_classes(t.locate(classes.text())) : Json::array();
   if (functions.is_set()) {
     t.carry("tools.path", t.path_of(functions.text()), {functions});
