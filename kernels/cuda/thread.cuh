@@ -11,7 +11,9 @@ struct Thread {
 
   __device__ __forceinline__ void sync() const { __syncthreads(); }
 
-  __device__ __forceinline__ void add(std::uint32_t& shared, std::uint32_t value) const { atomicAdd(&shared, value); }
+  __device__ __forceinline__ std::uint32_t add(std::uint32_t& shared, std::uint32_t value) const {
+    return atomicAdd(&shared, value);
+  }
 
   template <class T>
   __device__ __forceinline__ T exchange(T value, int mask) const {

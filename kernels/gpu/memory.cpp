@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstring>
@@ -112,8 +113,53 @@ struct Registry {
   std::map<at::DeviceIndex, Outbox> outboxes;
 };
 
-/// During copy_together(), these are the streams that have copies of this thread.
-thread_local std::map<at::DeviceIndex, c10::Stream>* open_streams = nullptr;
+/// Returns how many blocks share each piece, if the longest has this many bytes.
+std::int64_t blocks_for(std::int64_t bytes) {
+  constexpr std::int64_t bytes_per_block = 32768, max_blocks = 256;
+  return std::min(max_blocks, 1 + bytes / bytes_per_block);
+}
+
+/// The copies within one GPU that copy_together() has been given so far.
+class CopyBatch {
+ public:
+  explicit CopyBatch(c10::Stream stream) : stream_(stream) {}
+
+  void add(const at::Tensor& to, const at::Tensor& from) {
+    const auto fits = [&](const at::Tensor& x) {
+      return x.is_contiguous() && x.sizes() == to.sizes() && (x.dtype() == at::kFloat || x.dtype() == at::kBFloat16);
+    };
+    const auto values_of = [](const at::Tensor& x) {
+      return simt::Values{const_cast<void*>(x.const_data_ptr()), x.dtype() == at::kBFloat16};
+    };
+    held_.insert(held_.end(), {to, from});
+    if (fits(to) && fits(from)) return runs_.push_back({values_of(to), values_of(from), to.numel()});
+    const c10::StreamGuard on_stream(stream_);
+    to.copy_(from);
+  }
+
+  void finish() {
+    if (!runs_.empty()) {
+      const c10::StreamGuard on_stream(stream_);
+      const auto bytes = std::as_bytes(std::span(runs_));
+      const at::Tensor& sent =
+          held_.emplace_back(at::empty({std::ssize(bytes)}, at::dtype(at::kByte).device(stream_.device())));
+      send(sent, bytes);
+      const std::int64_t longest = std::ranges::max(runs_, {}, &simt::Casts::Run::size).size;
+      driver()->launch(stream_.device(),
+                       simt::Kernel{simt::Casts{static_cast<const simt::Casts::Run*>(sent.const_data_ptr()),
+                                                std::ssize(runs_), blocks_for(4 * longest)}});
+    }
+    stream_.synchronize();
+  }
+
+ private:
+  c10::Stream stream_;
+  std::vector<simt::Casts::Run> runs_;
+  std::vector<at::Tensor> held_;
+};
+
+/// It is set during this thread's copy_together().
+thread_local std::map<at::DeviceIndex, CopyBatch>* open_batches = nullptr;
 
 Lane& next_lane(at::Device device) {
   // It takes this many threads' memcpy to fill the bus.
@@ -177,11 +223,8 @@ at::Tensor pinned_bytes(at::Device device, std::size_t bytes) {
 
 void copy(const at::Tensor& to, const at::Tensor& from) {
   if (to.numel() == 0 || (to.is_cpu() && from.is_cpu())) return void(to.copy_(from));
-  if (open_streams != nullptr && to.device() == from.device()) {
-    const c10::StreamGuard on_stream(
-        open_streams->try_emplace(to.device().index(), next_lane(to.device()).stream).first->second);
-    return void(to.copy_(from));
-  }
+  if (open_batches != nullptr && to.device() == from.device())
+    return open_batches->try_emplace(to.device().index(), next_lane(to.device()).stream).first->second.add(to, from);
   // Values cross in the type that the host has, and the device converts them.
   on_lane(to.is_cpu() ? from.device() : to.device(), [&](Lane& lane) {
     if (from.is_cpu()) {
@@ -200,17 +243,17 @@ void copy(const at::Tensor& to, const at::Tensor& from) {
 }
 
 void copy_together(const std::function<void()>& copies) {
-  std::map<at::DeviceIndex, c10::Stream> streams;
+  std::map<at::DeviceIndex, CopyBatch> batches;
   std::exception_ptr failure;
-  open_streams = &streams;
+  open_batches = &batches;
   try {
     copies();
   } catch (...) {
     failure = std::current_exception();
   }
-  open_streams = nullptr;
+  open_batches = nullptr;
   // It waits after a failure too, since the caller may then free their memory.
-  for (const auto& [device, stream] : streams) stream.synchronize();
+  for (auto& [device, batch] : batches) batch.finish();
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -232,8 +275,7 @@ std::vector<std::uint64_t> checksums(std::span<const std::span<const std::byte>>
     places.push_back({piece.data() - pieces.front().data(), std::ssize(piece)});
     longest = std::max(longest, std::ssize(piece));
   }
-  constexpr std::int64_t bytes_per_block = 32768, max_blocks = 256;
-  const std::int64_t count = std::ssize(pieces), each = std::min(max_blocks, 1 + longest / bytes_per_block);
+  const std::int64_t count = std::ssize(pieces), each = blocks_for(longest);
   std::vector<std::uint64_t> by_block(count * each), sums(count);
   on_lane(device, [&](Lane& lane) {
     const auto longs = at::dtype(at::kLong).device(device);

@@ -29,7 +29,9 @@ at::Tensor pinned_bytes(c10::Device device, std::size_t bytes);
 /// Host memory passes through two pinned buffers, so that one is filled while the other crosses the bus.
 void copy(const at::Tensor& to, const at::Tensor& from);
 
-/// Calls `copies`. Those among them that stay on one GPU share a stream, and it waits for that once, at the end.
+/// Calls `copies`. Those among them that stay on one GPU take one launch and one wait, at the end, so none may read
+/// what another writes. Only a copy that is strided, or of another type than float32 and bfloat16, has a launch of its
+/// own.
 void copy_together(const std::function<void()>& copies);
 
 /// Puts a copy of `bytes` into the flat tensor `to` on the calling thread's stream. Up to 2 MiB, it does not wait.

@@ -256,6 +256,14 @@ class Checks {
         gpu::checksum({static_cast<const std::byte*>(bytes.const_data_ptr()), bytes.nbytes()})) {
       throw Error("it differs from the host's");
     }
+    // Buckets on a GPU need the casts too.
+    const auto values = random({100'003}), wide = there(values), narrow = there(random({100'003})).to(at::kBFloat16);
+    synchronize(device_);
+    copy_together([&] {
+      for (const auto& [begin, end] : {std::pair(0, 5), {5, 48}, {48, 100'003}})
+        gpu::copy(narrow.slice(0, begin, end), wide.slice(0, begin, end));
+    });
+    expect(narrow, values.to(at::kBFloat16).to(at::kDouble), "a cast");
   }
 
   void graph() {

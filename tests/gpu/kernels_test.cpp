@@ -309,6 +309,26 @@ TEST_CASE_METHOD(Fixture, "a product of bfloat16 is summed in float32, whatever 
   }
 }
 
+TEST_CASE_METHOD(Fixture, "copies that go together give ATen's bits, at any alignment and in each pair of types") {
+  Tensors sources, got, expected;
+  for (const at::ScalarType from : {at::kFloat, at::kBFloat16, at::kHalf}) {
+    for (const at::ScalarType to : {at::kFloat, at::kBFloat16}) {
+      for (const std::int64_t size : {1, 8, 37, 20'001}) {
+        const std::int64_t offset = random_int(0, 1) * 3;
+        const auto values = at::randn({size + offset}).to(from);
+        sources.push_back(values.to(device).narrow(0, offset, size));
+        got.push_back(at::zeros({size + 8}, at::dtype(to).device(device)));
+        expected.push_back(at::cat({values.narrow(0, offset, size).to(to), at::zeros({8}, to)}));
+      }
+    }
+  }
+  gpu::synchronize(device);
+  gpu::copy_together([&] {
+    for (std::size_t i = 0; i < got.size(); ++i) gpu::copy(got[i].narrow(0, 0, sources[i].size(0)), sources[i]);
+  });
+  for (std::size_t i = 0; i < got.size(); ++i) CHECK(got[i].cpu().equal(expected[i]));
+}
+
 TEST_CASE_METHOD(Fixture, "the GPU draws the tokens that the CPU does, among equal logits too") {
   for (int seed = 0; seed < 8; ++seed) {
     CAPTURE(seed);
@@ -324,7 +344,10 @@ TEST_CASE_METHOD(Fixture, "the GPU draws the tokens that the CPU does, among equ
                                     {1, 100000},
                                     {1.5, 0, 1, 0.02},
                                     {1, 30, 0.9, 0.2},
-                                    {1, 0, 1, 1}}) {
+                                    {1, 0, 1, 1},
+                                    {1, 33},
+                                    {30, 0, 0.9},
+                                    {30, 1200, 0.99}}) {
       for (const double uniform : {0.0, at::rand({1}).item<double>()})
         orders.push_back({random_int(0, 1), from, uniform});
     }

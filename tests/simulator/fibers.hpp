@@ -12,7 +12,7 @@ struct Thread {
   std::int64_t block;
 
   void sync() const;
-  static void add(std::uint32_t& shared, std::uint32_t value) { shared += value; }
+  static std::uint32_t add(std::uint32_t& shared, std::uint32_t value) { return (shared += value) - value; }
 
   template <class T>
   T exchange(T value, int mask) const {

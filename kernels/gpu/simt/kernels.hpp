@@ -6,6 +6,7 @@
 #include <troupe/kernels/attention/gpu/merges.hpp>
 #include <troupe/kernels/attention/gpu/simt.hpp>
 #include <troupe/kernels/delta_rule/gpu/simt.hpp>
+#include <troupe/kernels/gpu/simt/casts.hpp>
 #include <troupe/kernels/gpu/simt/checksum.hpp>
 #include <troupe/kernels/head/gpu/tiles.hpp>
 #include <troupe/kernels/pointwise/gpu/simt.hpp>
@@ -17,7 +18,7 @@ namespace troupe::simt {
 struct Kernel {
   std::variant<RmsNorm, RmsNormBackward, Swiglu, Rotate, StoreKv, PagedAttention<1>, PagedAttention<3>, MergeSplits,
                MergeChunks, MergeAncestors, Convolve, DeltaSteps, SliceSums, SliceGradient, MergeParts, DrawTokens,
-               Checksums>
+               Checksums, Casts>
       any;
 };
 

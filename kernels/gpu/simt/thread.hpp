@@ -20,9 +20,9 @@
 /// Troupe's GPU kernels are written so that nvcc and a host compiler take the same text.
 ///
 /// A kernel is a struct of its arguments, with `threads` per block, a `Shared` type, blocks() and run(thread, shared).
-/// A thread has an `index` in its `block`, sync() for the block's barrier, an atomic add(), and exchange(value, mask),
-/// which gives the value of lane `index ^ mask` and which the whole warp must call. cuda/thread.cuh has the real one,
-/// and the tests one made of fibers.
+/// A thread has an `index` in its `block`, sync() for the block's barrier, an atomic add() that returns the old value,
+/// and exchange(value, mask), which gives the value of lane `index ^ mask` and which the whole warp must call.
+/// cuda/thread.cuh has the real one, and the tests one made of fibers.
 namespace troupe::simt {
 
 inline constexpr int warp_size = 32;

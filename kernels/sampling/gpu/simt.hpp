@@ -8,6 +8,9 @@ namespace troupe::simt {
 /// Each block makes one draw. It draws the token that draw_token() does, without sorting: a cut among the tokens in
 /// order of weight is found by histograms over ten of the weight's bits at a time. Logits that are not finite give the
 /// token -1.
+///
+/// A cut takes four passes over the vocabulary, for the maximum, the sum, the first histogram and the shortlist. Only
+/// if it keeps more tokens than the shortlist holds do the later histograms read the vocabulary too.
 struct DrawTokens {
   static constexpr int threads = 1024;
 
@@ -19,11 +22,19 @@ struct DrawTokens {
     std::uint32_t counts[threads], upper[threads], lower[threads];
   };
 
+  /// It holds the tokens that a cut may keep, first as they were found and then in the order of their ids.
+  struct Shortlist {
+    std::uint32_t count;
+    int tokens[threads];
+    float logits[threads];
+  };
+
   struct Shared {
     BlockReducer<float, threads> floats;
     BlockReducer<double, threads> doubles, counts;
     /// `coarse` is over the highest bits of all weights, and serves each cut of a draw.
     Histogram coarse, fine;
+    Shortlist shortlist;
   };
 
   const float* logits;  // [rows, vocabulary]
@@ -164,11 +175,12 @@ struct DrawTokens {
     }
 
     /// Returns where the tokens, in order of weight, pass `goal`, or else the lowest weight above 0. Weights are in
-    /// [0, 1], where floats have the order of their lower 30 bits.
-    TROUPE_SIMT Cut cut_at(double Amount::* measure, double goal) const {
+    /// [0, 1], where floats have the order of their lower 30 bits. With a `last_shift`, it rounds that weight down to
+    /// so many bits.
+    TROUPE_SIMT Cut cut_at(double Amount::* measure, double goal, int last_shift = 0) const {
       std::uint32_t prefix = 0;
       Amount above;
-      for (int shift = 2 * Histogram::bits; shift >= 0; shift -= Histogram::bits) {
+      for (int shift = 2 * Histogram::bits; shift >= last_shift; shift -= Histogram::bits) {
         const Histogram& bins = shift > Histogram::bits ? shared.coarse : shared.fine;
         if (shift <= Histogram::bits) fill(shared.fine, prefix, shift);
         // The heaviest bin comes first.
@@ -189,10 +201,51 @@ struct DrawTokens {
       return {bits_as<float>(prefix), above};
     }
 
+    /// Puts the tokens from this weight on into the shortlist. Returns their number, or 0 if they do not fit.
+    TROUPE_SIMT int shortlist_from(float floor) const {
+      Shortlist& list = shared.shortlist;
+      if (thread.index == 0) list.count = 0;
+      thread.sync();
+      for (int i = thread.index; i < vocabulary; i += threads) {
+        if (weight_of(i) < floor) continue;
+        const std::uint32_t place = thread.add(list.count, 1);
+        if (place >= threads) break;
+        list.tokens[place] = i;
+      }
+      thread.sync();
+      const int length = list.count > threads ? 0 : static_cast<int>(list.count);
+      const int own = thread.index < length ? list.tokens[thread.index] : -1;
+      int place = 0;
+      for (int i = 0; i < length && own >= 0; ++i) place += list.tokens[i] < own ? 1 : 0;
+      thread.sync();
+      if (own >= 0) {
+        list.tokens[place] = own;
+        list.logits[place] = logits[own];
+      }
+      thread.sync();
+      return length;
+    }
+
+    TROUPE_SIMT int draw_truncated(const Distribution& from, double total, double uniform) const {
+      constexpr int coarse_shift = 2 * Histogram::bits;
+      fill(shared.coarse, 0, coarse_shift);
+      // The first cut that applies bounds the others.
+      auto floor = static_cast<float>(from.min_p);
+      if (from.top_k > 0 || from.top_p < 1) {
+        const double goal = from.top_k > 0 ? static_cast<double>(from.top_k) - 0.5 : from.top_p * total;
+        floor = cut_at(from.top_k > 0 ? &Amount::count : &Amount::mass, goal, coarse_shift).weight;
+      }
+      const int length = shortlist_from(floor);
+      const Row few{thread, shared, length > 0 ? shared.shortlist.logits : logits, length > 0 ? length : vocabulary,
+                    max,    scale};
+      if (length > 0) few.fill(shared.coarse, 0, coarse_shift);
+      const int place = few.draw_by_histograms(from, total, uniform);
+      return length > 0 ? shared.shortlist.tokens[place] : place;
+    }
+
     /// Applies top-k, then top-p to what is left, and then min-p. Among equal weights, the lower ids come first.
-    TROUPE_SIMT int draw_truncated(const Distribution& from, double kept, double uniform) const {
-      fill(shared.coarse, 0, 2 * Histogram::bits);
-      if (from.top_k > 0 && from.top_k < vocabulary) {
+    TROUPE_SIMT int draw_by_histograms(const Distribution& from, double kept, double uniform) const {
+      if (from.top_k > 0 && from.top_k <= vocabulary) {
         const auto k = static_cast<double>(from.top_k);
         const auto [last, above] = cut_at(&Amount::count, k - 0.5);
         kept = smaller(kept, above.mass + (k - above.count) * last);
