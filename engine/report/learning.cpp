@@ -103,7 +103,8 @@ std::string learning_advice_for(const History& run) {
                        change(middle.mean, last.mean), curve[start + quarter_of(curve) / 2].first,
                        "Go on from an earlier checkpoint with a lower trainer.learning_rate.");
   }
-  const std::string course = fmt::format("the {} has gone {}", goal.name, change(first.mean, last.mean));
+  const std::string course = fmt::format("between its first quarter and its last, the {} has gone {}", goal.name,
+                                         change(first.mean, last.mean));
   if (!goal.is_better(last, first)) {
     const bool is_worse = goal.is_better(first, last);
     std::string cause = goal.should_rise ? obstacle(run) : "";

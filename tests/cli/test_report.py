@@ -101,11 +101,14 @@ RISING, FLAT = [i / 20 for i in range(20)], [0.4, 0.6] * 10
 @pytest.mark.parametrize(
     ("figures", "advice"),
     [
-        ({"reward_mean": RISING}, "The run learns: the reward has gone from 0.1 to 0.85."),
+        ({"reward_mean": RISING}, f"The run learns: {QUARTERS}, the reward has gone from 0.1 to 0.85."),
         ({"reward_mean": RISING, "reward/acc": RISING[::-1]}, "Meanwhile reward/acc has fallen from 0.85 to 0.1"),
         ({"reward_mean": RISING[::2] + RISING[::-2]}, "The run learned and then got worse"),
-        ({"reward_mean": RISING[::-1]}, "gets worse: the reward has gone from 0.85 to 0.1. Lower trainer.learning"),
-        ({}, "no clear learning: the reward has gone from 0.48 to 0.52. Train for longer"),
+        (
+            {"reward_mean": RISING[::-1]},
+            f"gets worse: {QUARTERS}, the reward has gone from 0.85 to 0.1. Lower trainer.learning",
+        ),
+        ({}, f"no clear learning: {QUARTERS}, the reward has gone from 0.48 to 0.52. Train for longer"),
         ({"cut_off_samples": [8] * 20}, "80% of the samples are cut off"),
         ({"equal_reward_groups": [9] * 20}, "90% of the groups have equal rewards"),
         ({"entropy": [1] * 10 + [0.01] * 10}, "The entropy has collapsed"),
