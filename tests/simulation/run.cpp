@@ -32,7 +32,8 @@ Run::Run(const Scenario& own)
       train(dataset_of(own.rows, config)),
       held_out(dataset_of(own.held_out_rows, config)),
       world(own.seed),
-      last_step_(end_of_run(config, own.rows, {}).step) {}
+      last_step_(end_of_run(config, own.rows, {}).step),
+      workers_(places_of(config).size()) {}
 
 std::int32_t Run::token(Weights weights, const Task& task, std::size_t sample, std::size_t position) {
   return static_cast<std::int32_t>(
@@ -173,7 +174,7 @@ std::size_t Run::max_prompts_in_flight() const {
 }
 
 std::size_t Run::max_pending() const {
-  return 200 + (scenario.episodes_at_once > 0 ? 16 : 4) * max_prompts_in_flight() + 20 * places_of(config).size();
+  return 200 + (scenario.episodes_at_once > 0 ? 16 : 4) * max_prompts_in_flight() + 20 * workers_;
 }
 
 }  // namespace troupe::simulation

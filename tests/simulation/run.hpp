@@ -77,6 +77,7 @@ class Run {
   std::vector<std::vector<std::pair<std::int64_t, std::int64_t>>> steps_;
   std::set<std::int64_t> validated_;
   std::int64_t last_step_;
+  std::size_t workers_;
 };
 
 }  // namespace troupe::simulation

@@ -48,6 +48,12 @@ void run(Kernel kernel) {
   if (std::is_same_v<Kernel, simt::Swiglu> && is_set("crash")) std::abort();
   if (std::is_same_v<Kernel, simt::Swiglu> && is_set("ended")) std::raise(SIGTERM);
   if (std::is_same_v<Kernel, simt::DrawTokens> && is_set("hang")) std::this_thread::sleep_for(std::chrono::hours(1));
+  // A table of runs has addresses too.
+  std::vector<simt::Casts::Run> runs;
+  if constexpr (std::is_same_v<Kernel, simt::Casts>) {
+    for (const simt::Casts::Run& one : std::span(kernel.runs, kernel.count)) runs.push_back(for_host(one));
+    kernel.runs = runs.data();
+  }
   const auto shared = std::make_unique<typename Kernel::Shared>();
   for (std::int64_t block = 0; block < kernel.blocks(); ++block) {
     std::memset(static_cast<void*>(shared.get()), 0xff, sizeof *shared);
