@@ -5,6 +5,7 @@
 #include <troupe/engine/import/peer_job.hpp>
 #include <troupe/engine/import/shell/script.hpp>
 #include <troupe/io/error.hpp>
+#include <troupe/io/formats/spelling.hpp>
 #include <troupe/io/formats/text_reader.hpp>
 #include <troupe/io/formats/yaml.hpp>
 #include <troupe/io/text/regex.hpp>
@@ -14,7 +15,7 @@ namespace troupe {
 namespace {
 
 using Words = std::span<const std::string>;
-constexpr std::size_t max_settings = 5000, max_name_bytes = 1000;
+constexpr std::size_t max_file_bytes = std::size_t{1} << 20, max_settings = 5000, max_name_bytes = 1000;
 
 bool is_override(const std::string& word) {
   static const Regex pattern(R"(\A[+~]*[\w.@/-]+=)");
@@ -37,10 +38,8 @@ void add_setting(Json& settings, const std::string& name, const Json& value) {
     add_setting(settings, name.empty() ? key : fmt::format("{}.{}", name, key), member);
 }
 
-Json read_config(const fs::path& path) {
-  Json config = parse_yaml(read_text(path, max_imported_bytes), path.string());
-  if (!config.is_object()) throw InputError("{} must hold settings by their names", path.string());
-  return config;
+bool has_extension(const fs::path& path, std::string_view extension) {
+  return same_name(path.extension().string(), extension);
 }
 
 /// Hydra's lists and objects are YAML's, except that a colon needs no space after it.
@@ -77,7 +76,7 @@ void add_overrides(PeerJob& job, std::vector<std::string> words) {
   if (const fs::path name = take_option(words, "--config-name"); name.stem() == "ppo_megatron_trainer") {
     job.settings["model_engine"] = "megatron";
   } else if (!name.empty() && name.stem() != "ppo_trainer") {
-    add_setting(job.settings, "", read_config(folder / name.stem().concat(".yaml")));
+    add_setting(job.settings, "", read_job_config(folder / name.stem().concat(".yaml")));
   }
   for (const std::string& word : words) {
     const std::size_t start = std::min(word.size(), word.find_first_not_of("+~")), equals = word.find('=');
@@ -94,7 +93,7 @@ void add_overrides(PeerJob& job, std::vector<std::string> words) {
 /// Reads TRL's `--name value...`, where a name alone is true. They win over the file of `--config`.
 void add_options(PeerJob& job, std::vector<std::string> words) {
   if (const std::string config = take_option(words, "--config"); !config.empty())
-    add_setting(job.settings, "", read_config(job.folder / config));
+    add_setting(job.settings, "", read_job_config(job.folder / config));
   const auto is_name = [](const std::string& word) { return word.starts_with("--"); };
   for (auto word = words.begin(); word != words.end();) {
     if (!is_name(*word) && !is_override(*word))
@@ -125,7 +124,7 @@ std::optional<std::pair<std::string, std::size_t>> trainer_of(Words words) {
 }
 
 void read_script(PeerJob& job, const fs::path& path, const std::vector<std::string>& arguments) {
-  std::string text = read_text(path, max_imported_bytes);
+  std::string text = read_job_file(path);
   static const Regex begins_with_override(R"(\A(?:\s|#[^\n]*+)*+["'+]*+\w++\.[\w.]++=)");
   if (begins_with_override.search(text))
     text = fmt::format("all=({}\n); python main_ppo.py \"${{all[@]}}\" \"$@\"", text);
@@ -174,6 +173,20 @@ std::string likely_trainer(const Json& settings) {
 
 }  // namespace
 
+std::string read_job_file(const fs::path& path) {
+  std::string text = read_text(path, max_file_bytes);
+  if (text.find('\n') != std::string::npos) std::erase(text, '\r');
+  std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
+Json read_job_config(const fs::path& path) {
+  if (has_extension(path, ".json")) return parse_typed_object(read_job_file(path), path.string());
+  Json config = parse_yaml(read_job_file(path), path.string());
+  if (!config.is_object()) throw InputError("{} must hold settings by their names", path.string());
+  return config;
+}
+
 PeerJob read_peer_job(const std::vector<std::string>& arguments, const std::string& trainer, const fs::path& folder) {
   PeerJob job{.trainer = trainer, .folder = folder};
   const bool has_file = !is_override(arguments.at(0)) || fs::exists(arguments[0]);
@@ -185,13 +198,13 @@ PeerJob read_peer_job(const std::vector<std::string>& arguments, const std::stri
         "and import that",
         path.string());
   }
-  if (has_file && path.extension() != ".yaml" && path.extension() != ".yml" && path.extension() != ".json") {
+  if (has_file && !has_extension(path, ".yaml") && !has_extension(path, ".yml") && !has_extension(path, ".json")) {
     read_script(job, path, rest);
     if (!trainer.empty() && trainer != job.trainer)
       throw InputError("{} starts {}, and not {}", path.string(), job.trainer, trainer);
     return job;
   }
-  if (has_file) add_setting(job.settings, "", read_config(path));
+  if (has_file) add_setting(job.settings, "", read_job_config(path));
   if (job.trainer.empty()) {
     Json all = job.settings;
     for (const std::string& word : rest)

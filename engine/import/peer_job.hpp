@@ -23,7 +23,10 @@ struct PeerJob {
 /// goes by the settings. The job would be started in `folder`. Throws InputError.
 PeerJob read_peer_job(const std::vector<std::string>& arguments, const std::string& trainer, const fs::path& folder);
 
-/// The most that a script, a config or a file of tools may have.
-inline constexpr std::size_t max_imported_bytes = std::size_t{1} << 20;
+/// Returns the text of a script, a config or a file of tools, with line feeds as its line ends. Throws InputError.
+std::string read_job_file(const fs::path& path);
+
+/// Reads an object from a JSON or YAML file. Throws InputError.
+Json read_job_config(const fs::path& path);
 
 }  // namespace troupe

@@ -8,8 +8,6 @@
 #include <troupe/engine/import/translation.hpp>
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/io/error.hpp>
-#include <troupe/io/formats/text_reader.hpp>
-#include <troupe/io/formats/yaml.hpp>
 #include <troupe/io/glob.hpp>
 
 namespace troupe {
@@ -133,7 +131,7 @@ PeerSetting take_processes(Translation& t) {
     all = {each.name, each.count() * nodes.count(), each.given};
     std::ranges::copy(nodes.given, std::back_inserter(all.given));
   } else if (!all.is_set() && file.is_set() && fs::is_regular_file(t.locate(file.text()), absent)) {
-    const Json config = parse_yaml(read_text(t.locate(file.text()), max_imported_bytes), file.text());
+    const Json config = read_job_config(t.locate(file.text()));
     if (config.contains("num_processes")) all = {file.name, config["num_processes"], file.given};
   }
   if (all.is_set()) return all;

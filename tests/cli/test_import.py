@@ -316,11 +316,13 @@ def test_random_scripts_are_read_as_bash_runs_them(tmp_path):
         assert len(words) == 5 and imported(tmp_path / "job.sh")[0] == imported(*words)[0], script
 
 
-@pytest.mark.parametrize("saved", ["utf-8-sig", "utf-16", "crlf"])
-def test_a_script_or_a_config_from_windows_gives_the_same(tmp_path, saved):
-    for name, text in (("job.sh", SCRIPT), ("job.yaml", "data:\n  train_batch_size: 512\n")):
+@pytest.mark.parametrize(
+    "saved", [{"encoding": "utf-8-sig"}, {"encoding": "utf-16"}, {"newline": "\r\n"}, {"newline": "\r"}]
+)
+def test_a_script_or_a_config_gives_the_same_however_it_is_saved(tmp_path, saved):
+    for name, text in (("job.sh", SCRIPT), ("JOB.YAML", "data:\n  train_batch_size: 512\n  seed: 1\n")):
         results = []
-        for options in ({}, {"newline": "\r\n"} if saved == "crlf" else {"encoding": saved}):
+        for options in ({}, saved):
             (tmp_path / name).write_text(text, **options)
             results.append(imported(tmp_path / name, env=os.environ | {"MODEL": "o/m"}))
         assert results[0] == results[1]

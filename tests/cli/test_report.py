@@ -95,6 +95,7 @@ def test_it_names_what_limits_the_run(run, trainer, rollout, reward, advice):
     assert advice in Page(run / "report.html").text
 
 
+QUARTERS = "between its first quarter and its last"
 RISING, FLAT = [i / 20 for i in range(20)], [0.4, 0.6] * 10
 
 

@@ -310,9 +310,7 @@ class Follower {
 
 Invocation follow_script(std::string_view text, const fs::path& path, const fs::path& folder, const Strings& arguments,
                          const std::function<bool(const Strings&)>& is_wanted) {
-  std::string lines(text);
-  std::erase(lines, '\r');
-  return Follower(path, folder, arguments, is_wanted).follow(parse(lines, path.string()));
+  return Follower(path, folder, arguments, is_wanted).follow(parse(text, path.string()));
 }
 
 }  // namespace troupe::shell

@@ -4,8 +4,6 @@
 
 #include <troupe/engine/import/verl/sections.hpp>
 #include <troupe/io/error.hpp>
-#include <troupe/io/formats/text_reader.hpp>
-#include <troupe/io/formats/yaml.hpp>
 #include <troupe/io/text/regex.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -40,7 +38,7 @@ void translate_overlong(Translation& t, bool has_manager) {
 
 /// Returns an entry of `tools.functions` for each class in verl's YAML file, by its module and its name.
 Json tool_classes(const fs::path& path) {
-  const Json file = parse_yaml(read_text(path, max_imported_bytes), path.string());
+  const Json file = read_job_config(path);
   if (!file.contains("tools") || !file["tools"].is_array())
     throw InputError("{} must have a list named tools", path.string());
   Json entries = Json::array();
@@ -60,7 +58,7 @@ Json tool_classes(const fs::path& path) {
 /// Returns the names of the functions in a Python file that have verl's decorator.
 std::vector<std::string> tool_functions(const fs::path& path) {
   static const Regex decorated(R"((?ms)^@(?:\w+\.)*function_tool\b.*?^(?:async +)?def +\w+)");
-  const std::string text = to_valid_utf8(read_text(path, max_imported_bytes));
+  const std::string text = to_valid_utf8(read_job_file(path));
   std::vector<std::string_view> found;
   Regex::Budget budget(text);
   decorated.find_all(text, found, budget);
