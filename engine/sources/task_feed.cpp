@@ -54,9 +54,11 @@ void TaskFeed::receive(Picks answer) {
 
 void TaskFeed::finish(std::vector<TaskResult> results, std::int64_t end) {
   if (!reader_) return;
+  // After a resume, fewer picks may be admitted than were when the last results came. They have to stay in order.
+  const std::int64_t before = std::max({end, state_.next, state_.due.empty() ? 0 : state_.due.back().before});
   for (TaskResult& result : results) {
     result.row = open_.extract(result.index).mapped().row;
-    state_.due.push_back({std::max(end, state_.next), std::move(result)});
+    state_.due.push_back({before, std::move(result)});
   }
 }
 

@@ -113,6 +113,8 @@ class TrainerRole : public WorkerRole {
   Model model_;
   std::int64_t version_;
   bool loaded_ = false, busy_ = false, gathering_ = false, publishes_ = false;
+  /// A reader may still hold this version after it is withdrawn.
+  std::weak_ptr<Snapshot> streamed_;
   std::deque<std::variant<Batch, Save, Halt>> mailbox_;
   Weights gradient_ = 0;
   /// The keys are the step and the rank.

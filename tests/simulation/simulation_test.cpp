@@ -25,7 +25,8 @@ TEST_CASE("a simulated job keeps its invariants under every fault, and finishes 
   for (std::uint64_t seed = first; seed <= last; ++seed) {
     INFO("replay it with TROUPE_SEEDS=" << seed);
     Scenario scenario = scenario_of(seed);
-    const Result result = simulate(scenario);
+    Result result;
+    REQUIRE_NOTHROW(result = simulate(scenario));
     for (const auto count : {&Result::jobs, &Result::lost_samplers, &Result::lost_others, &Result::trainer_restarts,
                              &Result::reroutes, &Result::steps_back}) {
       all.*count += result.*count;

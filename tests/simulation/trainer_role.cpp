@@ -115,11 +115,7 @@ void TrainerRole::finish_step_if_summed() {
   if (!gathering_ || std::ssize(gradients_[version_ + 1]) < config.trainer.ranks) return;
   gathering_ = false;
   gradient_ = 0;
-  const std::int64_t every = config.sync.every_steps,
-                     streamed = std::max(head_.start.state.position.step, version_ / every * every);
-  if (const auto offered = staging_->find(Channel::sampler, streamed);
-      offered && streams_version(config, staging_->keeps(Channel::sampler, streamed)))
-    offered->revoke();
+  if (const auto offered = streamed_.lock()) offered->revoke();
   // The last rank that read the first weights from here has sent its gradient by now.
   Weights weights = model_.whole();
   const auto summed = gradients_.extract(++version_);
@@ -129,10 +125,10 @@ void TrainerRole::finish_step_if_summed() {
   StepReport report{.step = version_};
   report.published = publishes_;
   if (report.published) {
-    announce(publish(Channel::sampler, version_,
-                     streams_version(config, staging_->keeps(Channel::sampler, version_)) ? Snapshot::Kind::streamed
-                                                                                          : Snapshot::Kind::copied,
-                     model_, identity_.rank, config.trainer.ranks));
+    const bool streams = streams_version(config, staging_->keeps(Channel::sampler, version_));
+    announce(publish(Channel::sampler, version_, streams ? Snapshot::Kind::streamed : Snapshot::Kind::copied, model_,
+                     identity_.rank, config.trainer.ranks));
+    if (streams) streamed_ = staging_->find(Channel::sampler, version_);
   }
   if (identity_.rank == 0) to_coordinator(report);
   work();
