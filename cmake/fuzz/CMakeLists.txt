@@ -6,7 +6,7 @@ get_filename_component(root ../.. ABSOLUTE)
 
 # What the targets reach. The linker drops the functions that they do not, so what those call need not be here.
 set(parsers
-  io/bounded_read.cpp io/files.cpp io/host.cpp io/subprocess.cpp io/hash*.cpp io/formats/*.cpp io/text/*.cpp
+  io/bounded_read.cpp io/files.cpp io/glob.cpp io/host.cpp io/subprocess.cpp io/hash*.cpp io/formats/*.cpp io/text/*.cpp
   io/net/hub.cpp io/net/hub_cache.cpp
   models/families/*.cpp models/model_folder.cpp models/spec.cpp models/weight_files.cpp
   engine/config/derived.cpp engine/config/key*.cpp engine/config/peer_names.cpp engine/config/role_table.cpp engine/config/run_file.cpp
