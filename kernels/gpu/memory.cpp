@@ -113,6 +113,14 @@ struct Registry {
   std::map<at::DeviceIndex, Outbox> outboxes;
 };
 
+Lane& next_lane(at::Device device) {
+  // It takes this many threads' memcpy to fill the bus.
+  constexpr unsigned lanes = 4;
+  static std::atomic<unsigned> next = 0;
+  const std::scoped_lock lock(Registry::instance().mutex);
+  return Registry::instance().lanes.try_emplace({device.index(), next++ % lanes}, device).first->second;
+}
+
 /// Returns how many blocks share each piece, if the longest has this many bytes.
 std::int64_t blocks_for(std::int64_t bytes) {
   constexpr std::int64_t bytes_per_block = 32768, max_blocks = 256;
@@ -122,7 +130,7 @@ std::int64_t blocks_for(std::int64_t bytes) {
 /// The copies within one GPU that copy_together() has been given so far.
 class CopyBatch {
  public:
-  explicit CopyBatch(c10::Stream stream) : stream_(stream) {}
+  explicit CopyBatch(at::Device device) : stream_(next_lane(device).stream) {}
 
   void add(const at::Tensor& to, const at::Tensor& from) {
     const auto fits = [&](const at::Tensor& x) {
@@ -160,14 +168,6 @@ class CopyBatch {
 
 /// It is set during this thread's copy_together().
 thread_local std::map<at::DeviceIndex, CopyBatch>* open_batches = nullptr;
-
-Lane& next_lane(at::Device device) {
-  // It takes this many threads' memcpy to fill the bus.
-  constexpr unsigned lanes = 4;
-  static std::atomic<unsigned> next = 0;
-  const std::scoped_lock lock(Registry::instance().mutex);
-  return Registry::instance().lanes.try_emplace({device.index(), next++ % lanes}, device).first->second;
-}
 
 /// Runs `work` on one of the device's lanes, and waits for it.
 template <class Work>
@@ -224,7 +224,7 @@ at::Tensor pinned_bytes(at::Device device, std::size_t bytes) {
 void copy(const at::Tensor& to, const at::Tensor& from) {
   if (to.numel() == 0 || (to.is_cpu() && from.is_cpu())) return void(to.copy_(from));
   if (open_batches != nullptr && to.device() == from.device())
-    return open_batches->try_emplace(to.device().index(), next_lane(to.device()).stream).first->second.add(to, from);
+    return open_batches->try_emplace(to.device().index(), to.device()).first->second.add(to, from);
   // Values cross in the type that the host has, and the device converts them.
   on_lane(to.is_cpu() ? from.device() : to.device(), [&](Lane& lane) {
     if (from.is_cpu()) {

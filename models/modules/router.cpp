@@ -9,7 +9,8 @@ namespace troupe {
 namespace {
 
 /// Returns `weights`, whose backward pass also takes the gradient of Switch Transformer's balance loss into `scores`.
-/// That loss is the number of experts times the sum, over them, of their fraction of the rows times their mean score.
+/// For each expert, that loss multiplies its fraction of the rows by its mean score. It sums those products, and
+/// multiplies the sum by the number of experts.
 at::Tensor with_balance_loss(const at::Tensor& weights, const at::Tensor& scores, const at::Tensor& choices,
                              const RealRows& real) {
   const ManualGradient op({weights, scores});
