@@ -21,22 +21,27 @@ void multiply_packed_panel(const PackedProduct& product, const Weight* panels, s
   // The next panel comes from memory while this one is used. Each tile fetches a part of it.
   const std::size_t tiles = hwy::DivCeil(rows, max_tile_rows) * (panel_width / tile_columns);
   const std::size_t step = hwy::DivCeil(bytes, tiles * depth);
-  const auto* ahead = reinterpret_cast<const char*>(weights) + bytes;
+  // A single tile reads each weight once, so it fetches just ahead of itself. That gains on AMD's processors, and only
+  // in float32: narrower weights take about as long to multiply as to read.
+  const bool reads_once = std::is_same_v<Weight, float> && tiles == 1 && __builtin_cpu_is("amd") != 0;
+  const auto* ahead = reinterpret_cast<const char*>(weights) + (reads_once ? 4096 : bytes);
   const std::size_t width = std::min<std::size_t>(panel_width, product.columns - panel * panel_width);
   each_part(rows, max_tile_rows, [&](std::size_t row, std::size_t height) HWY_ATTR {
     float* output = product.output + (first_row + row) * product.columns + panel * panel_width;
     for (std::size_t column = 0; column < width; column += tile_columns, ahead += step * depth) {
-      multiply_tile<Fetch::ahead, Order::by_row, Weight>(height, {.input = product.input + (first_row + row) * depth,
-                                                                  .weights = weights + column,
-                                                                  .output = output + column,
-                                                                  .depth = depth,
-                                                                  .input_stride = depth,
-                                                                  .output_stride = product.columns,
-                                                                  .columns = std::min(tile_columns, width - column),
-                                                                  .accumulate = false,
-                                                                  .ahead = ahead,
-                                                                  .ahead_step = step,
-                                                                  .scales = scales + column});
+      const Tile<Weight> tile{.input = product.input + (first_row + row) * depth,
+                              .weights = weights + column,
+                              .output = output + column,
+                              .depth = depth,
+                              .input_stride = depth,
+                              .output_stride = product.columns,
+                              .columns = std::min(tile_columns, width - column),
+                              .accumulate = false,
+                              .ahead = ahead,
+                              .ahead_step = step,
+                              .scales = scales + column};
+      if (reads_once) return multiply_tile<Fetch::once, Order::by_row>(height, tile);
+      multiply_tile<Fetch::ahead, Order::by_row>(height, tile);
     }
   });
 }

@@ -24,7 +24,9 @@ inline constexpr std::size_t sum_depth = 320;
 
 /// How a tile's input lies: [rows, depth] or [depth, rows].
 enum class Order : std::uint8_t { by_row, by_column };
-enum class Fetch : std::uint8_t { nothing, ahead };
+/// A tile fetches nothing, weights that several tiles will read, or weights that are read once. Those do not stay in
+/// the outer caches, which then keep the rest of a step's data.
+enum class Fetch : std::uint8_t { nothing, ahead, once };
 
 /// Two bfloat16 in the place of a float32. One instruction multiplies both, at twice the rate of float32.
 struct Pair {
@@ -86,9 +88,10 @@ HWY_NOINLINE void multiply_rows(const Tile<Weight>& tile) {
     for (std::size_t k = std::min(part_depth, depth - begin); k > 0; --k) {
       const Vec w_low = load(weights), w_high = load(weights + lanes);
       weights += panel_width;
-      if constexpr (Fetches == Fetch::ahead) {
-        __builtin_prefetch(ahead, 0, 2);
-        if constexpr (tile_columns * sizeof(Weight) > 64) __builtin_prefetch(ahead + 64, 0, 2);
+      if constexpr (Fetches != Fetch::nothing) {
+        constexpr int locality = Fetches == Fetch::once ? 0 : 2;
+        __builtin_prefetch(ahead, 0, locality);
+        if constexpr (tile_columns * sizeof(Weight) > 64) __builtin_prefetch(ahead + 64, 0, locality);
         ahead += step;
       }
       HWY_UNROLL(12)
