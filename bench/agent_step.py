@@ -35,13 +35,13 @@ class Workload:
     prompts: int = 4
     group_size: int = 8
     turns: int = 8
-    # The model samples so many a turn, and the environment adds as many with the template's.
+    # The model samples this many tokens a turn. The environment adds as many, counting the template's tokens.
     turn_tokens: int = 32
     # The agent replaces each reply in its history, so that each turn is a branch.
     rewrites: bool = False
 
     def tokens(self) -> int:
-        """Counts those that follow the prompts of a step."""
+        """Counts the tokens that follow the prompts of a step."""
         return self.prompts * self.group_size * (2 * self.turns - 1) * self.turn_tokens
 
 

@@ -55,7 +55,7 @@ class Job:
 
 
 def launch(model: Path, transport: str, steps: int, workers: int = 1, bucket_mib: int = 64) -> Job:
-    """On-policy, so that nothing computes during a transfer."""
+    """Runs an on-policy job, so that nothing computes during a transfer."""
     say(f"Troupe: {workers} receivers over {transport}")
     folder = model.parent
     (folder / "train.jsonl").write_text('{"prompt": "123="}\n')
@@ -77,7 +77,7 @@ def launch(model: Path, transport: str, steps: int, workers: int = 1, bucket_mib
 
 
 def perftest(variables: dict[str, str], test: str, size: int) -> float:
-    """In bytes per second, over 1 GiB."""
+    """Returns the rate of ucx_perftest in bytes per second, measured over 1 GiB."""
     program = "ucx_perftest"
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])

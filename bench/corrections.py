@@ -16,13 +16,13 @@ from typing import Any
 import harness
 
 SEEDS, LAST = 3, 10
-# Each example with its learning rate.
+# This maps each example to its learning rate.
 TASKS = {"offline": 1e-3, "quickstart": 1e-5}
 CORRECTIONS: dict[str, dict[str, Any]] = {
     "truncated at 2": {"importance_cap": 2},
     "masked outside 0.5 to 5": {"importance_cap": 0, "importance_mask": "token", "mask_low": 0.5, "mask_high": 5},
 }
-# The staleness, and the factor on the rate.
+# Each condition gives the staleness and the factor on the learning rate.
 CONDITIONS = {"default": (2, 1), "staleness 8": (8, 1), "ten times the rate": (2, 10)}
 
 

@@ -31,7 +31,7 @@ CASES = {
 
 
 def write_data(folder: Path, rows: int) -> None:
-    """In a process of its own, since a child's peak memory starts at its parent's."""
+    """Writes the rows. It runs in a process of its own, since a child's peak memory starts at its parent's."""
     import pyarrow.json
     import pyarrow.parquet
 
@@ -51,7 +51,7 @@ def write_data(folder: Path, rows: int) -> None:
 
 
 def write_model(folder: Path) -> None:
-    """One narrow layer, so that the data is all that is measured."""
+    """Writes a model with one narrow layer, so that only the data is measured."""
     original = standard_step.fetch_model()
     folder.mkdir()
     for name in ("tokenizer.json", "tokenizer_config.json"):

@@ -14,7 +14,7 @@ import standard_step
 
 
 def seconds_per_step(run_file: Path, deterministic: bool, turn: int) -> float:
-    """Of a whole run. A group with equal rewards is not trained, so such a run is flattered, and says so."""
+    """Times a whole run. It also reports the groups with equal rewards, which are not trained and so save time."""
     folder = run_file.with_name(f"{deterministic}_{turn}")
     settings = harness.sets({"run.deterministic": deterministic, "run.dir": folder})
     harness.run([harness.built("troupe"), "train", run_file, *settings])

@@ -1,11 +1,11 @@
-"""The environment of agent_step.py, as TRL takes it, and an agent that plays it through OpenAI's client."""
+"""Defines the environment of agent_step.py, as TRL takes it, and an agent that plays it through OpenAI's client."""
 
 import random
 from typing import Any
 
 
 class Environment:
-    """It answers each turn with so many words of one token each."""
+    """Answers each turn with `answer_words` words of one token each."""
 
     def reset(self, words: list[str], answer_words: int, **_: Any) -> None:
         self.words, self.answer_words = words, answer_words

@@ -36,7 +36,7 @@ TIMED_STEPS = 3
 
 
 def prepare(tokenizer_file: Path, folder: Path) -> None:
-    """Also writes the prompts and the run file, which the peer reads too."""
+    """Writes a model without weights, the prompts and the run file, which the peer reads too."""
     is_small = folder.name == "small"
     prompts, prompt_tokens, completion_tokens = (2, 8, 8) if is_small else (32, 128, 512)
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
@@ -54,7 +54,7 @@ def prepare(tokenizer_file: Path, folder: Path) -> None:
     run = {
         "model": {"path": ".", "random_weights": True, "device": os.environ["TROUPE_DEVICE"]},
         "data": {"train": "train.jsonl", "shuffle": False},
-        # A text of even length, which is a fair coin.
+        # This matches a text of even length, so the reward is a fair coin.
         "reward": {"type": "regex", "pattern": r"(?s)\A(?:..)*(?!.)"},
         "algorithm": {"name": "grpo", "group_size": 8},
         "rollout": {"max_new_tokens": completion_tokens, "ignore_eos": True},
@@ -64,7 +64,7 @@ def prepare(tokenizer_file: Path, folder: Path) -> None:
 
 
 def time_troupe(folder: Path, troupe: Path, name: str, staleness: int) -> float:
-    """With the default settings. The first steps are not timed: they load the trainer, and are sampled all at once."""
+    """Times a step with default settings, omitting the first ones, which load the trainer and are sampled at once."""
     run_folder, untimed = folder / name, staleness + 1
     settings = {"sync.max_staleness": staleness, "run.dir": run_folder}
     metrics = run_folder / "metrics.jsonl"

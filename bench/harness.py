@@ -1,4 +1,4 @@
-"""What the benchmarks share: two cores, measured child processes, and the table of results."""
+"""Holds what the benchmarks share: two cores, measured child processes, and the table of results."""
 
 import json
 import os
@@ -12,20 +12,20 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 CORES = 2
-# Makes PyTorch ask for transparent huge pages for its large tensors.
+# This makes PyTorch ask for transparent huge pages for its large tensors.
 HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1"}
 
 
 @dataclass(frozen=True)
 class Finished:
-    """A child process that has ended well."""
+    """Describes a child process that has succeeded."""
 
-    started: float  # Unix seconds
+    started: float  # This is in Unix seconds.
     peak_mib: float
     stdout: str
 
     def result(self) -> Any:
-        """The JSON on the last line of its output."""
+        """Returns the JSON on the last line of its output."""
         return json.loads(self.stdout.splitlines()[-1])
 
 
@@ -34,7 +34,7 @@ def say(message: str) -> None:
 
 
 def built(name: str) -> Path:
-    """The path of a built program, which must exist."""
+    """Returns the path of a built program, which must exist."""
     path = ROOT / "build" / "cpu" / name
     if not path.exists():
         sys.exit(f"{path} is missing. Run scripts/build first")
@@ -42,7 +42,7 @@ def built(name: str) -> Path:
 
 
 def environment(name: str) -> Path:
-    """The prefix of cmake/environment-NAME.yml, which is created if need be."""
+    """Returns the prefix of cmake/environment-NAME.yml, which is created if need be."""
     script = 'source "$0" && environment "$1"'
     return Path(
         subprocess.check_output(["bash", "-c", script, ROOT / "scripts/lib/environment.sh", name], text=True).strip()
@@ -50,7 +50,7 @@ def environment(name: str) -> Path:
 
 
 def tcmalloc() -> dict[str, str]:
-    """The variable that preloads tcmalloc, which spares PyTorch the page faults of each large tensor."""
+    """Returns the variable that preloads tcmalloc, which spares PyTorch the page faults of each large tensor."""
     library = Path(sys.prefix) / "lib" / "libtcmalloc.so"
     if not library.exists():
         sys.exit(f"{library} is missing. Run this with the Python of cmake/environment-peers.yml")
@@ -77,7 +77,7 @@ def run(command: Sequence[str | Path], variables: Mapping[str, str] | None = Non
 
 
 def sets(settings: Mapping[str, Any]) -> list[str]:
-    """The arguments that set these keys of a run file."""
+    """Returns the arguments that set these keys of a run file."""
     return [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value, default=str)}")]
 
 

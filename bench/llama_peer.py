@@ -24,7 +24,7 @@ FORMATS = ("F32", "F16", "BF16", "Q8_0", "Q4_0")
 
 
 def write_gguf(folder: Path, kind: str, path: Path) -> None:
-    """A Llama without its tokenizer."""
+    """Writes a Llama as a GGUF file, without its tokenizer."""
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("none")

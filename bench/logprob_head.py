@@ -21,14 +21,14 @@ REPEATS = 3
 
 
 def memory_mib(field: str) -> float:
-    """One of the kernel's figures for this process: VmRSS for now, VmHWM for the peak."""
+    """Returns one of the kernel's figures for this process. VmRSS is the current memory, and VmHWM is the peak."""
     fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(fields[field].split()[0]) / 1024
 
 
 def run_peer() -> None:
     """Prints the best time after a warm-up, and the peak memory beyond the inputs and their gradients."""
-    # Imported here to keep the parent small: its children's peak memory starts at its own.
+    # This is imported here to keep the parent small: its children's peak memory starts at its own.
     import torch
 
     torch.set_num_threads(harness.CORES)

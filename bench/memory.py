@@ -30,7 +30,7 @@ import standard_step
 
 PEERS = Path(__file__).with_name("memory_peers.py")
 SHARDED = {"trainer.ranks": 4, "trainer.shard": "full"}
-# Changes to the standard step, and the command that runs each.
+# Each run has a command and its changes to the standard step.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "plain": ("launch", {}),
     "on-policy, one process": ("train", {"sync.max_staleness": 0}),
@@ -62,7 +62,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def print_rows(rows: dict[str, dict[str, float]]) -> None:
-    """A line per row, with the columns that it has."""
+    """Prints a line per row, with the columns that it has."""
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     print(" " * 30 + "".join(f"{column:>20}" for column in columns))
     for name, row in rows.items():

@@ -1,4 +1,4 @@
-"""What the benchmarks run in transformers, each in a process of its own. Prints its figures as JSON."""
+"""Runs one of the benchmarks' tasks in transformers, in a process of its own, and prints its figures as JSON."""
 
 import json
 import sys
@@ -39,7 +39,7 @@ def memory_mib(label: str) -> float:
 
 
 def save_qwen(folder: str) -> dict[str, float]:
-    """Random weights in Qwen2.5-0.5B's shape and, like its own, in bfloat16."""
+    """Saves random weights in Qwen2.5-0.5B's shape and, like its own, in bfloat16."""
     model = transformers.AutoModelForCausalLM.from_config(transformers.Qwen2Config(**QWEN_SHAPE), dtype=torch.bfloat16)
     model.save_pretrained(folder)
     return {"parameters": model.num_parameters()}
@@ -63,7 +63,7 @@ def load(folder: str) -> dict[str, float]:
 
 
 def activations(folder: str, checkpointing: str) -> dict[str, float]:
-    """The pass of activations.cpp, with logits only where they are needed, as TRL has it."""
+    """Measures the pass of activations.cpp. Like TRL, it computes logits only where they are needed."""
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).train()
     if checkpointing == "on":
         model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
@@ -71,7 +71,7 @@ def activations(folder: str, checkpointing: str) -> dict[str, float]:
         parameter.grad = torch.zeros_like(parameter)
     ids = torch.randint(model.config.vocab_size, (8, 513))
     before, seconds = memory_mib("VmRSS"), []
-    # Forgets the peak of loading.
+    # This makes the kernel forget the peak of loading.
     Path("/proc/self/clear_refs").write_text("5")
     for _ in range(2):
         started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md that time decoding, the trainer's pass and weight sync."""
+"""Builds the tables of docs/performance.md that time decoding, the trainer's pass and weight sync."""
 
 import tempfile
 from pathlib import Path
@@ -12,7 +12,7 @@ import standard_step
 from results import Results, table, verdict
 
 BATCHES = {32: 1.75, 8: 1.4}
-# The sampler's weights: rollout.dtype and rollout.quantization. llama.cpp's are in the same order.
+# Each format gives rollout.dtype and rollout.quantization for the sampler. llama.cpp's formats are in the same order.
 FORMATS = {
     "float32": ("float32", "none"),
     "bfloat16": ("bfloat16", "none"),
@@ -23,7 +23,7 @@ FORMATS_OF_PEER = ("F32", "BF16", "F16", "Q8_0")
 
 
 def log_prob_gap(dtype: str, quantization: str) -> float:
-    """In the second step of a run, when the weights are no longer exact in 16 bits."""
+    """Returns the mean log-prob gap in a run's second step, when the weights are no longer exact in 16 bits."""
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
         settings = {"run.dir": folder, "rollout.dtype": dtype, "rollout.quantization": quantization}
         words = harness.sets(
@@ -69,7 +69,7 @@ def decoding(results: Results) -> str:
 
 
 def decoding_by_context(tokenizer_from: Path) -> dict[str, float]:
-    """Milliseconds per step at batch 8, in a model of nothing but delta layers."""
+    """Returns the milliseconds per step at batch 8, in a model of nothing but delta layers."""
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
         model = standard_step.save_small(Path(folder), "hybrid", tokenizer_from, attention_interval=99)
         decode: list[str | Path] = [harness.built("bench_compute"), model, "decode", "8", "float32", "none"]

@@ -1,4 +1,4 @@
-"""One GRPO step of a run file of gpu_step.py, as one would write it with transformers and PyTorch. Prints its times.
+"""Takes one GRPO step of a run file of gpu_step.py in plain transformers and PyTorch, and prints its times.
 
 On a GPU it samples from a copy in bfloat16, and trains float32 weights under autocast with the fused AdamW.
 """

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 SEEDS, LAST = 3, 10
 REWARD_TO_REACH, REWARD_STEPS = 0.6, 5
-# The staleness, and whether the objective is decoupled.
+# Each mode gives the staleness, and whether the objective is decoupled.
 MODES = {
     "Troupe, on-policy": (0, False),
     "Troupe, staleness 2": (2, False),
@@ -45,7 +45,7 @@ def troupe(folder: Path, seed: int, staleness: int, decoupled: bool) -> list[Any
 
 
 def trl(folder: Path, seed: int, *options: str) -> Any:
-    """On the prompts of that seed's on-policy run."""
+    """Returns the metrics of TRL's run on the prompts of that seed's on-policy run."""
     result = folder / f"trl_seed{seed}.json"
     if not result.exists():
         command: list[str | Path] = [
@@ -59,7 +59,7 @@ def trl(folder: Path, seed: int, *options: str) -> Any:
 
 
 def all_runs(folder: Path) -> dict[str, list[Any]]:
-    """For each seed, the metrics of each step."""
+    """Returns the metrics of each step, by contestant and seed."""
     runs = {name: [troupe(folder, seed, *mode) for seed in range(SEEDS)] for name, mode in MODES.items()}
     return runs | {"TRL": [trl(folder, seed) for seed in range(SEEDS)]}
 

@@ -1,4 +1,4 @@
-"""What the tables of docs/performance.md share: stored results, and Markdown."""
+"""Stores results and formats Markdown for the tables of docs/performance.md."""
 
 import json
 from collections.abc import Callable

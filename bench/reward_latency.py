@@ -30,7 +30,7 @@ EDGE_STEPS = 3
 
 
 def seconds_per_step(run_file: Path, mode: str, latency: float, steps: int) -> tuple[float, float]:
-    """Between the edges, and over the whole run."""
+    """Returns the seconds per step, first without the edge steps and then over the whole run."""
     edge = EDGE_STEPS if STALENESS[mode] else 1
     last = edge + steps
     folder = run_file.with_name("run")

@@ -30,32 +30,32 @@ PROMPTS_PER_STEP = 4
 
 @dataclass(frozen=True)
 class Workload:
-    """One step's work. The defaults are the standard step."""
+    """Describes one step's work. The defaults are the standard step."""
 
     prompts: int = PROMPTS_PER_STEP
     group_size: int = 8
     prompt_tokens: int = 96
     # The samples take these lengths in turn. They repeat within a step, or with it.
     lengths: tuple[int, ...] = (64,)
-    # Of config.json. With any, the weights are random.
+    # These replace keys of config.json. If there are any, the weights are random.
     overrides: dict[str, int] = field(default_factory=dict)
     # With "hybrid" or "experts", the model is a small one of that kind with random weights.
     small: str = ""
     dtype: str = "float32"
-    # Further keys of Troupe's run file.
+    # These are further keys of Troupe's run file.
     settings: dict[str, Any] = field(default_factory=dict)
-    # For trl_peer.py.
+    # These options go to trl_peer.py.
     trl_options: tuple[str, ...] = ()
 
     def groups(self) -> list[list[int]]:
-        """The lengths of each group's samples."""
+        """Returns the lengths of each group's samples."""
         lengths = self.lengths * (self.prompts * self.group_size // len(self.lengths))
         return [list(lengths[first : first + self.group_size]) for first in range(0, len(lengths), self.group_size)]
 
 
 STANDARD = Workload()
 
-# Matches a text of even length. It ends in a lookahead, because PCRE2 and Python share no anchor for the very end.
+# This matches a text of even length. It ends in a lookahead, because PCRE2 and Python share no anchor for the very end.
 EVEN_LENGTH = r"(?s)\A(?:..)*(?!.)"
 
 # Even a fair coin, the best that a reward of 0 or 1 can be, gives one group in 128 equal rewards. That spoils about
@@ -64,7 +64,7 @@ SEEDS = 4
 
 
 def fetch_model(model: str = MODEL) -> Path:
-    """The model's folder, read once so that neither contestant waits for the disk."""
+    """Returns the model's folder. It reads the files once, so that neither contestant waits for the disk."""
     paths = [Path(hf_hub_download(model, name)) for name in MODEL_FILES]
     for path in paths:
         with path.open("rb") as file:
@@ -84,7 +84,7 @@ def save_small(folder: Path, kind: str, tokenizer_from: Path, attention_interval
 
 
 def make_prompts(model: Path, count: int, tokens: int = STANDARD.prompt_tokens) -> list[str]:
-    """Different texts of exactly that many tokens, drawn from the words that are one token each."""
+    """Returns different texts of exactly that many tokens, drawn from the words that are one token each."""
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
     pieces = (tokenizer.decode([token]) for token in range(tokenizer.get_vocab_size()))
     words = [piece for piece in pieces if re.fullmatch(" [a-z]{3,}", piece)]
@@ -108,7 +108,7 @@ def write_run_file(folder: Path, model: Path, steps: int, seed: int, work: Workl
         "trainer": {
             "steps": steps,
             "prompts_per_step": work.prompts,
-            # One group, since its completions share their prompt.
+            # A micro-batch holds one group, since its completions share their prompt.
             "micro_batch_tokens": work.prompt_tokens + max(map(sum, work.groups())),
             "optimizer": "adamw",
             "learning_rate": 1e-6,

@@ -1,4 +1,4 @@
-"""The tables of docs/performance.md that time whole runs."""
+"""Builds the tables of docs/performance.md that time whole runs."""
 
 import math
 import random
@@ -19,7 +19,7 @@ from standard_step import STANDARD, Workload
 
 
 def long_tail() -> tuple[int, ...]:
-    """A step's lengths: the quantiles of a log-normal whose median is 32 and whose last one is 512, shuffled."""
+    """Returns a step's lengths, which are shuffled quantiles of a log-normal. The median is 32 and the largest 512."""
     scores = [NormalDist().inv_cdf((i + 0.5) / 32) for i in range(32)]
     lengths = [round(32 * math.exp(score / scores[-1] * math.log(512 / 32))) for score in scores]
     return tuple(random.Random(0).sample(lengths, len(lengths)))
@@ -51,7 +51,7 @@ RACES = {
     "a mixture of experts": Race(Workload(small="experts", trl_options=("--micro-batch=8",)), 6, 4, trl_steps=3),
 }
 WIDE = {"hidden_size": 1152, "intermediate_size": 3072, "num_attention_heads": 18, "num_key_value_heads": 6}
-# With their steps.
+# Each entry gives a workload and its number of steps.
 SCALED = {
     "10 times the context": (replace(STANDARD, prompt_tokens=960, lengths=(640,)), 1),
     "10 times the group size": (replace(STANDARD, group_size=80), 1),
@@ -60,7 +60,7 @@ SCALED = {
 
 
 def figures_of(results: Results, name: str) -> tuple[Any, Any]:
-    """Returns Troupe's, and TRL's."""
+    """Returns Troupe's figures and TRL's."""
     race, peer = RACES[name], RACES[name].trl_of or name
     ours = results.of(f"{name}, Troupe", standard_step.measure, "troupe", race.steps, race.work)
     return ours, results.of(
@@ -156,7 +156,7 @@ def time_to_reward(results: Results) -> str:
 
 
 def size_of(work: Workload, config: Any) -> tuple[float, float]:
-    """A step's forward multiply-adds, and its state: weights, gradients, moments, and a group's activations."""
+    """Returns a step's forward multiply-adds and its state: weights, gradients, moments and a group's activations."""
     shape = config | work.overrides
     width, layers, inner = shape["hidden_size"], shape["num_hidden_layers"], shape["intermediate_size"]
     kv_width = 2 * width * shape["num_key_value_heads"] // shape["num_attention_heads"]

@@ -22,7 +22,7 @@ Seconds = dict[str, list[float]]
 
 
 def make_model(folder: Path) -> None:
-    """A Llama of 1 GiB in float32, with the tiny example's tokenizer."""
+    """Saves a Llama of 1 GiB in float32, with the tiny example's tokenizer."""
     shape = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 14, "num_attention_heads": 16}
     config = transformers.AutoConfig.for_model("llama", vocab_size=32768, tie_word_embeddings=True, **shape)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
@@ -50,7 +50,7 @@ def in_one_process(folder: Path, repeats: int) -> Seconds:
     left, right = torch.ones(size, dtype=torch.uint8), torch.ones(size, dtype=torch.uint8)
 
     def save_then_load() -> None:
-        # Into the page cache and out of it again, without a sync: the disk's speed is not in this.
+        # The file goes into the page cache and out again without a sync, so the disk's speed does not count.
         path = folder / "peer.safetensors"
         save_file(source, path)
         with safe_open(path, "pt") as file:

@@ -68,7 +68,7 @@ def limit_requests(lengths: list[int]) -> None:
 
 
 def common_settings(run: Any) -> dict[str, Any]:
-    """Returns those that all of TRL's trainers take."""
+    """Returns the settings that all of TRL's trainers take."""
     return {
         "output_dir": run["run"]["dir"] + "_trl",
         "seed": run["run"]["seed"],

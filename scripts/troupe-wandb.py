@@ -31,7 +31,8 @@ class Log:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.seen: list[tuple[int, bytes]] = []  # where each line begins, and how it ends
+        # Each entry says where a line begins and how it ends.
+        self.seen: list[tuple[int, bytes]] = []
 
     def new_lines(self) -> Iterator[dict[str, Any]]:
         if not self.path.exists():
@@ -73,7 +74,7 @@ def main() -> None:
     # These sections may hold addresses and arguments that are not for sharing.
     config = {section: keys for section, keys in config.items() if section not in ("reward", "tools", "agent")}
     with wandb.init(project=arguments.project, name=arguments.name or folder.name, config=config) as run:
-        # Not W&B's own step, which cannot go back: a validation ends after later steps.
+        # W&B's own step is not used, because it cannot go back and a validation ends after later steps.
         run.define_metric("*", step_metric="step")
         running = True
         while running:

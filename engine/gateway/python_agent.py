@@ -1,4 +1,4 @@
-"""A service for io/calls/python_host.py that plays an episode with the user's function."""
+"""This service for io/calls/python_host.py plays an episode with the user's function."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 
 
 def number(value: Any) -> float | None:
-    """It takes NumPy's and PyTorch's scalars too, but never text."""
+    """Returns the value as a float, or None. NumPy's and PyTorch's scalars count as numbers, but text does not."""
     try:
         return None if isinstance(value, (str, bytes)) else float(value)
     except (TypeError, ValueError, RuntimeError):

@@ -1,4 +1,4 @@
-"""A service for io/calls/python_host.py that calls a reward function as verl or TRL would."""
+"""This service for io/calls/python_host.py calls a reward function as verl or TRL would."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-# The parameters that give each signature away.
+# These parameter names identify each signature.
 SIGNATURES = {
     "verl": {"solution_str"},
     "verl_batch": {"solution_strs"},
@@ -22,7 +22,7 @@ SIGNATURES = {
 
 
 def field(row: Any, name: str) -> Any:
-    """By its name or its dotted path. None if it is not there."""
+    """Returns the field with this name or dotted path, or None if the row lacks it."""
     if name in row:
         return row[name]
     for part in name.split("."):
@@ -31,7 +31,7 @@ def field(row: Any, name: str) -> Any:
 
 
 def number(value: Any) -> float | None:
-    """Of NumPy's and PyTorch's scalars too, but never of text."""
+    """Returns the value as a float, or None. NumPy's and PyTorch's scalars count as numbers, but text does not."""
     try:
         return None if isinstance(value, (str, bytes)) else float(value)
     except (TypeError, ValueError, RuntimeError):
@@ -39,7 +39,7 @@ def number(value: Any) -> float | None:
 
 
 def figures(result: Any) -> dict[str, float | None]:
-    """One completion's score, and the other numbers that came with it."""
+    """Returns one completion's score, and the other numbers that came with it."""
     members = result if isinstance(result, Mapping) else {"score": result}
     if isinstance(members.get("error"), str) and members["error"]:
         raise RuntimeError(f"it returned the error {members['error']!r:.300}")
@@ -54,7 +54,7 @@ def signature_of(function: Callable[..., Any]) -> str | None:
 
 
 def is_factory(function: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
-    """Whether it takes nothing of a completion, but just these arguments, as TRL's get_*_reward functions do."""
+    """Returns whether the function takes just `kwargs` and no completion, as TRL's get_*_reward functions do."""
     signature = inspect.signature(function)
     if signature_of(function) or any(
         one.kind in (one.VAR_KEYWORD, one.VAR_POSITIONAL) for one in signature.parameters.values()
@@ -68,7 +68,7 @@ def is_factory(function: Callable[..., Any], kwargs: dict[str, Any]) -> bool:
 
 
 def restored(state: dict[str, Any]) -> SimpleNamespace:
-    """An instance's attributes. One that this Python cannot unpickle keeps any form that JSON gave it."""
+    """Returns an instance's attributes. One that this Python cannot unpickle keeps any form that JSON gave it."""
     for name, data in state.pop("__pickled__", {}).items():
         with contextlib.suppress(Exception):
             state[name] = pickle.loads(base64.b64decode(data))
@@ -120,7 +120,7 @@ class Reward:
         return {"scores": [{**more, **score} for score, more in zip(scores, logged)]}
 
     def ground_truth(self, request: dict[str, Any]) -> Any:
-        """The answer is text. Where the row has it as a number, a list or an object, it is that."""
+        """Returns the answer as text, or as a number, a list or an object where the row has it in that form."""
         answer = request["answer"]
         for name in (self.settings["answer_field"], "reward_model.ground_truth", "answer", "solution", "ground_truth"):
             value = field(request["row"], name)
@@ -198,7 +198,7 @@ class Reward:
 
 
 def repeated(values: dict[str, Any], request: dict[str, Any]) -> dict[str, list[Any]]:
-    """Each value once per completion, as copies, since a function may change what it is given."""
+    """Returns a copy of each value per completion, since a function may change what it is given."""
     return {name: [copy.deepcopy(value) for _ in request["completions"]] for name, value in values.items()}
 
 

@@ -1,4 +1,4 @@
-"""A service for io/calls/python_host.py that offers functions, TRL's environments and verl's tools to the model."""
+"""This service for io/calls/python_host.py offers functions, TRL's environments and verl's tools to the model."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-# What the model's arguments may cause, exit() in a snippet of code included.
+# The model's arguments may cause these errors, since a snippet of code can even call exit().
 MISHAPS = (Exception, SystemExit)
 MAX_ATTRIBUTE_BYTES, MAX_LIST_BYTES = 1 << 16, 1 << 20
 
 
 def offered(function: Callable[..., Any], values: dict[str, Any]) -> dict[str, Any]:
-    """Those of `values` that it takes."""
+    """Returns the entries of `values` that the function takes as arguments."""
     parameters = inspect.signature(function).parameters
     takes_all = any(one.kind == one.VAR_KEYWORD for one in parameters.values())
     return {name: value for name, value in values.items() if takes_all or name in parameters}
 
 
 def as_json(value: Any, max_bytes: int) -> Any:
-    """What JSON makes of it, with NumPy's values as plain ones. Raises for anything else, or more bytes."""
+    """Returns the value as JSON carries it, NumPy's included. Raises if it has no JSON form or is too large."""
     text = json.dumps(value, allow_nan=False, default=lambda other: other.tolist())
     if len(text) > max_bytes:
         raise ValueError("it is too large")
@@ -38,7 +38,7 @@ def as_json(value: Any, max_bytes: int) -> Any:
 
 
 def state_of(instance: Any) -> dict[str, Any]:
-    """The attributes and properties that can travel to a reward. Those that JSON changes go pickled too."""
+    """Returns the attributes and properties that can be sent to a reward. Any that JSON changes is pickled too."""
     state: dict[str, Any] = {}
     for name in dir(instance):
         with contextlib.suppress(Exception):
@@ -58,7 +58,7 @@ def verl_schema(schema: Any) -> Any:
 
 
 def verl_result(result: Any) -> tuple[Any, float]:
-    """The output and the reward in what a tool of verl returns."""
+    """Returns the output and the reward from the result of a verl tool."""
     response, reward, *_ = (*result, None) if isinstance(result, tuple) else (result, None)
     text = json.dumps(response, ensure_ascii=False) if isinstance(response, dict) else response
     return getattr(text, "text", text), float(reward or 0)
@@ -83,7 +83,7 @@ def observed(result: Any) -> str:
 
 
 class Episode:
-    """The instances of one episode, and a thread of their own for plain methods, so that a slow one delays no other."""
+    """Holds one episode's instances and a thread for their plain methods, so that a slow episode delays no other."""
 
     def __init__(self, number: int, row: dict[str, Any]) -> None:
         self.name, self.row = f"{os.getpid()}-{number}", row
@@ -92,7 +92,7 @@ class Episode:
         self.thread = ThreadPoolExecutor(1)
         info = row.get("extra_info")
         self.tools_kwargs = (info.get("tools_kwargs") if isinstance(info, dict) else None) or {}
-        # The members of verl's AgentData that do not depend on its own tokens and images.
+        # This has the members of verl's AgentData that do not depend on its own tokens and images.
         self.agent_data = types.SimpleNamespace(
             request_id=self.name, tools_kwargs=self.tools_kwargs, extra_fields={}, metrics={}, tool_rewards=[]
         )
@@ -117,7 +117,7 @@ class Episode:
 
 
 class Environment:
-    """A class as TRL's environment_factory takes it: its public methods are tools."""
+    """Wraps a class as TRL's environment_factory takes it. Its public methods are tools."""
 
     def __init__(self, factory: Any, kwargs: dict[str, Any], schema_of: Callable[..., Any], user_method: str) -> None:
         self.factory, self.kwargs = factory, kwargs
@@ -145,7 +145,7 @@ class Environment:
 
 
 class VerlTool:
-    """A class like verl's BaseTool: one object, which keeps its episodes apart by their ids."""
+    """Wraps a class like verl's BaseTool. One object serves all episodes and keeps them apart by their ids."""
 
     def __init__(self, factory: Any, config: dict[str, Any], schema: Any) -> None:
         wrapped = schema if schema is None or "function" in schema else {"type": "function", "function": schema}
@@ -208,7 +208,7 @@ class Tools:
         else:
             registry = getattr(sys.modules.get("verl.tools.function_tool"), "FUNCTION_TOOL_REGISTRY", {})
             verls = next((verl_schema(one.tool_schema) for one in registry.values() if one.fn is found), None)
-            # Of the two, the run file's win, and the model is not told of them.
+            # The run file's kwargs override the model's arguments, and the model is not told of them.
             tool = (lambda arguments: found(**{**arguments, **kwargs}), verl_result if verls else plain_result)
             kind = "awaited" if inspect.iscoroutinefunction(found) else "plain"
             schemas = [schema or verls or self.schema_of(found, name, set(kwargs))]

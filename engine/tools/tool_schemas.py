@@ -75,7 +75,7 @@ def notes_on_arguments(section: str) -> dict[str, str]:
 
 
 def schema_of(function: Callable[..., Any], name: str, hidden: set[str]) -> dict[str, Any]:
-    """From the type hints and a docstring in Google's style, as transformers would show them to the model."""
+    """Builds the schema from the type hints and a docstring in Google's style, as transformers would."""
     docstring = (inspect.getdoc(function) or "").strip()
     notes = notes_on_arguments(section_of(docstring, "Args", "Returns", "Raises") or "")
     hints = typing.get_type_hints(function)

@@ -1,4 +1,4 @@
-"""The Python end of a ProcessPool. It runs in the user's interpreter: 3.9 or later, with the standard library alone.
+"""This is the Python end of a ProcessPool. It needs only the standard library of the user's Python, 3.9 or later.
 
 The greeting brings a service, which is a module with `start(settings, load)`. That returns a function from a request
 to its answer, both dicts, or to an awaitable of the answer. A plain call runs on the main thread and outside the event

@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
-# By the package that brings each. They are relative to the folder of installed packages.
+# Each path is listed under the package that installs it, and is relative to the folder of installed packages.
 LIBRARIES = {
     "torch": "torch/lib/libtorch_cuda.so",
     "nvidia-cuda-runtime": "nvidia/cu13/lib/libcudart.so.13",
@@ -16,7 +16,7 @@ LIBRARIES = {
 
 
 def library_folders() -> list[Path]:
-    """The folders of PyTorch's libraries. Exits unless they are those that Troupe was compiled for."""
+    """Returns the folders of PyTorch's libraries. Exits unless they are those that Troupe was compiled for."""
     (required,) = (one for one in metadata.requires("troupe") or [] if one.startswith("torch"))
     mend = f"Install PyTorch's default build, which is for CUDA 13: pip install --force-reinstall {required}"
     try:

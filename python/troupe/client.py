@@ -20,7 +20,7 @@ Config = Mapping[str, Any] | str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Result:
-    """A run as far as it has come, with the steps of any earlier call."""
+    """Describes a run as far as it has come, including the steps of any earlier call."""
 
     run_dir: Path
     step: int

@@ -60,11 +60,11 @@ def write_run(folder: Path, network: list[hosts.Host], options: argparse.Namespa
     run: dict[str, Any] = {
         "model": {"path": str(ROOT / "examples/tiny-model"), "random_weights": True, "device": "cpu"},
         "data": {"task": "largest_digit"},
-        # An even length, at a rate so low that nearly every step still has a gradient.
+        # The reward is for an even length. The learning rate is so low that nearly every step still has a gradient.
         "reward": {"type": "regex", "pattern": r"\A(..)*\z"},
         "rollout": {"workers": 3, "max_new_tokens": 24},
         "trainer": {"steps": 10**6, "ranks": 2, "threads": 1, "learning_rate": 1e-5},
-        # Many buckets, so that faults meet transfers.
+        # There are many buckets, so that faults happen during transfers.
         "sync": {"bucket_mib": 0.02},
         "checkpoint": {"every_steps": 5},
         "cluster": cluster,
@@ -92,7 +92,7 @@ class Job:
         self.await_steps()
 
     def await_steps(self) -> None:
-        """Until the log has grown twice. A restart cuts it back first."""
+        """Waits until the log has grown twice. A restart cuts it back first."""
         metrics, sizes, deadline = self.folder / "metrics.jsonl", list[int](), time.monotonic() + 120
         while len(sizes) < 3:
             size = metrics.stat().st_size if metrics.exists() else 0
@@ -102,7 +102,7 @@ class Job:
             time.sleep(0.02)
 
     def workers(self, role: str) -> Iterator[int]:
-        """Its children that have this role, joined or not."""
+        """Yields the process ids of the job's children that have this role, whether or not they have joined."""
         if role == "agent":
             joined = [event for event in lines_of(self.folder / "events.jsonl") if event["event"] == "joined"]
             yield from (one["pid"] for one in joined if one["role"] == role and Path(f"/proc/{one['pid']}").exists())
@@ -115,7 +115,7 @@ class Job:
 
 def strike(job: Job, fault: str, network: list[hosts.Host], dice: random.Random, kills: dict[int, float]) -> None:
     action, target = fault.split()
-    # As often too short to be noticed as long enough.
+    # Half of the freezes and cuts are too short to be noticed.
     seconds, choice = dice.uniform(0, 2 * TIMEOUT_SECONDS), dice.randrange(6)
     if target == "job":
         job.process.kill()

@@ -1,4 +1,4 @@
-"""The agent of `scripts/chaos --agent`. It goes on from its first reply, and then starts a branch."""
+"""This is the agent of `scripts/chaos --agent`. It goes on from its first reply, and then starts a branch."""
 
 import json
 import urllib.request

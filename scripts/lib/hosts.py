@@ -1,4 +1,7 @@
-"""Hosts made of network namespaces on one bridge, in a user namespace. So it needs no root, and nothing leaves it."""
+"""Makes hosts from network namespaces on one bridge. A user namespace holds them, so no root is needed.
+
+No traffic leaves that namespace.
+"""
 
 import os
 import subprocess
@@ -16,7 +19,7 @@ def shell(line: str) -> None:
 
 
 def enter_namespaces() -> bool:
-    """Runs this program again inside them. False if this system does not allow that."""
+    """Runs this program again inside the namespaces. Returns False if this system does not allow that."""
     if MARK in os.environ:
         # UCX passes over bridges, so this host has a cable too.
         shell(f"{PREPARE} && ip link add switch up type bridge")
@@ -31,7 +34,7 @@ def enter_namespaces() -> bool:
 
 
 class Host:
-    """It lives until this process ends, which closes its stdin."""
+    """A host lives until this process ends, which closes its stdin."""
 
     def __init__(self, number: int) -> None:
         self.address, self.cable = f"192.0.2.{number}", f"cable{number}"
@@ -53,7 +56,7 @@ class Host:
 
 
 def write_ssh(path: Path, hosts: list[Host]) -> Path:
-    """A cluster.ssh that leads to these hosts."""
+    """Writes a cluster.ssh that leads to these hosts."""
     cases = "".join(f'  {host.address}) exec {host.enter} sh -c "$2" ;;\n' for host in hosts)
     path.write_text(f'#!/bin/sh\ncase "$1" in\n{cases}esac\n')
     path.chmod(0o755)

@@ -6,9 +6,9 @@ import sys
 from collections import Counter
 
 EPILOGUES = ("TileSums", "TileGradient")
-# A load by TMA, a warpgroup's matrix product, and the handing over of registers between the warps' roles.
+# These opcodes load by TMA, multiply matrices in a warpgroup, and hand registers over between the warps' roles.
 NEEDED = ("UTMALDG", "HGMMA", "USETMAXREG")
-# A product on tensor cores, and an asynchronous copy into shared memory.
+# These opcodes multiply on tensor cores, and copy asynchronously into shared memory.
 NEEDED_BY_FLASHINFER = ("HMMA", "LDGSTS")
 # Local memory is where registers are spilled.
 FORBIDDEN = ("LDL", "STL")

@@ -31,7 +31,7 @@ cudaError_t VariableLengthMergeStates(__nv_bfloat16*, float*, int*, __nv_bfloat1
 
 
 def project_inputs(ninja: Path, build: Path) -> dict[Path, list[Path]]:
-    """The files of this checkout that each object was compiled from."""
+    """Returns the files of this checkout that each object was compiled from."""
     listing = subprocess.run([ninja, "-C", build, "-t", "deps"], check=True, capture_output=True, text=True).stdout
     inputs: dict[Path, list[Path]] = {}
     current: list[Path] = []
@@ -45,7 +45,7 @@ def project_inputs(ninja: Path, build: Path) -> dict[Path, list[Path]]:
 
 
 def cuda_flags(nvcc_command: str, toolchain: Path, toolkit: Path, cache: Path) -> list[str]:
-    """What clang needs in place of nvcc's command. It still checks device code, though it compiles for the host."""
+    """Returns clang's flags in place of nvcc's command. Clang compiles for the host, but still checks device code."""
     # Clang's CUDA prelude includes this header of cuRAND, which nothing here uses. So it holds what the prelude lacks.
     (cache / "cuda").mkdir(exist_ok=True)
     (cache / "cuda/curand_mtgp32_kernel.h").write_text(NVCC_FUNCTIONS)
@@ -85,7 +85,7 @@ class Linter:
         if not flags[-1].endswith("cmake_pch.hxx"):
             return flags
         *flags, _, header = flags
-        # These files do without, which is cheap for them and shows that they include what they use.
+        # These files use no precompiled header. That is cheap for them, and shows that they include what they use.
         if "/headers_plain.dir/" in header:
             return flags
         shared = tuple(flag for flag in flags if not flag.startswith(("-DTROUPE", "-DHWY", "-DTOOLCHAIN", "-I", "-W")))

@@ -1,4 +1,4 @@
-"""Small models whose few likely tokens are whole calls of tools."""
+"""Builds small models whose few likely tokens are whole calls of tools."""
 
 import json
 from importlib.util import find_spec
@@ -17,7 +17,7 @@ def hermes(name, **arguments):
 
 
 def save_caller(folder, calls, template=BRIEF, end="<|im_end|>", family="llama"):
-    """It says one of `calls`, "x" or `end`, each about as likely."""
+    """Saves a model that says one of `calls`, "x" or `end`, each about as likely."""
     model, tokenizer = load_model(save_model(folder, family)), transformers.AutoTokenizer.from_pretrained(folder)
     tokenizer.add_special_tokens({"eos_token": end})
     tokenizer.add_tokens(calls)

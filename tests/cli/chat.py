@@ -1,4 +1,4 @@
-"""A chat client of the standard library alone, which starts quickly. The tests' agents import a copy of it."""
+"""This chat client uses only the standard library, so it starts quickly. The tests' agents import a copy of it."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Jobs of several processes that a test watches and interferes with while they run."""
+"""Runs jobs of several processes that a test watches and interferes with while they run."""
 
 import contextlib
 import json
@@ -42,7 +42,7 @@ def slurm(task, count, job=7):
 
 
 def check_each_prompt_once(folder):
-    """Of write_run's ten rows, in groups of eight. Returns how many were trained."""
+    """Checks that write_run's ten rows are trained once an epoch, in groups of eight. Returns the number of groups."""
     steps = [line["step"] for line in whole_lines(folder / "metrics.jsonl")]
     assert steps == list(range(1, len(steps) + 1))
     rows = [(line["epoch"], line["row"], line["sample"]) for line in whole_lines(folder / "rollouts.jsonl")]
@@ -52,7 +52,7 @@ def check_each_prompt_once(folder):
 
 
 def stand_in_for_ssh(folder, script=""):
-    """A cluster.ssh that runs `script`, where $1 is the host, then the command in a bare environment as sshd does."""
+    """Returns a cluster.ssh that runs `script` ($1 is the host), then the command in a bare environment like sshd's."""
     path = folder / "ssh"
     path.write_text(f'#!/bin/sh\n{script}\ncd / && env -i PATH="$PATH" sh -c "$2"\n')
     path.chmod(0o755)
@@ -60,7 +60,7 @@ def stand_in_for_ssh(folder, script=""):
 
 
 class Job:
-    """A command in the background. Its run file is one from write_run."""
+    """Runs a command in the background. Its run file is one from write_run."""
 
     count = 0
 
@@ -78,7 +78,7 @@ class Job:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
-        # Shown if the test has failed.
+        # pytest shows this if the test has failed.
         print(self.log.read_text()[-3000:])
 
     def events(self, name, **wanted):
@@ -93,7 +93,7 @@ class Job:
         return result
 
     def train(self, steps):
-        """Waits for this many more."""
+        """Waits for this many more steps."""
         goal = self.steps() + steps
         self.wait_for(lambda: self.steps() >= goal)
 

@@ -1,4 +1,4 @@
-"""Agents that use real chat clients. As a program, it checks what those make of `troupe serve`."""
+"""These agents use real chat clients. As a program, this file checks what the clients make of `troupe serve`."""
 
 import asyncio
 import json

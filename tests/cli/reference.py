@@ -1,4 +1,4 @@
-"""A run's logged steps, taken again in transformers, with each algorithm's formulas as its paper writes them."""
+"""Takes a run's logged steps again in transformers, with each algorithm's formulas as its paper writes them."""
 
 import json
 from itertools import groupby
@@ -15,7 +15,7 @@ EVERYTHING = {"ranks": 4, "tensor_parallel": 2, "shard": "full", "activation_che
 
 
 def scores(model, row, temperature):
-    """The log-prob and the entropy at each trained token."""
+    """Returns the log-prob and the entropy at each trained token."""
     prompt, completion = row["prompt_ids"], row["completion_ids"]
     firsts, parents = zip((0, -1), *row.get("branches", []), strict=True)
     contexts, logits = {-1: prompt}, []
@@ -65,7 +65,7 @@ def token_losses(algorithm, row, logprobs, entropy):
     weights = {"token": drift.exp(), "sequence": drift.sum().exp(), "sequence_mean": drift.mean().exp()}
     log_ratio = logprobs - (logprobs.detach() if algorithm["decoupled"] else row["sampled"])
     if algorithm["loss"] == "gspo":
-        # The paper's GSPO-token, which is GSPO wherever a completion's tokens have the same weight.
+        # This is the paper's GSPO-token, which is GSPO wherever a completion's tokens have the same weight.
         log_ratio = logprobs - logprobs.detach() + log_ratio.mean().detach()
     ratio = log_ratio.exp()
     clipped = ratio.clamp(1 - algorithm["clip_low"], 1 + algorithm["clip_high"])
