@@ -86,7 +86,7 @@ def measure(contestant: str, steps: int, work: Workload, trl_options: tuple[str,
             process = harness.run([harness.built("troupe"), "train", path])
             metrics = harness.read_jsonl(path.with_suffix("") / "metrics.jsonl")
         else:
-            variables = harness.tcmalloc() | harness.HUGE_PAGES | {"HF_HUB_OFFLINE": "1"}
+            variables = harness.fastest_pytorch() | {"HF_HUB_OFFLINE": "1"}
             process = harness.run([sys.executable, HERE / "trl_agent.py", path, *trl_options], variables)
             metrics = process.result()
     found = {(line["prompt_tokens"], line["completion_tokens"]) for line in metrics}

@@ -29,7 +29,7 @@ def measure(name: str, steps: int, micro_batch: int = 8) -> dict[str, float]:
         else:
             peer = Path(__file__).with_name("trl_trainers.py")
             command: list[str | Path] = [sys.executable, peer, path, f"--micro-batch={micro_batch}"]
-            process = harness.run(command, harness.tcmalloc() | harness.HUGE_PAGES)
+            process = harness.run(command, harness.fastest_pytorch())
             metrics = process.result()
     standard_step.check_work(name, metrics, steps)
     return {"seconds per step": metrics[-1]["elapsed_seconds"] / steps, "peak memory, GiB": process.peak_mib / 1024}

@@ -49,12 +49,25 @@ def environment(name: str) -> Path:
     )
 
 
-def tcmalloc() -> dict[str, str]:
-    """Returns the variable that preloads tcmalloc, which spares PyTorch the page faults of each large tensor."""
-    library = Path(sys.prefix) / "lib" / "libtcmalloc.so"
-    if not library.exists():
-        sys.exit(f"{library} is missing. Run this with the Python of cmake/environment-peers.yml")
-    return {"LD_PRELOAD": str(library)}
+def preloading(*names: str) -> dict[str, str]:
+    """Returns the variable that preloads these libraries of the peers' environment."""
+    libraries = [Path(sys.prefix) / "lib" / name for name in names]
+    for library in libraries:
+        if not library.exists():
+            sys.exit(f"{library} is missing. Run this with the Python of cmake/environment-peers.yml")
+    return {"LD_PRELOAD": " ".join(map(str, libraries))}
+
+
+def fastest_pytorch() -> dict[str, str]:
+    """Returns the variables under which PyTorch is fastest on this processor.
+
+    tcmalloc and huge pages spare it the page faults of each large tensor. MKL leaves AVX-512 unused on AMD's processors,
+    so OpenBLAS takes over the matrix products there, at twice the rate. It has to be told which kernels fit.
+    """
+    about = Path("/proc/cpuinfo").read_text()
+    if "AuthenticAMD" not in about or "avx512f" not in about:
+        return HUGE_PAGES | preloading("libtcmalloc.so")
+    return HUGE_PAGES | preloading("libtcmalloc.so", "libopenblas.so.0") | {"OPENBLAS_CORETYPE": "SkylakeX"}
 
 
 def run(command: Sequence[str | Path], variables: Mapping[str, str] | None = None) -> Finished:

@@ -114,7 +114,7 @@ def checkpointing(_: Path, smol: Path, only: list[str]) -> None:
         if only and name not in ("none", *only):
             continue
         harness.say(name)
-        variables = harness.tcmalloc() | harness.HUGE_PAGES if "transformers" in name else {}
+        variables = harness.fastest_pytorch() if "transformers" in name else {}
         result = harness.run(command, variables).result()
         if result["tokens"] != 4096:
             sys.exit(f"{name} ran {result['tokens']} tokens")

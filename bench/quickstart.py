@@ -54,7 +54,7 @@ def trl(folder: Path, seed: int, *options: str) -> Any:
             folder / f"staleness0_seed{seed}",
             *options,
         ]
-        result.write_text(json.dumps(harness.run(command, harness.tcmalloc() | harness.HUGE_PAGES).result()))
+        result.write_text(json.dumps(harness.run(command, harness.fastest_pytorch()).result()))
     return json.loads(result.read_text())
 
 

@@ -1,6 +1,8 @@
 """Stores results and formats Markdown for the tables of docs/performance.md."""
 
+import hashlib
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,9 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self.folder, self.model = folder, standard_step.fetch_model()
         self.config = json.loads((self.model / "config.json").read_text())
+        built = hashlib.sha256(harness.built("troupe").read_bytes()).hexdigest()
+        if self.of("program", lambda: built) != built:
+            sys.exit(f"{folder} has the results of another build of Troupe. Give an empty folder")
 
     def of(self, name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
         path = self.folder / f"{name}.json"

@@ -28,7 +28,7 @@ def uneven_rows(model: Path, count: int) -> list[Any]:
 
 def run_trl(path: Path, *options: str) -> harness.Finished:
     peer = Path(__file__).with_name("trl_trainers.py")
-    return harness.run([sys.executable, peer, path, *options], harness.tcmalloc() | harness.HUGE_PAGES)
+    return harness.run([sys.executable, peer, path, *options], harness.fastest_pytorch())
 
 
 def compare_curves(ours: list[Any], theirs: list[Any]) -> None:

@@ -160,7 +160,7 @@ def measure_troupe(folder: Path, model: Path, steps: int, work: Workload) -> dic
 def measure_trl(folder: Path, model: Path, steps: int, work: Workload) -> dict[str, float]:
     peer = Path(__file__).with_name("trl_peer.py")
     run_file = write_run_file(folder, model, steps, 0, work)
-    variables = harness.tcmalloc() | harness.HUGE_PAGES | {"HF_HUB_OFFLINE": "1"}
+    variables = harness.fastest_pytorch() | {"HF_HUB_OFFLINE": "1"}
     process = harness.run([sys.executable, peer, run_file, *work.trl_options], variables)
     result = process.result()
     # TRL trains on groups of equal reward like on any other, so they do not change its time.
@@ -175,7 +175,7 @@ def measure_pytorch(folder: Path, model: Path, steps: int, work: Workload) -> di
         Path(__file__).with_name("shared_prompt_peer.py"),
         write_run_file(folder, model, steps, 0, work),
     ]
-    figures: dict[str, float] = harness.run(command, harness.tcmalloc() | harness.HUGE_PAGES).result()
+    figures: dict[str, float] = harness.run(command, harness.fastest_pytorch()).result()
     return figures
 
 

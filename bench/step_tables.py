@@ -174,9 +174,23 @@ def scaling(results: Results) -> str:
         products, state = size_of(work, results.config)
         return [figures[SECONDS], products, figures[MEMORY], state]
 
-    rows = [["work", "steps", "seconds each", "growth", "of the products", "GiB", "growth", "of the state"]]
+    rows = [
+        [
+            "work",
+            "steps",
+            "seconds each",
+            "growth",
+            "of the products",
+            "their growth over time's",
+            "goal",
+            "GiB",
+            "growth",
+            "of the state",
+        ]
+    ]
     for name, (work, steps) in SCALED.items():
         values, first = sizes_of(name, work, steps), sizes_of(f"{steps} standard steps", STANDARD, steps)
         growth = [f"{value / base:.1f}" for value, base in zip(values, first, strict=True)]
-        rows.append([name, str(steps), f"{values[0]:.1f}", *growth[:2], f"{values[2]:.1f}", *growth[2:]])
+        keeps_up = verdict(values[1] / first[1] / (values[0] / first[0]), 1 if "context" in name else None)
+        rows.append([name, str(steps), f"{values[0]:.1f}", *growth[:2], *keeps_up, f"{values[2]:.1f}", *growth[2:]])
     return table(*rows)

@@ -44,7 +44,7 @@ def main() -> None:
         return float(set(re.findall("[a-z]+", text.lower())) & words == {answer})
 
     assert all(score(sample["text"], sample["answer"]) == sample["reward"] for sample in samples)
-    steps, started = [], time.perf_counter()
+    steps = []
 
     def reward(completions: list[Any], answer: list[str], **_: Any) -> list[float]:
         rewards = [score(one[0]["content"], truth) for one, truth in zip(completions, answer, strict=True)]
@@ -62,6 +62,7 @@ def main() -> None:
         train_dataset=Dataset.from_list(rows),
         args=trl_peer.configure(run),
     )
+    started = time.perf_counter()
     trainer.train()
     print(json.dumps(steps))
 

@@ -6,6 +6,7 @@ dependencies:
   - python=3.13
   - pytorch=2.14.1=cpu_mkl*
   - gperftools
+  - libopenblas=*=openmp*
   - matplotlib-base
   - pip
   - pip:

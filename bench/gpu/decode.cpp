@@ -13,6 +13,8 @@ namespace {
 
 struct Load {
   std::int64_t batch, context;
+  /// So many sequences share a prompt.
+  std::int64_t group = 1;
 };
 
 /// The bytes that a large copy reads and writes in a second.
@@ -26,7 +28,7 @@ struct Step {
   double seconds, cached_tokens;
 };
 
-/// A whole step of the sampler, with its scheduling and its draws. Each sequence has a prompt of its own.
+/// Times a whole step of the sampler, with its scheduling and its draws.
 Step time_step(const Setting& setting, const Model& model, const Parameters& weights, Load load) {
   const std::int64_t steps = setting.small ? 3 : 48;
   RunConfig config = setting.config;
@@ -39,8 +41,9 @@ Step time_step(const Setting& setting, const Model& model, const Parameters& wei
   Sampler sampler(model, config, cache_size(model.spec, config, load.context));
   ensure(sampler.record_graphs(std::array{&weights}), "the graphs fit");
   sampler.scheduler().swapped(0);
-  for (std::int64_t row = 0; row < load.batch; ++row) {
-    sampler.scheduler().submit({.row = row, .prompt = random_tokens(model.spec, row, load.context)});
+  for (std::int64_t row = 0; row < load.batch / load.group; ++row) {
+    sampler.scheduler().submit(
+        {.row = row, .samples = load.group, .prompt = random_tokens(model.spec, row, load.context)});
   }
   const auto is_full_step = [&] {
     const std::int64_t before = sampler.tokens_drawn();
@@ -48,7 +51,8 @@ Step time_step(const Setting& setting, const Model& model, const Parameters& wei
     return sampler.tokens_drawn() - before == load.batch;
   };
   while (!is_full_step()) continue;
-  const std::int64_t midway = load.batch * (load.context + steps / 2) + sampler.tokens_drawn();
+  const std::int64_t midway =
+      load.batch / load.group * load.context + load.batch * (steps / 2) + sampler.tokens_drawn();
   std::vector<double> times(steps);
   for (double& time : times) time = seconds_of([&] { ensure(is_full_step(), "no sequence ends early"); });
   return {median(times), static_cast<double>(midway)};
@@ -65,12 +69,12 @@ void time_decoding(const Setting& setting, const Model& model) {
       static_cast<double>(model.spec.parameter_count() * c10::elementSize(sampler_type(setting.config)));
   const double token_bytes = cache_mib(model.spec, setting.config, {.pages = 1}) * (1 << 20) / page_tokens;
 
-  std::vector<Load> loads{{1, 1024}, {16, 1024}, {64, 1024}, {256, 1024}, {64, 4096}, {256, 4096}};
-  if (setting.small) loads = {{1, 16}, {3, 40}};
+  std::vector<Load> loads{{1, 1024}, {16, 1024}, {64, 1024}, {256, 1024}, {64, 4096}, {64, 4096, 8}, {256, 4096}};
+  if (setting.small) loads = {{1, 16}, {3, 40}, {4, 40, 2}};
   for (const Load load : loads) {
     const auto [seconds, cached_tokens] = time_step(setting, model, weights, load);
-    report(fmt::format("{} x {}: {:.2f} ms a step, {:.0f} tokens/s, {:.0f}% of that bandwidth", load.batch,
-                       load.context, 1e3 * seconds, static_cast<double>(load.batch) / seconds,
+    report(fmt::format("{} x {} in groups of {}: {:.2f} ms a step, {:.0f} tokens/s, {:.0f}% of that bandwidth",
+                       load.batch, load.context, load.group, 1e3 * seconds, static_cast<double>(load.batch) / seconds,
                        100 * (weight_bytes + cached_tokens * token_bytes) / seconds / bandwidth));
   }
 }
