@@ -52,14 +52,18 @@ def test_the_next_steps_are_sampled_by_the_stored_versions(folder):
         assert largest_gap(model, rows) < (1e-4 if exact else 0.02)
 
 
-def test_the_optimizer_goes_on_from_the_stored_moments(folder):
-    train(folder, 4)
-    before, after = (load_file(folder / f"checkpoints/step_{step}/optimizer.safetensors") for step in (3, 4))
+def check_moments(before, after):
     for name in [name for name in before if name.startswith("exp_avg/")]:
         gradient = (after[name] - 0.9 * before[name]) / 0.1
         squares = name.replace("exp_avg", "exp_avg_sq")
         torch.testing.assert_close(after[squares], 0.999 * before[squares] + 0.001 * gradient**2, rtol=1e-3, atol=1e-12)
     assert any(moment.any() for moment in before.values())
+
+
+def test_each_optimizer_goes_on_from_the_stored_moments(folder):
+    train(folder, 4)
+    for file in ["optimizer.safetensors"] + ["critic/optimizer.safetensors"] * any(folder.glob("*/step_3/critic")):
+        check_moments(*(load_file(folder / f"checkpoints/step_{step}" / file) for step in (3, 4)))
     assert json.loads((folder / "checkpoints/step_4/state.json").read_text())["updates"] == 4
 
 
