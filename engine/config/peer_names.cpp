@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <string>
 
 #include <troupe/engine/config/peer_names.hpp>
@@ -100,6 +101,16 @@ constexpr auto names = std::to_array<PeerNames>({
     {"run.seed", "data.seed", "seed"},
 });
 
+// These are common settings that have no key here. Each row has the endings of their names, and what a user should
+// know.
+constexpr auto without_key = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"ppo_epochs num_iterations", "Troupe trains on each sample once"},
+    {"trainer.logger trainer.project_name trainer.experiment_name report_to run_name logging_steps",
+     "Troupe logs each step to run.dir, from where docs/watching.md leads to TensorBoard and Weights & Biases"},
+    {"rollout.name rollout.mode actor.strategy model.use_remove_padding actor.use_dynamic_bsz use_vllm",
+     "Troupe has its own sampler and trainer, which pack tokens without padding"},
+});
+
 std::string_view leaf_of(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 /// Returns the key of the rows that match, unless they have several.
@@ -126,6 +137,24 @@ std::string_view counterpart_of(std::string_view name) {
   // A last part of one word, such as `path` or `epsilon`, says too little by itself.
   if (!key.empty() || leaf.find('_') == std::string_view::npos) return key;
   return only_key([&](const PeerNames& row) { return row.trl == leaf || leaf_of(row.verl) == leaf; });
+}
+
+std::string_view why_no_counterpart(std::string_view name) {
+  if (std::ranges::count(names, name, &PeerNames::verl) > 0) return {};
+  const std::string whole = '.' + std::string(name);
+  for (const auto& [endings, reason] : without_key) {
+    for (const auto ending : std::views::split(endings, ' ')) {
+      if (whole.ends_with('.' + std::string(ending.begin(), ending.end()))) return reason;
+    }
+  }
+  return {};
+}
+
+std::string_view hint_for_peer_value(std::string_view key) {
+  if (key.ends_with(".top_k")) return "0 keeps all tokens";
+  if (key == "lora.targets") return "[] stands for all-linear";
+  if (key == "trainer.warmup_steps") return "trainer.warmup_ratio takes a share of the steps";
+  return {};
 }
 
 bool is_verl_section(std::string_view name) {

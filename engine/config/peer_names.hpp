@@ -16,6 +16,11 @@ std::span<const PeerNames> peer_names();
 /// in one of our sections.
 std::string_view counterpart_of(std::string_view name);
 
+/// Returns why a common setting of verl or TRL has no key, or nothing for any other name.
+std::string_view why_no_counterpart(std::string_view name);
+/// Returns how this key says what the peers say with a value that it refuses, or nothing.
+std::string_view hint_for_peer_value(std::string_view key);
+
 /// Whether verl has settings below this name.
 bool is_verl_section(std::string_view name);
 

@@ -46,6 +46,8 @@ std::string initials(std::string_view leaf) {
 const Key& find_key(const std::vector<Key>& keys, std::string_view name, std::string_view where) {
   if (const auto found = std::ranges::find(keys, name, &Key::name); found != keys.end()) return *found;
   name = name.substr(0, 100);
+  if (const std::string_view reason = why_no_counterpart(name); !reason.empty())
+    throw InputError("{}: unknown key {}. Leave it out: {}", where, to_text(name), reason);
   if (const std::string_view key = counterpart_of(name); !key.empty()) {
     throw InputError("{}: unknown key {}. Its counterpart here is \"{}\"; docs/coming-from.md has the differences",
                      where, to_text(name), key);
@@ -63,7 +65,9 @@ const Key& find_key(const std::vector<Key>& keys, std::string_view name, std::st
 
 void set_checked(const Key& key, const Json& value, std::string_view where) {
   if (key.set(value)) return;
-  throw InputError("{}: {} is {}, but must be {}", where, key.name, to_text(value).substr(0, 200), key.accepts());
+  const std::string_view hint = hint_for_peer_value(key.name);
+  throw InputError("{}: {} is {}, but must be {}{}{}", where, key.name, to_text(value).substr(0, 200), key.accepts(),
+                   hint.empty() ? "" : "; ", hint);
 }
 
 /// Sets the key `name`, or nothing for a section without keys. Its relative paths start at `base`.

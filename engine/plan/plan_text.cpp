@@ -139,7 +139,8 @@ std::string describe_topology(const RunConfig& config, bool supervised) {
       lines.emplace_back("-> weights, back to rollout");
   }
   if (!supervised)
-    lines.emplace_back("With troupe launch, or a Processes, workers have processes of their own and are restarted.");
+    lines.emplace_back(
+        "With troupe launch, or troupe::Processes in C++, workers have their own processes and are restarted.");
   return fmt::format("flow    {}", fmt::join(lines, "\n        "));
 }
 

@@ -61,22 +61,25 @@ TEST_CASE("each name of verl or TRL leads to a key that exists") {
 
 TEST_CASE("a wrong setting is refused with its mend") {
   using Case = std::pair<std::vector<std::string>, std::string>;
-  const auto [overrides, mend] =
-      GENERATE(Case{{"trainer.learning_rat=1"}, "nearest is \"trainer.learning_rate\""},
-               Case{{"rollout.n=4"}, "here is \"algorithm.group_size\""},
-               Case{{"trainer.num_train_epochs=4"}, "here is \"trainer.epochs\""},
-               Case{{R"(actor_rollout_ref={"actor": {"optim": {"lr": 1}}})"}, "here is \"trainer.learning_rate\""},
-               Case{{"trainer.group_size=4"}, "nearest is \"algorithm.group_size\""},
-               Case{{"trainer.lr=1"}, "nearest is \"trainer.learning_rate\""}, Case{{"trainer=4"}, "must be an object"},
-               Case{{"trainer.steps=1.5"}, "a whole number"}, Case{{"trainer.steps=1e30"}, "a whole number"},
-               Case{{"rollout.temperature=0"}, "from 0.01"}, Case{{"rollout.top_p=0"}, "above 0"},
-               Case{{"data.shuffle=yes"}, "true or false"}, Case{{"trainer.optimizer=adam"}, R"("adamw" or "sgd")"},
-               Case{{"rollout.stop=[\"\"]"}, "none empty"}, Case{{"run.seed"}, "key.path=value"},
-               Case{{"sync.every_steps=3", "sync.max_staleness=1"}, "at least 2"},
-               Case{{"trainer.steps=1", "trainer.epochs=1"}, "the other to null"},
-               Case{{"model.path=null"}, "model.path is missing"}, Case{{"data.task=pick_word"}, "its own prompts"},
-               Case{{"reward.type=null", "reward.weight=2"}, "need a reward.type"},
-               Case{{"reward.type=regex"}, "needs reward.pattern"});
+  const auto [overrides, mend] = GENERATE(
+      Case{{"trainer.learning_rat=1"}, "nearest is \"trainer.learning_rate\""},
+      Case{{"rollout.n=4"}, "here is \"algorithm.group_size\""},
+      Case{{"trainer.num_train_epochs=4"}, "here is \"trainer.epochs\""},
+      Case{{R"(actor_rollout_ref={"actor": {"optim": {"lr": 1}}})"}, "here is \"trainer.learning_rate\""},
+      Case{{"actor_rollout_ref.actor.ppo_epochs=2"}, "each sample once"},
+      Case{{"critic.ppo_epochs=2"}, "here is \"critic.epochs\""}, Case{{"trainer.logger=wandb"}, "docs/watching.md"},
+      Case{{"rollout.top_k=-1"}, "0 keeps all"}, Case{{"trainer.warmup_steps=0.1"}, "warmup_ratio"},
+      Case{{"trainer.group_size=4"}, "nearest is \"algorithm.group_size\""},
+      Case{{"trainer.lr=1"}, "nearest is \"trainer.learning_rate\""}, Case{{"trainer=4"}, "must be an object"},
+      Case{{"trainer.steps=1.5"}, "a whole number"}, Case{{"trainer.steps=1e30"}, "a whole number"},
+      Case{{"rollout.temperature=0"}, "from 0.01"}, Case{{"rollout.top_p=0"}, "above 0"},
+      Case{{"data.shuffle=yes"}, "true or false"}, Case{{"trainer.optimizer=adam"}, R"("adamw" or "sgd")"},
+      Case{{"rollout.stop=[\"\"]"}, "none empty"}, Case{{"run.seed"}, "key.path=value"},
+      Case{{"sync.every_steps=3", "sync.max_staleness=1"}, "at least 2"},
+      Case{{"trainer.steps=1", "trainer.epochs=1"}, "the other to null"},
+      Case{{"model.path=null"}, "model.path is missing"}, Case{{"data.task=pick_word"}, "its own prompts"},
+      Case{{"reward.type=null", "reward.weight=2"}, "need a reward.type"},
+      Case{{"reward.type=regex"}, "needs reward.pattern"});
   const test::TempDir dir;
   CHECK_THROWS_AS(read(dir, overrides), InputError);
   CHECK_THROWS_WITH(read(dir, overrides), ContainsSubstring(mend));
