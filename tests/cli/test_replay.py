@@ -13,11 +13,11 @@ ON_POLICY = {"sync": {"max_staleness": 0}, "algorithm": {"group_size": 4, "entro
 
 
 def replayed_shares(tmp_path, model, command="train", **sections):
-    sections = {"trainer": SGD | GENTLE | {"steps": 3}} | ON_POLICY | sections
+    sections = {"trainer": SGD | GENTLE | {"steps": 4}} | ON_POLICY | sections
     troupe(command, write_run(tmp_path, model, ROWS, **sections))
-    first, *later = (line["replayed_share"] for line in read_lines(tmp_path / "run/metrics.jsonl"))
-    # The run's first micro-batch is computed in full, as a check on the sampler.
-    assert first < 1
+    first, second, *later = (line["replayed_share"] for line in read_lines(tmp_path / "run/metrics.jsonl"))
+    # The first micro-batch of these two steps is computed in full, as a check on the sampler.
+    assert max(first, second) < 1
     return later
 
 
@@ -37,16 +37,26 @@ def test_what_the_budget_leaves_out_is_computed(tmp_path):
     check_change_in_weights(model, tmp_path / "run", tolerance=1e-4)
 
 
+def test_a_resume_with_validation_checks_the_sampler_again_and_replays(tmp_path):
+    model = save_model(tmp_path / "model")
+    sections = {"data": {"validation": "train.jsonl"}, "validation": {"every_steps": 1}}
+    replayed_shares(tmp_path, model, **sections)
+    troupe("train", tmp_path / "run.json", *sets({"trainer.steps": 7}))
+    *_, first, second, third = (line["replayed_share"] for line in read_lines(tmp_path / "run/metrics.jsonl"))
+    assert max(first, second) < 1 and third > 0
+    check_change_in_weights(model, tmp_path / "run", tolerance=1e-4)
+
+
 def test_several_samplers_serve_sharded_trainers_that_recompute_their_layers(tmp_path):
     model = save_model(tmp_path / "model", "qwen3")
-    trainer = SGD | GENTLE | {"steps": 3, "ranks": 2, "shard": "full", "activation_checkpointing": ["layer"]}
+    trainer = SGD | GENTLE | {"steps": 4, "ranks": 2, "shard": "full", "activation_checkpointing": ["layer"]}
     assert replayed_shares(tmp_path, model, trainer=trainer, rollout={"workers": 3}) == [1, 1]
     check_change_in_weights(model, tmp_path / "run", tolerance=1e-4)
 
 
 def test_the_reference_under_adapters_takes_none_of_the_policys_products(tmp_path):
     model = save_model(tmp_path / "model")
-    sections = {"lora": {"rank": 3}, "algorithm": {"kl_coef": 0.2}, "trainer": SGD | {"steps": 3}}
+    sections = {"lora": {"rank": 3}, "algorithm": {"kl_coef": 0.2}, "trainer": SGD | {"steps": 4}}
     assert replayed_shares(tmp_path, model, **sections) == [1, 1]
     troupe("train", tmp_path / "run.json", *sets({"trainer.steps": 0, "run.dir": str(tmp_path / "untrained")}))
     for run in ("untrained", "run"):

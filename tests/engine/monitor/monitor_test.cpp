@@ -39,6 +39,16 @@ std::string text_of(const std::vector<Terminal::Row>& rows) {
 
 }  // namespace
 
+TEST_CASE("a gap in float32 is warned of although the steps around it show none") {
+  RunConfig config;
+  config.model.dtype = config.rollout.dtype = "float32";
+  Health health(config);
+  for (int step = 1; step <= 10; ++step) health.step(healthy_step(step));
+  Json checked = healthy_step(11);
+  checked["logprob_gap_max"] = 0.02;
+  CHECK(health.step(checked).size() == 1);
+}
+
 TEST_CASE("each sign of trouble is warned of once, and a healthy run gets no warning") {
   const auto [key, value, words] = GENERATE(table<std::string, double, std::string>({
       {"cut_off_samples", 30, "cut off at 256 tokens"},
