@@ -109,11 +109,13 @@ void Learner::sum_gradients() {
   Collectives* tp_group = groups_.tp_group.get();
   if (tp_group == nullptr) return;
   Collectives::Ticket last = 0;
-  for (std::size_t i = 0; i < gradients_->own().size(); ++i) {
-    const at::Tensor& term = gradients_->own()[i];
-    if (!term.defined() || model_.whole().spec().parameters[i].is_split()) continue;
-    last = tp_group->start_sum(values_of(term), std::make_shared<at::Tensor>(term));
-  }
+  tp_group->start_together([&] {
+    for (std::size_t i = 0; i < gradients_->own().size(); ++i) {
+      const at::Tensor& term = gradients_->own()[i];
+      if (!term.defined() || model_.whole().spec().parameters[i].is_split()) continue;
+      last = tp_group->start_sum(values_of(term), std::make_shared<at::Tensor>(term));
+    }
+  });
   tp_group->wait(last);
 }
 
