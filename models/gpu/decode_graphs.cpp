@@ -173,7 +173,7 @@ std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* c
                                                    std::int64_t max_rows) {
   const Parameters& weights = *copies.front();
   const auto has = [&](gpu::Op op) { return choose(op, weights.options()) == Implementation::gpu; };
-  // A sum over tensor-parallel ranks waits for the device.
+  // A sum over tensor-parallel ranks has a deadline that the host watches, which a graph cannot hold.
   if (weights.spec().tp_rank.count > 1 || !has_grouped_products(weights)) return nullptr;
   if (!has(gpu::Op::graphs) || !has_gpu_paged_attention(weights.spec().state.paged, weights.options()) ||
       (!cache.recurrent.empty() && !has(gpu::Op::delta_rule))) {
