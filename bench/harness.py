@@ -61,7 +61,7 @@ def preloading(*names: str) -> dict[str, str]:
 def fastest_pytorch() -> dict[str, str]:
     """Returns the variables under which PyTorch is fastest on this processor.
 
-    tcmalloc and huge pages spare it the page faults of each large tensor. MKL leaves AVX-512 unused on AMD's processors,
+    tcmalloc and huge pages spare it the page faults of each large tensor. MKL leaves AVX-512 unused on AMD processors,
     so OpenBLAS takes over the matrix products there, at twice the rate. It has to be told which kernels fit.
     """
     about = Path("/proc/cpuinfo").read_text()
