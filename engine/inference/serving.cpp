@@ -1,5 +1,6 @@
 #include <future>
 #include <semaphore>
+#include <thread>
 
 #include <troupe/engine/config/derived.hpp>
 #include <troupe/engine/gateway/gateway.hpp>
