@@ -49,13 +49,16 @@ def environment(name: str) -> Path:
     )
 
 
-def preloading(*names: str) -> dict[str, str]:
-    """Returns the variable that preloads these libraries of the peers' environment."""
-    libraries = [Path(sys.prefix) / "lib" / name for name in names]
-    for library in libraries:
-        if not library.exists():
-            sys.exit(f"{library} is missing. Run this with the Python of cmake/environment-peers.yml")
-    return {"LD_PRELOAD": " ".join(map(str, libraries))}
+def peers_library(name: str) -> str:
+    """Returns the path of a library of the peers' environment, which must exist."""
+    library = Path(sys.prefix) / "lib" / name
+    if not library.exists():
+        sys.exit(f"{library} is missing. Run this with the Python of cmake/environment-peers.yml")
+    return str(library)
+
+
+def tcmalloc() -> dict[str, str]:
+    return {"LD_PRELOAD": peers_library("libtcmalloc.so")}
 
 
 def fastest_pytorch() -> dict[str, str]:
@@ -66,8 +69,12 @@ def fastest_pytorch() -> dict[str, str]:
     """
     about = Path("/proc/cpuinfo").read_text()
     if "AuthenticAMD" not in about or "avx512f" not in about:
-        return HUGE_PAGES | preloading("libtcmalloc.so")
-    return HUGE_PAGES | preloading("libtcmalloc.so", "libopenblas.so.0") | {"OPENBLAS_CORETYPE": "SkylakeX"}
+        return HUGE_PAGES | tcmalloc()
+    return HUGE_PAGES | {
+        "LD_PRELOAD": f"{peers_library('libtcmalloc.so')} {built('libbench_openblas.so')}",
+        "PEER_OPENBLAS": peers_library("libopenblas.so.0"),
+        "OPENBLAS_CORETYPE": "SkylakeX",
+    }
 
 
 def run(command: Sequence[str | Path], variables: Mapping[str, str] | None = None) -> Finished:

@@ -55,7 +55,7 @@ def measure(name: str) -> dict[str, float]:
         results = [harness.run([harness.built("bench_logprob_head")]).result()]
     else:
         # Which allocator wins depends on the machine, so the peer gets the best time and the least memory of all.
-        allocators = [{}, harness.HUGE_PAGES, harness.preloading("libtcmalloc.so"), harness.fastest_pytorch()]
+        allocators = [{}, harness.HUGE_PAGES, harness.tcmalloc(), harness.fastest_pytorch()]
         command = [sys.executable, __file__, "--peer"]
         results = [harness.run(command, variables).result() for variables in allocators]
     return {
