@@ -2,6 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 
+#include "support/tensors.hpp"
 #include <troupe/kernels/experts/experts.hpp>
 #include <troupe/kernels/matmul/packed_matrix.hpp>
 

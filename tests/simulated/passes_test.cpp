@@ -1,5 +1,7 @@
 // What only the simulator can count.
 
+#include <catch2/generators/catch_generators.hpp>
+
 #include "simulator/device.hpp"
 #include "support/gpu_sampler.hpp"
 #include <troupe/kernels/gpu/memory.hpp>
