@@ -6,6 +6,7 @@
 #include <map>
 
 #include <troupe/actors/role_actor.hpp>
+#include <troupe/engine/checkpoint/checkpoint.hpp>
 #include <troupe/engine/checkpoint/held_out.hpp>
 #include <troupe/engine/schedule/coordinator.hpp>
 
@@ -25,6 +26,9 @@ Coordinator::Run run_of(const Plan& plan, bool supervised) {
                        .picks = plan.picks};
   run.start.data_checksum = plan.data_checksum;
   run.earlier_bests = best_steps(plan.config.run.dir, plan.held_out_checksum);
+  for (const std::int64_t version : plan.start.unscored_versions) {
+    if (!fs::exists(checkpoint_of(plan.config.run.dir, version).folder)) run.validated.unsaved.push_back(version);
+  }
   const std::vector<Json> validations = read_validations(plan.config.run.dir);
   if (!validations.empty() && validations.back().at("checksum") == plan.held_out_checksum) {
     run.validated.version = validations.back().at("step");

@@ -17,11 +17,13 @@ class HeldOutPasses {
     /// This is the last version that has had a pass.
     std::int64_t version = -1;
     BestVersion best;
+    /// These versions are still to be scored, but cannot become the best, since they have no checkpoint.
+    std::vector<std::int64_t> unsaved;
   };
 
   /// `config` and `data` must outlive it.
   HeldOutPasses(const RunConfig& config, const Dataset& data, Past past, bool has_reward)
-      : config_(config), data_(data), past_(past), has_reward_(has_reward) {}
+      : config_(config), data_(data), past_(std::move(past)), has_reward_(has_reward) {}
 
   bool has_prompts() const { return data_.size() > 0; }
   /// Whether that version is scored in mid-run.

@@ -192,6 +192,19 @@ def test_a_pass_that_a_stop_interrupts_is_scored_after_the_resume(tmp_path, tiny
     assert passes[0]["reward_mean"] == json.loads(troupe("eval", run).stdout)["reward_mean"]
 
 
+def test_a_version_without_a_checkpoint_does_not_displace_the_best_one(tmp_path, tiny):
+    validation = {"every_steps": 1, "at_start": False, "keep_best": False}
+    run = run_whose_passes_wait(tmp_path, tiny, validation=validation, checkpoint={"keep": 1})
+    with Job("train", run) as job:
+        job.wait_for(lambda: job.steps() == 2)
+        assert json.loads((stop(job) / "state.json").read_text())["unscored_versions"] == [1]
+    source = "def compute_score(completions, trainer_state): return [-trainer_state.global_step] * len(completions)"
+    write_reward(tmp_path, source)
+    troupe("train", run, "--allow-changes", *sets({"trainer.steps": 8, "validation.keep_best": True}))
+    assert [line["step"] for line in read_lines(job.folder / "validation.jsonl")] == list(range(1, 9))
+    assert sorted(os.listdir(job.folder / "checkpoints")) == ["step_2", "step_8"]
+
+
 def test_a_group_that_hangs_is_issued_again_at_the_stall_limit(tmp_path, tiny):
     source = """
         import asyncio
