@@ -34,17 +34,18 @@ std::vector<Json> groups_of(const RunConfig& config) {
   return lines;
 }
 
-/// It picks the row that is the number of results that it has had.
-SourceActor::behavior_type counting_source() {
-  const auto results = std::make_shared<std::int64_t>();
+/// It picks the row that is the number of results that it has had. Both actors take an argument, since CAF 0.17 follows
+/// a null pointer to spawn a function without any, which UBSan reports.
+SourceActor::behavior_type counting_source(std::int64_t first) {
+  const auto results = std::make_shared<std::int64_t>(first);
   return {[=](NextPick) { return Pick{.row = *results}; }, [=](const TaskResult&) { ++*results; },
           [=](SaveSource) { return SavedSource{std::to_string(*results)}; },
           [=](const SavedSource& saved) { *results = std::stoll(saved.bytes); }};
 }
 
-ListenerActor::behavior_type stopping_listener() {
-  return {[](const RunEvent& line, const Control& control) {
-    if (line.name == "step" && line.step == 2) control.stop();
+ListenerActor::behavior_type stopping_listener(std::int64_t step) {
+  return {[step](const RunEvent& line, const Control& control) {
+    if (line.name == "step" && line.step == step) control.stop();
   }};
 }
 
@@ -58,7 +59,7 @@ TEST_CASE("a source that is a typed actor has each result once, across resumes")
     config.trainer.steps = steps;
     Topology(config)
         .add({.name = "counter", .source = source_actor([](const Worker& worker) {
-                                   return worker.system->spawn<caf::detached>(counting_source);
+                                   return worker.system->spawn<caf::detached>(counting_source, 0);
                                  })})
         .run();
   }
@@ -165,10 +166,10 @@ TEST_CASE("a listener that is a typed actor stops the run") {
   const test::TempDir dir;
   RunConfig config = test::tiny_run(dir.path());
   config.trainer.steps = 1'000'000;
-  const auto spawn = [](const Worker& worker) { return worker.system->spawn<caf::detached>(stopping_listener); };
+  const auto spawn = [](const Worker& worker) { return worker.system->spawn<caf::detached>(stopping_listener, 2); };
   const RunResult result = Topology(config).add({.name = "stopper", .listener = listener_actor(spawn)}).run();
   CHECK((result.step >= 2 && result.final_model.empty()));
-  const auto pooled = [](const Worker& worker) { return worker.system->spawn(stopping_listener); };
+  const auto pooled = [](const Worker& worker) { return worker.system->spawn(stopping_listener, 2); };
   CHECK_THROWS_WITH(Topology(config).add({.name = "stopper", .listener = listener_actor(pooled)}).run(),
                     ContainsSubstring("caf::detached"));
 }

@@ -211,7 +211,7 @@ def test_the_benchmarks_for_a_gpu_run(model, part, tmp_path):
     arguments = ["small", part, *([] if part == "head" else [model])]
     env = os.environ | {"TROUPE_SIMULATOR": "single", "TROUPE_CACHE": str(tmp_path.parent / "benchmarks")}
     lines = troupe(*arguments, program=TROUPE.with_name("bench_gpu_simulated"), env=env).stdout.splitlines()
-    assert len(lines) == (1 if part == "head" else 3)
+    assert len(lines) == {"head": 1, "decode": 4}.get(part, 3)
     assert not [line for line in lines if re.search(r"warning|not used|\b(nan|inf)\b", line)]
 
 
