@@ -32,7 +32,6 @@ Trainer::Trainer(const ModelSpec& spec, const RunConfig& config, Start start, Ra
       groups_(std::move(groups)),
       device_(device),
       policy_(spec, config, groups_, start.updates, device),
-      first_version_(start.step),
       version_(start.step),
       last_step_(start.last_step) {
   require_kernels(config, spec.width, device);
@@ -195,9 +194,9 @@ void Trainer::run_policy(const LayerHook& between_layers) {
   }
   PassOptions options = policy_pass(batch, between_layers);
   // Now and then a micro-batch is computed in full, so that the gap in the log-probs would show a fault in the sampler.
-  // The second step is among those, since it is the first to be sampled with an update.
+  // Version 1 is the first with an update. Only the version decides, so that a resume changes no rounding.
   constexpr std::int64_t steps_between_checks = 32;
-  const bool is_check = (version_ <= first_version_ + 1 || version_ % steps_between_checks == 0) && sums_.rows == 0;
+  const bool is_check = (version_ == 1 || version_ % steps_between_checks == 0) && sums_.rows == 0;
   const auto recording = recordings_ != nullptr && !is_check ? recordings_->to_replay(version_) : nullptr;
   const auto places = recording ? recording->find(batch.forest, batch.targets.rows) : Recording::Places();
   if (recording) options.around_linear = recording->player(places);

@@ -119,7 +119,7 @@ class Trainer {
   std::unique_ptr<ShardedModel> reference_;
   std::unique_ptr<Critic> critic_;
   Recordings* recordings_ = nullptr;
-  std::int64_t first_version_, version_, last_step_, not_finite_in_a_row_ = 0;
+  std::int64_t version_, last_step_, not_finite_in_a_row_ = 0;
   double divisor_ = 0;
   bool has_all_batches_ = false, is_held_out_ = false;
   /// A rank by itself packs as late as it can. Ranks in lockstep pack each batch as it comes.
