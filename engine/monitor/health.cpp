@@ -124,7 +124,9 @@ std::string Health::disagreement() const {
       config_.model.dtype == "float32" && config_.rollout.dtype == "float32" && config_.rollout.quantization == "none";
   double gap = mean("logprob_gap_max");
   // One step is enough for a fault, and the steps around it may have replayed the sampler's own products.
-  for (const Json& line : window_) gap = exact ? std::fmax(gap, number_in(line, "logprob_gap_max")) : gap;
+  if (exact) {
+    for (const Json& line : window_) gap = std::fmax(gap, number_in(line, "logprob_gap_max"));
+  }
   if (!(gap > (exact ? max_float32_gap : max_rounded_gap))) return "";
   return fmt::format("trainer and sampler disagree by {:.2g} on a log-prob under the same weights. {}", gap,
                      exact ? "In float32 that is a fault, and troupe doctor may find it"

@@ -58,13 +58,14 @@ std::optional<HeldOutRecord> HeldOutPasses::finish() {
   if (pass.groups.size() < pass.size || (is_supervised_learning(config_) && !pass.loss)) return std::nullopt;
   HeldOutRecord record{.loss = pass.loss.value_or(NAN)};
   for (auto& [row, group] : pass.groups) record.groups.push_back(std::move(group));
-  BestVersion best = past_.best;
-  if (pass.loss || is_ranked_by_teacher(config_, has_reward_, record.groups)) {
-    best.consider(version, -pass.loss.value_or(teacher_kl(record.groups)));
-  } else if (const HeldOutScore score(record.groups, {}); is_representative(score.scored(), score.samples())) {
-    best.consider(version, score.reward_mean());
+  // Only a version that has a checkpoint can be the best.
+  if (std::ranges::count(past_.unsaved, version) == 0) {
+    if (pass.loss || is_ranked_by_teacher(config_, has_reward_, record.groups)) {
+      past_.best.consider(version, -pass.loss.value_or(teacher_kl(record.groups)));
+    } else if (const HeldOutScore score(record.groups, {}); is_representative(score.scored(), score.samples())) {
+      past_.best.consider(version, score.reward_mean());
+    }
   }
-  if (std::ranges::count(past_.unsaved, version) == 0) past_.best = best;
   passes_.erase(passes_.begin());
   return record;
 }

@@ -40,7 +40,9 @@ void multiply_packed_panel(const PackedProduct& product, const Weight* panels, s
                               .ahead = ahead,
                               .ahead_step = step,
                               .scales = scales + column};
-      if (reads_once) return multiply_tile<Fetch::once, Order::by_row>(height, tile);
+      if constexpr (std::is_same_v<Weight, float>) {
+        if (reads_once) return multiply_tile<Fetch::once, Order::by_row>(height, tile);
+      }
       multiply_tile<Fetch::ahead, Order::by_row>(height, tile);
     }
   });
