@@ -13,8 +13,6 @@ namespace troupe {
 
 namespace {
 
-constexpr std::size_t huge_page = std::size_t{2} << 20;
-
 double proc_figure_mib(const char* path, std::string_view label) {
   std::ifstream file(path);
   for (std::string line; std::getline(file, line);) {

@@ -7,6 +7,8 @@
 
 namespace troupe {
 
+inline constexpr std::size_t huge_page = std::size_t{2} << 20;
+
 enum class MemoryType : std::uint8_t { host, cuda };
 
 /// Memory straight from the system, on huge pages where it is large enough. It takes up room only once it is touched.

@@ -28,7 +28,10 @@ Learner::Learner(const ModelSpec& spec, const RunConfig& config, const RankGroup
       device_(device),
       prefix_(prefix),
       model_(spec, config, mesh_, groups, device, prefix),
-      optimizer_(spec, config, mesh_.share(), updates, device, prefix) {}
+      optimizer_(spec, config, mesh_.share(), updates, device, prefix) {
+  // The samplers are at work now. In the first pass, the cores that they have left would wait for this.
+  if (!model_.is_offloaded()) gradients();
+}
 
 std::vector<Weights*> Learner::state() {
   std::vector<Weights*> all;

@@ -9,6 +9,7 @@
 #include <troupe/engine/train/trainer.hpp>
 #include <troupe/io/clock.hpp>
 #include <troupe/io/memory.hpp>
+#include <troupe/kernels/cpu/allocator.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 #include <troupe/models/adapters.hpp>
 #include <troupe/models/recording.hpp>
@@ -196,7 +197,7 @@ void Trainer::run_policy(const LayerHook& between_layers) {
   // Now and then a micro-batch is computed in full, so that the gap in the log-probs would show a fault in the sampler.
   // Version 1 is the first with an update. Only the version decides, so that a resume changes no rounding.
   constexpr std::int64_t steps_between_checks = 32;
-  const bool is_check = (version_ == 1 || version_ % steps_between_checks == 0) && sums_.rows == 0;
+  const bool is_check = version_ % steps_between_checks == 1 && sums_.rows == 0;
   const auto recording = recordings_ != nullptr && !is_check ? recordings_->to_replay(version_) : nullptr;
   const auto places = recording ? recording->find(batch.forest, batch.targets.rows) : Recording::Places();
   if (recording) options.around_linear = recording->player(places);
@@ -209,6 +210,7 @@ void Trainer::run_policy(const LayerHook& between_layers) {
 
 void Trainer::run_micro_batch(const LayerHook& between_layers) {
   const double started = steady_seconds();
+  const EagerPages eager;
   if (penalties_) {
     penalize(between_layers);
   } else if (critic_ && critic_->has_work()) {

@@ -11,8 +11,10 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+#include <troupe/io/arithmetic.hpp>
 #include <troupe/io/memory.hpp>
 #include <troupe/kernels/cpu/allocator.hpp>
+#include <troupe/kernels/cpu/cores.hpp>
 
 namespace troupe {
 namespace {
@@ -26,6 +28,17 @@ void expose([[maybe_unused]] Pages& block, [[maybe_unused]] std::size_t size) {
   __asan_poison_memory_region(block.bytes().data(), block.bytes().size());
   __asan_unpoison_memory_region(block.bytes().data(), size);
 #endif
+}
+
+thread_local bool faults_eagerly = false;
+
+/// Takes the page faults of a new block, with one thread for each huge page.
+void fault_in(std::span<std::byte> block) {
+  const auto touch = [&](std::size_t page) {
+    for (std::size_t at = page * huge_page; at < std::min(block.size(), (page + 1) * huge_page); at += 4096)
+      block[at] = {};
+  };
+  for_each_index(divide_up(block.size(), huge_page), touch, 1);
 }
 
 class CachingAllocator final : public c10::Allocator {
@@ -59,9 +72,11 @@ class CachingAllocator final : public c10::Allocator {
 
  private:
   void* take(std::size_t size) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     std::unique_ptr<Pages> block;
-    if (const auto fit = free_.lower_bound(size); fit != free_.end() && fit->first <= size + size / 2) {
+    const auto fit = free_.lower_bound(size);
+    const bool is_cached = fit != free_.end() && fit->first <= size + size / 2;
+    if (is_cached) {
       cached_ -= fit->first;
       block = std::move(free_.extract(fit).mapped());
     } else {
@@ -73,9 +88,11 @@ class CachingAllocator final : public c10::Allocator {
     expose(*block, size);
     used_ += block->bytes().size();
     peak_ = std::max(peak_, used_);
-    void* data = block->bytes().data();
-    lent_.emplace(data, std::move(block));
-    return data;
+    const std::span bytes = block->bytes();
+    lent_.emplace(bytes.data(), std::move(block));
+    lock.unlock();
+    if (!is_cached && faults_eagerly && size >= huge_page) fault_in(bytes);
+    return bytes.data();
   }
 
   static void give_back(void* data) {
@@ -124,6 +141,9 @@ void use_caching_allocator() {
     ::malloc_trim(0);
   });
 }
+
+EagerPages::EagerPages() { faults_eagerly = true; }
+EagerPages::~EagerPages() { faults_eagerly = false; }
 
 AllocatedBytes allocated_bytes() { return CachingAllocator::instance().allocated(); }
 

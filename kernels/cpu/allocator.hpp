@@ -18,4 +18,14 @@ AllocatedBytes allocated_bytes();
 /// Returns the unused buffers to the system.
 void release_cached_memory();
 
+/// While it lives, the calling thread's new tensors get their pages at once, so it is for tensors that are written in
+/// full. Otherwise all threads of a kernel would run into the same huge page, and each would have one cleared.
+class EagerPages {
+ public:
+  EagerPages();
+  EagerPages(const EagerPages&) = delete;
+  EagerPages& operator=(const EagerPages&) = delete;
+  ~EagerPages();
+};
+
 }  // namespace troupe

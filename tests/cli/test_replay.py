@@ -16,15 +16,15 @@ def replayed_shares(tmp_path, model, command="train", **sections):
     sections = {"trainer": SGD | GENTLE | {"steps": 4}} | ON_POLICY | sections
     troupe(command, write_run(tmp_path, model, ROWS, **sections))
     first, second, *later = (line["replayed_share"] for line in read_lines(tmp_path / "run/metrics.jsonl"))
-    # The first micro-batch of these two steps is computed in full, as a check on the sampler.
-    assert max(first, second) < 1
-    return later
+    # The first micro-batch after the first update is computed in full, as a check on the sampler.
+    assert second < 1
+    return [first, *later]
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "gemma3_text", "qwen3_5_text", "qwen3_moe", "deepseek_v3"])
 def test_steps_on_the_samplers_products_match_transformers(tmp_path, family):
     model = save_model(tmp_path / "model", family)
-    assert replayed_shares(tmp_path, model) == [1, 1]
+    assert replayed_shares(tmp_path, model) == [1, 1, 1]
     check_change_in_weights(model, tmp_path / "run", tolerance=1e-4)
 
 
@@ -49,14 +49,14 @@ def test_a_resumed_run_with_validation_replays(tmp_path):
 def test_several_samplers_serve_sharded_trainers_that_recompute_their_layers(tmp_path):
     model = save_model(tmp_path / "model", "qwen3")
     trainer = SGD | GENTLE | {"steps": 4, "ranks": 2, "shard": "full", "activation_checkpointing": ["layer"]}
-    assert replayed_shares(tmp_path, model, trainer=trainer, rollout={"workers": 3}) == [1, 1]
+    assert replayed_shares(tmp_path, model, trainer=trainer, rollout={"workers": 3}) == [1, 1, 1]
     check_change_in_weights(model, tmp_path / "run", tolerance=1e-4)
 
 
 def test_the_reference_under_adapters_takes_none_of_the_policys_products(tmp_path):
     model = save_model(tmp_path / "model")
     sections = {"lora": {"rank": 3}, "algorithm": {"kl_coef": 0.2}, "trainer": SGD | {"steps": 4}}
-    assert replayed_shares(tmp_path, model, **sections) == [1, 1]
+    assert replayed_shares(tmp_path, model, **sections) == [1, 1, 1]
     troupe("train", tmp_path / "run.json", *sets({"trainer.steps": 0, "run.dir": str(tmp_path / "untrained")}))
     for run in ("untrained", "run"):
         troupe("export", tmp_path / run, "--adapter", "--out", tmp_path / f"{run}-adapter")
@@ -81,4 +81,4 @@ def test_the_reference_under_adapters_takes_none_of_the_policys_products(tmp_pat
     ],
 )
 def test_nothing_is_replayed_where_the_products_could_differ(tmp_path, tiny, command, sections):
-    assert replayed_shares(tmp_path, tiny, command, **sections) == [0, 0]
+    assert replayed_shares(tmp_path, tiny, command, **sections) == [0, 0, 0]

@@ -72,6 +72,21 @@ TEST_CASE("a freed buffer is used again, but never while it is held") {
   release_cached_memory();
 }
 
+TEST_CASE("a new buffer takes memory at once only while that is asked for") {
+  use_caching_allocator();
+  const auto grows_by_mib = [] {
+    release_cached_memory();
+    const double before = resident_memory_mib();
+    const auto buffer = at::empty({64 << 20}, at::kByte);
+    return resident_memory_mib() - before;
+  };
+  {
+    const EagerPages eager;
+    CHECK(grows_by_mib() > 60);
+  }
+  CHECK(grows_by_mib() < 30);
+}
+
 TEST_CASE("buffers can be taken and freed by address alone, as oneDNN does") {
   use_caching_allocator();
   c10::Allocator& allocator = *c10::GetCPUAllocator();
