@@ -7,10 +7,13 @@ set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 find_package(CUDAToolkit 13.0 REQUIRED)
 find_path(CUTLASS_INCLUDE_DIR cute/tensor.hpp REQUIRED)
 find_path(FLASHINFER_INCLUDE_DIR flashinfer/attention/prefill.cuh REQUIRED)
+find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h REQUIRED)
+find_path(CUDNN_INCLUDE_DIR cudnn.h REQUIRED)
 find_path(NCCL_INCLUDE_DIR nccl.h REQUIRED)
 find_path(CUBLAS_INCLUDE_DIR cublas_v2.h HINTS ${CUDAToolkit_INCLUDE_DIRS} REQUIRED)
 # pip's packages have these only under their versioned names.
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 REQUIRED)
+find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 REQUIRED)
 find_library(CUBLAS_LIBRARY NAMES cublas libcublas.so.13 HINTS ${CUDAToolkit_LIBRARY_DIR} REQUIRED)
 
 # troupe_nvcc(<target> <architectures>) for a target of .cu files. They see no LibTorch.
@@ -38,9 +41,11 @@ target_include_directories(troupe_flashinfer PRIVATE ${cccl}/libcudacxx/include 
 target_include_directories(troupe_flashinfer SYSTEM PRIVATE ${FLASHINFER_INCLUDE_DIR})
 target_compile_options(troupe_flashinfer PRIVATE --compress-mode=size)
 
-add_library(troupe_driver OBJECT kernels/cuda/driver.cpp kernels/cuda/nccl.cpp)
+add_library(troupe_driver OBJECT kernels/cuda/cudnn.cpp kernels/cuda/driver.cpp kernels/cuda/nccl.cpp)
 target_include_directories(troupe_driver PRIVATE ${PROJECT_BINARY_DIR}/include/kernels)
-target_include_directories(troupe_driver SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR})
+target_include_directories(troupe_driver SYSTEM PRIVATE ${NCCL_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR} ${CUDNN_INCLUDE_DIR}
+  ${CUDNN_FRONTEND_INCLUDE_DIR})
+target_compile_definitions(troupe_driver PRIVATE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_link_libraries(troupe_driver PRIVATE troupe::io CUDA::toolkit)
 troupe_options(troupe_driver)
 
@@ -48,6 +53,6 @@ foreach(objects simt hopper flashinfer driver)
   target_sources(troupe_kernels PRIVATE $<TARGET_OBJECTS:troupe_${objects}>)
 endforeach()
 # Not libcuda, which the runtime opens if it is there. So the program starts without a driver.
-target_link_libraries(troupe_kernels PRIVATE $<LINK_ONLY:CUDA::cudart> ${CUBLAS_LIBRARY} ${NCCL_LIBRARY})
+target_link_libraries(troupe_kernels PRIVATE $<LINK_ONLY:CUDA::cudart> ${CUBLAS_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY})
 # See kernels/gpu/check_main.cpp.
 target_link_options(troupe_kernels INTERFACE LINKER:--wrap=main)

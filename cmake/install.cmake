@@ -20,6 +20,7 @@ install(CODE "
   set(torch_library [[${TORCH_c10_LIBRARY}]])
   set(cutlass_headers [[${CUTLASS_INCLUDE_DIR}]])
   set(flashinfer_headers [[${FLASHINFER_INCLUDE_DIR}]])
+  set(cudnn_frontend_headers [[${CUDNN_FRONTEND_INCLUDE_DIR}]])
   set(caf_docs [[${CAF_INCLUDE_DIR}/../share/doc]])
   set(CMAKE_OBJDUMP [[${CMAKE_OBJDUMP}]])
   include([[${PROJECT_SOURCE_DIR}/cmake/bundle.cmake]])" COMPONENT runtime)

@@ -1,6 +1,6 @@
 #include <ATen/ops/full.h>
-#include <ATen/ops/tensor.h>
 
+#include <troupe/kernels/gpu/memory.hpp>
 #include <troupe/models/decoder.hpp>
 
 namespace troupe {
@@ -13,7 +13,7 @@ void call(const auto& hook, auto... arguments) {
 }  // namespace
 
 at::Tensor indices_on(at::Device device, std::span<const std::int64_t> values) {
-  return at::tensor(at::IntArrayRef(values.data(), values.size()), at::kLong).to(device);
+  return gpu::upload(std::as_bytes(values), at::kLong, device);
 }
 
 at::Tensor blank_routes(const RoutingSpec& routing, std::int64_t rows, at::Device device) {

@@ -7,6 +7,7 @@
 #include <ATen/ops/pow.h>
 #include <ATen/ops/zeros_like.h>
 
+#include <troupe/kernels/gpu/memory.hpp>
 #include <troupe/models/rope.hpp>
 
 namespace troupe {
@@ -51,7 +52,10 @@ at::Tensor frequencies_of(const RopeSpec& rope) {
 std::vector<at::Tensor> rope_frequencies(const ModelSpec& spec, at::Device device) {
   std::vector<at::Tensor> all;
   all.reserve(spec.ropes.size());
-  for (const RopeSpec& rope : spec.ropes) all.push_back(frequencies_of(rope).to(device));
+  for (const RopeSpec& rope : spec.ropes) {
+    const at::Tensor own = frequencies_of(rope);
+    all.push_back(gpu::upload({static_cast<const std::byte*>(own.const_data_ptr()), own.nbytes()}, at::kFloat, device));
+  }
   return all;
 }
 

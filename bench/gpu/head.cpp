@@ -36,6 +36,13 @@ class Problem {
         .logprob;
   }
 
+  at::Tensor in_tall_tiles(bool backward) const {
+    HeadGradient gradient{[](std::int64_t, const TokenScores& scores) { return loss_of(scores); }, sums_};
+    return gpu::linear_cross_entropy(hidden_, weight_, targets_, temperature, backward ? &gradient : nullptr, {},
+                                     {gpu::HeadOptions::Method::tall_tiles})
+        .logprob;
+  }
+
   /// Computes the head as one would write it with whole logits. The weight's gradient stays in the weight's type, which
   /// favours it.
   at::Tensor plain(bool backward) const {
@@ -79,6 +86,10 @@ void time_output_layer(const Setting& setting) {
                        shape.tokens, shape.width, shape.vocabulary, goal_ms, 3 * goal_ms,
                        has_tiles ? fused(true) : "not used", fused(false),
                        measure(device, [&](bool backward) { problem.plain(backward); }), gap));
+    if (!has_tiles) continue;
+    report(fmt::format("the same in tiles of 128 x 192: {}; off by {:.1e}",
+                       measure(device, [&](bool backward) { problem.in_tall_tiles(backward); }),
+                       problem.in_tall_tiles(false).sub(problem.fused(false, false)).abs().max().item<double>()));
   }
 }
 

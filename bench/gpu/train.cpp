@@ -6,6 +6,7 @@
 #include <troupe/engine/config/device.hpp>
 #include <troupe/engine/config/run_file.hpp>
 #include <troupe/engine/train/trainer.hpp>
+#include <troupe/kernels/attention/attention.hpp>
 #include <troupe/kernels/gpu/device.hpp>
 
 namespace troupe::bench {
@@ -18,11 +19,28 @@ double measure_gflops(const Setting& setting) {
   return 2e-9 * static_cast<double>(side * side * side) / seconds_on(setting.device, [&] { at::mm(matrix, matrix); });
 }
 
+/// Times the forward and backward pass of one layer's attention over a group, in each library that has it.
+void time_attention(const Setting& setting) {
+  const c10::Device device = setting.device;
+  if (device.is_cpu() || !gpu::runs(gpu::Op::cudnn_attention, device)) return;
+  const HeadShape shape{12, 2, 128};
+  const std::int64_t prompt = setting.small ? 5 : 512, completion = 2 * prompt;
+  std::vector<Segment> group{{.rows = prompt}};
+  for (int i = 0; i < 8; ++i) group.push_back({0, group.back().end_row(), completion, prompt});
+  const auto qkv = at::randn({group.back().end_row(), shape.qkv_width()}, at::dtype(at::kBFloat16).device(device));
+  const auto ms = [&](bool with_cudnn) {
+    const ForestAttention attention = gpu::plan_forest_attention(group, shape, device, no_window, with_cudnn);
+    return 1e3 * seconds_on(device, [&] { attention(qkv.detach().requires_grad_()).sum().backward(); });
+  };
+  report(fmt::format("attention over a group: cuDNN {:.2f} ms, flash attention {:.2f} ms", ms(true), ms(false)));
+}
+
 }  // namespace
 
 void time_training(const Setting& setting, const Model& model) {
   const double peak = measure_gflops(setting);
   report(fmt::format("a large product reaches {:.1f} TFLOP/s", peak / 1e3));
+  time_attention(setting);
   RunConfig config = setting.config;
   config.model.path = model.files.folder();
   config.data.task = "largest_digit";

@@ -59,8 +59,9 @@ namespace gpu {
 /// `max_head_dim` is the limit of flash attention. `max_paged_head_dim` leaves room for the cache of latent attention.
 inline constexpr std::int64_t max_head_dim = 256, max_paged_head_dim = 768;
 
+/// It calls flash attention, or `with_cudnn` cuDNN wherever the window cuts no sequence.
 ForestAttention plan_forest_attention(std::span<const Segment> segments, HeadShape shape, at::Device device,
-                                      std::int64_t window = no_window);
+                                      std::int64_t window = no_window, bool with_cudnn = false);
 
 /// A PagedBatch on the device, in int32. A row of zeros only pads it.
 struct PagedRows {

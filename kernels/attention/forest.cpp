@@ -167,6 +167,11 @@ Implementation choose_for(HeadShape shape, const at::TensorOptions& options) {
   return choose(gpu::Op::flash_attention, options, {.gpu = flash});
 }
 
+/// cuDNN has a kernel for each head size, and gets those that are checked at start-up.
+bool has_cudnn(HeadShape shape, at::Device device) {
+  return (shape.head_dim == 64 || shape.head_dim == 128) && gpu::runs(gpu::Op::cudnn_attention, device);
+}
+
 }  // namespace
 
 bool has_flash_attention(HeadShape shape, const at::TensorOptions& options) {
@@ -177,7 +182,7 @@ ForestAttention plan_forest_attention(std::span<const Segment> segments, HeadSha
                                       const at::TensorOptions& options, std::int64_t window) {
   switch (choose_for(shape, options)) {
     case Implementation::gpu:
-      return gpu::plan_forest_attention(segments, shape, options.device(), window);
+      return gpu::plan_forest_attention(segments, shape, options.device(), window, has_cudnn(shape, options.device()));
     case Implementation::cpu:
       return std::bind_front(attend, std::make_shared<const Runs>(segments, shape, window));
     default:

@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include <troupe/kernels/cuda/check.hpp>
+#include <troupe/kernels/cuda/cudnn.hpp>
 #include <troupe/kernels/cuda/launch.hpp>
 #include <troupe/kernels/cuda/nccl.hpp>
 #include <troupe/kernels/gpu/device.hpp>
@@ -128,6 +129,11 @@ class CudaDriver final : public gpu::Driver {
   void launch(c10::Device device, const simt::ChunkAttention& kernel) const override {
     const CUDAGuard on_device(device);
     check(cuda::launch(kernel, stream_of(device)), "launch FlashInfer");
+  }
+
+  void launch(c10::Device device, const gpu::RaggedAttention& call) const override {
+    const CUDAGuard on_device(device);
+    attend_with_cudnn(device, call);
   }
 
   void multiply(c10::Device device, const gpu::Gemm& gemm) const override {

@@ -25,7 +25,7 @@ cudaError_t launch_one(const Finish& finish, int device, int multiprocessors, cu
 
   cudaLaunchAttribute cluster{};
   cluster.id = cudaLaunchAttributeClusterDimension;
-  cluster.val.clusterDim = {simt::HeadTile::cluster, 1, 1};
+  cluster.val.clusterDim = {Finish::Tile::cluster, 1, 1};
   const cudaLaunchConfig_t config{
       Kernel::get_grid_shape(params), Kernel::get_block_shape(), Kernel::SharedStorageSize, stream, &cluster, 1};
   return cudaLaunchKernelEx(&config, hopper_head<Kernel>, params);

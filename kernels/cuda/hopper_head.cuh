@@ -24,27 +24,29 @@
 /// which matters for narrow models.
 namespace troupe::cuda::hopper {
 
-using simt::HeadTile;
-
 using Element = cutlass::bfloat16_t;
 // A depth of 64 is one row of the 128-byte swizzle.
-using TileShape = cute::Shape<cute::Int<HeadTile::rows>, cute::Int<HeadTile::columns>, cute::_64>;
-using ClusterShape = cute::Shape<cute::Int<HeadTile::cluster>, cute::_1, cute::_1>;
+template <class Tile>
+using TileShape = cute::Shape<cute::Int<Tile::rows>, cute::Int<Tile::columns>, cute::_64>;
+template <class Tile>
+using ClusterShape = cute::Shape<cute::Int<Tile::cluster>, cute::_1, cute::_1>;
 
 // The kernel's barriers need room beside the stages.
 using Stages = cutlass::gemm::collective::StageCountAutoCarveout<1024>;
+template <class Tile>
 using Mainloop =
     cutlass::gemm::collective::CollectiveBuilder<cutlass::arch::Sm90, cutlass::arch::OpClassTensorOp, Element,
                                                  cutlass::layout::RowMajor, 8, Element, cutlass::layout::ColumnMajor, 8,
-                                                 float, TileShape, ClusterShape, Stages,
+                                                 float, TileShape<Tile>, ClusterShape<Tile>, Stages,
                                                  cutlass::gemm::KernelTmaWarpSpecializedPingpong>::CollectiveOp;
-
-static_assert(Mainloop::DispatchPolicy::Stages >= 4);
-static_assert(cute::size(Mainloop::TiledMma{}) == HeadTile::threads);
 
 /// Gives a simt::TileSums or TileGradient the form of a collective epilogue. It has no C or D matrix.
 template <class Finish>
 class Epilogue {
+  using Tile = Finish::Tile;
+  static_assert(Mainloop<Tile>::DispatchPolicy::Stages >= 4);
+  static_assert(cute::size(typename Mainloop<Tile>::TiledMma{}) == Tile::threads);
+
  public:
   using ElementC = void;
   using ElementD = float;
@@ -72,10 +74,10 @@ class Epilogue {
   CUTLASS_HOST_DEVICE explicit Epilogue(const Params& finish) : finish_(finish) {}
 
   /// `thread` counts within the warpgroup.
-  template <class Problem, class Tile, class Place, class Logits, class Mma, class Residue>
-  CUTLASS_DEVICE void operator()(Problem /*problem*/, Tile /*tile*/, Place place, const Logits& logits, Mma /*mma*/,
+  template <class Problem, class Shape, class Place, class Logits, class Mma, class Residue>
+  CUTLASS_DEVICE void operator()(Problem /*problem*/, Shape /*shape*/, Place place, const Logits& logits, Mma /*mma*/,
                                  Residue /*residue*/, int thread, char* /*shared*/) const {
-    static_assert(cute::size(typename Logits::layout_type{}) == 2 * HeadTile::per_row);
+    static_assert(cute::size(typename Logits::layout_type{}) == Tile::own_rows * Tile::per_row);
     finish_.finish(Thread{thread, 0}, logits, cute::get<0>(place), cute::get<1>(place));
   }
 
@@ -85,7 +87,7 @@ class Epilogue {
 
 template <class Finish>
 using Kernel = cutlass::gemm::kernel::GemmUniversal<
-    cute::Shape<int, int, int>, Mainloop,
+    cute::Shape<int, int, int>, Mainloop<typename Finish::Tile>,
     cutlass::epilogue::collective::detail::Sm90TmaWarpSpecializedAdapter<Epilogue<Finish>>>;
 
 template <class Finish>

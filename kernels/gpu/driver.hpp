@@ -21,6 +21,8 @@ struct ChunkAttention;
 /// run on a simulated device.
 namespace troupe::gpu {
 
+struct RaggedAttention;
+
 struct DeviceInfo {
   std::string name, uuid;
   /// `capability` is 90 for compute capability 9.0.
@@ -100,6 +102,7 @@ class Driver {
   virtual void launch(c10::Device device, const simt::Kernel& kernel) const = 0;
   virtual void launch(c10::Device device, const simt::HopperKernel& kernel) const = 0;
   virtual void launch(c10::Device device, const simt::ChunkAttention& kernel) const = 0;
+  virtual void launch(c10::Device device, const RaggedAttention& call) const = 0;
   virtual void multiply(c10::Device device, const Gemm& gemm) const = 0;
   /// Records `work`, which must not wait for the device, without running it. A graph shares the memory of its
   /// temporaries with its `sibling`, if it has one.

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
+#include <unordered_map>
 
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
@@ -91,7 +92,7 @@ class Outbox {
   }
 
  private:
-  static constexpr std::int64_t turns = 4;
+  static constexpr std::int64_t turns = 8;
 
   std::mutex mutex_;
   at::Tensor buffers_;
@@ -110,7 +111,8 @@ struct Registry {
   /// The key is the address of an allocation's end.
   std::map<const std::byte*, std::pair<const std::byte*, at::Device>> allocations;
   std::map<std::pair<at::DeviceIndex, unsigned>, Lane> lanes;
-  std::map<at::DeviceIndex, Outbox> outboxes;
+  /// Each stream has its own, so that a sampler's copy never waits behind a trainer's kernels.
+  std::unordered_map<c10::Stream, Outbox> outboxes;
 };
 
 Lane& next_lane(at::Device device) {
@@ -260,9 +262,17 @@ void copy_together(const std::function<void()>& copies) {
 void send(const at::Tensor& to, std::span<const std::byte> bytes) {
   if (std::ssize(bytes) > Outbox::buffer_bytes) return void(as_bytes(to).copy_(borrow(bytes, at::kByte)));
   std::unique_lock finding(Registry::instance().mutex);
-  Outbox& outbox = Registry::instance().outboxes.try_emplace(to.device().index(), to.device()).first->second;
+  Outbox& outbox = Registry::instance().outboxes.try_emplace(current_stream(to.device()), to.device()).first->second;
   finding.unlock();
   outbox.send(as_bytes(to), bytes.data());
+}
+
+at::Tensor upload(std::span<const std::byte> bytes, at::ScalarType type, at::Device device) {
+  const at::Tensor values = borrow(bytes, type);
+  if (device.is_cpu()) return values.clone();
+  at::Tensor sent = at::empty(values.sizes(), at::dtype(type).device(device));
+  if (!bytes.empty()) send(sent, bytes);
+  return sent;
 }
 
 std::vector<std::uint64_t> checksums(std::span<const std::span<const std::byte>> pieces) {
@@ -279,8 +289,8 @@ std::vector<std::uint64_t> checksums(std::span<const std::span<const std::byte>>
   std::vector<std::uint64_t> by_block(count * each), sums(count);
   on_lane(device, [&](Lane& lane) {
     const auto longs = at::dtype(at::kLong).device(device);
-    const auto sent = at::empty({count, 2}, longs), found = at::empty({count, each}, longs);
-    send(sent, std::as_bytes(std::span(places)));
+    const auto sent = upload(std::as_bytes(std::span(places)), at::kLong, device),
+               found = at::empty({count, each}, longs);
     driver()->launch(
         device, simt::Kernel{simt::Checksums{first, static_cast<const simt::Checksums::Piece*>(sent.const_data_ptr()),
                                              static_cast<std::uint64_t*>(found.data_ptr()), count, each}});

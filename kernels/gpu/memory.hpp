@@ -12,7 +12,8 @@ namespace at {
 class Tensor;
 }
 
-/// These functions move tensors to and from a GPU. Any thread may call them, and only send() uses its stream.
+/// These functions move tensors to and from a GPU. Any thread may call them, and only send() and upload() use its
+/// stream.
 namespace troupe::gpu {
 
 /// Allocates device memory that is no tensor's, such as a bucket's. The functions below know it by its address.
@@ -36,6 +37,8 @@ void copy_together(const std::function<void()>& copies);
 
 /// Puts a copy of `bytes` into the flat tensor `to` on the calling thread's stream. Up to 2 MiB, it does not wait.
 void send(const at::Tensor& to, std::span<const std::byte> bytes);
+/// Returns a copy of `bytes` as a flat tensor on any device. To a GPU they go by send().
+at::Tensor upload(std::span<const std::byte> bytes, c10::ScalarType type, c10::Device device);
 
 /// Returns the checksum of each piece, which must start on a multiple of 8. It is the same on the host and in memory
 /// from allocate(), where all take one launch.

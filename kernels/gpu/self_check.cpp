@@ -51,6 +51,11 @@ class Checks {
         return narrow ? grouped_matmul() : void();
       case Op::flash_attention:
         return narrow ? flash_attention() : void();
+      case Op::cudnn_attention:
+        for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{6, 2, 64}, HeadShape{2, 2, 64}}) {
+          if (narrow) forest_attention(shape, no_window, /*with_cudnn=*/true);
+        }
+        return;
       case Op::paged_attention:
         for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{4, 2, 20}, HeadShape{3, 1, 576}})
           paged_attention(shape);
@@ -132,16 +137,20 @@ class Checks {
              "the product");
   }
 
-  void flash_attention() {
-    const HeadShape shape{6, 2, 64};
+  void forest_attention(HeadShape shape, std::int64_t window, bool with_cudnn) {
     const std::vector<Segment> forest{
         {no_parent, 0, 131, 0}, {0, 131, 1, 131}, {0, 132, 70, 131}, {no_parent, 202, 5, 0}, {1, 207, 2, 132}};
+    compare(
+        [&](const Tensors& x) { return gpu::plan_forest_attention(forest, shape, device_, window, with_cudnn)(x[0]); },
+        [&](const Tensors& x) { return plain::forest_attention(x[0], forest, shape, window); },
+        {random({209, shape.qkv_width()})});
+  }
+
+  void flash_attention() {
+    const HeadShape shape{6, 2, 64};
     // In a window this short, one key more or less shows.
-    for (const std::int64_t window : {no_window, std::int64_t{5}}) {
-      compare([&](const Tensors& x) { return gpu::plan_forest_attention(forest, shape, device_, window)(x[0]); },
-              [&](const Tensors& x) { return plain::forest_attention(x[0], forest, shape, window); },
-              {random({209, shape.qkv_width()})});
-    }
+    for (const std::int64_t window : {no_window, std::int64_t{5}})
+      forest_attention(shape, window, /*with_cudnn=*/false);
     // This checks that a prefill's queries count from the last key.
     Flash flash(/*causal=*/true);
     flash.add(3, 131);
@@ -149,7 +158,8 @@ class Checks {
     const auto qkv = random({131, shape.qkv_width()});
     const auto [q, k, v] = split_rows(there(qkv), shape);
     expect(flash.forward(q.slice(0, 128), k, v)[0].flatten(1),
-           plain::forest_attention(qkv, std::span(forest).first(1), shape).slice(0, 128), "a chunk of a prompt");
+           plain::forest_attention(qkv, std::vector<Segment>{{.rows = 131}}, shape).slice(0, 128),
+           "a chunk of a prompt");
   }
 
   void paged_attention(HeadShape shape) {

@@ -36,10 +36,9 @@ class Launch {
   at::Device device_;
 };
 
-/// Copies the bytes of `items` to the device, and waits for the copy.
 template <class T>
 at::Tensor upload(std::span<const T> items, at::ScalarType type, at::Device device) {
-  return borrow(std::as_bytes(items), type).to(device);
+  return upload(std::as_bytes(items), type, device);
 }
 
 }  // namespace troupe::gpu

@@ -18,6 +18,8 @@ std::string_view lack_of(Op op, const DeviceInfo& gpu) {
   // On any other GPU, LibTorch takes the groups one by one, and waits for their sizes.
   if (op == Op::grouped_matmul && gpu.capability != 90 && gpu.capability != 100)
     return "needs compute capability 9.0 or 10.0";
+  if (op == Op::cudnn_attention && gpu.capability != 90 && gpu.capability != 100)
+    return "needs compute capability 9.0 or 10.0";
   if ((op == Op::flash_attention || op == Op::flashinfer || op == Op::matmul) && !gpu.has_bfloat16())
     return "needs compute capability 8.0";
   return "";

@@ -17,6 +17,7 @@ enum class Op : std::uint8_t {
   matmul,
   grouped_matmul,
   flash_attention,
+  cudnn_attention,
   paged_attention,
   flashinfer,
   delta_rule,
@@ -28,8 +29,8 @@ enum class Op : std::uint8_t {
 };
 
 inline constexpr auto op_names = std::to_array<std::string_view>(
-    {"rms_norm", "swiglu", "rope", "matmul", "grouped_matmul", "flash_attention", "paged_attention", "flashinfer",
-     "delta_rule", "sliced_head", "hopper_head", "sampling", "checksum", "graphs"});
+    {"rms_norm", "swiglu", "rope", "matmul", "grouped_matmul", "flash_attention", "cudnn_attention", "paged_attention",
+     "flashinfer", "delta_rule", "sliced_head", "hopper_head", "sampling", "checksum", "graphs"});
 inline constexpr std::size_t op_count = op_names.size();
 
 struct Verdict {

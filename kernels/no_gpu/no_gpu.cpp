@@ -41,6 +41,10 @@ at::Tensor borrow(std::span<const std::byte> bytes, at::ScalarType type) {
   return at::from_blob(const_cast<std::byte*>(bytes.data()), {count}, type);
 }
 
+at::Tensor upload(std::span<const std::byte> bytes, at::ScalarType type, at::Device) {
+  return borrow(bytes, type).clone();
+}
+
 void copy(const at::Tensor& to, const at::Tensor& from) { to.copy_(from); }
 void copy_together(const std::function<void()>& copies) { copies(); }
 
@@ -64,7 +68,9 @@ at::Tensor rotate(const at::Tensor&, const at::Tensor&, const at::Tensor&, HeadS
 void matmul_into(const at::Tensor&, const at::Tensor&, const at::Tensor&, bool) { unreachable(); }
 at::Tensor grouped_product(const at::Tensor&, const at::Tensor&, const at::Tensor&) { unreachable(); }
 CachedDeltaRule plan_cached_delta_rule(const PagedBatch&, DeltaShape, at::Device) { unreachable(); }
-ForestAttention plan_forest_attention(std::span<const Segment>, HeadShape, at::Device, std::int64_t) { unreachable(); }
+ForestAttention plan_forest_attention(std::span<const Segment>, HeadShape, at::Device, std::int64_t, bool) {
+  unreachable();
+}
 PagedAttention plan_paged_attention(const PagedBatch&, HeadShape, at::Device, PagedLibraries, std::int64_t) {
   unreachable();
 }

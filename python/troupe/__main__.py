@@ -11,6 +11,7 @@ PACKAGE = Path(__file__).resolve().parent
 LIBRARIES = {
     "torch": "torch/lib/libtorch_cuda.so",
     "nvidia-cuda-runtime": "nvidia/cu13/lib/libcudart.so.13",
+    "nvidia-cudnn-cu13": "nvidia/cudnn/lib/libcudnn.so.9",
     "nvidia-nccl-cu13": "nvidia/nccl/lib/libnccl.so.2",
 }
 

@@ -5,6 +5,8 @@ troupe_root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 troupe_cache=${TROUPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/troupe}
 
 flashinfer_version=0.7.2.post1
+# It is the release that goes with the cuDNN of PyTorch's wheel.
+cudnn_frontend_version=1.18.0
 micromamba_version=2.9.0-0
 micromamba_sha256=366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3
 
@@ -97,31 +99,33 @@ caf_prefix() {
   echo "$prefix"
 }
 
-# flashinfer_headers CUDA_PREFIX prints their folder. They come with a Python package, whose requirements are not needed.
-flashinfer_headers() {
-  local prefix=$troupe_cache/flashinfer-$flashinfer_version work
+# pip_files CUDA_PREFIX PACKAGE VERSION prints the folder of a Python package that is fetched only for its headers.
+pip_files() {
+  local prefix=$troupe_cache/$2-$3 work
   if [[ ! -d $prefix ]]; then
-    say "fetching FlashInfer $flashinfer_version"
+    say "fetching $2 $3"
     work=$(mktemp -d "$prefix.XXXXXX")
     "$1/bin/python" -m pip install --quiet --no-deps --no-compile --root-user-action ignore --target "$work" \
-      "flashinfer-python==$flashinfer_version" >&2 || fail "could not fetch FlashInfer"
+      "$2==$3" >&2 || fail "could not fetch $2"
     mv -T "$work" "$prefix" || [[ -d $prefix ]] || return
   fi
-  echo "$prefix/flashinfer/data/include"
+  echo "$prefix"
 }
 
 # add_cuda_options CPU_PREFIX CAF_PREFIX extends `cmake_options` for a build against PyTorch's pip wheel.
 add_cuda_options() {
-  local cuda flashinfer site libraries
+  local cuda flashinfer cudnn_frontend site libraries
   cuda=$(environment cuda)
-  flashinfer=$(flashinfer_headers "$cuda")
+  flashinfer=$(pip_files "$cuda" flashinfer-python "$flashinfer_version")
+  cudnn_frontend=$(pip_files "$cuda" nvidia-cudnn-frontend "$cudnn_frontend_version")
   site=$("$cuda/bin/python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
   # PyTorch's libraries come first, since the cpu environment has others of the same names.
-  libraries="$site/torch/lib;$site/nvidia/cu13/lib;$site/nvidia/nccl/lib;$1/lib"
+  libraries="$site/torch/lib;$site/nvidia/cu13/lib;$site/nvidia/cudnn/lib;$site/nvidia/nccl/lib;$1/lib"
   PATH=$PATH:$cuda/bin
   cmake_options+=(
-    -DTROUPE_BACKEND=cuda -DCUTLASS_INCLUDE_DIR="$cuda/include" -DFLASHINFER_INCLUDE_DIR="$flashinfer"
-    -DCMAKE_PREFIX_PATH="$site/torch;$site/nvidia/cu13;$site/nvidia/nccl;$1"
+    -DTROUPE_BACKEND=cuda -DCUTLASS_INCLUDE_DIR="$cuda/include"
+    -DFLASHINFER_INCLUDE_DIR="$flashinfer/flashinfer/data/include" -DCUDNN_FRONTEND_INCLUDE_DIR="$cudnn_frontend/include"
+    -DCMAKE_PREFIX_PATH="$site/torch;$site/nvidia/cu13;$site/nvidia/cudnn;$site/nvidia/nccl;$1"
     -DCMAKE_CUDA_COMPILER="$cuda/bin/nvcc" -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache
     -DCMAKE_CUDA_HOST_COMPILER="$1/bin/x86_64-conda-linux-gnu-g++" -DCUDAToolkit_ROOT="$cuda/targets/x86_64-linux"
     -DCMAKE_BUILD_WITH_INSTALL_RPATH=ON -DCMAKE_INSTALL_RPATH="$libraries;$2/lib;$2/lib/x86_64-linux-gnu"

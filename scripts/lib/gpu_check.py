@@ -18,11 +18,12 @@ The steps of `fast` use random weights in the shapes of Qwen2.5-0.5B and 1.5B, w
 - the output layer: it is timed with TMA, without it and in plain LibTorch, at temperature 1.5, and its peak memory is
   taken beside the inputs. The backward time is that of a whole pass less the forward one. The sizes, as tokens x hidden
   x vocabulary, are 1937 x 3584 x 152064, 2169 x 896 x 151936, 1530 x 2048 x 32256, 1388 x 4096 x 102400 and 8192 x 4096
-  x 102400.
+  x 102400. The Hopper kernel is timed in tiles of 128 x 192 too, beside the 64 x 256 that runs use.
 - decoding: the time is the median of 48 steps, at batches of 1 to 256 and contexts of 1,024 and 4,096 tokens. The share
   of the bandwidth counts one read of the weights and the cache, against a copy of 1 GiB.
 - training: forward and backward passes run over groups of 8 x 512 tokens. The share counts only the products that the
-  result needs, against a product of 8,192 cubed.
+  result needs, against a product of 8,192 cubed. One layer's attention is also timed alone, in cuDNN and in flash
+  attention.
 - a whole step: it has 32 prompts x 8 samples x 512 tokens. The time is the mean of three steps, after the first one
   on-policy and after the first three at staleness 2. The peer is bench/plain_grpo.py, a transformers loop that is timed
   after a warm-up.

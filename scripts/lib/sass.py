@@ -4,8 +4,10 @@ import re
 import subprocess
 import sys
 from collections import Counter
+from itertools import product
 
 EPILOGUES = ("TileSums", "TileGradient")
+TILES = ((64, 256), (128, 192))
 # These opcodes load by TMA, multiply matrices in a warpgroup, and hand registers over between the warps' roles.
 NEEDED = ("UTMALDG", "HGMMA", "USETMAXREG")
 # These opcodes multiply on tensor cores, and copy asynchronously into shared memory.
@@ -37,10 +39,11 @@ def functions_in(path: str) -> list[str]:
 def main() -> int:
     hopper, flashinfer = map(functions_in, sys.argv[1:])
     faults = []
-    for epilogue in EPILOGUES:
-        print(f"the Hopper kernel with {epilogue}:")
-        found = [code for code in hopper if epilogue in code.partition("\n")[0]]
-        faults += [f"{epilogue}: {fault}" for fault in (faults_of(found[0]) if found else ["it is missing"])]
+    for epilogue, (rows, columns) in product(EPILOGUES, TILES):
+        name = f"{epilogue} of {rows} x {columns}"
+        print(f"the Hopper kernel with {name}:")
+        found = [code for code in hopper if re.search(f"{epilogue}.*HeadTileILi{rows}E", code.partition("\n")[0])]
+        faults += [f"{name}: {fault}" for fault in (faults_of(found[0]) if found else ["it is missing"])]
     kernels = [opcodes_of(code) for code in flashinfer if "PagedKVCacheKernel" in code.partition("\n")[0]]
     print(f"FlashInfer: {len(kernels)} kernels, of which {sum(bool(one['STL']) for one in kernels)} spill registers")
     if not kernels or not all(one[name] for one in kernels for name in NEEDED_BY_FLASHINFER):

@@ -58,7 +58,9 @@ struct Fixture {
     return {kv_heads * random_int(1, 9), kv_heads, std::array{8, 24, 64, 128, 256}[random_int(0, 4)]};
   }
 
-  bool can_run(Method method) const { return method != Method::tiles || gpu::why_no_tiles(8, type, device).empty(); }
+  bool can_run(Method method) const {
+    return method > Method::tall_tiles || gpu::why_no_tiles(8, type, device).empty();
+  }
 
   /// Against LibTorch's log_softmax of the whole logits. Shard r has method `methods[r]`.
   void check_head(const at::Tensor& hidden, const at::Tensor& weight, const std::vector<Method>& methods) const {
@@ -251,20 +253,21 @@ TEST_CASE_METHOD(Fixture, "the delta rule matches its twin, over a forest and fr
 }
 
 TEST_CASE_METHOD(Fixture, "the head matches the full logits in both outputs and their gradients, at any size") {
-  const Method method = GENERATE(Method::tiles, Method::slices, Method::plain);
+  const Method method = GENERATE(Method::tiles, Method::tall_tiles, Method::slices, Method::plain);
   CAPTURE(method);
   each_case([&] {
     const auto width = 8 * random_int(1, 12);
     check_head(random({random_int(1, 200), width}), random({random_int(2, 1500), width}, 0.5), {method});
   });
   // The sizes lie on and beside the edges of a tile and of a cluster.
-  for (const auto& [rows, vocabulary] : {std::pair(1, 2), {63, 255}, {64, 256}, {65, 257}, {128, 513}, {129, 511}}) {
+  for (const auto& [rows, vocabulary] :
+       {std::pair(1, 2), {63, 255}, {64, 256}, {65, 257}, {128, 513}, {129, 511}, {257, 193}}) {
     check_head(random({rows, 8}), random({vocabulary, 8}), {method});
   }
 }
 
 TEST_CASE_METHOD(Fixture, "a ragged last tile adds nothing when all logits are far below 0, or one is far above") {
-  const Method method = GENERATE(Method::tiles, Method::slices, Method::plain);
+  const Method method = GENERATE(Method::tiles, Method::tall_tiles, Method::slices, Method::plain);
   each_case(
       [&] {
         const auto hidden = random({5, 8}), weight = random({1031, 8});

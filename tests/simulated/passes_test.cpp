@@ -46,6 +46,22 @@ TEST_CASE("prefill, decoding and training wait for the GPU as often with six lay
     CHECK(simulator::counts().hopper_launches - launches == 2);
   }
   CHECK(waits[0] == waits[1]);
+  // A prefill has no graph, and still waits only for its tokens.
+  CHECK(waits[0][0] == 1);
+}
+
+TEST_CASE("training attends through cuDNN at its head sizes, unless a window cuts a sequence") {
+  const auto options = at::dtype(at::kBFloat16).device(test::need_gpus());
+  const std::vector<Segment> forest{{no_parent, 0, 9, 0}, {0, 9, 4, 9}};
+  const auto flash_calls = [&](HeadShape shape, std::int64_t window) {
+    const std::int64_t before = simulator::counts().flash_calls;
+    plan_forest_attention(forest, shape, options, window)(at::ones({13, shape.qkv_width()}, options));
+    return simulator::counts().flash_calls - before;
+  };
+  CHECK(flash_calls({4, 2, 64}, no_window) == 0);
+  CHECK(flash_calls({7, 1, 128}, 13) == 0);
+  CHECK(flash_calls({7, 1, 128}, 12) == 1);
+  CHECK(flash_calls({4, 2, 256}, no_window) == 2);
 }
 
 TEST_CASE("delta layers add no waits for the GPU as they grow in number") {

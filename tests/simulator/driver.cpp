@@ -18,6 +18,7 @@
 #include <ucp/api/ucp.h>
 
 #include "communicator.hpp"
+#include "cudnn.hpp"
 #include "device.hpp"
 #include "fibers.hpp"
 #include <troupe/io/error.hpp>
@@ -69,25 +70,27 @@ at::Tensor matrix_at(const void* data, std::int64_t rows, std::int64_t columns, 
 
 /// The main loop is a product on the CPU. The epilogue is the real one, with the accumulators laid out as PTX's manual
 /// draws them for wgmma.
-void run_tiles(const auto& epilogue) {
-  using simt::HeadTile;
+template <class Epilogue>
+void run_tiles(const Epilogue& epilogue) {
+  using Tile = Epilogue::Tile;
   const auto& [hidden, weight, depth, window] = epilogue.product;
   ensure(depth % 8 == 0 && (std::bit_cast<std::uintptr_t>(hidden) | std::bit_cast<std::uintptr_t>(weight)) % 16 == 0,
          "TMA gets rows that start on 16 bytes");
-  const auto down = simt::parts_of(window.rows, std::int64_t{HeadTile::cluster} * HeadTile::rows) * HeadTile::cluster;
-  const auto across = simt::parts_of(window.columns, HeadTile::columns);
-  const auto padded = at::zeros({down * HeadTile::rows, across * HeadTile::columns});
+  const auto down = simt::parts_of(window.rows, std::int64_t{Tile::cluster} * Tile::rows) * Tile::cluster;
+  const auto across = simt::parts_of(window.columns, Tile::columns);
+  const auto padded = at::zeros({down * Tile::rows, across * Tile::columns});
   padded.slice(0, 0, window.rows)
       .slice(1, 0, window.columns)
       .copy_(matrix_at(hidden, window.rows, depth, depth).mm(matrix_at(weight, window.columns, depth, depth).t()));
   const auto logits = padded.template accessor<float, 2>();
   for (int row = 0; row < down; ++row) {
     for (int column = 0; column < across; ++column) {
-      run_block(column, HeadTile::threads, [&](const Thread& thread) {
+      run_block(column, Tile::threads, [&](const Thread& thread) {
         const int t = thread.index;
         const auto accumulators = [&](int i) {
-          return logits[row * 64 + t / 32 * 16 + t % 32 / 4 + i % 4 / 2 * 8]
-                       [column * 256 + i / 4 * 8 + t % 4 * 2 + i % 2];
+          const int product = i / (Tile::columns / 2), at = i % (Tile::columns / 2);
+          return logits[row * Tile::rows + product * 64 + t / 32 * 16 + t % 32 / 4 + at % 4 / 2 * 8]
+                       [column * Tile::columns + at / 4 * 8 + t % 4 * 2 + at % 2];
         };
         epilogue.finish(thread, accumulators, row, column);
       });
@@ -183,6 +186,11 @@ class Driver final : public gpu::Driver {
 
   void launch(c10::Device device, const simt::ChunkAttention& kernel) const override {
     run_kernel(device, [kernel] { run_chunks(for_host(kernel)); });
+  }
+
+  void launch(c10::Device device, const gpu::RaggedAttention& call) const override {
+    ensure(!is_set("ampere"), "cuDNN's ragged attention runs from Hopper on");
+    run_kernel(device, [call] { run_ragged_attention({call.sizes, for_host(call.buffers)}); });
   }
 
   void multiply(c10::Device device, const gpu::Gemm& gemm) const override {

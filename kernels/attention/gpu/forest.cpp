@@ -2,6 +2,7 @@
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/zeros.h>
 
+#include <troupe/kernels/attention/gpu/cudnn.hpp>
 #include <troupe/kernels/attention/gpu/flash.hpp>
 
 namespace troupe::gpu {
@@ -14,7 +15,8 @@ void add_rows(std::vector<std::int64_t>& list, std::int64_t first, std::int64_t 
 }
 
 /// Every segment attends to itself. Then, for each depth of the forest, all descendants of each segment there attend to
-/// it together. The results merge by their log-sum-exp.
+/// it together. The results merge by their log-sum-exp. A `Call` is Flash or Cudnn.
+template <class Call>
 class ByDepth {
  public:
   ByDepth(std::span<const Segment> segments, at::Device device) {
@@ -33,11 +35,11 @@ class ByDepth {
       std::vector<std::int64_t> queries, keys;
       for (std::size_t i = 0; i < segments.size(); ++i) {
         if (depths[i] != depth || descendants[i].empty()) continue;
-        level.flash.add(std::ssize(descendants[i]), segments[i].rows);
+        level.call.add(std::ssize(descendants[i]), segments[i].rows);
         queries.insert(queries.end(), descendants[i].begin(), descendants[i].end());
         add_rows(keys, segments[i].first_row, segments[i].end_row());
       }
-      level.flash.send_to(device);
+      level.call.send_to(device);
       level.query_rows = upload<std::int64_t>(queries, at::kLong, device);
       level.key_rows = upload<std::int64_t>(keys, at::kLong, device);
     }
@@ -47,7 +49,7 @@ class ByDepth {
     const auto& [q, k, v] = heads;
     const auto [output, log_sum] = own_.forward(q, k, v);
     for (const Level& level : levels_) {
-      const auto [part, part_log_sum] = level.flash.forward(level.of_queries(q), level.of_keys(k), level.of_keys(v));
+      const auto [part, part_log_sum] = level.call.forward(level.of_queries(q), level.of_keys(k), level.of_keys(v));
       const at::Tensor merged = at::empty_like(part_log_sum);
       const Launch launch(output);
       launch(simt::MergeAncestors{{},
@@ -72,8 +74,8 @@ class ByDepth {
     const auto [dq, dk, dv] = own_.backward(doutput, q, k, v, output, log_sum);
     for (const Level& level : levels_) {
       const auto [part_q, part_k, part_v] =
-          level.flash.backward(level.of_queries(doutput), level.of_queries(q), level.of_keys(k), level.of_keys(v),
-                               level.of_queries(output), level.of_queries(log_sum, 1));
+          level.call.backward(level.of_queries(doutput), level.of_queries(q), level.of_keys(k), level.of_keys(v),
+                              level.of_queries(output), level.of_queries(log_sum, 1));
       dq.index_add_(0, level.query_rows, part_q);
       dk.index_add_(0, level.key_rows, part_k);
       dv.index_add_(0, level.key_rows, part_v);
@@ -86,11 +88,11 @@ class ByDepth {
     at::Tensor of_queries(const at::Tensor& x, int axis = 0) const { return x.index_select(axis, query_rows); }
     at::Tensor of_keys(const at::Tensor& x) const { return x.index_select(0, key_rows); }
 
-    Flash flash{/*causal=*/false};
+    Call call{/*causal=*/false};
     at::Tensor query_rows, key_rows;
   };
 
-  Flash own_{/*causal=*/true};
+  Call own_{/*causal=*/true};
   std::vector<Level> levels_;
 };
 
@@ -156,10 +158,11 @@ ForestAttention following(std::shared_ptr<Plan> plan, HeadShape shape, std::int6
 }  // namespace
 
 ForestAttention plan_forest_attention(std::span<const Segment> segments, HeadShape shape, at::Device device,
-                                      std::int64_t window) {
+                                      std::int64_t window, bool with_cudnn) {
   const std::int64_t rows = segments.back().end_row();
   if (std::ranges::all_of(segments, [&](const Segment& one) { return one.position + one.rows <= window; })) {
-    return following(std::make_shared<ByDepth>(segments, device), shape, rows);
+    return with_cudnn ? following(std::make_shared<ByDepth<Cudnn>>(segments, device), shape, rows)
+                      : following(std::make_shared<ByDepth<Flash>>(segments, device), shape, rows);
   }
   return following(std::make_shared<Windowed>(segments, device, window), shape, rows);
 }

@@ -24,7 +24,7 @@ struct Kernel {
 
 /// One launch of the Hopper head.
 struct HopperKernel {
-  std::variant<TileSums, TileGradient> any;
+  std::variant<TileSums<WideTile>, TileGradient<WideTile>, TileSums<TallTile>, TileGradient<TallTile>> any;
 };
 
 }  // namespace troupe::simt

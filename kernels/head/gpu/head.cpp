@@ -13,7 +13,6 @@ namespace troupe::gpu {
 namespace {
 
 using Method = HeadOptions::Method;
-using simt::HeadTile;
 using simt::parts_of;
 
 // A simt::SoftmaxPart has this many floats.
@@ -25,6 +24,7 @@ std::int64_t even_part(std::int64_t whole, std::int64_t limit, std::int64_t unit
   return parts_of(units, parts_of(units, std::max<std::int64_t>(1, limit / unit))) * unit;
 }
 
+template <class Tile>
 class Head {
  public:
   Head(const at::Tensor& hidden, const at::Tensor& weight, const at::Tensor& targets, double temperature,
@@ -39,9 +39,8 @@ class Head {
         first_token_(first_token),
         rows_(hidden.size(0)),
         vocabulary_(weight.size(0)),
-        slice_(even_part(vocabulary_, options.slice_values / std::max<std::int64_t>(1, rows_), HeadTile::columns)),
-        band_(even_part(rows_, options.band_bytes / (2 * hidden.size(1)),
-                        std::int64_t{HeadTile::cluster} * HeadTile::rows)) {
+        slice_(even_part(vocabulary_, options.slice_values / std::max<std::int64_t>(1, rows_), Tile::columns)),
+        band_(even_part(rows_, options.band_bytes / (2 * hidden.size(1)), std::int64_t{Tile::cluster} * Tile::rows)) {
     TORCH_CHECK(
         targets.scalar_type() == at::kLong && weight.size(1) == hidden.size(1) && weight.dtype() == hidden.dtype(),
         "linear_cross_entropy cannot multiply ", hidden.sizes(), " by ", weight.sizes(), " in these types");
@@ -49,12 +48,11 @@ class Head {
 
   /// [parts, rows, fields]
   at::Tensor parts() const {
-    auto all = at::empty({parts_of(vocabulary_, method_ == Method::tiles ? HeadTile::columns : slice_), rows_, fields},
-                         floats_);
+    auto all = at::empty({parts_of(vocabulary_, has_tiles() ? Tile::columns : slice_), rows_, fields}, floats_);
     auto* first_part = launch_.address<simt::SoftmaxPart>(all);
-    if (method_ == Method::tiles) {
+    if (has_tiles()) {
       each_band(0, vocabulary_, [&](const simt::HeadProduct& product, std::int64_t row) {
-        return simt::TileSums{product, first_part + row, rows_};
+        return simt::TileSums<Tile>{product, first_part + row, rows_};
       });
       return all;
     }
@@ -100,18 +98,18 @@ class Head {
   void backward(const at::Tensor& whole, const TokenScores& dscores, HeadGradient& gradient) const {
     const simt::ScoreGradients scores{launch_.address<simt::SoftmaxPart>(whole), launch_.floats(dscores.logprob),
                                       launch_.floats(dscores.entropy)};
-    const auto buffer = method_ == Method::tiles ? at::Tensor() : at::empty({rows_, slice_}, floats_);
+    const auto buffer = has_tiles() ? at::Tensor() : at::empty({rows_, slice_}, floats_);
     const auto dbuffer = hidden_.dtype() == at::kFloat ? buffer : at::empty({rows_, slice_}, hidden_.options());
     const auto dhidden = vocabulary_ > 0 ? at::empty(hidden_.sizes(), floats_) : at::zeros(hidden_.sizes(), floats_);
     for (std::int64_t first = 0; first < vocabulary_; first += slice_) {
       const std::int64_t count = std::min(slice_, vocabulary_ - first);
       const auto dlogits = dbuffer.narrow(1, 0, count);
-      if (method_ == Method::tiles) {
+      if (has_tiles()) {
         each_band(first, count, [&](const simt::HeadProduct& product, std::int64_t row) {
-          return simt::TileGradient{product,
-                                    {scores.whole + row, scores.dlogprob + row, scores.dentropy + row},
-                                    launch_.address<std::uint32_t>(dbuffer) + row * slice_ / 2,
-                                    slice_ / 2};
+          return simt::TileGradient<Tile>{product,
+                                          {scores.whole + row, scores.dlogprob + row, scores.dentropy + row},
+                                          launch_.address<std::uint32_t>(dbuffer) + row * slice_ / 2,
+                                          slice_ / 2};
         });
       } else if (const auto logits = logits_of(first, buffer); method_ == Method::slices) {
         launch_(simt::SliceGradient{
@@ -127,6 +125,8 @@ class Head {
   }
 
  private:
+  bool has_tiles() const { return method_ == Method::tiles || method_ == Method::tall_tiles; }
+
   simt::LogitWindow window(std::int64_t row, std::int64_t rows, std::int64_t first, std::int64_t count) const {
     return {launch_.address<std::int64_t>(targets_) + row, first_token_ + first, static_cast<int>(rows),
             static_cast<int>(count), scale_};
@@ -194,11 +194,14 @@ TokenScores linear_cross_entropy(const at::Tensor& hidden, const at::Tensor& wei
                                  double temperature, HeadGradient* gradient, const VocabularyShard& shard,
                                  const HeadOptions& options) {
   const at::NoGradGuard by_hand;
-  const Head head(hidden, weight, targets, temperature, shard.first, options);
-  auto [whole, scores] = head.merge(head.parts());
-  if (shard.gather) std::tie(whole, scores) = head.merge(shard.gather(whole));
-  if (gradient != nullptr) head.backward(whole, gradient_of(gradient->loss, 0, scores), *gradient);
-  return scores;
+  const auto score = [&]<class Tile>(Tile /*shape*/) {
+    const Head<Tile> head(hidden, weight, targets, temperature, shard.first, options);
+    auto [whole, scores] = head.merge(head.parts());
+    if (shard.gather) std::tie(whole, scores) = head.merge(shard.gather(whole));
+    if (gradient != nullptr) head.backward(whole, gradient_of(gradient->loss, 0, scores), *gradient);
+    return scores;
+  };
+  return options.method == Method::tall_tiles ? score(simt::TallTile()) : score(simt::WideTile());
 }
 
 }  // namespace troupe::gpu

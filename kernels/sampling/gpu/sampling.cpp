@@ -10,10 +10,8 @@ namespace troupe::gpu {
 std::vector<Draw> draw_tokens(const at::Tensor& logits, std::span<const DrawOrder> orders) {
   std::vector<Draw> draws(orders.size());
   if (draws.empty()) return draws;
-  const auto dense = logits.contiguous(),
-             sent = at::empty({static_cast<std::int64_t>(orders.size_bytes())}, logits.options().dtype(at::kByte));
   // The model is still running, and a copy that waited for it would leave the GPU idle until the launch below.
-  send(sent, std::as_bytes(orders));
+  const auto dense = logits.contiguous(), sent = upload(std::as_bytes(orders), at::kByte, logits.device());
   const auto host = borrow(std::as_bytes(std::span(draws)), at::kByte), drawn = at::empty(host.sizes(), sent.options());
   driver()->launch(logits.device(),
                    simt::Kernel{simt::DrawTokens{dense.const_data_ptr<float>(), static_cast<int>(dense.size(1)),
