@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <ranges>
@@ -122,6 +123,13 @@ class TrainerSizes {
     return (copies ? 2 : 1) * trained_share();
   }
 
+  /// cuDNN sums the gradients of queries, keys and values in float32, for each query head and a power of two of rows.
+  double cudnn_sums(const Block& block) const {
+    const auto* attention = std::get_if<Attention>(&block.module);
+    const auto rows = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(pass_.tokens)));
+    return attention == nullptr ? 0 : mib(3 * rows * attention->shape.heads * attention->shape.head_dim);
+  }
+
   /// Returns what the forward pass keeps, plus the larger of what the output layer and one layer's backward pass add to
   /// that.
   double activations() const {
@@ -135,9 +143,9 @@ class TrainerSizes {
         const std::int64_t saved = recompute_.layer ? 0 : block.footprint(spec_.width, recompute_).saved;
         const double again = of_rows(all.saved - saved, bytes_);
         // In bfloat16 the CPU's kernels widen their input, their output and both gradients.
-        const double working = uses_gpu(config_)
-                                   ? of_rows(all.working, bytes_) + mib(pass_.padded_tokens * all.gpu_floats)
-                                   : of_rows(all.working, bytes_ == 4 ? 4 : 10);
+        const double working = uses_gpu(config_) ? of_rows(all.working, bytes_) +
+                                                       mib(pass_.padded_tokens * all.gpu_floats) + cudnn_sums(block)
+                                                 : of_rows(all.working, bytes_ == 4 ? 4 : 10);
         kept += of_rows(saved, bytes_);
         whole_layer += again;
         backward = std::max(backward, (recompute_.layer ? whole_layer : again) + working);

@@ -109,6 +109,11 @@ class AttentionGraph {
 
 }  // namespace
 
+std::string cudnn_version() {
+  const std::size_t version = cudnnGetVersion();
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
 void attend_with_cudnn(c10::Device device, const Call& call) {
   // The graphs are never destroyed: by then the driver may have gone.
   thread_local auto* graphs = new std::map<std::pair<c10::DeviceIndex, Call::Sizes>, AttentionGraph>;

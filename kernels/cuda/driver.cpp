@@ -76,9 +76,9 @@ class CudaDriver final : public gpu::Driver {
   gpu::Inventory inventory() const override {
     int count = 0, version = 0;
     std::ignore = cudaDriverGetVersion(&version);
-    gpu::Inventory found{.versions = fmt::format("CUDA {}, {}, NCCL {}", version_text(CUDART_VERSION),
+    gpu::Inventory found{.versions = fmt::format("CUDA {}, {}, cuDNN {}, NCCL {}", version_text(CUDART_VERSION),
                                                  version > 0 ? "driver for " + version_text(version) : "no driver",
-                                                 nccl_version())};
+                                                 cudnn_version(), nccl_version())};
     cudaError_t status = cudaGetDeviceCount(&count);
     for (int i = 0; status == cudaSuccess && i < count; ++i) {
       cudaDeviceProp gpu{};

@@ -52,10 +52,7 @@ class Checks {
       case Op::flash_attention:
         return narrow ? flash_attention() : void();
       case Op::cudnn_attention:
-        for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{6, 2, 64}, HeadShape{2, 2, 64}}) {
-          if (narrow) forest_attention(shape, no_window, /*with_cudnn=*/true);
-        }
-        return;
+        return narrow ? cudnn_attention() : void();
       case Op::paged_attention:
         for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{4, 2, 20}, HeadShape{3, 1, 576}})
           paged_attention(shape);
@@ -137,20 +134,31 @@ class Checks {
              "the product");
   }
 
-  void forest_attention(HeadShape shape, std::int64_t window, bool with_cudnn) {
-    const std::vector<Segment> forest{
-        {no_parent, 0, 131, 0}, {0, 131, 1, 131}, {0, 132, 70, 131}, {no_parent, 202, 5, 0}, {1, 207, 2, 132}};
+  static std::vector<Segment> small_forest() {
+    return {{no_parent, 0, 131, 0}, {0, 131, 1, 131}, {0, 132, 70, 131}, {no_parent, 202, 5, 0}, {1, 207, 2, 132}};
+  }
+
+  void forest_attention(const std::vector<Segment>& forest, HeadShape shape, std::int64_t window, bool with_cudnn) {
     compare(
         [&](const Tensors& x) { return gpu::plan_forest_attention(forest, shape, device_, window, with_cudnn)(x[0]); },
         [&](const Tensors& x) { return plain::forest_attention(x[0], forest, shape, window); },
-        {random({209, shape.qkv_width()})});
+        {random({forest.back().end_row(), shape.qkv_width()})});
+  }
+
+  void cudnn_attention() {
+    for (const HeadShape shape : {HeadShape{7, 1, 128}, HeadShape{2, 2, 64}})
+      forest_attention(small_forest(), shape, no_window, /*with_cudnn=*/true);
+    // This group passes the least bounds of a graph, in its sequences and in its queries.
+    std::vector<Segment> group{{.rows = 9}};
+    while (group.size() < 36) group.push_back({0, group.back().end_row(), 31, 9});
+    forest_attention(group, {4, 2, 64}, no_window, /*with_cudnn=*/true);
   }
 
   void flash_attention() {
     const HeadShape shape{6, 2, 64};
     // In a window this short, one key more or less shows.
     for (const std::int64_t window : {no_window, std::int64_t{5}})
-      forest_attention(shape, window, /*with_cudnn=*/false);
+      forest_attention(small_forest(), shape, window, /*with_cudnn=*/false);
     // This checks that a prefill's queries count from the last key.
     Flash flash(/*causal=*/true);
     flash.add(3, 131);

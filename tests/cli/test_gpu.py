@@ -200,6 +200,7 @@ def test_doctor_prints_each_verdict_and_survives_a_damaged_cache(tmp_path, on_gp
     assert verdicts.pop("rope").startswith("FAILED")
     assert verdicts.pop("hopper_head") == "not used: needs compute capability 9.0"
     assert verdicts.pop("grouped_matmul").startswith("not used")
+    assert verdicts.pop("cudnn_attention").startswith("not used")
     assert set(verdicts.values()) == {"passed"}
     [cached] = (tmp_path / "gpu-checks").iterdir()
     cached.write_text("{")
@@ -211,7 +212,7 @@ def test_the_benchmarks_for_a_gpu_run(model, part, tmp_path):
     arguments = ["small", part, *([] if part == "head" else [model])]
     env = os.environ | {"TROUPE_SIMULATOR": "single", "TROUPE_CACHE": str(tmp_path.parent / "benchmarks")}
     lines = troupe(*arguments, program=TROUPE.with_name("bench_gpu_simulated"), env=env).stdout.splitlines()
-    assert len(lines) == {"head": 1, "decode": 4}.get(part, 3)
+    assert len(lines) == (2 if part == "head" else 4)
     assert not [line for line in lines if re.search(r"warning|not used|\b(nan|inf)\b", line)]
 
 

@@ -1,5 +1,4 @@
 #include <bit>
-#include <numeric>
 
 #include <ATen/ops/empty.h>
 
@@ -22,33 +21,31 @@ at::Tensor blank_like(const at::Tensor& x) { return at::empty(x.sizes(), x.optio
 }  // namespace
 
 void Cudnn::add(std::int64_t queries, std::int64_t keys) {
-  queries_.on_host.push_back(static_cast<std::int32_t>(queries));
-  keys_.on_host.push_back(static_cast<std::int32_t>(keys));
-}
-
-void Cudnn::Rows::send_to(at::Device device, std::size_t sequences) {
-  on_host.resize(sequences);
-  std::vector<std::int64_t> sums(sequences + 1);
-  std::partial_sum(on_host.begin(), on_host.end(), sums.begin() + 1);
-  counts = upload<std::int32_t>(on_host, at::kInt, device);
-  starts = upload<std::int64_t>(sums, at::kLong, device);
+  queries_.push_back(static_cast<std::int32_t>(queries));
+  keys_.push_back(static_cast<std::int32_t>(keys));
 }
 
 void Cudnn::send_to(at::Device device) {
-  const std::int64_t sequences = bound(std::ssize(queries_.on_host), least_sequences);
-  queries_.send_to(device, sequences);
-  keys_.send_to(device, sequences);
+  queries_.resize(bound(std::ssize(queries_), least_sequences));
+  keys_.resize(queries_.size());
+  const auto offsets = [&](std::span<const std::int32_t> counts, std::int64_t width) {
+    std::vector<std::int64_t> starts{0};
+    for (const std::int32_t count : counts) starts.push_back(starts.back() + count * width);
+    return upload<std::int64_t>(starts, at::kLong, device);
+  };
+  tables_ = {upload<std::int32_t>(queries_, at::kInt, device), upload<std::int32_t>(keys_, at::kInt, device),
+             offsets(queries_, shape_.heads * shape_.head_dim), offsets(keys_, shape_.kv_heads * shape_.head_dim),
+             offsets(queries_, shape_.heads)};
 }
 
 void Cudnn::run(const Tensors& buffers) const {
-  const at::Tensor &q = buffers[1], &k = buffers[2];
-  const std::int64_t heads = q.size(1), kv_heads = k.size(1), head_dim = q.size(2);
-  Tensors all{queries_.counts, keys_.counts, queries_.starts.mul(heads * head_dim),
-              keys_.starts.mul(kv_heads * head_dim), queries_.starts.mul(heads)};
+  Tensors all = tables_;
   for (const at::Tensor& buffer : buffers) all.push_back(buffer.contiguous());
-  RaggedAttention call{{queries_.counts.numel(), bound(q.size(0), least_rows), bound(k.size(0), least_rows), heads,
-                        kv_heads, head_dim, causal_, /*is_backward=*/all.size() > RaggedAttention::doutput},
-                       {}};
+  const at::Tensor &q = all[RaggedAttention::q], &k = all[RaggedAttention::k];
+  RaggedAttention call{
+      {std::ssize(queries_), bound(q.size(0), least_rows), bound(k.size(0), least_rows), shape_.heads, shape_.kv_heads,
+       shape_.head_dim, causal_, /*is_backward=*/all.size() > RaggedAttention::doutput},
+      {}};
   const Launch launch(q);
   std::ranges::transform(all, call.buffers.begin(), [&](const at::Tensor& x) { return launch.address<void>(x); });
   driver()->launch(q.device(), call);

@@ -3,8 +3,8 @@
 #include <array>
 #include <vector>
 
+#include <troupe/kernels/attention/attention.hpp>
 #include <troupe/kernels/attention/gpu/ragged.hpp>
-#include <troupe/kernels/autograd.hpp>
 
 namespace troupe::gpu {
 
@@ -12,7 +12,7 @@ namespace troupe::gpu {
 /// sequence has as many queries as keys.
 class Cudnn {
  public:
-  explicit Cudnn(bool causal) : causal_(causal) {}
+  Cudnn(bool causal, HeadShape shape) : causal_(causal), shape_(shape) {}
 
   void add(std::int64_t queries, std::int64_t keys);
   void send_to(at::Device device);
@@ -22,19 +22,14 @@ class Cudnn {
                                      const at::Tensor& v, const at::Tensor& output, const at::Tensor& log_sum) const;
 
  private:
-  /// The counts of the sequences' queries, or of their keys.
-  struct Rows {
-    void send_to(at::Device device, std::size_t sequences);
-
-    std::vector<std::int32_t> on_host;
-    at::Tensor counts, starts;
-  };
-
   /// `buffers` are those of RaggedAttention from `log_sum` on.
   void run(const Tensors& buffers) const;
 
   bool causal_;
-  Rows queries_, keys_;
+  HeadShape shape_;
+  std::vector<std::int32_t> queries_, keys_;
+  /// These are the counts and offsets of RaggedAttention.
+  Tensors tables_;
 };
 
 }  // namespace troupe::gpu

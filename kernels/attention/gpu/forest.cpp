@@ -19,7 +19,9 @@ void add_rows(std::vector<std::int64_t>& list, std::int64_t first, std::int64_t 
 template <class Call>
 class ByDepth {
  public:
-  ByDepth(std::span<const Segment> segments, at::Device device) {
+  /// Both calls are still empty. The first is causal, and the second is not.
+  ByDepth(std::span<const Segment> segments, at::Device device, Call to_own, const Call& to_ancestors)
+      : own_(std::move(to_own)) {
     std::vector<std::vector<std::int64_t>> descendants(segments.size());
     std::vector<std::size_t> depths;
     for (const Segment& segment : segments) {
@@ -29,7 +31,7 @@ class ByDepth {
         add_rows(descendants[i], segment.first_row, segment.end_row());
     }
     own_.send_to(device);
-    levels_.resize(std::ranges::max(depths));
+    levels_.resize(std::ranges::max(depths), {to_ancestors});
     for (std::size_t depth = 0; depth < levels_.size(); ++depth) {
       Level& level = levels_[depth];
       std::vector<std::int64_t> queries, keys;
@@ -88,11 +90,11 @@ class ByDepth {
     at::Tensor of_queries(const at::Tensor& x, int axis = 0) const { return x.index_select(axis, query_rows); }
     at::Tensor of_keys(const at::Tensor& x) const { return x.index_select(0, key_rows); }
 
-    Call call{/*causal=*/false};
+    Call call;
     at::Tensor query_rows, key_rows;
   };
 
-  Call own_{/*causal=*/true};
+  Call own_;
   std::vector<Level> levels_;
 };
 
@@ -161,8 +163,11 @@ ForestAttention plan_forest_attention(std::span<const Segment> segments, HeadSha
                                       std::int64_t window, bool with_cudnn) {
   const std::int64_t rows = segments.back().end_row();
   if (std::ranges::all_of(segments, [&](const Segment& one) { return one.position + one.rows <= window; })) {
-    return with_cudnn ? following(std::make_shared<ByDepth<Cudnn>>(segments, device), shape, rows)
-                      : following(std::make_shared<ByDepth<Flash>>(segments, device), shape, rows);
+    const auto by_depth = [&]<class Call>(const Call& to_own, const Call& to_ancestors) {
+      return following(std::make_shared<ByDepth<Call>>(segments, device, to_own, to_ancestors), shape, rows);
+    };
+    return with_cudnn ? by_depth(Cudnn(/*causal=*/true, shape), Cudnn(/*causal=*/false, shape))
+                      : by_depth(Flash(/*causal=*/true), Flash(/*causal=*/false));
   }
   return following(std::make_shared<Windowed>(segments, device, window), shape, rows);
 }
