@@ -131,10 +131,14 @@ def compare_fan_out(model: Path) -> None:
     report("bytes that the source sends to 8 receivers, and one copy", sent / GIB, received[0] / GIB, "GiB")
 
 
+def sum_seconds(model: Path, transport: str) -> float:
+    return float(median(run([built("bench_all_reduce"), model, str(REPEATS)], ucx(transport)).result()[WARM:]))
+
+
 def compare_sums(model: Path) -> None:
     peers = peer("ddp", model)
     for transport in TRANSPORTS:
-        seconds = median(run([built("bench_all_reduce"), model, str(REPEATS)], ucx(transport)).result()[WARM:])
+        seconds = sum_seconds(model, transport)
         report(f"{transport}: gradient sum, and DDP's on Gloo", seconds, peers["ddp"], "s")
         report(f"{transport}: gradient sum, and Gloo's bare all-reduce", seconds, peers["gloo"], "s")
 

@@ -74,24 +74,27 @@ def measure(folder: Path, file: str, limit: int, length: str) -> dict[str, float
     (folder / "run.json").write_text(json.dumps(run))
     finished = harness.run([harness.built("troupe"), "train", folder / "run.json"])
     events = harness.read_jsonl(folder / "run/events.jsonl")
+    peak = max(line["peak_memory_mib"] for line in harness.read_jsonl(folder / "run/metrics.jsonl"))
     shutil.rmtree(folder / "run")
     seconds = min(event["time"] for event in events if event.get("version", 0) > 0) - finished.started
-    return {"first step, s": seconds, "peak, MiB": finished.peak_mib}
+    return {"first step, s": seconds, "peak, MiB": peak}
+
+
+def race(rows: int, *cases: str) -> dict[str, dict[str, float]]:
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
+        folder = Path(temporary)
+        write_model(folder / "model")
+        writer = multiprocessing.Process(target=write_data, args=(folder, rows))
+        writer.start()
+        writer.join()
+        harness.say(", ".join(f"{file.name}: {file.stat().st_size / 1e6:.0f} MB" for file in folder.glob("many.*")))
+        return {name: measure(folder, *CASES[name]) for name in cases}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000, help="default: %(default)s")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
-        folder = Path(temporary)
-        write_model(folder / "model")
-        writer = multiprocessing.Process(target=write_data, args=(folder, arguments.rows))
-        writer.start()
-        writer.join()
-        harness.say(", ".join(f"{file.name}: {file.stat().st_size / 1e6:.0f} MB" for file in folder.glob("many.*")))
-        results = {name: measure(folder, *case) for name, case in CASES.items()}
-    for name, figures in results.items():
+    for name, figures in race(parser.parse_args().rows, *CASES).items():
         print(f"{name:<28}" + "".join(f"{label} {value:<10.1f}" for label, value in figures.items()))
 
 

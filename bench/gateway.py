@@ -13,11 +13,12 @@ import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import harness
 import standard_step
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 CALLS, OPEN_CALLS = 500, 2000
 SHAPE = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "head_dim": 8}
@@ -50,13 +51,21 @@ def milliseconds(caller: Caller, texts: list[str], turns: int) -> dict[str, floa
     return {"median ms": statistics.median(times), "99th percentile": statistics.quantiles(times, n=100)[-1]}
 
 
-def main() -> None:
+def save_model(source: Path, folder: str) -> None:
+    """It runs in a process of its own, since a child's peak memory starts at its parent's."""
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    config = AutoConfig.from_pretrained(source, **SHAPE, num_attention_heads=1, num_key_value_heads=1)
+    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+
+
+def measure() -> dict[str, dict[str, float]]:
     source = standard_step.fetch_model()
-    resource.setrlimit(resource.RLIMIT_NOFILE, (2 * OPEN_CALLS, 2 * OPEN_CALLS))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as folder:
-        config = AutoConfig.from_pretrained(source, **SHAPE, num_attention_heads=1, num_key_value_heads=1)
-        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-        AutoTokenizer.from_pretrained(source).save_pretrained(folder)
+        with ProcessPoolExecutor(1) as child:
+            child.submit(save_model, source, folder).result()
         command = [str(harness.built("troupe")), "serve", "--model", folder, "--port", "0"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             assert server.stdout is not None
@@ -66,8 +75,6 @@ def main() -> None:
                 columns = {
                     f"turn {turns + 1}": milliseconds(Caller(address, key), texts, turns) for turns in (0, 7, 79)
                 }
-                harness.print_table(columns, ratios=False)
-
                 callers = [Caller(address, key) for _ in range(OPEN_CALLS)]
                 started = time.perf_counter()
                 for number, caller in enumerate(callers):
@@ -75,10 +82,11 @@ def main() -> None:
                 sent = time.perf_counter()
                 replies = [caller.receive() for caller in callers]
                 later = time.perf_counter() - sent
-                print(f"{len(replies)} calls were opened in {sent - started:.2f} s, and answered {later:.1f} s later")
+                harness.say(f"{len(replies)} calls opened in {sent - started:.2f} s, and ended {later:.1f} s later")
+                return columns
             finally:
                 server.send_signal(signal.SIGINT)
 
 
 if __name__ == "__main__":
-    main()
+    harness.print_table(measure(), ratios=False)

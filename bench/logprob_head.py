@@ -2,8 +2,7 @@
 """Times the log-prob head, forward and backward, in Troupe and in plain torch on the same two cores.
 
 The size is 2,048 tokens x 576 x 49,152, and the best of three passes counts. Plain torch gets the best of four
-allocators. Memory is the peak beyond the inputs and their gradients. Torch computes with MKL, which leaves AVX-512
-unused on AMD's processors, so Troupe's lead is smaller on others.
+set-ups of allocator and BLAS. Memory is the peak beyond the inputs and their gradients.
 """
 
 import argparse

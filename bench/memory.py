@@ -29,6 +29,7 @@ import harness
 import standard_step
 
 PEERS = Path(__file__).with_name("memory_peers.py")
+Rows = dict[str, dict[str, float]]
 SHARDED = {"trainer.ranks": 4, "trainer.shard": "full"}
 # Each run has a command and its changes to the standard step.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -61,7 +62,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def print_rows(rows: dict[str, dict[str, float]]) -> None:
+def print_rows(rows: Rows) -> None:
     """Prints a line per row, with the columns that it has."""
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     print(" " * 30 + "".join(f"{column:>20}" for column in columns))
@@ -74,7 +75,7 @@ def states(run_dir: Path, role: str) -> list[Any]:
     return [event for event in events if event["role"] == role and "memory_mib" in event]
 
 
-def loading(folder: Path, smol: Path, _: list[str]) -> None:
+def loading(folder: Path, smol: Path, _: list[str]) -> Rows:
     model = folder / "qwen"
     whole = harness.run([sys.executable, PEERS, "save_qwen", model]).result()["parameters"] * 4 / 2**20
     shutil.copy(smol / "tokenizer.json", model)
@@ -100,16 +101,16 @@ def loading(folder: Path, smol: Path, _: list[str]) -> None:
             "Troupe, s": max(e["time"] for e in loaded) - began,
             "from_pretrained, s": max(peer["seconds"] for peer in peers),
         }
-    print_rows(rows)
+    return rows
 
 
-def checkpointing(_: Path, smol: Path, only: list[str]) -> None:
+def checkpointing(_: Path, smol: Path, only: list[str]) -> Rows:
     ours: list[str | Path] = [harness.built("bench_activations"), smol]
     theirs: list[str | Path] = [sys.executable, PEERS, "activations", smol]
     settings = ["", "norms", "attention", "mlp", "attention mlp", "attention mlp norms", "layer"]
     commands = {setting or "none": [*ours, *setting.split()] for setting in settings}
     commands |= {"transformers": [*theirs, "off"], "transformers, checkpointed": [*theirs, "on"]}
-    rows: dict[str, dict[str, float]] = {}
+    rows: Rows = {}
     for name, command in commands.items():
         if only and name not in ("none", *only):
             continue
@@ -120,10 +121,10 @@ def checkpointing(_: Path, smol: Path, only: list[str]) -> None:
             sys.exit(f"{name} ran {result['tokens']} tokens")
         row = rows[name] = {"MiB": result["extra_mib"], "seconds": result["seconds"]}
         row |= {f"{column} / none's": row[column] / rows["none"][column] for column in ("MiB", "seconds")}
-    print_rows(rows)
+    return rows
 
 
-def predict(folder: Path, smol: Path, only: list[str]) -> None:
+def predict(folder: Path, smol: Path, only: list[str]) -> Rows:
     run_file = standard_step.write_run_file(folder, smol, steps=3, seed=0)
     run_dir = run_file.with_suffix("")
     rows = {}
@@ -153,12 +154,12 @@ def predict(folder: Path, smol: Path, only: list[str]) -> None:
         if (gap := max(step["logprob_gap_max"] or 0 for step in steps)) > (1 if "bfloat16" in name else 1e-3):
             sys.exit(f"{name}: the trainer and the sampler disagree by {gap}")
         shutil.rmtree(run_dir)
-    print_rows(rows)
+    return rows
 
 
-def context(folder: Path, smol: Path, _: list[str]) -> None:
+def context(folder: Path, smol: Path, _: list[str]) -> Rows:
     """Trains on one trajectory of 8,192 tokens. A rank's activations are its peak less that for one of 64 tokens."""
-    rows: dict[str, dict[str, float]] = {}
+    rows: Rows = {}
     words = standard_step.make_prompts(smol, 1, 64)[0]
     for kind, interval in (("attention", 1), ("hybrid", 4)):
         model = standard_step.save_small(folder / kind, "hybrid", smol, interval)
@@ -178,21 +179,27 @@ def context(folder: Path, smol: Path, _: list[str]) -> None:
                 shutil.rmtree(folder / "runs")
             row = rows[f"{kind}, {ranks} ranks"] = {"activations, MiB": peaks[1] - peaks[0]}
             row["over 1 / ranks"] = row["activations, MiB"] * ranks / rows[f"{kind}, 1 ranks"]["activations, MiB"]
-    print_rows(rows)
+    return rows
 
 
-def main() -> None:
-    parts = {"loading": loading, "checkpointing": checkpointing, "predict": predict, "context": context}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("only", nargs="*", help="run just the rows of these names")
-    arguments = parser.parse_args()
+PARTS = {"loading": loading, "checkpointing": checkpointing, "predict": predict, "context": context}
+
+
+def measure(part: str, *only: str) -> Rows:
     smol = standard_step.fetch_model()
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
         folder = Path(temporary)
         prompts = standard_step.make_prompts(smol, 12)
-        (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
-        parts[arguments.part](folder, smol, arguments.only)
+        harness.write_jsonl(folder / "train.jsonl", [{"prompt": prompt} for prompt in prompts])
+        return PARTS[part](folder, smol, list(only))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("only", nargs="*", help="run just the rows of these names")
+    arguments = parser.parse_args()
+    print_rows(measure(arguments.part, *arguments.only))
 
 
 if __name__ == "__main__":

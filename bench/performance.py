@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import harness
+import other_tables
 import part_tables
 import step_tables
 from results import Results
@@ -28,6 +29,7 @@ def set_up(results: Results) -> str:
 
 TABLES = (
     set_up,
+    other_tables.others,
     part_tables.trainer,
     step_tables.whole_steps,
     step_tables.time_to_reward,

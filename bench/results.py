@@ -19,9 +19,10 @@ class Results:
     def __init__(self, folder: Path) -> None:
         self.folder, self.model = folder, standard_step.fetch_model()
         self.config = json.loads((self.model / "config.json").read_text())
-        built = hashlib.sha256(harness.built("troupe").read_bytes()).hexdigest()
+        sources = [harness.built("troupe"), harness.built("bench_compute"), *sorted(Path(__file__).parent.glob("*.py"))]
+        built = hashlib.sha256(b"".join(file.read_bytes() for file in sources)).hexdigest()
         if self.of("program", lambda: built) != built:
-            sys.exit(f"{folder} has the results of another build of Troupe. Give an empty folder")
+            sys.exit(f"{folder} has the results of another build of Troupe, or of other scripts. Give an empty folder")
 
     def of(self, name: str, measure: Callable[..., Any], *arguments: Any) -> Any:
         path = self.folder / f"{name}.json"

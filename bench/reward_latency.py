@@ -60,6 +60,29 @@ def figures(instant: tuple[float, float], slow: tuple[float, float], latency: fl
     }
 
 
+def race(steps: int, short: bool) -> dict[str, dict[str, float]]:
+    model = standard_step.fetch_model()
+    prompts = standard_step.make_prompts(model, (steps + 2 * EDGE_STEPS) * standard_step.PROMPTS_PER_STEP)
+    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
+        folder = Path(temporary)
+        (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
+        (folder / "reward.py").write_text(REWARD)
+        run_file = standard_step.write_run_file(folder, model, steps, seed=0)
+        run = json.loads(run_file.read_text())
+        run["reward"] = {"type": "python", "path": "reward.py", "interpreter": sys.executable, "timeout_seconds": 3600}
+        if short:
+            run["trainer"]["prompts_per_step"], run["rollout"]["max_new_tokens"] = 1, 8
+        run_file.write_text(json.dumps(run))
+
+        # A step's compute is its time in on-policy mode. Each mode's two runs follow each other, as speeds drift.
+        columns, latency = {}, 0.0
+        for mode in STALENESS:
+            instant = seconds_per_step(run_file, mode, 0, steps)
+            latency = latency or instant[0]
+            columns[mode] = figures(instant, seconds_per_step(run_file, mode, latency, steps), latency)
+    return columns
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=9, help="timed steps per run (default: %(default)s)")
@@ -67,28 +90,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.steps < 1:
         parser.error("--steps must be 1 or more")
-
-    model = standard_step.fetch_model()
-    prompts = standard_step.make_prompts(model, (arguments.steps + 2 * EDGE_STEPS) * standard_step.PROMPTS_PER_STEP)
-    with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
-        folder = Path(temporary)
-        (folder / "train.jsonl").write_text("".join(json.dumps({"prompt": prompt}) + "\n" for prompt in prompts))
-        (folder / "reward.py").write_text(REWARD)
-        run_file = standard_step.write_run_file(folder, model, arguments.steps, seed=0)
-        run = json.loads(run_file.read_text())
-        run["reward"] = {"type": "python", "path": "reward.py", "interpreter": sys.executable, "timeout_seconds": 3600}
-        if arguments.short:
-            run["trainer"]["prompts_per_step"], run["rollout"]["max_new_tokens"] = 1, 8
-        run_file.write_text(json.dumps(run))
-
-        # A step's compute is its time in on-policy mode. Each mode's two runs follow each other, as speeds drift.
-        columns, latency = {}, 0.0
-        for mode in STALENESS:
-            instant = seconds_per_step(run_file, mode, 0, arguments.steps)
-            latency = latency or instant[0]
-            columns[mode] = figures(instant, seconds_per_step(run_file, mode, latency, arguments.steps), latency)
-    print(f"the reward's latency: {latency:.2f} s")
-    harness.print_table(columns, ratios=False)
+    harness.print_table(race(arguments.steps, arguments.short), ratios=False)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,7 @@ class Workload:
 
 
 STANDARD = Workload()
+ON_POLICY = {"sync.max_staleness": 0}
 
 # This matches a text of even length. It ends in a lookahead, because PCRE2 and Python share no anchor for the very end.
 EVEN_LENGTH = r"(?s)\A(?:..)*(?!.)"
@@ -152,6 +153,8 @@ def measure_troupe(folder: Path, model: Path, steps: int, work: Workload) -> dic
             harness.say(f"seed {seed} does not count: Troupe skipped {skipped} of its groups for their equal rewards")
             continue
         check_work("Troupe", metrics, steps, work)
+        if work.settings == ON_POLICY and not all(line["replayed_share"] for line in metrics):
+            sys.exit("an on-policy step has replayed nothing, so this machine has too little memory for the recording")
         events = harness.read_jsonl(run_dir / "events.jsonl")
         return figures(process, metrics, min(event["time"] for event in events if event["event"] == "first_token"))
     sys.exit(f"each of {SEEDS} runs had groups of equal reward, which would flatter Troupe. Try fewer --steps")

@@ -15,7 +15,7 @@ import quickstart
 import sft
 import standard_step
 from results import MEMORY, SECONDS, Results, table, verdict
-from standard_step import STANDARD, Workload
+from standard_step import ON_POLICY, STANDARD, Workload
 
 
 def long_tail() -> tuple[int, ...]:
@@ -36,16 +36,24 @@ class Race:
     trl_of: str = ""
 
 
-ON_POLICY = {"sync.max_staleness": 0}
 RACES = {
     "the standard step": Race(STANDARD, 6, 3.3),
     "the same, on-policy": Race(replace(STANDARD, settings=ON_POLICY), 6, 4, 1, trl_of="the standard step"),
     "on-policy, without the recording": Race(
         replace(STANDARD, settings=ON_POLICY | {"rollout.record_mib": 0}), 6, None, None, trl_of="the standard step"
     ),
+    "the standard step, deterministic": Race(
+        replace(STANDARD, settings={"run.deterministic": True}), 6, None, None, trl_of="the standard step"
+    ),
     "long prompts": Race(Workload(prompts=2, group_size=16, prompt_tokens=512, trl_options=("--micro-batch=2",)), 2, 8),
     "long-tailed lengths": Race(
-        Workload(lengths=long_tail(), trl_options=("--micro-batch=1", "--cache=paged")), 2, 5.2
+        Workload(
+            lengths=long_tail(),
+            settings={"trainer.micro_batch_tokens": 768},
+            trl_options=("--micro-batch=1", "--cache=paged"),
+        ),
+        2,
+        5.2,
     ),
     "a hybrid": Race(Workload(small="hybrid", trl_options=("--micro-batch=2",)), 6, 4, trl_steps=3),
     "a mixture of experts": Race(Workload(small="experts", trl_options=("--micro-batch=8",)), 6, 4, trl_steps=3),
