@@ -83,7 +83,7 @@ def loading(folder: Path, smol: Path, _: list[str]) -> Rows:
     run_dir = run_file.with_suffix("")
     rows = {}
     for ranks in (1, 2, 4):
-        # SGD has no state, so that both hold only weights.
+        # SGD has no state, so that a trainer holds only weights and gradients.
         settings = SHARDED | {"trainer.ranks": ranks, "trainer.optimizer": "sgd"}
         harness.run([harness.built("troupe"), "launch", run_file, *harness.sets(settings)])
         loaded = states(run_dir, "trainer")

@@ -60,7 +60,8 @@ def loading() -> str:
     one, four = (rows[name]["Troupe, s"] / rows[name]["from_pretrained, s"] for name in ("1 ranks", "4 ranks"))
     return (
         f"On 4 ranks, loading takes {rows['4 ranks']['ratio']:.2f} of the memory of `from_pretrained`, and "
-        f"{four:.2f} of its time. On one rank it takes {one:.1f} times its time."
+        f"{four:.2f} of its time. On one rank it takes {one:.1f} times its time. "
+        "Only Troupe's figures include gradients."
     )
 
 
