@@ -333,7 +333,8 @@ RoleMemory rollout_memory(const RunConfig& config, const Workload& workload) {
            {"shadow", offloads ? 0 : shadow},
            {"KV cache", cache, lists(rollout.offload, "kv_cache") ? Kind::turn : Kind::device},
            {"prefill", uses_gpu(config) ? prefill_mib(workload) : 0, Kind::turn},
-           {"logits", mib(sequences * spec.vocabulary), Kind::turn},
+           // A GPU's graphs keep theirs apart from those of the other steps.
+           {"logits", mib(sequences * spec.vocabulary) * (uses_gpu(config) ? 2 : 1), Kind::turn},
            {"relayed buckets",
             rollout.workers > 2 && rollout.tensor_parallel == 1 ? std::min(version, 2 * config.sync.bucket_mib) : 0,
             Kind::host},

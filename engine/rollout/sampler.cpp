@@ -13,6 +13,30 @@
 namespace troupe {
 namespace {
 
+std::vector<DrawOrder> orders_of(const Scheduler::Step& step, const RunConfig& config) {
+  std::vector<DrawOrder> orders;
+  for (std::int64_t row = 0; row < std::ssize(step.draws); ++row) {
+    const auto& [group, first, count, call, prompt] = step.draws[row];
+    if (call != nullptr) {
+      const Sampling& own = call->order.sampling;
+      orders.push_back(
+          {row, own.distribution, random_uniform({call->order.seed, std::ssize(call->answer.completion.tokens)})});
+      continue;
+    }
+    const Task& task = group->task;
+    for (std::size_t i = first; i < first + count; ++i) {
+      orders.push_back({row, distribution_of(config, task.temperature, task.held_out),
+                        random_uniform({config.run.seed, task.epoch, task.row, static_cast<std::int64_t>(i),
+                                        std::ssize(group->samples[i].tokens)})});
+    }
+  }
+  return orders;
+}
+
+bool wants_alternatives(const Scheduler::Draws& row) {
+  return row.call != nullptr && row.call->order.sampling.alternatives > 0;
+}
+
 /// Adds the likeliest tokens of a row of logits to the call's answer, with their log-probs as draw_token() gives those.
 void add_alternatives(Scheduler::Call& call, const at::Tensor& logits) {
   const Sampling& sampling = call.order.sampling;
@@ -120,7 +144,9 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
   if (step.tokens.empty()) return std::nullopt;
   // A CUDA graph has no layers to call it between.
   if (between_layers) between_layers();
-  const StepInput input{step.tokens, std::move(step.positions), step.outputs};
+  const std::vector<DrawOrder> orders = orders_of(step, config_);
+  StepInput input{step.tokens, std::move(step.positions), step.outputs};
+  if (std::ranges::none_of(step.draws, wants_alternatives)) input.orders = orders;
   if (!cache_) cache_.emplace(weights.spec().state, size_, weights.options());
   if (ranks != nullptr) ranks->send(RankOrder::step(input, step.batch));
   StepOutput output;
@@ -131,31 +157,17 @@ std::optional<std::vector<Group>> Sampler::step(const Parameters& weights, const
                              .around_linear = std::move(hook)});
   };
   recorder_ ? recorder_->record(step, scheduler_.version(), run) : run({});
-  const auto& [logits, routes] = output;
+  const auto& [logits, drawn, routes] = output;
 
-  const RunConfig::Rollout& rollout = config_.rollout;
-  std::vector<DrawOrder> orders;
   for (std::int64_t row = 0; row < std::ssize(step.draws); ++row) {
-    const auto& [group, first, count, call, prompt] = step.draws[row];
-    if (call != nullptr) {
-      const Sampling& own = call->order.sampling;
-      orders.push_back(
-          {row, own.distribution, random_uniform({call->order.seed, std::ssize(call->answer.completion.tokens)})});
-      if (own.alternatives > 0) add_alternatives(*call, logits[row]);
-      continue;
-    }
-    const Task& task = group->task;
-    for (std::size_t i = first; i < first + count; ++i) {
-      orders.push_back({row, distribution_of(config_, task.temperature, task.held_out),
-                        random_uniform({config_.run.seed, task.epoch, task.row, static_cast<std::int64_t>(i),
-                                        std::ssize(group->samples[i].tokens)})});
-    }
+    if (wants_alternatives(step.draws[row])) add_alternatives(*step.draws[row].call, logits[row]);
   }
-  const std::vector<Draw> draws = draw_tokens(logits, orders);
+  const std::vector<Draw> draws = drawn.defined() ? draws_on_host(drawn) : draw_tokens(logits, orders);
   // Draws have waited for the device already.
   if (draws.empty()) gpu::synchronize(weights.device());
   if (routes_) note_routes(step, input.outputs, routes_on_host(routes));
   auto draw = draws.begin();
+  const RunConfig::Rollout& rollout = config_.rollout;
   Sampling of_run{.stop = rollout.stop, .ignore_eos = rollout.ignore_eos};
   for (const auto& [group, first, count, call, prompt] : step.draws) {
     if (call != nullptr) {

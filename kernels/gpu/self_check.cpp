@@ -257,7 +257,8 @@ class Checks {
     for (const Distribution from : {Distribution{1.3}, {0}, {0.7, 5}, {1, 0, 0.8}, {1.5, 40, 0.9, 0.1}}) {
       for (const double uniform : {0.07, 0.83}) orders.push_back({std::ssize(orders) % 3, from, uniform});
     }
-    const std::vector<Draw> got = gpu::draw_tokens(logits.to(device_), orders),
+    const at::Tensor sent = upload<DrawOrder>(orders, at::kByte, device_);
+    const std::vector<Draw> got = draws_on_host(gpu::draw_tokens(logits.to(device_), sent)),
                             wanted = troupe::draw_tokens(logits, orders);
     for (std::size_t i = 0; i < got.size(); ++i) {
       if (got[i].token == wanted[i].token && std::abs(got[i].logprob - wanted[i].logprob) < 1e-4) continue;

@@ -81,6 +81,6 @@ TokenScores linear_cross_entropy(const at::Tensor&, const at::Tensor&, const at:
                                  const VocabularyShard&, const HeadOptions&) {
   unreachable();
 }
-std::vector<Draw> draw_tokens(const at::Tensor&, std::span<const DrawOrder>) { unreachable(); }
+at::Tensor draw_tokens(const at::Tensor&, const at::Tensor&) { unreachable(); }
 
 }  // namespace troupe::gpu

@@ -8,6 +8,7 @@
 #include <troupe/io/arithmetic.hpp>
 #include <troupe/io/error.hpp>
 #include <troupe/kernels/cpu/softmax.hpp>
+#include <troupe/kernels/gpu/memory.hpp>
 #include <troupe/kernels/sampling/sampling.hpp>
 #include <troupe/kernels/support.hpp>
 
@@ -102,12 +103,17 @@ Draw draw_token(std::span<const float> logits, const Distribution& distribution,
   return {static_cast<std::int32_t>(token), static_cast<float>(logprob)};
 }
 
+std::vector<Draw> draws_on_host(const at::Tensor& drawn) {
+  std::vector<Draw> draws(drawn.size(0));
+  gpu::borrow(std::as_bytes(std::span(draws)), at::kByte).copy_(drawn.flatten());
+  if (std::ranges::count(draws, -1, &Draw::token) > 0) refuse_logits();
+  return draws;
+}
+
 std::vector<Draw> draw_tokens(const at::Tensor& logits, std::span<const DrawOrder> orders) {
-  if (choose(gpu::Op::sampling, logits.options()) == Implementation::gpu) {
-    std::vector<Draw> draws = gpu::draw_tokens(logits, orders);
-    if (std::ranges::count(draws, -1, &Draw::token) > 0) refuse_logits();
-    return draws;
-  }
+  if (orders.empty()) return {};
+  if (choose(gpu::Op::sampling, logits.options()) == Implementation::gpu)
+    return draws_on_host(gpu::draw_tokens(logits, gpu::upload(std::as_bytes(orders), at::kByte, logits.device())));
   const at::Tensor host = logits.cpu().contiguous();
   const auto vocabulary = static_cast<std::size_t>(host.size(1));
   const auto* rows = host.const_data_ptr<float>();

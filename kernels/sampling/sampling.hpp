@@ -37,10 +37,13 @@ Draw draw_token(std::span<const float> logits, const Distribution& distribution,
 /// Calls draw_token() for each order, from float32 logits [rows, vocabulary] on any device.
 std::vector<Draw> draw_tokens(const at::Tensor& logits, std::span<const DrawOrder> orders);
 
+/// Waits for the draws of gpu::draw_tokens(). Throws if their logits were not finite.
+std::vector<Draw> draws_on_host(const at::Tensor& drawn);
+
 namespace gpu {
 
-/// Waits for the draws. Logits that are not finite give the token -1.
-std::vector<Draw> draw_tokens(const at::Tensor& logits, std::span<const DrawOrder> orders);
+/// Takes the bytes of DrawOrders on the device, and returns those of a Draw for each, as rows.
+at::Tensor draw_tokens(const at::Tensor& logits, const at::Tensor& orders);
 
 }  // namespace gpu
 }  // namespace troupe

@@ -17,9 +17,8 @@ class DecodeGraphs {
  public:
   virtual ~DecodeGraphs() = default;
 
-  /// Returns the hidden states and the routes of all rows, which are valid until the next call. Returns nothing if no
-  /// graph was recorded for these weights or for so many rows. The output layer is left out, or each graph would keep
-  /// logits. It and the draws are launched while the graph still runs, so the GPU does not wait for them.
+  /// Returns the draws and the routes of all rows, which are valid until the next call. Returns nothing if no graph was
+  /// recorded for these weights or for so many rows. The logits are a temporary, so all graphs share their memory.
   virtual std::optional<StepOutput> run(const Parameters& parameters, const StepInput& input,
                                         const PagedBatch& batch) = 0;
 };

@@ -9,9 +9,9 @@
 namespace troupe {
 namespace {
 
-/// Whether each row is the last of its own sequence, and wants its logits.
+/// Whether each row is the last of its own sequence, and wants one draw.
 bool only_decodes(const StepInput& input, const PagedBatch& batch) {
-  if (input.outputs.size() != batch.rows.size()) return false;
+  if (input.outputs.size() != batch.rows.size() || input.orders.size() != batch.rows.size()) return false;
   for (std::int64_t row = 0; row < std::ssize(input.outputs); ++row) {
     if (input.outputs[row] != row) return false;
   }
@@ -67,8 +67,7 @@ StepOutput KvCache::extend(const Parameters& parameters, const StepInput& input,
                            const PassOptions& options) {
   const c10::InferenceMode no_gradients;
   if (graphs_ && only_decodes(input, batch)) {
-    if (const auto hidden = graphs_->run(parameters, input, batch))
-      return {parameters.logits(hidden->values), hidden->routes};
+    if (auto output = graphs_->run(parameters, input, batch)) return std::move(*output);
   }
   const auto sent = std::bind_front(indices_on, parameters.device());
   const DeviceInput rows{sent(input.tokens), sent(input.positions), sent(input.outputs),
@@ -79,8 +78,8 @@ StepOutput KvCache::extend(const Parameters& parameters, const StepInput& input,
   const Projection head = std::bind_front(&Parameters::logits, &parameters);
   const at::Tensor logits =
       options.around_linear ? options.around_linear(parameters.spec().output, 0, hidden, head) : head(hidden);
-  return {options.tp_group != nullptr ? whole_logits(logits, parameters.spec(), *options.tp_group) : logits,
-          rows.chosen};
+  return {.logits = options.tp_group != nullptr ? whole_logits(logits, parameters.spec(), *options.tp_group) : logits,
+          .routes = rows.chosen};
 }
 
 }  // namespace troupe

@@ -15,8 +15,8 @@ class KvCache {
   /// record_decode_graphs().
   void record_graphs(std::span<const Parameters* const> copies, std::int64_t max_rows);
 
-  /// Adds the rows of `input` to the cache, and returns float32 logits [outputs, vocabulary] on the device. With
-  /// a `tp_group` among the options, all its ranks do so, and each gets the whole.
+  /// Adds the rows of `input` to the cache, and returns the model's results. With a `tp_group` among the options, all
+  /// its ranks do so, and each gets the whole logits.
   StepOutput extend(const Parameters& parameters, const StepInput& input, const PagedBatch& batch,
                     const PassOptions& options = {});
 

@@ -17,7 +17,7 @@ namespace troupe {
 namespace {
 
 // A graph's input has this many words for each row, and then any plan for FlashInfer and the page table.
-constexpr std::int64_t words_per_row = 10;
+constexpr std::int64_t order_words = sizeof(DrawOrder) / sizeof(std::int32_t), words_per_row = 10 + order_words;
 // A larger step computes for much longer than its launches take.
 constexpr std::int64_t most_rows = 1024;
 
@@ -113,7 +113,7 @@ class RecordedGraphs final : public DecodeGraphs {
     const Step& step = copy->second.at(rows);
     step.graph->replay();
     const auto unpadded = [&](const at::Tensor& x) { return x.defined() ? x.narrow(0, 0, std::ssize(batch.rows)) : x; };
-    return StepOutput{unpadded(step.output.values), unpadded(step.output.routes)};
+    return StepOutput{.drawn = unpadded(step.output.drawn), .routes = unpadded(step.output.routes)};
   }
 
  private:
@@ -133,6 +133,7 @@ class RecordedGraphs final : public DecodeGraphs {
     std::ranges::copy(input.positions, words.begin() + rows);
     std::memcpy(&words[2 * rows], batch.rows.data(), batch.rows.size() * sizeof(PagedRow));
     if (!batch.runs.empty()) std::memcpy(&words[6 * rows], batch.runs.data(), batch.runs.size() * sizeof(StateRun));
+    std::memcpy(&words[10 * rows], input.orders.data(), input.orders.size_bytes());
     if (chunked_heads_) {
       const auto plan = gpu::ChunkedAttention(rows, *chunked_heads_, device_).plan(batch.rows, batch.page_table);
       words.insert(words.end(), plan.begin(), plan.end());
@@ -153,7 +154,8 @@ class RecordedGraphs final : public DecodeGraphs {
                             {},
                             rope_frequencies_,
                             blank_routes(parameters.spec().routing, rows, parameters.device())};
-    return {Decoder(parameters, input, sequences, {}).forward(), input.chosen};
+    const at::Tensor logits = parameters.logits(Decoder(parameters, input, sequences, {}).forward());
+    return {.drawn = gpu::draw_tokens(logits, words(10, order_words)), .routes = input.chosen};
   }
 
   CachedState cache_;
@@ -161,7 +163,8 @@ class RecordedGraphs final : public DecodeGraphs {
   at::Device device_ = at::kCPU;
   /// It is set if FlashInfer takes them.
   std::optional<HeadShape> chunked_heads_;
-  /// It holds the tokens, the positions, the PagedRows, the StateRuns, FlashInfer's plan and the page table, in int32.
+  /// It holds the tokens, the positions, the PagedRows, the StateRuns, the DrawOrders, FlashInfer's plan and the page
+  /// table, in int32.
   at::Tensor input_;
   /// The keys are the addresses of the weights, and then the number of rows.
   std::map<std::vector<const void*>, std::map<std::int64_t, Step>> steps_;
@@ -175,7 +178,8 @@ std::unique_ptr<DecodeGraphs> record_decode_graphs(std::span<const Parameters* c
   const auto has = [&](gpu::Op op) { return choose(op, weights.options()) == Implementation::gpu; };
   // A sum over tensor-parallel ranks has a deadline that the host watches, which a graph cannot hold.
   if (weights.spec().tp_rank.count > 1 || !has_grouped_products(weights)) return nullptr;
-  if (!has(gpu::Op::graphs) || !has_gpu_paged_attention(weights.spec().state.paged, weights.options()) ||
+  if (!has(gpu::Op::graphs) || !has(gpu::Op::sampling) ||
+      !has_gpu_paged_attention(weights.spec().state.paged, weights.options()) ||
       (!cache.recurrent.empty() && !has(gpu::Op::delta_rule))) {
     return nullptr;
   }

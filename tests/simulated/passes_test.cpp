@@ -119,6 +119,28 @@ TEST_CASE("a graph reads a group's prompt once through FlashInfer, and a step wa
   CHECK(gpu.gap(gpu.sample({}), 0) < gpu.tolerance());
 }
 
+TEST_CASE("a graph draws the tokens that a step without one does, and a call for alternatives goes without") {
+  std::vector<Generated> answers;
+  for (const std::int64_t alternatives : {0, 2}) {
+    test::GpuSampler gpu("llama", "float32");
+    Sampler sampler(gpu.model, gpu.config, {.pages = 8}, /*max_episodes=*/1);
+    REQUIRE(sampler.record_graphs(gpu.weights->copies()));
+    Scheduler& scheduler = sampler.scheduler();
+    scheduler.swapped(0);
+    scheduler.submit({.id = 1});
+    scheduler.host();
+    const Sampling sampling{
+        .max_tokens = 6, .distribution = {1.5, 20, 0.9}, .ignore_eos = true, .alternatives = alternatives};
+    scheduler.submit(Generate{.task = 1, .prompt = {1, 2, 3}, .sampling = sampling, .seed = 7});
+    const std::int64_t replays = simulator::counts().replays;
+    for (int step = 0; step < 6; ++step) sampler.step(gpu.weights->serving());
+    CHECK(simulator::counts().replays - replays == (alternatives > 0 ? 0 : 5));
+    answers.push_back(scheduler.collect_calls().at(0));
+    CHECK(std::ssize(answers.back().alternatives) == 6 * alternatives);
+  }
+  CHECK(answers[0].completion.tokens == answers[1].completion.tokens);
+}
+
 TEST_CASE("the gradient's norm waits for the GPU once, and a bucket's copies and checksums as often for any pieces") {
   const at::Device device = test::need_gpus();
   CHECK(waits_in([&] { CHECK(sum_of_squares(Tensors(9, at::ones({4}, device))) == 36); }) == 1);
