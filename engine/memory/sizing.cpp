@@ -75,8 +75,9 @@ void size_sampler(RunConfig::Rollout& rollout, double spare_mib, double sequence
 RunConfig sized_for(RunConfig config, const Workload& workload, const GpuShare& gpu) {
   const double sequence_mib = kv_sequence_mib(workload.spec, config, workload.prompts.longest_of_all());
   RunConfig least = config;
+  // The logits get room for as many sequences as the whole GPU could hold.
+  size_sampler(least.rollout, gpu.total_mib, sequence_mib);
   least.rollout.kv_cache_mib = std::ceil(sequence_mib);
-  if (least.rollout.max_sequences == 0) least.rollout.max_sequences = most_sequences;
   const RoleMemory trainer = trainer_memory(least, workload), sampler = rollout_memory(least, workload);
   const bool take_turns = config.cluster.colocate && lists(config.rollout.offload, "kv_cache");
   const double trainer_mib = trainer.of(Kind::device) + (take_turns ? 0 : trainer.of(Kind::turn));
