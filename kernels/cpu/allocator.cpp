@@ -32,7 +32,8 @@ void expose([[maybe_unused]] Pages& block, [[maybe_unused]] std::size_t size) {
 
 thread_local bool faults_eagerly = false;
 
-/// Takes the page faults of a new block, with one thread for each huge page.
+/// Takes the page faults of a new block, with one thread for each huge page. A new block may be written to, which
+/// unlike populate() does not keep other threads from mapping memory.
 void fault_in(std::span<std::byte> block) {
   const auto touch = [&](std::size_t page) {
     for (std::size_t at = page * huge_page; at < std::min(block.size(), (page + 1) * huge_page); at += 4096)
@@ -59,9 +60,11 @@ class CachingAllocator final : public c10::Allocator {
 
   void copy_data(void* to, const void* from, std::size_t size) const override { default_copy_data(to, from, size); }
 
-  AllocatedBytes allocated() {
+  std::size_t allocated() {
     const std::scoped_lock lock(mutex_);
-    return {used_, peak_};
+    std::size_t sum = 0;
+    for (const auto& [address, loan] : lent_) sum += loan.asked;
+    return sum;
   }
 
   void release() {
@@ -71,6 +74,12 @@ class CachingAllocator final : public c10::Allocator {
   }
 
  private:
+  struct Loan {
+    std::unique_ptr<Pages> block;
+    /// A reused block may be larger than this.
+    std::size_t asked;
+  };
+
   void* take(std::size_t size) {
     std::unique_lock lock(mutex_);
     std::unique_ptr<Pages> block;
@@ -89,7 +98,7 @@ class CachingAllocator final : public c10::Allocator {
     used_ += block->bytes().size();
     peak_ = std::max(peak_, used_);
     const std::span bytes = block->bytes();
-    lent_.emplace(bytes.data(), std::move(block));
+    lent_.emplace(bytes.data(), Loan{std::move(block), size});
     lock.unlock();
     if (!is_cached && faults_eagerly && size >= huge_page) fault_in(bytes);
     return bytes.data();
@@ -103,15 +112,16 @@ class CachingAllocator final : public c10::Allocator {
   /// Returns false if `data` is not one of the blocks.
   bool keep(void* data) {
     const std::scoped_lock lock(mutex_);
-    auto block = lent_.extract(data);
-    if (block.empty()) return false;
-    const std::size_t size = block.mapped()->bytes().size();
-    expose(*block.mapped(), 0);
+    auto loan = lent_.extract(data);
+    if (loan.empty()) return false;
+    std::unique_ptr<Pages>& block = loan.mapped().block;
+    const std::size_t size = block->bytes().size();
+    expose(*block, 0);
     used_ -= size;
     cached_ += size;
     // It goes in front of its equals, since the block that was used last is the likeliest to be in the processor's
     // cache.
-    free_.emplace_hint(free_.lower_bound(size), size, std::move(block.mapped()));
+    free_.emplace_hint(free_.lower_bound(size), size, std::move(block));
     return true;
   }
 
@@ -127,7 +137,7 @@ class CachingAllocator final : public c10::Allocator {
 
   std::mutex mutex_;
   std::multimap<std::size_t, std::unique_ptr<Pages>> free_;
-  std::unordered_map<void*, std::unique_ptr<Pages>> lent_;
+  std::unordered_map<void*, Loan> lent_;
   std::size_t used_ = 0, cached_ = 0, peak_ = 0;
 };
 
@@ -145,7 +155,7 @@ void use_caching_allocator() {
 EagerPages::EagerPages() { faults_eagerly = true; }
 EagerPages::~EagerPages() { faults_eagerly = false; }
 
-AllocatedBytes allocated_bytes() { return CachingAllocator::instance().allocated(); }
+std::size_t allocated_bytes() { return CachingAllocator::instance().allocated(); }
 
 void release_cached_memory() {
   CachingAllocator::instance().release();

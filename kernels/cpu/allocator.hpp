@@ -9,11 +9,8 @@ namespace troupe {
 /// from now on.
 void use_caching_allocator();
 
-/// The bytes in large buffers that are in use now, and the most since the last release.
-struct AllocatedBytes {
-  std::size_t now = 0, peak = 0;
-};
-AllocatedBytes allocated_bytes();
+/// Returns the bytes of all large tensors that exist now.
+std::size_t allocated_bytes();
 
 /// Returns the unused buffers to the system.
 void release_cached_memory();

@@ -23,15 +23,15 @@ std::size_t bytes_saved(const ModelSpec& spec, const Strings& checkpointing) {
   RunConfig::Trainer settings = RunConfig().trainer;
   settings.activation_checkpointing = checkpointing;
   const auto gradients = bucketed_gradients(spec, settings, nullptr);
-  const std::size_t before = allocated_bytes().now;
+  const std::size_t before = allocated_bytes();
   std::size_t at_the_loss = 0;
   const RowLoss loss = [&](std::int64_t, const TokenScores& rows) {
-    at_the_loss = allocated_bytes().now;
+    at_the_loss = allocated_bytes();
     return rows.logprob.sum();
   };
   score_tokens(weights, batch.forest, batch.targets, {.loss = loss},
                {.gradients = &gradients->whole(), .recompute = recompute_of(settings)});
-  CHECK(allocated_bytes().now == before);
+  CHECK(allocated_bytes() == before);
   return at_the_loss - before;
 }
 
@@ -77,7 +77,7 @@ TEST_CASE_METHOD(Fixture, "AdamW, adapters and a reference give one rank's chang
   trainer.offload = some_of({"parameters", "optimizer"});
   trainer.optimizer = "adamw";
   trainer.learning_rate = 0.01;
-  // Or a gradient that is only rounding, as a key's bias has, would move its weight by the whole rate.
+  // Otherwise a gradient that is only rounding, as a key's bias has, would move its weight by the whole rate.
   trainer.adam_epsilon = 1e-3;
   config.lora.rank = pick(std::vector{0, 3});
   if (config.lora.rank > 0)
@@ -180,10 +180,10 @@ TEST_CASE_METHOD(Fixture, "sharded state is within 15% of a rank's share, and an
                                                     {"none", {"parameters", "optimizer"}, 0}}));
   config.trainer.shard = shard;
   config.trainer.offload = offload;
-  const std::size_t before = allocated_bytes().now;
+  const std::size_t before = allocated_bytes();
   form();
   team->step({{record({5, 6, 7, 8})}});
-  const double each = static_cast<double>(allocated_bytes().now - before) / 4 /
-                      static_cast<double>(spec.parameter_count() * sizeof(float));
+  const double each =
+      static_cast<double>(allocated_bytes() - before) / 4 / static_cast<double>(spec.parameter_count() * sizeof(float));
   CHECK(std::abs(each - copies) <= 0.15 * copies);
 }
