@@ -249,6 +249,11 @@ bool translate_correction(Translation& t) {
                     cap = t.take({"vllm_importance_sampling_cap"}),
                     high = cap.is_set() ? cap : t.take_or_null("vllm_importance_sampling_clip_max", 3);
   if (!is(t, "grpo") || !has_vllm.flag() || !corrects.flag()) return false;
+  for (const auto& [name, idle] : {std::pair("top_p", 1), {"top_k", 0}, {"min_p", 0}}) {
+    if (const PeerSetting filter = t.take({name}, idle); filter.number() > 0 && filter.number() != idle)
+      t.miss(filter,
+             "It filters the samples, but log-probs are over the whole vocabulary, where TRL's are over the rest.");
+  }
   const std::string kind = mode.text(), level = kind.substr(0, kind.find('_'));
   t.carry("algorithm.importance_weight", level, {mode, has_vllm, corrects});
   t.carry("algorithm.importance_cap", kind.ends_with("_mask") || !high.is_set() ? Json(0) : high.value,
@@ -277,7 +282,10 @@ void translate_clip(Translation& t, std::int64_t updates, bool is_cispo) {
       if (setting.number() > 0)
         t.miss(setting, "A run has an importance weight or a clip, and this one keeps the weight.");
     }
+    t.miss(t.take({"vllm_importance_sampling_mode"}, "sequence_mask"),
+           "TRL weighs and masks by the sampler's error alone, and this run also by the generation's earlier updates.");
   } else {
+    if (is(t, "rloo")) t.miss(low, "The run clips each token's ratio, where TRL clips their product.");
     t.carry("algorithm.clip_low", is_cispo ? Json(1) : low.value, {low});
     t.carry("algorithm.clip_high", high.number() - (is_cispo ? 1 : 0), {high});
     t.carry("algorithm.ratio_cap", cap);
@@ -319,7 +327,13 @@ void translate_algorithm(Translation& t, std::int64_t updates) {
   const PeerSetting trainer{"trainer", t.job().trainer};
   t.carry_choice("algorithm.name", trainer,
                  {{"grpo", "grpo"}, {"rloo", "rloo"}, {"sft", "sft"}, {"distillation", "distill"}});
-  t.carry("algorithm.balance_coef", t.take({"router_aux_loss_coef"}));
+  const PeerSetting balance = t.take({"router_aux_loss_coef"});
+  t.carry("algorithm.balance_coef", balance);
+  if (!balance.is_set() && !is(t, "distillation")) {
+    t.assume(
+        "The model has no experts. If it has, TRL takes router_aux_loss_coef from its config.json, so set "
+        "algorithm.balance_coef to that.");
+  }
   if (is(t, "sft")) {
     if (const PeerSetting own = t.take({"assistant_only_loss"}, false); !own.flag())
       t.assume(

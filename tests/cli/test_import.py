@@ -96,7 +96,20 @@ def test_a_script_for_verl_becomes_a_run_that_trains(tmp_path, tiny):
         (
             "~.actor.optim.lr_warmup_steps=10 trainer.critic_warmup=2 ~.actor.optim.betas=[0.8,0.95]",
             {"trainer.warmup_steps": 40, "critic.warmup_steps": 4, "trainer.adam_beta2": 0.95},
-            [],
+            ["betas"],
+        ),
+        (
+            "~.actor.clip_ratio=0.1 ~.actor.clip_ratio_low=null critic.ppo_mini_batch_size=32 critic.grad_clip=2 "
+            "~.actor.optim.clip_grad=2 ~.actor.optim.weight_decay=0.1 algorithm.rollout_correction.rollout_rs=token_k1",
+            {"algorithm.clip_low": 0.1, "algorithm.clip_high": 0.2, "algorithm.importance_mask": None},
+            ["rollout_rs", "weight_decay", "ppo_mini_batch_size"],
+        ),
+        (
+            "algorithm.adv_estimator=grpo ~.rollout.n=2 trainer.critic_warmup=5 ~.actor.optim.weight_decay=0.1 "
+            "+~.model.override_config={model_config:{rope_theta:5,embd_pdrop:0},moe_config:{freeze_moe_router:True}} "
+            "+~.rollout.engine_kwargs.vllm={hf_overrides:{rope_theta:6},swap_space:4}",
+            {"critic.warmup_steps": None, "model.config_overrides": {"rope_theta": 5}},
+            ["freeze_moe_router", "rope_theta", "critic_warmup"],
         ),
         (
             "algorithm.adv_estimator=grpo ~.rollout.n=8 algorithm.norm_adv_by_std_in_grpo=False algorithm.lam=0.9 "
@@ -162,6 +175,20 @@ def test_values_are_translated_and_verls_defaults_are_kept(overrides, expected, 
     keys, account = imported(*f"~.model.path=o/m {overrides}".replace("~.", "actor_rollout_ref.").split())
     assert {key: keys.get(key) for key in expected} == expected
     assert re.findall(r"(?m)^  (?:[\w.]*\.)?(\w+)=", account.get("Missing", "")) == missing
+
+
+@pytest.mark.parametrize(
+    ("trainer", "settings", "heading", "words"),
+    [
+        ("rloo", "steps_per_generation=4", "Missing", "TRL clips their product"),
+        ("grpo", "steps_per_generation=4 use_vllm=true", "Missing", "vllm_importance_sampling_mode"),
+        ("grpo", "use_vllm=true top_p=0.9", "Missing", "whole vocabulary"),
+        ("sft", "", "Assumed", "router_aux_loss_coef"),
+    ],
+)
+def test_where_a_default_of_trl_is_not_kept_the_import_says_so(trainer, settings, heading, words):
+    _, account = imported("--trainer", trainer, *f"model_name_or_path=o/m dataset_name=o/d {settings}".split())
+    assert words in account[heading]
 
 
 def test_verls_tools_come_from_their_yaml_and_their_decorator(tmp_path, tiny):

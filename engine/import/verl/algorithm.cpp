@@ -71,7 +71,24 @@ bool translate_teachers(Translation& t) {
   return !rewards.flag();
 }
 
-void translate_critic(Translation& t) {
+/// The critic has the actor's batches and optimizer here, and its own in verl.
+void compare_critic_with_actor(Translation& t, const Batches& batches) {
+  const auto compare = [&](const PeerSetting& critics, const PeerSetting& actors) {
+    const std::string reason = "The critic has the actor's value.";
+    if (critics.value != actors.value) return t.miss(critics, reason);
+    t.drop(critics, reason);
+  };
+  compare(t.take({"critic.ppo_mini_batch_size"}, batches.mini_batch.value), batches.mini_batch);
+  const PeerSetting aggregation = t.take({actor("loss_agg_mode")}, "token-mean");
+  compare(t.take({"critic.loss_agg_mode"}, aggregation.value), aggregation);
+  compare(t.take({"critic.optim.clip_grad", "critic.*grad_clip"}, 1),
+          t.take({actor("optim.clip_grad"), actor("*grad_clip")}, 1));
+  for (const auto& [name, fallback] : std::vector<std::pair<const char*, Json>>{
+           {"optim.weight_decay", 0.01}, {"optim.betas", {0.9, 0.999}}, {"optim.optimizer", "AdamW"}})
+    compare(t.take({std::string("critic.") + name}, fallback), t.take({actor(name)}, fallback));
+}
+
+void translate_critic(Translation& t, const Batches& batches) {
   t.carry("algorithm.gamma", t.take({"algorithm.gamma"}));
   t.carry("algorithm.lambda", t.take({"algorithm.lam"}));
   if (const PeerSetting path = t.take({"critic.model.path"}); path.is_set())
@@ -79,9 +96,14 @@ void translate_critic(Translation& t) {
   t.carry("critic.learning_rate", t.take({"critic.optim.lr"}));
   t.carry("critic.clip", t.take({"critic.cliprange_value"}));
   t.carry("critic.epochs", t.take({"critic.ppo_epochs"}));
+  // verl counts its steps from 1, and trains the actor in this one already.
+  if (const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0); warmup.whole() > 1)
+    t.carry("critic.warmup_steps", (warmup.whole() - 1) * batches.updates, {warmup});
+  compare_critic_with_actor(t, batches);
 }
 
-void translate_advantage(Translation& t, const PeerSetting& estimator, const PeerSetting& samples) {
+void translate_advantage(Translation& t, const Batches& batches, const PeerSetting& estimator,
+                         const PeerSetting& samples) {
   const PeerSetting scales = t.take({"algorithm.norm_adv_by_std_in_grpo"}, true);
   const std::string name = estimator.text();
   t.carry_choice("algorithm.name", estimator,
@@ -92,7 +114,7 @@ void translate_advantage(Translation& t, const PeerSetting& estimator, const Pee
                   {"rloo_vectorized", "rloo"},
                   {"reinforce_plus_plus", "reinforce++"},
                   {"reinforce_plus_plus_baseline", "reinforce++"}});
-  if (name == "gae") return translate_critic(t);
+  if (name == "gae") return translate_critic(t, batches);
   if (name.starts_with("grpo"))
     t.carry("algorithm.advantage", scales.flag() ? (scales.given.empty() ? Json() : "group_std") : "group_mean",
             {scales});
@@ -101,6 +123,8 @@ void translate_advantage(Translation& t, const PeerSetting& estimator, const Pee
   if (name != "reinforce_plus_plus" && samples.count() == 1)
     t.miss(samples, "A group of one has no advantage here. Raise algorithm.group_size.");
   if (name == "reinforce_plus_plus" && gamma.number() != 1) t.miss(gamma, "Only PPO has a discount.");
+  if (const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0); warmup.whole() > 1)
+    t.miss(warmup, "Without a critic, the model trains from the first step.");
   t.take({"algorithm.lam", "critic.*"});
 }
 
@@ -123,13 +147,18 @@ void translate_kl(Translation& t) {
 }
 
 /// Returns whether the job has an importance weight.
-bool translate_correction(Translation& t) {
+bool translate_correction(Translation& t, const Batches& batches) {
   const auto take = [&](const char* name, const Json& fallback = nullptr) {
     return t.take({std::string("algorithm.rollout_correction.") + name}, fallback);
   };
   const PeerSetting mask = take("rollout_rs"), range = take("rollout_rs_threshold", 2), weight = take("rollout_is"),
                     cap = take("rollout_is_threshold", 2);
-  if (mask.is_set()) {
+  const bool bypasses = take("bypass_mode").flag();
+  if (mask.is_set() && batches.updates > 1 && !bypasses) {
+    t.miss(mask,
+           "verl masks by the sampler's error alone. With several mini-batches, algorithm.importance_mask would also "
+           "count the batch's earlier updates, so the run has no mask.");
+  } else if (mask.is_set()) {
     t.carry_choice("algorithm.importance_mask", mask,
                    {{"token_k1", "token"}, {"seq_sum_k1", "sequence"}, {"seq_mean_k1", "sequence_mean"}});
     if (mask.text().ends_with("_k1") && mask.text().find(',') == std::string::npos) {
@@ -139,7 +168,7 @@ bool translate_correction(Translation& t) {
       t.carry("algorithm.mask_high", low ? std::min(1e9, 1 / *low) : high, {range});
     }
   }
-  if (!weight.is_set() || take("bypass_mode").flag()) return false;
+  if (!weight.is_set() || bypasses) return false;
   t.carry_choice("algorithm.importance_weight", weight, {{"token", "token"}, {"sequence", "sequence"}});
   const auto [low, high] = range_of(cap);
   t.carry("algorithm.importance_cap", high, {cap});
@@ -152,10 +181,14 @@ bool translate_correction(Translation& t) {
 
 /// verl takes the ratio to the weights that sampled the batch. With one update it is 1, and nothing is clipped.
 void translate_clip(Translation& t, const Batches& batches, const PeerSetting& loss) {
-  const PeerSetting both = t.take({actor("clip_ratio")}, 0.2), low = t.take({actor("clip_ratio_low")}, 0.2),
-                    high = t.take({actor("clip_ratio_high")}, 0.2), cap = t.take({actor("clip_ratio_c")}, 3);
+  const PeerSetting both = t.take({actor("clip_ratio")}, 0.2), cap = t.take({actor("clip_ratio_c")}, 3);
+  const auto side = [&](const char* name) {
+    const PeerSetting own = t.take_or_null(actor(name), 0.2);
+    return own.is_set() ? own : both;
+  };
+  const PeerSetting low = side("clip_ratio_low"), high = side("clip_ratio_high");
   const PeerSetting bypasses = t.take({"algorithm.rollout_correction.bypass_mode"});
-  const bool has_weight = translate_correction(t), is_on_policy = batches.updates == 1 && !bypasses.flag();
+  const bool has_weight = translate_correction(t, batches), is_on_policy = batches.updates == 1 && !bypasses.flag();
   t.carry("algorithm.decoupled", has_weight || is_on_policy, {batches.mini_batch, batches.prompts, bypasses});
   if (is_on_policy && !has_weight)
     t.carry("algorithm.importance_weight", "none", {batches.mini_batch, batches.prompts});
@@ -179,7 +212,7 @@ void translate_algorithm(Translation& t, const Batches& batches) {
   const PeerSetting estimator = t.take({"algorithm.adv_estimator"}, "gae"), samples = t.take({rollout("n")}, 1),
                     loss = t.take({actor("policy_loss.loss_mode")}, "vanilla");
   t.carry("algorithm.group_size", samples);
-  if (!translate_teachers(t)) translate_advantage(t, estimator, samples);
+  if (!translate_teachers(t)) translate_advantage(t, batches, estimator, samples);
   if (!loss.given.empty())
     t.carry_choice("algorithm.loss", loss, {{"vanilla", "clipped"}, {"gspo", "gspo"}, {"cispo", "cispo"}});
   const PeerSetting aggregation = t.take({actor("loss_agg_mode")}, "token-mean");

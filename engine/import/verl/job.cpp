@@ -1,6 +1,7 @@
 // Translates the model, the data, the sampling and the course of the run, and calls the other sections.
 
 #include <algorithm>
+#include <array>
 
 #include <troupe/engine/import/verl/sections.hpp>
 #include <troupe/io/error.hpp>
@@ -21,6 +22,26 @@ void translate_lora(Translation& t) {
   t.carry_targets(is_megatrons ? own_targets : targets);
 }
 
+/// verl keeps some switches of its own among the overrides, and then has those of config.json in `model_config`.
+void translate_overrides(Translation& t) {
+  t.drop(t.take({model("override_config.*attn_implementation")}), "Troupe chooses its own kernels.");
+  t.miss_unless(model("override_config.moe_config.*"), false, "Troupe does not have it.");
+  for (const char* name : {"override_config.*dropout", "override_config.*_pdrop"})
+    t.miss_unless(model(name), 0, "Troupe has no dropout.");
+  PeerSetting overrides = t.take_object(model("override_config"));
+  if (overrides.value.contains("model_config")) overrides = t.take_object(model("override_config.model_config"));
+  if (!overrides.is_set()) return;
+  const auto is_left_out = [](const std::string& name) {
+    return std::ranges::any_of(std::array{"attn_implementation", "moe_config", "dropout", "_pdrop"},
+                               [&](const char* part) { return name.find(part) != std::string::npos; });
+  };
+  std::erase_if(overrides.given, is_left_out);
+  for (const Json all = overrides.value; const auto& [name, value] : all.items()) {
+    if (is_left_out(name)) overrides.value.erase(name);
+  }
+  if (!overrides.value.empty()) t.carry("model.config_overrides", overrides);
+}
+
 void translate_model(Translation& t) {
   const PeerSetting path = t.take({model("path")});
   if (path.text().empty()) {
@@ -28,14 +49,7 @@ void translate_model(Translation& t) {
   } else {
     t.carry("model.path", t.model_of(path.text()), {path});
   }
-  t.drop(t.take({model("override_config.attn_implementation"), model("override_config._attn_implementation")}),
-         "Troupe chooses its own kernels.");
-  PeerSetting overrides = t.take_object(model("override_config"));
-  for (const char* name : {"attn_implementation", "_attn_implementation"}) {
-    if (overrides.is_set()) overrides.value.erase(name);
-    std::erase(overrides.given, model("override_config.") + name);
-  }
-  if (!overrides.value.empty()) t.carry("model.config_overrides", overrides);
+  translate_overrides(t);
   t.carry("model.chat_template", t.take({model("custom_chat_template")}));
   t.carry("model.template_arguments", t.take_object("data.apply_chat_template_kwargs"));
   const PeerSetting dtype = t.take({actor("*.dtype"), actor("*.param_dtype")}, "bfloat16");
@@ -107,7 +121,7 @@ void translate_optimizer(Translation& t, const Batches& batches) {
                  {{"AdamW", "adamw"}, {"adamw", "adamw"}, {"adam", "adamw"}, {"SGD", "sgd"}});
   t.carry("trainer.learning_rate", t.take({actor("optim.lr")}, 1e-6));
   t.carry("trainer.weight_decay", t.take({actor("optim.weight_decay")}, 0.01));
-  t.carry("trainer.max_grad_norm", t.take({actor("optim.clip_grad"), actor("grad_clip")}, 1));
+  t.carry("trainer.max_grad_norm", t.take({actor("optim.clip_grad"), actor("*grad_clip")}, 1));
   if (const PeerSetting betas = t.take({actor("optim.betas")}); betas.is_set()) {
     if (betas.value.size() != 2) throw InputError("{} must be a list of two numbers", betas.name);
     t.carry("trainer.adam_beta1", betas.value[0], {betas});
@@ -138,9 +152,6 @@ void translate_course(Translation& t, const Batches& batches) {
   steps.is_set() ? carry_steps("trainer.steps", steps) : t.carry("trainer.epochs", epochs);
   if (steps.is_set() && !epochs.given.empty())
     t.miss(epochs, "The run makes all its steps, where verl would stop after these epochs.");
-  // verl counts its steps from 1, and trains the actor in this one already.
-  if (const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0); warmup.whole() > 1)
-    t.carry("critic.warmup_steps", (warmup.whole() - 1) * batches.updates, {warmup});
   carry_steps("validation.every_steps", t.take({"trainer.test_freq"}, -1));
   t.carry("validation.at_start", t.take({"trainer.val_before_train"}));
   carry_steps("checkpoint.every_steps", t.take({"trainer.save_freq"}, -1));

@@ -20,15 +20,10 @@ void list_missing(Translation& t) {
   t.miss_unless("critic.optim.lr_warmup_steps_ratio", 0, constant);
   t.miss_unless("critic.optim.lr_warmup_steps", -1, constant);
   t.miss_unless("critic.optim.lr_scheduler_type critic.optim.lr_decay_style", "constant", constant);
-  for (const auto& [name, fallback] : std::vector<std::pair<const char*, Json>>{{"optim.weight_decay", 0.01},
-                                                                                {"optim.clip_grad", 1},
-                                                                                {"grad_clip", 1},
-                                                                                {"optim.betas", {0.9, 0.999}},
-                                                                                {"optim.optimizer", "AdamW"},
-                                                                                {"loss_agg_mode", "token-mean"}}) {
-    t.miss_unless(std::string("critic.") + name, t.take({actor(name)}, fallback).value,
-                  "The critic has the actor's value.");
-  }
+  t.miss_unless(
+      "*.engine_kwargs.*overrid* *.engine_kwargs.*rope_* *.engine_kwargs.*quantization* *.engine_kwargs.*.dtype "
+      "*.engine_kwargs.*logits_processor* *.engine_kwargs.*sampling_params* *.engine_kwargs.*generation_config*",
+      {}, "The sampler has the trainer's model, and samples by the keys of rollout. See model.config_overrides.");
   t.miss_unless("*.optim.num_cycles", 0.5, "The rate falls once.");
   t.miss_unless("*.optim.total_training_steps", -1, "See trainer.decay_steps.");
   t.miss_unless("*.full_determinism", false, "See run.deterministic.");
@@ -39,7 +34,7 @@ void list_missing(Translation& t) {
   t.miss_unless("algorithm.kl_ctrl.type", "fixed", "The weight of the KL term is fixed.");
   t.miss_unless(
       "algorithm.use_pf_ppo *.rollout_is_batch_normalize *.mtp.enable* *.qat.enable *.moe_router_enable_expert_bias "
-      "skip.*.enable",
+      "skip.*.enable *.freeze_moe_router",
       false, "Troupe does not have it.");
   t.miss_unless("*.moe_z_loss_coeff *.moe_router_bias_update_rate *.dsa_indexer_loss_coeff *.rollout.over_sample_rate",
                 0, "Troupe does not have it.");
@@ -79,7 +74,7 @@ void list_missing(Translation& t) {
 }
 
 void list_unneeded(Translation& t) {
-  t.drop_all("data.image_* data.video_* data.audio_* data.*multi_modal* data.mm_* *.freeze_*",
+  t.drop_all("data.image_* data.video_* data.audio_* data.*multi_modal* data.mm_* *.freeze_vi* *.freeze_audio*",
              "Troupe trains on text, and refuses a row with an image.");
   t.drop_all(
       "trainer.logger trainer.project_name trainer.experiment_name trainer.log_val_generations trainer.*_data_dir "
