@@ -59,8 +59,15 @@ const Key& find_key(const std::vector<Key>& keys, std::string_view name, std::st
     const bool near = (unique && key.leaf() == leaf) || name == key.section() + '.' + initials(key.leaf());
     return near ? 1 : edit_distance(name, key.name);
   };
+  const Key& nearest = *std::ranges::min_element(keys, {}, distance);
+  // A key that shares little more than the section would only mislead.
+  if (distance(nearest) > std::max<std::size_t>(2, (name.size() - name.rfind('.')) / 2)) {
+    throw InputError(
+        "{}: unknown key {}. docs/run-file.md lists all, and troupe import translates those of verl and TRL", where,
+        to_text(name));
+  }
   throw InputError("{}: unknown key {}. The nearest is \"{}\"; docs/run-file.md lists all", where, to_text(name),
-                   std::ranges::min_element(keys, {}, distance)->name);
+                   nearest.name);
 }
 
 void set_checked(const Key& key, const Json& value, std::string_view where) {

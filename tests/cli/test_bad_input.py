@@ -39,7 +39,7 @@ def trained(tmp_path_factory, tiny):
         (["data.train=bad_prompt.jsonl"], ["line 1", '"content"']),
         (["data.train=empty.jsonl"], ["empty.jsonl has no rows"]),
         (["data.validation=absent.jsonl"], ["absent.jsonl", "Check the path"]),
-        (["trainer.lr=1"], ['unknown key "trainer.lr"', "nearest"]),
+        (["trainer.lr=1"], ['unknown key "trainer.lr"', '"trainer.learning_rate"']),
         (["trainer.learning_rate=0.5", "run.seed=1"], ["learning_rate: 0.001 -> 0.5", "run.seed", "--allow-changes"]),
         (["data.train=other.jsonl"], ["the rows differ", "--allow-changes"]),
         (["run.dir=train.jsonl/run"], ["run.dir", "train.jsonl is not a folder"]),
