@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 
 with Path(__file__).with_suffix(".pickle").open("rb") as file:
-    sys.path += [folder for folder in pickle.load(file) if folder not in sys.path]
+    sys.path[:0] = pickle.load(file)
     function = pickle.load(file)
 """
 

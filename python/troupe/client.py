@@ -63,12 +63,18 @@ def train(
     """
     settings: dict[str, Any] = {}
     if reward is not None:
-        settings |= {"reward.type": "python"} | keys_for("reward", reward)
+        settings |= {"reward.type": "python", "reward.parts": None} | keys_for("reward", reward)
     if agent is not None:
         settings |= {"agent.command": None} | keys_for("agent", agent)
     words = [word for key, value in settings.items() for word in ("--set", f"{key}={json.dumps(value)}")]
     with run_file_of(config) as run_file:
-        return run(["launch" if launch else "train", run_file, "--json", *words, *["--allow-changes"] * allow_changes])
+        try:
+            return run(
+                ["launch" if launch else "train", run_file, "--json", *words, *["--allow-changes"] * allow_changes]
+            )
+        except InputError as error:
+            message = str(error).replace("--allow-changes", "allow_changes=True")
+            raise InputError(message.replace(run_file, "config") if isinstance(config, Mapping) else message) from None
 
 
 @contextlib.contextmanager
@@ -76,12 +82,24 @@ def run_file_of(config: Config) -> Iterator[str]:
     if not isinstance(config, Mapping):
         yield os.path.abspath(config)
         return
-    sections = {**config, "run": {"dir": "runs/run", **config.get("run", {})}}
+    section = config.get("run") or {}
+    if isinstance(section, Mapping):
+        section = {**section, "dir": section.get("dir") or "runs/run"}
+    sections = {**config, "run": section}
     # A run file's relative paths start at its own folder. Only this user can read it, since settings may hold a key.
     with tempfile.NamedTemporaryFile("w", dir=".", prefix=".config-", suffix=".json") as file:
-        json.dump(sections, file, default=os.fspath, allow_nan=False)
+        json.dump(sections, file, default=plain, allow_nan=False)
         file.flush()
         yield file.name
+
+
+def plain(value: Any) -> Any:
+    """Returns a path, or a number or an array of NumPy or PyTorch, in a form that JSON has."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise InputError(f"config: {value!r:.200} is no JSON value")
 
 
 def command() -> list[str]:

@@ -1,5 +1,6 @@
 """`troupe.train` in Python, with the built command on PATH."""
 
+import importlib
 import json
 import os
 import re
@@ -12,6 +13,7 @@ import urllib.request
 
 import nbclient
 import nbformat
+import numpy as np
 import pytest
 import troupe
 from jobs import wait_until
@@ -48,11 +50,32 @@ def test_a_dict_and_a_closure_train_and_resume(tmp_path, tiny, capsys):
     assert "trained model" in capsys.readouterr().err and not list(tmp_path.glob(".config*"))
 
     config["trainer"]["steps"] = 4
-    with pytest.raises(troupe.InputError, match=r"reward\.path"):
+    with pytest.raises(troupe.InputError, match=r"(?s)(?=.*reward\.path)(?=.*allow_changes=True)"):
         troupe.train(config, reward=paying(20))
     assert troupe.train(config, reward=paying(10)).metrics[:3] == result.metrics
     config["trainer"]["steps"] = 5
     assert troupe.train(config, reward=paying(20), allow_changes=True, launch=True).step == 5
+
+
+def test_a_callable_replaces_the_parts_of_a_reward_and_a_null_folder_is_the_default(tmp_path, tiny):
+    config = config_for(tmp_path, tiny) | {
+        "reward": {"parts": [{"type": "regex", "pattern": "a"}]},
+        "run": {"dir": None},
+    }
+    result = troupe.train(config, reward=lambda solution_str: 0.25)
+    assert result.run_dir == tmp_path / "runs/run" and {line["reward_mean"] for line in result.metrics} == {0.25}
+
+
+def test_a_callable_comes_from_the_module_that_the_caller_sees(tmp_path, tiny, monkeypatch):
+    for folder, score in (("old", 1), ("new", 2)):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "twice_there.py").write_text(f"def score(solution_str):\n    return {score}\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "old"))
+    monkeypatch.syspath_prepend(tmp_path / "new")
+    config = config_for(tmp_path, tiny)
+    config["trainer"]["steps"] = np.int64(1)
+    (metrics,) = troupe.train(config, reward=importlib.import_module("twice_there").score).metrics
+    assert metrics["reward_mean"] == 2
 
 
 def test_an_agent_plays_the_run_of_a_file(tmp_path, tiny):
@@ -71,7 +94,9 @@ def test_an_agent_plays_the_run_of_a_file(tmp_path, tiny):
 
 def test_faults_come_as_exceptions_that_name_them(tmp_path, tiny):
     config = config_for(tmp_path, tiny, trainer={"stepz": 1, "steps": -1})
-    with pytest.raises(troupe.InputError, match=r"(?s)(?=.*trainer\.stepz)(?=.*trainer\.steps is -1)"):
+    with pytest.raises(
+        troupe.InputError, match=r"(?s)(?=.*config: unknown key .trainer\.stepz)(?=.*trainer\.steps is -1)"
+    ):
         troupe.train(config, reward=paying(1))
     lock = threading.Lock()
     with pytest.raises(TypeError, match="the reward cannot be pickled"):
