@@ -46,6 +46,7 @@ int eval(const EvalArguments& arguments) {
   }
   const fs::path out = fs::absolute(arguments.out.empty() ? "." : arguments.out);
   if (!arguments.out.empty()) {
+    if (!out.has_filename()) throw InputError("--out: {} names a folder. Give the name of a file", out.string());
     if (fs::exists(out)) throw InputError("--out: {} exists already. Remove it, or give another name", out.string());
     check_writable(out.parent_path(), "--out");
   }
@@ -65,14 +66,15 @@ int eval(const EvalArguments& arguments) {
   const RunResult result = run_job(config, {.show_progress = true, .stop_on_signals = true, .evaluates = true});
   if (result.signal != 0) return 128 + result.signal;
 
+  Json figures{{"model", config.model.path}};
+  figures.update(read_validations(scratch.path()).at(0));
+  for (const char* key : {"step", "checksum", "examples", "format_version"}) figures.erase(key);
+  // The figures come first, so that a failure to write the samples does not lose them.
+  print_json(figures);
   if (!arguments.out.empty()) {
     fs::create_directories(out.parent_path());
     fs::copy_file(fs::path(scratch.path()) / "rollouts.jsonl", out);
   }
-  Json figures{{"model", config.model.path}};
-  figures.update(read_validations(scratch.path()).at(0));
-  for (const char* key : {"step", "checksum", "examples", "format_version"}) figures.erase(key);
-  print_json(figures);
   return 0;
 }
 

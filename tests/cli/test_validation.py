@@ -64,3 +64,4 @@ def test_held_out_prompts_take_the_rollouts_cuts_or_their_own(tmp_path, tiny, ke
         troupe("eval", run, "--out", tmp_path / name, *sets(own))
         samples = {(row["row"], tuple(row["completion_ids"])) for row in read_lines(tmp_path / name)}
         assert len(samples) == distinct
+    assert "names a folder" in troupe("eval", run, "--out", f"{tmp_path}/new/", status=2).stderr
