@@ -53,7 +53,9 @@ std::string change(double from, double to) { return fmt::format("from {:.3g} to 
 std::string obstacle(const History& run) {
   const auto now = [&](const char* key) { return late(run.curve(key)).mean; };
   const double entropy = now("entropy"), first_entropy = early(run.curve("entropy")).mean;
-  if (const double share = now("cut_off"); share > 0.5 && run.config.data.task.empty()) {
+  // If even the samples that finish never score differently, longer ones are unlikely to help.
+  const bool is_flat = now("equal_rewards") > 0.99 && now("cut_off") < 0.9 && !has_critic(run.config);
+  if (const double share = now("cut_off"); share > 0.5 && !is_flat && run.config.data.task.empty()) {
     return fmt::format("{:.0f}% of the samples are cut off, perhaps before their answer. Raise rollout.max_new_tokens.",
                        100 * share);
   }

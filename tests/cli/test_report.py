@@ -112,6 +112,8 @@ RISING, FLAT = [i / 20 for i in range(20)], [0.4, 0.6] * 10
         ({}, f"no clear learning: {QUARTERS}, the reward has gone from 0.48 to 0.52. Train for longer"),
         ({"cut_off_samples": [8] * 20}, "80% of the samples are cut off"),
         ({"equal_reward_groups": [9] * 20}, "90% of the groups have equal rewards"),
+        ({"equal_reward_groups": [10] * 20, "cut_off_samples": [6] * 20}, "100% of the groups have equal rewards"),
+        ({"equal_reward_groups": [10] * 20, "cut_off_samples": [10] * 20}, "100% of the samples are cut off"),
         ({"entropy": [1] * 10 + [0.01] * 10}, "The entropy has collapsed"),
         ({"entropy": [1] * 10 + [5] * 10}, "The entropy has more than doubled"),
         ({"clip_fraction": [0.2] * 20}, "Lower sync.max_staleness"),
