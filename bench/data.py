@@ -7,10 +7,10 @@ and as Parquet. Under the tight limit no prompt is sure to fit, so trainer.epoch
 
 import argparse
 import json
-import multiprocessing
 import random
 import shutil
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import harness
@@ -84,9 +84,8 @@ def race(rows: int, *cases: str) -> dict[str, dict[str, float]]:
     with tempfile.TemporaryDirectory(prefix="troupe-bench-") as temporary:
         folder = Path(temporary)
         write_model(folder / "model")
-        writer = multiprocessing.Process(target=write_data, args=(folder, rows))
-        writer.start()
-        writer.join()
+        with ProcessPoolExecutor(1) as child:
+            child.submit(write_data, folder, rows).result()
         harness.say(", ".join(f"{file.name}: {file.stat().st_size / 1e6:.0f} MB" for file in folder.glob("many.*")))
         return {name: measure(folder, *CASES[name]) for name in cases}
 

@@ -7,7 +7,7 @@
 namespace troupe {
 namespace {
 
-/// So many workers in a row, which may wrap around.
+/// A lane is `width` workers in a row, which may wrap around.
 struct Lane {
   std::int64_t start, width;
 };

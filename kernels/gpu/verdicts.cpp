@@ -15,10 +15,8 @@ namespace {
 /// Returns what the GPU lacks for the kernel, or an empty string if it lacks nothing.
 std::string_view lack_of(Op op, const DeviceInfo& gpu) {
   if (op == Op::hopper_head && gpu.capability != 90) return "needs compute capability 9.0";
-  // On any other GPU, LibTorch takes the groups one by one, and waits for their sizes.
-  if (op == Op::grouped_matmul && gpu.capability != 90 && gpu.capability != 100)
-    return "needs compute capability 9.0 or 10.0";
-  if (op == Op::cudnn_attention && gpu.capability != 90 && gpu.capability != 100)
+  // On any other GPU, LibTorch takes a product's groups one by one, and waits for their sizes.
+  if ((op == Op::grouped_matmul || op == Op::cudnn_attention) && gpu.capability != 90 && gpu.capability != 100)
     return "needs compute capability 9.0 or 10.0";
   if ((op == Op::flash_attention || op == Op::flashinfer || op == Op::matmul) && !gpu.has_bfloat16())
     return "needs compute capability 8.0";

@@ -67,7 +67,7 @@ struct HeadOptions {
   enum class Method : std::uint8_t {
     /// The Hopper kernel keeps the logits in registers.
     tiles,
-    /// The same kernel takes tiles of 128 x 192 and not of 64 x 256. Only the benchmark asks for it.
+    /// The Hopper kernel takes tiles of 128 x 192 in place of 64 x 256. Only the benchmark asks for it.
     tall_tiles,
     /// cuBLAS writes the logits of a slice of the vocabulary, and kernels reduce them.
     slices,

@@ -17,7 +17,7 @@ def four_workers(folder, model):
 
 
 def listening_ports(job):
-    """Those of this job's own processes."""
+    """Returns the ports on which this job's own processes listen."""
     sockets = set()
     for pid in [job.process.pid, *job.workers()]:
         sockets |= {os.path.realpath(link).rpartition("/")[2] for link in Path(f"/proc/{pid}/fd").iterdir()}

@@ -150,7 +150,7 @@ def test_the_best_checkpoint_outlasts_a_change_in_the_held_out_prompts(tmp_path,
 
 
 def run_whose_passes_wait(tmp_path, model, **sections):
-    """For as long as the file "hold" is there."""
+    """The passes wait for as long as the file "hold" is there."""
     source = """
         import asyncio, pathlib
 

@@ -30,7 +30,7 @@ Tokenizer toy(std::string_view patch = "{}") {
   return Tokenizer::from_json(file.dump(), "toy.json");
 }
 
-/// The same in the manner of Llama 2. Of the bytes it has only those of "é", a line feed and the first of "語".
+/// Returns a toy in the manner of Llama 2. Its only bytes are those of "é", a line feed and the first of "語".
 Tokenizer toy_with_fallback(std::string_view patch = "{}") {
   Json file = Json::parse(R"({
     "added_tokens": [{"id": 1, "content": "<s>", "special": true}],
