@@ -8,6 +8,9 @@
 #include <caf/detail/sync_request_bouncer.hpp>
 #include <caf/scheduled_actor.hpp>
 #include <dlfcn.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the sanitizer's names.
 extern "C" {
@@ -28,6 +31,14 @@ Function* original(const char* symbol) {
 }
 
 }  // namespace
+
+// UCX probes a peer by reading into the very iovec that describes the read. The sanitizer's own wrapper would follow
+// that iovec afterwards, and crash whenever the peer has the address mapped.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's names are reserved.
+extern "C" ssize_t process_vm_readv(pid_t pid, const iovec* local, unsigned long local_count, const iovec* remote,
+                                    unsigned long remote_count, unsigned long flags) noexcept {
+  return ::syscall(SYS_process_vm_readv, pid, local, local_count, remote, remote_count, flags);
+}
 
 // NOLINTNEXTLINE(readability-identifier-naming): OpenMP's name.
 extern "C" void GOMP_parallel(void (*body)(void*), void* data, unsigned threads, unsigned flags) {
