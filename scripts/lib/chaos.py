@@ -98,19 +98,26 @@ class Job:
             size = metrics.stat().st_size if metrics.exists() else 0
             sizes = [earlier for earlier in sizes if earlier < size] + [size]
             if self.process.poll() is not None or time.monotonic() > deadline:
-                sys.exit(f"the job has {'hung' if self.process.returncode is None else 'ended'}: see {self.log}")
+                status = self.process.returncode
+                sys.exit(f"the job has {'hung' if status is None else f'ended with {status}'}: see {self.log}")
             time.sleep(0.02)
 
     def workers(self, role: str) -> Iterator[int]:
-        """Yields the process ids of the job's children that have this role, whether or not they have joined."""
-        if role == "agent":
-            joined = [event for event in lines_of(self.folder / "events.jsonl") if event["event"] == "joined"]
-            yield from (one["pid"] for one in joined if one["role"] == role and Path(f"/proc/{one['pid']}").exists())
-        for status in Path("/proc").glob("[0-9]*/status"):
+        """Yields the ids of the job's processes that have this role. A worker counts even before it has joined."""
+        parents = {}
+        for stat in Path("/proc").glob("[0-9]*/stat"):
             with contextlib.suppress(OSError):
-                is_child = f"\nPPid:\t{self.process.pid}\n" in status.read_text()
-                if is_child and f"--role\0{role}\0" in status.with_name("cmdline").read_text():
-                    yield int(status.parent.name)
+                parents[int(stat.parent.name)] = int(stat.read_text().rpartition(")")[2].split()[1])
+        children = {pid for pid, parent in parents.items() if parent == self.process.pid}
+        if role == "agent":
+            # An agent runs under a shell of the job's. The log also has older ids, which the system may have reused.
+            events = lines_of(self.folder / "events.jsonl")
+            joined = {event["pid"] for event in events if (event["event"], event["role"]) == ("joined", role)}
+            yield from (pid for pid in joined if parents.get(pid) in children)
+        for pid in children:
+            with contextlib.suppress(OSError):
+                if f"--role\0{role}\0" in Path(f"/proc/{pid}/cmdline").read_text():
+                    yield pid
 
 
 def strike(job: Job, fault: str, network: list[hosts.Host], dice: random.Random, kills: dict[int, float]) -> None:
