@@ -85,6 +85,8 @@ Scenario scenario_of(std::uint64_t seed) {
   scenario.faulty_seconds = dice.uniform(5, 40);
   scenario.loses_groups = dice.chance(0.4);
   if (config.algorithm.name != "sft" && dice.chance(0.3)) scenario.episodes_at_once = dice.pick(1, 12);
+  // Episodes that are played one at a time can take longer than the short deadline even without a fault.
+  if (scenario.episodes_at_once == 1 && config.rollout.deadline_seconds == 60) config.rollout.deadline_seconds = 180;
   return scenario;
 }
 
