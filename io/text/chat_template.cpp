@@ -44,6 +44,17 @@ std::optional<Source> from_config(const Json& config, const fs::path& path, cons
 
 Json as_parts(std::string_view text) { return Json::array({{{"type", "text"}, {"text", text}}}); }
 
+/// Data sets have three names for a message's reasoning, and templates read two. transformers fills those in this way.
+void alias_reasoning(Json& message) {
+  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
+    if (!message.contains(key) || message[key].is_null()) continue;
+    const Json reasoning = message[key];
+    if (!message.contains("thinking")) message["thinking"] = reasoning;
+    message["reasoning_content"] = reasoning;
+    return;
+  }
+}
+
 std::tm clock_time(const std::optional<std::chrono::year_month_day>& date) {
   std::tm parts{};
   if (date) {
@@ -103,6 +114,7 @@ std::string ChatTemplate::render(const Json& messages, bool add_generation_promp
   context["add_generation_prompt"] = add_generation_prompt;
   context["messages"] = messages;
   for (Json& message : context["messages"]) {
+    alias_reasoning(message);
     if (takes_parts_ && message.contains("content") && message["content"].is_string()) {
       message["content"] = as_parts(message["content"].get<std::string>());
     }

@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, TROUPE, save_model
 
 os.environ["UCX_NET_DEVICES"] = "lo"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 # Under nohup the commands would inherit an ignored hang-up. A handler is not inherited.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:

@@ -1,14 +1,21 @@
-"""Tokenizers against the tokenizers library, and template arguments against transformers."""
+"""Tokenizers against the tokenizers library, and chat templates against transformers."""
 
+import itertools
 import json
 import random
 import shutil
+from pathlib import Path
 
+import huggingface_hub
+import jinja2
 import pytest
 import transformers
-from support import ROOT, json_lines, read_lines, save_model, troupe, write_lines, write_run
+from callers import TEMPLATES
+from chat import user
+from support import edit_json, json_lines, read_lines, save_model, troupe, write_lines, write_run
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PARTS = ["the", " the", "cat", " ", "  ", "\n", "\t", "é", "語", "🦙", "▁", "12", "<s>", "</s>", "<tag>", "<0x41>", "."]
 LLAMA_DECODER = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
 METASPACE_DECODER = [decoders.Metaspace(), decoders.ByteFallback(), decoders.Fuse()]
@@ -22,6 +29,25 @@ KINDS = {
 TOOLS = [
     {"type": "function", "function": {"name": "add", "description": "Adds <é>.", "parameters": {"type": "object"}}}
 ]
+CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "add", "arguments": {"a": 1, "b": "<é>"}}}
+CHATS = [
+    [user(" 1 + 1?\n")],
+    [{"role": "system", "content": "Be brief."}, user("Hi"), {"role": "assistant", "content": ""}, user("語")],
+    [user("Hi"), {"role": "assistant", "content": "<think>\nHm.\n</think>\n\nYes."}, user("Why?")],
+    *(
+        [
+            user("Add."),
+            {"role": "assistant", "content": "", key: "Hm.", "tool_calls": [CALL]},
+            {"role": "tool", "content": "2", "tool_call_id": CALL["id"]},
+        ]
+        for key in ("reasoning_content", "thinking", "reasoning")
+    ),
+]
+# TRL ships these models' templates.
+PUBLISHED_TEMPLATES = (
+    "deepseek_r1_distill deepseekv3 gemma3 glm4moe gptoss llama3 llama3_1 llama3_2 mistral qwen2_5 qwen3 qwen3_5_think "
+    "qwen3_coder qwen3_instruct_2507 smollm2"
+)
 
 
 def byte_fallback_model(folder, kind):
@@ -59,18 +85,38 @@ def test_byte_fallback_gives_the_ids_and_the_text_of_the_reference(tmp_path, kin
     assert [row["text"] for row in sampled] == tokenizer.decode_batch([row["completion_ids"] for row in sampled])
 
 
-@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"])
-def test_a_real_tokenizer_gives_the_ids_of_the_reference(tmp_path, hub_model, name):
-    file, draws = f"{hub_model(name)}/tokenizer.json", random.Random(2)
+def tokenizer_from_the_hub(name):
+    try:
+        return huggingface_hub.hf_hub_download(name, "tokenizer.json")
+    except OSError as error:
+        pytest.skip(f"needs the tokenizer of {name} from the hub: {error}")
+
+
+def check_ids(tmp_path, file):
+    draws = random.Random(2)
     tokenizer = Tokenizer.from_file(file)
     model = save_model(tmp_path / "model", vocab_size=tokenizer.get_vocab_size())
     shutil.copyfile(file, model / "tokenizer.json")
     (model / "tokenizer_config.json").write_text("{}")
     parts = [*PARTS, "'ll", "I'M", "2024", "\r\n", "\u00a0", "<|endoftext|>", "naïve", "Привет", "def f(x):", "://"]
+    parts += ["e\u0301", "हिन्दी"]
     texts = ["".join(draws.choices(parts, k=draws.randrange(1, 12))) for _ in range(300)]
     data = write_lines(tmp_path / "rows.jsonl", [{"prompt": ".", "completion": text} for text in texts])
     scored = json_lines(troupe("logprobs", "--model", model, "--data", data).stdout)
     assert [row["completion_ids"] for row in scored] == [one.ids for one in tokenizer.encode_batch(texts)]
+
+
+@pytest.mark.parametrize("name", [SMOLLM2, "distilbert/distilgpt2", "Qwen/Qwen3-0.6B"])
+def test_a_real_tokenizer_gives_the_ids_of_the_reference(tmp_path, name):
+    check_ids(tmp_path, tokenizer_from_the_hub(name))
+
+
+@pytest.mark.parametrize("kind", ["Qwen2Tokenizer", "Qwen3_5Tokenizer"])
+def test_qwens_normalizer_and_split_give_the_ids_of_the_reference(tmp_path, kind):
+    bpe = json.loads(Path(tokenizer_from_the_hub(SMOLLM2)).read_text())["model"]
+    tokenizer = getattr(transformers, kind)(bpe["vocab"], [tuple(pair.split()) for pair in bpe["merges"]])
+    tokenizer.backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
+    check_ids(tmp_path, str(tmp_path / "tokenizer.json"))
 
 
 def test_a_stop_string_matches_across_byte_fallback_tokens(tmp_path):
@@ -86,13 +132,9 @@ def test_a_stop_string_matches_across_byte_fallback_tokens(tmp_path):
     assert any("e▁c" not in token for token in ends), "no stop string spans two tokens"
 
 
-@pytest.mark.parametrize("name", ["Qwen/Qwen3-4B", "HuggingFaceTB/SmolLM3-3B"])
-def test_template_arguments_render_as_in_transformers(tmp_path, tiny, name):
-    renders = ROOT / "../shared/data/chat_renders.json"
-    if not renders.exists():
-        pytest.skip("needs ../shared/data/chat_renders.json")
+def test_template_arguments_render_as_in_transformers(tmp_path, tiny):
     model = shutil.copytree(tiny, tmp_path / "model")
-    (model / "chat_template.jinja").write_text(json.loads(renders.read_text())[name]["template"])
+    shutil.copyfile(TEMPLATES / "qwen3.jinja", model / "chat_template.jinja")
     tokenizer, messages = transformers.AutoTokenizer.from_pretrained(model), [{"role": "user", "content": "1 + 1?"}]
     prompts = []
     for arguments in ({}, {"enable_thinking": False}, {"enable_thinking": False, "tools": TOOLS}):
@@ -102,6 +144,25 @@ def test_template_arguments_render_as_in_transformers(tmp_path, tiny, name):
         assert row["prompt_ids"] == expected
         prompts.append(tuple(expected))
     assert len(set(prompts)) == 3
+
+
+@pytest.mark.parametrize("name", PUBLISHED_TEMPLATES.split())
+def test_a_published_template_renders_as_in_transformers(tmp_path, tiny, name):
+    model = shutil.copytree(tiny, tmp_path / "model")
+    shutil.copyfile(TEMPLATES / f"{name}.jinja", model / "chat_template.jinja")
+    edit_json(model / "tokenizer_config.json", bos_token="<|endoftext|>")
+    edit_json(model / "config.json", max_position_embeddings=4096)
+    tokenizer, rows, expected = transformers.AutoTokenizer.from_pretrained(model), [], []
+    for messages, tools, thinks in itertools.product(CHATS, [None, TOOLS], [True, False]):
+        arguments = {"enable_thinking": thinks, "date_string": "1 May 2025"}
+        try:
+            ids = tokenizer.apply_chat_template(messages, tools, add_generation_prompt=True, **arguments).input_ids
+        except (jinja2.TemplateError, TypeError):
+            continue
+        rows.append({"prompt": messages, "tools": tools, "chat_template_kwargs": arguments, "completion": "x"})
+        expected.append(ids)
+    scored = troupe("logprobs", "--model", model, "--data", write_lines(tmp_path / "rows.jsonl", rows)).stdout
+    assert len(rows) >= 12 and [row["prompt_ids"] for row in json_lines(scored)] == expected
 
 
 def test_a_run_keeps_its_template_and_arguments_through_a_resume(tmp_path, tiny):

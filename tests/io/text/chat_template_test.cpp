@@ -3,6 +3,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "support/files.hpp"
+#include "support/hub.hpp"
 #include "support/refusals.hpp"
 #include <troupe/io/error.hpp>
 #include <troupe/io/text/chat_template.hpp>
@@ -85,8 +86,8 @@ TEST_CASE("arguments reach each rendering, and what a call gives wins over them"
 }
 
 TEST_CASE("a long conversation renders alike on two threads") {
-  const Json models = read_json_object(test::shared_file("chat_renders.json"));
-  const ChatTemplate chat(models["Qwen/Qwen3-4B"]["template"].get<std::string>(), "Qwen3");
+  const Json config = read_json_object(test::smollm2_folder() / "tokenizer_config.json");
+  const ChatTemplate chat(config["chat_template"].get<std::string>(), "SmolLM2");
   Json messages = Json::array();
   for (int turn = 0; turn < 4000; ++turn) {
     messages.push_back({{"role", turn % 2 == 0 ? "user" : "assistant"}, {"content", std::string(1000, 'a')}});

@@ -7,10 +7,10 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "support/files.hpp"
+#include "support/hub.hpp"
 #include "support/refusals.hpp"
 #include <troupe/io/error.hpp>
 #include <troupe/io/formats/json.hpp>
-#include <troupe/io/net/hub.hpp>
 #include <troupe/io/text/tokenizer.hpp>
 #include <troupe/io/text/utf8.hpp>
 
@@ -46,15 +46,7 @@ Tokenizer toy_with_fallback(std::string_view patch = "{}") {
   return Tokenizer::from_json(file.dump(), "toy.json");
 }
 
-Tokenizer smollm2() {
-  fs::path folder;
-  try {
-    folder = fetch_model("HuggingFaceTB/SmolLM2-135M-Instruct", HubOptions::from_environment());
-  } catch (const Error& error) {
-    SKIP("needs SmolLM2 from the hub: " << error.what());
-  }
-  return Tokenizer::from_file(folder / "tokenizer.json");
-}
+Tokenizer smollm2() { return Tokenizer::from_file(test::smollm2_folder() / "tokenizer.json"); }
 
 std::vector<std::string> split(std::string_view text, std::string_view separator) {
   std::vector<std::string> parts;
@@ -66,11 +58,10 @@ std::vector<std::string> split(std::string_view text, std::string_view separator
   return parts;
 }
 
-Tokenizer qwen2() {
+/// Returns Qwen2's normalizer and split in front of this vocabulary and these merges.
+Tokenizer with_qwen2_steps(std::string_view vocabulary, const Json& merges) {
   constexpr std::string_view pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|)"
                                        R"( ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  const std::string vocabulary = read_file(test::shared_file("qwen2.5-0.5b-instruct/vocab.json"));
-  const Json merges = split(read_file(test::shared_file("qwen2.5-0.5b-instruct/merges.txt")), "\n");
   const std::string file = fmt::format(R"({{
     "normalizer": {{"type": "NFC"}},
     "pre_tokenizer": {{"type": "Sequence", "pretokenizers": [
@@ -90,7 +81,9 @@ std::string repeat(std::string_view text, std::size_t bytes) {
 }  // namespace
 
 TEST_CASE("Qwen2 gives the published ids") {
-  const Tokenizer tokenizer = qwen2();
+  const Tokenizer tokenizer =
+      with_qwen2_steps(read_file(test::shared_file("qwen2.5-0.5b-instruct/vocab.json")),
+                       split(read_file(test::shared_file("qwen2.5-0.5b-instruct/merges.txt")), "\n"));
   const auto texts =
       split(read_file(test::shared_file("tokenizer_vectors/ggml-vocab-qwen2.gguf.inp")), "\n__ggml_vocab_test__\n");
   const auto lines = split(read_file(test::shared_file("tokenizer_vectors/ggml-vocab-qwen2.gguf.out")), "\n");
@@ -145,7 +138,8 @@ TEST_CASE("random text survives a round trip on several threads, and random ids 
 }
 
 TEST_CASE("a megabyte without a break is encoded whole") {
-  const Tokenizer tokenizer = qwen2();
+  const auto model = nlohmann::json::parse(read_file(test::smollm2_folder() / "tokenizer.json"))["model"];
+  const Tokenizer tokenizer = with_qwen2_steps(model["vocab"].dump(), model["merges"]);
   for (const std::string_view unit : {"a", " ", "語"}) {
     const std::string text = repeat(unit, 1'000'000);
     CHECK((tokenizer.decode(tokenizer.encode(text, false), false) == text));
