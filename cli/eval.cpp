@@ -20,14 +20,26 @@ class ScratchFolder {
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder() {
     std::error_code ignored;
-    fs::remove_all(path_, ignored);
+    if (!is_kept_) fs::remove_all(path_, ignored);
   }
 
   const std::string& path() const { return path_; }
+  void keep() { is_kept_ = true; }
 
  private:
   std::string path_;
+  bool is_kept_ = false;
 };
+
+void copy_samples(ScratchFolder& scratch, const fs::path& out) {
+  const fs::path samples = fs::path(scratch.path()) / "rollouts.jsonl";
+  std::error_code failure;
+  fs::create_directories(out.parent_path(), failure);
+  if (!failure) fs::copy_file(samples, out, failure);
+  if (!failure) return;
+  scratch.keep();
+  throw Error("--out: cannot write {}: {}. The samples are in {}", out.string(), failure.message(), samples.string());
+}
 
 }  // namespace
 
@@ -50,7 +62,7 @@ int eval(const EvalArguments& arguments) {
     if (fs::exists(out)) throw InputError("--out: {} exists already. Remove it, or give another name", out.string());
     check_writable(out.parent_path(), "--out");
   }
-  const ScratchFolder scratch;
+  ScratchFolder scratch;
   const RunConfig defaults;
   config.run.dir = scratch.path();
   config.run.max_minutes = 0;
@@ -71,10 +83,7 @@ int eval(const EvalArguments& arguments) {
   for (const char* key : {"step", "checksum", "examples", "format_version"}) figures.erase(key);
   // The figures come first, so that a failure to write the samples does not lose them.
   print_json(figures);
-  if (!arguments.out.empty()) {
-    fs::create_directories(out.parent_path());
-    fs::copy_file(fs::path(scratch.path()) / "rollouts.jsonl", out);
-  }
+  if (!arguments.out.empty()) copy_samples(scratch, out);
   return 0;
 }
 

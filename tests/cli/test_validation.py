@@ -1,6 +1,7 @@
 """Held-out passes in mid-run, the best checkpoint, and troupe eval."""
 
 import json
+import os
 
 import pytest
 from support import read_lines, sets, troupe, write_lines, write_reward, write_run
@@ -65,3 +66,12 @@ def test_held_out_prompts_take_the_rollouts_cuts_or_their_own(tmp_path, tiny, ke
         samples = {(row["row"], tuple(row["completion_ids"])) for row in read_lines(tmp_path / name)}
         assert len(samples) == distinct
     assert "names a folder" in troupe("eval", run, "--out", f"{tmp_path}/new/", status=2).stderr
+
+
+def test_samples_that_cannot_be_written_at_the_end_are_kept(tmp_path, tiny):
+    source = f"def compute_score(solution_str): return open({str(tmp_path / 'out')!r}, 'w').write('mine')"
+    run = run_with_held_out(tmp_path, tiny, reward=write_reward(tmp_path, source))
+    result = troupe("eval", run, "--out", tmp_path / "out", status=1, env=os.environ | {"TMPDIR": str(tmp_path)})
+    (kept,) = tmp_path.glob("troupe-eval-*/rollouts.jsonl")
+    assert f"The samples are in {kept}" in result.stderr and (tmp_path / "out").read_text() == "mine"
+    assert len(read_lines(kept)) == json.loads(result.stdout)["samples"] == 30
