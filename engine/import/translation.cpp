@@ -109,6 +109,7 @@ PeerSetting Translation::take_or_null(const std::string& name, const Json& fallb
 PeerSetting Translation::take_object(const std::string& name) {
   PeerSetting whole{name};
   for (const std::string& member : matching(name + ".*")) {
+    if (entries_.contains(member)) continue;
     const PeerSetting one = take({member});
     Json* place = &whole.value;
     for (const auto key : std::views::split(std::string_view(member).substr(name.size() + 1), '.')) {

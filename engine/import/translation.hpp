@@ -46,7 +46,7 @@ class Translation {
   PeerSetting take(Names names, const Json& fallback = nullptr);
   /// Takes a setting for which null means none, and not the default.
   PeerSetting take_or_null(const std::string& name, const Json& fallback);
-  /// Returns all settings below this name, as one object.
+  /// Returns the settings below this name that nothing has taken, as one object.
   PeerSetting take_object(const std::string& name);
 
   /// Sets a key of the run file because of these settings. They are missing if the key does not accept the value.

@@ -165,6 +165,18 @@ def test_a_script_for_verl_becomes_a_run_that_trains(tmp_path, tiny):
             ["metric", "rollout_rs", "train_files", "defaults"],
         ),
         (
+            "distillation.enabled=True distillation.teacher_models.teacher_model.model_path=o/t algorithm.lam=0.9 "
+            "+distillation.distillation_loss={loss_mode:k2,use_task_rewards:False} trainer.critic_warmup=0",
+            {"algorithm.name": "distill", "algorithm.lambda": None},
+            ["tensor_model_parallel_size"],
+        ),
+        (
+            "model_engine=megatron ~.actor.optim.optimizer=adam ~.model.lora_rank=4 ~.model.lora.rank=8",
+            {"trainer.optimizer": "adamw", "lora.rank": 8, "lora.alpha": 32},
+            [],
+        ),
+        ("~.model.lora_rank=4 ~.model.lora.rank=8", {"lora.rank": 4}, []),
+        (
             "algorithm.adv_estimator=remax ~.rollout.n=2 ~.rollout.temperature=0 data.truncation=left trainer.typo=1",
             {"rollout.temperature": None},
             ["temperature", "adv_estimator", "truncation", "typo"],
@@ -175,6 +187,24 @@ def test_values_are_translated_and_verls_defaults_are_kept(overrides, expected, 
     keys, account = imported(*f"~.model.path=o/m {overrides}".replace("~.", "actor_rollout_ref.").split())
     assert {key: keys.get(key) for key in expected} == expected
     assert re.findall(r"(?m)^  (?:[\w.]*\.)?(\w+)=", account.get("Missing", "")) == missing
+
+
+@pytest.mark.parametrize(
+    ("overrides", "unread"),
+    [
+        ("~.actor.grad_clip=2 critic.grad_clip=2", ["grad_clip", "grad_clip"]),
+        ("~.actor.grad_clip=1.0 ~.actor.optim.clip_grad=2 critic.optim.grad_clip=2", []),
+        ("~.actor.grad_clip=3 ~.actor.optim.clip_grad=2", []),
+        ("~.model.lora.rank=8", ["rank"]),
+        ("~.model.lora.rank=8 ~.actor.strategy=megatron", []),
+        ("~.model.lora_rank=8 model_engine=megatron", ["lora_rank"]),
+        ("+algorithm.rollout_correction={bypass_mode:True,rollout_rs:token_k1}", ["rollout_rs"]),
+        ("+algorithm.rollout_correction={bypass_mode:True,rollout_rs:token_k1} trainer.use_v1=False", []),
+    ],
+)
+def test_a_setting_that_verl_ignores_is_listed_as_assumed(overrides, unread):
+    _, account = imported(*f"~.model.path=o/m {overrides}".replace("~.", "actor_rollout_ref.").split())
+    assert re.findall(r"(\w+) counts here", account.get("Assumed", "")) == unread
 
 
 @pytest.mark.parametrize(

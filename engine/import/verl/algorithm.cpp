@@ -71,23 +71,6 @@ bool translate_teachers(Translation& t) {
   return !rewards.flag();
 }
 
-/// The critic has the actor's batches and optimizer here, and its own in verl.
-void compare_critic_with_actor(Translation& t, const Batches& batches) {
-  const auto compare = [&](const PeerSetting& critics, const PeerSetting& actors) {
-    const std::string reason = "The critic has the actor's value.";
-    if (critics.value != actors.value) return t.miss(critics, reason);
-    t.drop(critics, reason);
-  };
-  compare(t.take({"critic.ppo_mini_batch_size"}, batches.mini_batch.value), batches.mini_batch);
-  const PeerSetting aggregation = t.take({actor("loss_agg_mode")}, "token-mean");
-  compare(t.take({"critic.loss_agg_mode"}, aggregation.value), aggregation);
-  compare(t.take({"critic.optim.clip_grad", "critic.*grad_clip"}, 1),
-          t.take({actor("optim.clip_grad"), actor("*grad_clip")}, 1));
-  for (const auto& [name, fallback] : std::vector<std::pair<const char*, Json>>{
-           {"optim.weight_decay", 0.01}, {"optim.betas", {0.9, 0.999}}, {"optim.optimizer", "AdamW"}})
-    compare(t.take({std::string("critic.") + name}, fallback), t.take({actor(name)}, fallback));
-}
-
 void translate_critic(Translation& t, const Batches& batches) {
   t.carry("algorithm.gamma", t.take({"algorithm.gamma"}));
   t.carry("algorithm.lambda", t.take({"algorithm.lam"}));
@@ -96,9 +79,6 @@ void translate_critic(Translation& t, const Batches& batches) {
   t.carry("critic.learning_rate", t.take({"critic.optim.lr"}));
   t.carry("critic.clip", t.take({"critic.cliprange_value"}));
   t.carry("critic.epochs", t.take({"critic.ppo_epochs"}));
-  // verl counts its steps from 1, and trains the actor in this one already.
-  if (const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0); warmup.whole() > 1)
-    t.carry("critic.warmup_steps", (warmup.whole() - 1) * batches.updates, {warmup});
   compare_critic_with_actor(t, batches);
 }
 
@@ -123,9 +103,14 @@ void translate_advantage(Translation& t, const Batches& batches, const PeerSetti
   if (name != "reinforce_plus_plus" && samples.count() == 1)
     t.miss(samples, "A group of one has no advantage here. Raise algorithm.group_size.");
   if (name == "reinforce_plus_plus" && gamma.number() != 1) t.miss(gamma, "Only PPO has a discount.");
-  if (const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0); warmup.whole() > 1)
-    t.miss(warmup, "Without a critic, the model trains from the first step.");
-  t.take({"algorithm.lam", "critic.*"});
+}
+
+void translate_critic_warmup(Translation& t, const Batches& batches, bool has_critic) {
+  // verl counts its steps from 1, and trains the actor in this one already.
+  const PeerSetting warmup = t.take({"trainer.critic_warmup"}, 0);
+  if (warmup.whole() <= 1) return;
+  has_critic ? t.carry("critic.warmup_steps", (warmup.whole() - 1) * batches.updates, {warmup})
+             : t.miss(warmup, "Without a critic, the model trains from the first step.");
 }
 
 void translate_kl(Translation& t) {
@@ -147,18 +132,19 @@ void translate_kl(Translation& t) {
 }
 
 /// Returns whether the job has an importance weight.
-bool translate_correction(Translation& t, const Batches& batches) {
+bool translate_correction(Translation& t, const Batches& batches, bool bypasses) {
   const auto take = [&](const char* name, const Json& fallback = nullptr) {
     return t.take({std::string("algorithm.rollout_correction.") + name}, fallback);
   };
   const PeerSetting mask = take("rollout_rs"), range = take("rollout_rs_threshold", 2), weight = take("rollout_is"),
                     cap = take("rollout_is_threshold", 2);
-  const bool bypasses = take("bypass_mode").flag();
   if (mask.is_set() && batches.updates > 1 && !bypasses) {
     t.miss(mask,
            "verl masks by the sampler's error alone. With several mini-batches, algorithm.importance_mask would also "
            "count the batch's earlier updates, so the run has no mask.");
   } else if (mask.is_set()) {
+    if (bypasses && t.take({"trainer.use_v1"}, true).flag())
+      assume_meant(t, mask, "masks nothing in bypass mode under its default trainer");
     t.carry_choice("algorithm.importance_mask", mask,
                    {{"token_k1", "token"}, {"seq_sum_k1", "sequence"}, {"seq_mean_k1", "sequence_mean"}});
     if (mask.text().ends_with("_k1") && mask.text().find(',') == std::string::npos) {
@@ -188,7 +174,8 @@ void translate_clip(Translation& t, const Batches& batches, const PeerSetting& l
   };
   const PeerSetting low = side("clip_ratio_low"), high = side("clip_ratio_high");
   const PeerSetting bypasses = t.take({"algorithm.rollout_correction.bypass_mode"});
-  const bool has_weight = translate_correction(t, batches), is_on_policy = batches.updates == 1 && !bypasses.flag();
+  const bool has_weight = translate_correction(t, batches, bypasses.flag()),
+             is_on_policy = batches.updates == 1 && !bypasses.flag();
   t.carry("algorithm.decoupled", has_weight || is_on_policy, {batches.mini_batch, batches.prompts, bypasses});
   if (is_on_policy && !has_weight)
     t.carry("algorithm.importance_weight", "none", {batches.mini_batch, batches.prompts});
@@ -212,12 +199,15 @@ void translate_algorithm(Translation& t, const Batches& batches) {
   const PeerSetting estimator = t.take({"algorithm.adv_estimator"}, "gae"), samples = t.take({rollout("n")}, 1),
                     loss = t.take({actor("policy_loss.loss_mode")}, "vanilla");
   t.carry("algorithm.group_size", samples);
-  if (!translate_teachers(t)) translate_advantage(t, batches, estimator, samples);
+  const bool only_distils = translate_teachers(t), has_critic = !only_distils && estimator.text() == "gae";
+  if (!only_distils) translate_advantage(t, batches, estimator, samples);
+  translate_critic_warmup(t, batches, has_critic);
+  if (!has_critic) t.take({"algorithm.gamma", "algorithm.lam", "algorithm.norm_adv_by_std_in_grpo", "critic.*"});
   if (!loss.given.empty())
     t.carry_choice("algorithm.loss", loss, {{"vanilla", "clipped"}, {"gspo", "gspo"}, {"cispo", "cispo"}});
-  const PeerSetting aggregation = t.take({actor("loss_agg_mode")}, "token-mean");
+  const PeerSetting mode = aggregation(t);
   if (loss.text() != "gspo")
-    t.carry_choice("algorithm.aggregation", aggregation,
+    t.carry_choice("algorithm.aggregation", mode,
                    {{"token-mean", "token_mean"},
                     {"seq-mean-token-mean", "sequence_mean"},
                     {"seq-mean-token-sum", "sequence_sum"},

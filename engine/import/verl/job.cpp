@@ -1,25 +1,33 @@
 // Translates the model, the data, the sampling and the course of the run, and calls the other sections.
 
 #include <algorithm>
-#include <array>
+
+#include <fmt/format.h>
 
 #include <troupe/engine/import/verl/sections.hpp>
-#include <troupe/io/error.hpp>
 
 namespace troupe {
 namespace verl {
 namespace {
 
+/// FSDP and Megatron each have their own names for LoRA's settings.
 void translate_lora(Translation& t) {
-  const PeerSetting rank = t.take({model("lora_rank"), model("lora.rank")}, 0);
-  const bool is_megatrons = rank.name == model("lora.rank");
-  const PeerSetting alpha = t.take({model("lora_alpha")}, 16), own_alpha = t.take({model("lora.alpha")}, 32),
-                    targets = t.take({model("target_modules")}, "all-linear"),
-                    own_targets = t.take({model("lora.target_modules")}, "all-linear");
-  if (rank.whole() <= 0) return;
-  t.carry("lora.rank", rank);
-  t.carry("lora.alpha", is_megatrons ? own_alpha : alpha);
-  t.carry_targets(is_megatrons ? own_targets : targets);
+  struct Lora {
+    PeerSetting rank, alpha, targets;
+  };
+  Lora own{t.take({model("lora_rank")}, 0), t.take({model("lora_alpha")}, 16),
+           t.take({model("target_modules")}, "all-linear")};
+  Lora other{t.take({model("lora.rank")}, 0), t.take({model("lora.alpha")}, 32),
+             t.take({model("lora.target_modules")}, "all-linear")};
+  if (engine_of(t) == "megatron") std::swap(own, other);
+  if (own.rank.whole() <= 0) {
+    if (other.rank.whole() <= 0) return;
+    assume_meant(t, other.rank, fmt::format("reads only {} with this job's engine", own.rank.name));
+    own = other;
+  }
+  t.carry("lora.rank", own.rank);
+  t.carry("lora.alpha", own.alpha);
+  t.carry_targets(own.targets);
 }
 
 /// verl keeps some switches of its own among the overrides, and then has those of config.json in `model_config`.
@@ -28,18 +36,8 @@ void translate_overrides(Translation& t) {
   t.miss_unless(model("override_config.moe_config.*"), false, "Troupe does not have it.");
   for (const char* name : {"override_config.*dropout", "override_config.*_pdrop"})
     t.miss_unless(model(name), 0, "Troupe has no dropout.");
-  PeerSetting overrides = t.take_object(model("override_config"));
-  if (overrides.value.contains("model_config")) overrides = t.take_object(model("override_config.model_config"));
-  if (!overrides.is_set()) return;
-  const auto is_left_out = [](const std::string& name) {
-    return std::ranges::any_of(std::array{"attn_implementation", "moe_config", "dropout", "_pdrop"},
-                               [&](const char* part) { return name.find(part) != std::string::npos; });
-  };
-  std::erase_if(overrides.given, is_left_out);
-  for (const Json all = overrides.value; const auto& [name, value] : all.items()) {
-    if (is_left_out(name)) overrides.value.erase(name);
-  }
-  if (!overrides.value.empty()) t.carry("model.config_overrides", overrides);
+  const PeerSetting nested = t.take_object(model("override_config.model_config"));
+  t.carry("model.config_overrides", nested.is_set() ? nested : t.take_object(model("override_config")));
 }
 
 void translate_model(Translation& t) {
@@ -116,33 +114,6 @@ Batches translate_batches(Translation& t) {
   return {prompts, mini_batch, updates};
 }
 
-void translate_optimizer(Translation& t, const Batches& batches) {
-  t.carry_choice("trainer.optimizer", t.take({actor("optim.optimizer")}, "AdamW"),
-                 {{"AdamW", "adamw"}, {"adamw", "adamw"}, {"adam", "adamw"}, {"SGD", "sgd"}});
-  t.carry("trainer.learning_rate", t.take({actor("optim.lr")}, 1e-6));
-  t.carry("trainer.weight_decay", t.take({actor("optim.weight_decay")}, 0.01));
-  t.carry("trainer.max_grad_norm", t.take({actor("optim.clip_grad"), actor("*grad_clip")}, 1));
-  if (const PeerSetting betas = t.take({actor("optim.betas")}); betas.is_set()) {
-    if (betas.value.size() != 2) throw InputError("{} must be a list of two numbers", betas.name);
-    t.carry("trainer.adam_beta1", betas.value[0], {betas});
-    t.carry("trainer.adam_beta2", betas.value[1], {betas});
-  }
-  const PeerSetting steps = t.take({actor("optim.lr_warmup_steps")}, -1),
-                    ratio = t.take({actor("optim.lr_warmup_steps_ratio")}, 0);
-  steps.whole() > 0 ? t.carry("trainer.warmup_steps", steps.whole() * batches.updates, {steps})
-                    : t.carry("trainer.warmup_ratio", ratio);
-
-  const PeerSetting engine = t.take({"model_engine"});
-  const bool is_veomni = engine.text() == "veomni";
-  t.drop(engine, "Troupe has its own kernels, sampler and weight transfer.");
-  const PeerSetting schedule =
-      t.take({actor("optim.lr_scheduler_type"), actor("optim.warmup_style"), actor("optim.lr_decay_style")},
-             is_veomni ? "cosine" : "constant");
-  t.carry_choice("trainer.schedule", schedule, {{"constant", "constant"}, {"linear", "linear"}, {"cosine", "cosine"}});
-  const PeerSetting floor = t.take({actor("optim.min_lr_ratio"), actor("optim.min_lr"), actor("optim.lr_min")}, 0);
-  if (floor.number() > 0 && schedule.text() != "constant") t.miss(floor, "The rate falls towards 0.");
-}
-
 /// Each count of verl's steps becomes one of updates.
 void translate_course(Translation& t, const Batches& batches) {
   const auto carry_steps = [&](const char* key, const PeerSetting& steps) {
@@ -162,6 +133,18 @@ void translate_course(Translation& t, const Batches& batches) {
 }
 
 }  // namespace
+
+std::string engine_of(Translation& t) {
+  const PeerSetting engine = t.take({"model_engine"});
+  t.drop(engine, "Troupe has its own kernels, sampler and weight transfer.");
+  return engine.is_set() ? engine.text() : t.take({actor("strategy")}).text();
+}
+
+void assume_meant(Translation& t, const PeerSetting& setting, std::string_view what_verl_does) {
+  t.assume(fmt::format("{} counts here, although verl 0.10 {}. To train as verl does, leave it out of the job.",
+                       setting.name, what_verl_does));
+}
+
 }  // namespace verl
 
 void translate_verl(Translation& translation) {

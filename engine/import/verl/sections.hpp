@@ -19,6 +19,18 @@ inline PeerSetting response_length(Translation& translation) {
   return translation.take({"data.max_response_length", rollout("response_length")}, 512);
 }
 
+inline PeerSetting aggregation(Translation& translation) {
+  return translation.take({actor("loss_agg_mode")}, "token-mean");
+}
+
+/// Returns what trains the job's model, such as "megatron" or "veomni". It is empty if the job leaves that to FSDP.
+std::string engine_of(Translation& translation);
+/// Tells the user that a setting counts here although verl ignores it. `what_verl_does` follows the word "verl".
+void assume_meant(Translation& translation, const PeerSetting& setting, std::string_view what_verl_does);
+
+void translate_optimizer(Translation& translation, const Batches& batches);
+/// The critic has the actor's batches and optimizer here, so each setting in which verl's differs is missing.
+void compare_critic_with_actor(Translation& translation, const Batches& batches);
 void translate_algorithm(Translation& translation, const Batches& batches);
 void translate_reward(Translation& translation);
 void translate_tools(Translation& translation);
