@@ -16,7 +16,8 @@
 namespace troupe {
 namespace {
 
-// Training a token costs about three times what sampling it does.
+// Roles that are busy at once share their host's cores by weight, and one that is busy alone uses all. Training a token
+// costs about three times what sampling it does.
 constexpr int core_weight = 3;
 
 class TrainerRole : public ComputingRole<TrainerActor> {

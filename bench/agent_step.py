@@ -1,6 +1,9 @@
 #!/usr/bin/env python3
 """Times a GRPO step of episodes with several turns, in Troupe through the gateway and in TRL's GRPOTrainer.
 
+Troupe's agent calls the gateway with OpenAI's client, and TRL gets the environment as an `environment_factory`. Both
+have micro-batches of two episodes.
+
 With --long it shows instead how Troupe's time and memory grow with the turns of an episode. One group of two
 episodes then has 16 + 16 tokens a turn. Each length runs a second time with an agent that rewrites every reply, so that
 each turn is a branch.

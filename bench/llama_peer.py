@@ -1,6 +1,8 @@
 """Decodes the standard step's groups in llama.cpp, sampling included. Runs in cmake/environment-llama.yml.
 
-Prints one JSON line: tokens per second by format and batch, each with the fastest of llama.cpp's settings.
+Prints one JSON line: tokens per second by format and batch, each with the fastest of llama.cpp's settings. Those are
+flash attention on or off, and one cache or several. The batch is built through the C API, and the sampler has one
+thread.
 """
 
 import argparse

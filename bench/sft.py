@@ -1,5 +1,9 @@
 #!/usr/bin/env python3
-"""Takes one epoch of SFT on rows of uneven length, in Troupe and in TRL's SFTTrainer."""
+"""Takes one epoch of SFT on rows of uneven length, in Troupe and in TRL's SFTTrainer.
+
+Prompts have 16 to 96 tokens, and completions a log-normal length with a median of 90. TRL packs them to 512 tokens,
+which is faster than 1,024. Troupe has its default micro-batches.
+"""
 
 import argparse
 import json

@@ -1,5 +1,16 @@
 #!/usr/bin/env python3
-"""Times the standard GRPO step in Troupe and in TRL's GRPOTrainer, one after the other on the same two cores."""
+"""Times the standard GRPO step in Troupe and in TRL's GRPOTrainer, one after the other on the same two cores.
+
+The reward is whether the text has an even length. Troupe's `trainer.micro_batch_tokens` is one group, and 768 for the
+long-tailed lengths.
+
+TRL has the fastest settings that were found: bf16 and checkpointing off, OpenBLAS, tcmalloc and huge pages, a static KV
+cache and micro-batches of 8. Long prompts and the hybrid get micro-batches of 2, since larger ones are no faster and
+take more memory. Long-tailed lengths get micro-batches of 1 and continuous batching, which is slower on the others.
+
+The hybrid has attention in every fourth layer, and delta layers with heads of 128 in the others. HYBRID_SHAPE and
+EXPERTS_SHAPE in memory_peers.py have the sizes of both small models.
+"""
 
 import argparse
 import json

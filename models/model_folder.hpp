@@ -20,7 +20,8 @@ struct ModelSettings {
   std::vector<std::int32_t> end_tokens;
   /// This template replaces the folder's, unless it is empty.
   std::string chat_template;
-  /// No module uses these tensors, such as those of a vision tower. Every export has them unchanged.
+  /// No module uses these tensors, such as those of a vision tower. Every export has them unchanged. A run keeps
+  /// them in memory, so that saving never depends on the model's folder.
   TensorSources carried;
 };
 

@@ -1,4 +1,6 @@
-// This file reads and writes a checkpoint's state.json.
+// This file reads and writes a checkpoint's state.json. Its count of `prompts` says which are done with, in the order
+// of the data, and `overtaken` lists any that are still owed before that place. `ledger` has the counts for the present
+// `epoch`, and of the prompts that were `dropped`.
 
 #include <algorithm>
 

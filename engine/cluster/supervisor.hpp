@@ -17,6 +17,8 @@ namespace troupe {
 /// replaced alone, or as the trainers are: together, between one coordinator and the next. The ranks of one sampler
 /// are replaced together too.
 ///
+/// A process that replaces another has a higher incarnation number, and messages from the older one are ignored.
+///
 /// A seat is the index of a place. Samplers beyond those of the config get further ones, and are not replaced.
 class Supervisor {
  public:

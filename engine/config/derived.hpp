@@ -67,7 +67,9 @@ inline std::int64_t samples_in_flight(const RunConfig& config) {
 }
 
 /// Whether samplers and trainers are threads that share the cores of a CPU. A sampler that waits for weights then
-/// leaves no core idle, so copies that only spare it the wait are not worth their memory.
+/// leaves no core idle, so copies that only spare it the wait are not worth their memory. It reads most versions
+/// straight from the trainer's weights. Only one that has to outlast the next update is copied into buckets: in a
+/// deterministic run, for held-out prompts, or with sync.every_steps above 1.
 inline bool shares_cpu(const RunConfig& config) {
   return config.cluster.is_one_process && config.model.device == "cpu";
 }

@@ -9,6 +9,10 @@ namespace troupe {
 
 /// The route of each token in the KV cache. It lies with the token's page, so a prompt that shares pages has the routes
 /// that those were computed with.
+///
+/// Routes travel with the trajectory, for the prompt too, at two bytes for each chosen expert. Prompts that begin alike
+/// share rows of a micro-batch only as far as their routes agree. In an episode, a token keeps its first route, even if
+/// a later turn computes it again.
 class RouteStore {
  public:
   explicit RouteStore(RoutingSpec routing) : routing_(routing) {}

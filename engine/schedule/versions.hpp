@@ -7,7 +7,10 @@ namespace troupe {
 
 struct RunConfig;
 
-/// Which version samples which step.
+/// Decides which version samples which step.
+///
+/// In a deterministic run, a sampler holds one version until its longest sample ends, so steps that overlap go to
+/// different samplers. The trainers and the checkpoints also keep each version until its steps are done.
 class Versions {
  public:
   /// Follows a run that starts at the version `start`, with the `older` ones of its checkpoint. `config` is completed.

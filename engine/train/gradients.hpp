@@ -9,6 +9,9 @@
 namespace troupe {
 
 /// The gradients of one tensor-parallel rank, and their sum over the replicas. They start as zeros.
+///
+/// Such a rank computes one term of a block's output. So a parameter that all of them have, such as a norm's, gets one
+/// term of its gradient in each. Those terms are summed once a step, which keeps its copies equal bit for bit.
 class Gradients {
  public:
   virtual ~Gradients() = default;

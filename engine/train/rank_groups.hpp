@@ -4,6 +4,8 @@
 #include <troupe/io/net/collectives.hpp>
 #include <troupe/models/spec.hpp>
 
+/// On GPUs, only the computing stream waits for a tensor-parallel sum. Sharding and context parallelism make the host
+/// wait once a layer, and expert parallelism at each of its exchanges.
 namespace troupe {
 
 /// A rank, and its groups in the Mesh. A group of one is null.

@@ -36,6 +36,10 @@ struct Pull {
 /// Lends the buckets of one role's versions to their readers, and fills that role's sinks with whole, verified
 /// versions. If a relay fails it, it turns to the sources; if one of those does, it throws PeerError.
 ///
+/// A relay reads its buckets back from its role's second copy of the weights, so it needs no further copy of the model.
+/// The source's checksums go along, and cover the whole way. If a relay needs its copy for a newer version, its readers
+/// turn to the sources too, which keep a version until they have finished.
+///
 /// Messages between two engines, and between an engine and the tracker, must keep their order.
 class CheckpointEngine {
  public:

@@ -14,6 +14,9 @@ namespace troupe {
 
 /// BPE as a `tokenizer.json` describes it: byte-level, or over characters with bytes to fall back on. Copies share
 /// their tables, and threads may share one object.
+///
+/// A byte-level file may have `Split` and `Digits` before its `ByteLevel` step. One with byte fallback has `Metaspace`,
+/// or the normalizers `Prepend` and `Replace`, and may decode with `ByteFallback`, `Fuse` and `Strip`.
 class Tokenizer {
  public:
   /// Reads a tokenizer.json. Throws an InputError that names any part of the file that is not supported.

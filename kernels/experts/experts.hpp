@@ -3,7 +3,7 @@
 #include <troupe/kernels/autograd.hpp>
 
 /// These are the ops of a mixture of experts. No token is dropped, and on the CPU a row's result does not depend on its
-/// batch.
+/// batch. There they are one grouped kernel in float32, while a trainer in bfloat16 multiplies one expert at a time.
 namespace troupe {
 
 /// Sorts the rows of a pass by expert, with a copy of each row for each of its experts. Making it does not wait for the

@@ -5,7 +5,8 @@
 #include <troupe/models/pass.hpp>
 
 /// A head turns the Decoder's hidden states into scores, and a loss of those into their gradient. This one is the
-/// output layer over the vocabulary.
+/// output layer over the vocabulary. Tensor-parallel ranks exchange four numbers for each token's log-prob, and never
+/// logits.
 namespace troupe {
 
 /// The tokens to score in a forest. Each of `rows` predicts the token at the same place in `tokens`.

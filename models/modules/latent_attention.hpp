@@ -5,7 +5,8 @@
 namespace troupe {
 
 /// DeepSeek's multi-head latent attention. The keys and values of all heads are projections of one latent vector, and
-/// all heads share the rotated part of their keys. A sampler caches only those two.
+/// all heads share the rotated part of their keys. A sampler caches only those two, but holds them twice, as a key
+/// and as a value.
 struct LatentAttention {
   /// In a model that has them, the queries are a projection of the result of `query_down` and `query_norm`.
   Linear query_down;

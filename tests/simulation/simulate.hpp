@@ -45,7 +45,9 @@ struct Result {
 Scenario scenario_of(std::uint64_t seed);
 
 /// Runs the scenario to its end, and like a scheduler starts the job again whenever a fault has ended it. Throws if an
-/// invariant is broken, if a job stalls, or if one that starts after the faults does not finish.
+/// invariant is broken, if a job stalls, or if one that starts after the faults does not finish. The invariants are
+/// the staleness bound, that each prompt is trained once, that no version is torn or comes from lost steps, and that
+/// queues are bounded.
 Result simulate(const Scenario& scenario);
 
 }  // namespace troupe::simulation
