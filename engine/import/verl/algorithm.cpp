@@ -143,11 +143,12 @@ bool translate_correction(Translation& t, const Batches& batches, bool bypasses)
            "verl masks by the sampler's error alone. With several mini-batches, algorithm.importance_mask would also "
            "count the batch's earlier updates, so the run has no mask.");
   } else if (mask.is_set()) {
-    if (bypasses && t.take({"trainer.use_v1"}, true).flag())
-      assume_meant(t, mask, "masks nothing in bypass mode under its default trainer");
-    t.carry_choice("algorithm.importance_mask", mask,
-                   {{"token_k1", "token"}, {"seq_sum_k1", "sequence"}, {"seq_mean_k1", "sequence_mean"}});
-    if (mask.text().ends_with("_k1") && mask.text().find(',') == std::string::npos) {
+    const std::map<std::string, Json> levels{
+        {"token_k1", "token"}, {"seq_sum_k1", "sequence"}, {"seq_mean_k1", "sequence_mean"}};
+    t.carry_choice("algorithm.importance_mask", mask, levels);
+    if (levels.contains(mask.text())) {
+      if (bypasses && t.take({"trainer.use_v1"}, true).flag())
+        assume_meant(t, mask, "masks nothing in bypass mode under its default trainer");
       // verl's k1 is the log of the inverse weight.
       const auto [low, high] = range_of(range);
       t.carry("algorithm.mask_low", 1 / high, {range});
@@ -193,6 +194,14 @@ void translate_clip(Translation& t, const Batches& batches, const PeerSetting& l
     t.miss(setting, "A run has an importance weight or a clip, and this one keeps the weight.");
 }
 
+void translate_routing_replay(Translation& t) {
+  t.take({rollout("enable_rollout_routing_replay")});
+  const PeerSetting mode = t.take({actor("router_replay.mode"), actor("*.router_replay.mode")}, "disabled");
+  t.carry_choice("algorithm.routing_replay", mode, {{"disabled", false}, {"R3", true}});
+  if (mode.text() == "R3" && mode.name != actor("") + engine_of(t) + ".router_replay.mode")
+    assume_meant(t, mode, "reads it only below the job's engine, and only for Megatron and VeOmni");
+}
+
 }  // namespace
 
 void translate_algorithm(Translation& t, const Batches& batches) {
@@ -222,10 +231,7 @@ void translate_algorithm(Translation& t, const Batches& batches) {
   t.carry("algorithm.dynamic_sampling", filters);
   if (filters.flag() && metric.text() != "score" && !metric.text().ends_with("reward"))
     t.miss(metric, "Groups are filtered by their rewards, and by no other figure.");
-  t.take({rollout("enable_rollout_routing_replay")});
-  t.carry_choice("algorithm.routing_replay",
-                 t.take({actor("router_replay.mode"), actor("*.router_replay.mode")}, "disabled"),
-                 {{"disabled", false}, {"R3", true}});
+  translate_routing_replay(t);
 }
 
 }  // namespace troupe::verl

@@ -26,7 +26,9 @@ void translate_devices(Translation& t) {
     t.assume(
         fmt::format("The job has {} hosts. Name them in cluster.hosts, or start it under a scheduler.", nodes.count()));
   }
-  t.carry("trainer.shard", ranks > 1 ? "full" : "none", {t.take({actor("strategy")}, "fsdp")});
+  const std::string engine = engine_of(t);
+  t.carry("trainer.shard", ranks > 1 ? "full" : "none",
+          {t.take({actor("strategy")}, engine.empty() || engine == "dp" ? "fsdp" : engine)});
 
   const PeerSetting tensors =
       t.take({actor("megatron.tensor_model_parallel_size"), actor("engine.tp"), actor("*.tensor_parallel_size")}, 1);

@@ -17,9 +17,12 @@ OptimizerSettings optimizer_below(Translation& t, const std::string& section) {
   PeerSetting kind = t.take({section + "optim.optimizer"}, "AdamW");
   // Megatron's "adam" has the weight decay of AdamW.
   if (kind.text() == "adam" || kind.text() == "adamw") kind.value = "AdamW";
+  if (kind.text() == "sgd") kind.value = "SGD";
   // Of several names, the last one counts.
-  const PeerSetting max_norm =
-      t.take({section + "grad_clip", section + "optim.clip_grad", section + "optim.grad_clip"}, 1);
+  PeerSetting max_norm{section + "optim.clip_grad", 1};
+  for (const char* name : {"grad_clip", "optim.clip_grad", "optim.grad_clip"}) {
+    if (const PeerSetting one = t.take({section + name}); one.is_set()) max_norm = one;
+  }
   return {.kind = kind,
           .weight_decay = t.take({section + "optim.weight_decay"}, 0.01),
           .max_norm = max_norm,
