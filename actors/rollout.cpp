@@ -47,6 +47,7 @@ class RolloutRole : public SamplerRank<RolloutActor> {
       if (setup().evaluates) share.trainers = 0;
       sized_.rollout.update_in_place = sized_for(sized_, workload, share).rollout.update_in_place;
     }
+    // The ranks of a split sampler take what its fullest GPU allows.
     const GpuShare share = std::ranges::min(
         shares, {}, [&](const GpuShare& one) { return sized_for(sized_, workload, one).rollout.kv_cache_mib; });
     sized_ = sized_for(sized_, workload, share);

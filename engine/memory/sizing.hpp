@@ -19,7 +19,7 @@ void size_sampler(RunConfig::Rollout& rollout, double spare_mib, double sequence
 
 /// Returns `config` with both keys filled in for the samplers on this GPU, after the needs of any trainers there.
 /// A trainer gets 1.2 times its estimate, without what it offloads under cluster.colocate. It gives up the extra fifth
-/// if the cache would hold fewer than 64 sequences. The ranks of a split sampler take what its fullest GPU allows.
+/// if the cache would hold fewer than 64 sequences.
 RunConfig sized_for(RunConfig config, const Workload& workload, const GpuShare& gpu);
 
 /// Returns a warning if each sampler gets too few sequences to use its GPU well, and else an empty string. That is

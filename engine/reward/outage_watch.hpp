@@ -17,7 +17,8 @@ namespace troupe {
 /// that is down. To tell which, it holds the group back and probes the reward with the last group that did get a score.
 /// Once a probe passes, the group is scored again. Only if that fails too, and the next probe passes, is the row at
 /// fault, and the group goes on without scores. While probes fail it waits, and in the end it fails the run.
-/// Until a source has had its first score, its groups do not wait, since the reward may be declining those rows.
+/// Until a source has had its first score, the reward may be declining all those rows. Its groups then go on without
+/// scores after the last probe, and only FailureStreak's limit fails the run.
 class OutageWatch {
  public:
   struct Options {

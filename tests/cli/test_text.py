@@ -7,7 +7,6 @@ import shutil
 from pathlib import Path
 
 import huggingface_hub
-import jinja2
 import pytest
 import transformers
 from callers import TEMPLATES
@@ -37,10 +36,10 @@ CHATS = [
     *(
         [
             user("Add."),
-            {"role": "assistant", "content": "", key: "Hm.", "tool_calls": [CALL]},
+            {"role": "assistant", "content": "", "tool_calls": [CALL]} | {key: f"A {key}." for key in keys.split()},
             {"role": "tool", "content": "2", "tool_call_id": CALL["id"]},
         ]
-        for key in ("reasoning_content", "thinking", "reasoning")
+        for keys in ("reasoning_content", "thinking", "reasoning", "reasoning thinking reasoning_content")
     ),
 ]
 # TRL ships these models' templates.
@@ -155,14 +154,14 @@ def test_a_published_template_renders_as_in_transformers(tmp_path, tiny, name):
     tokenizer, rows, expected = transformers.AutoTokenizer.from_pretrained(model), [], []
     for messages, tools, thinks in itertools.product(CHATS, [None, TOOLS], [True, False]):
         arguments = {"enable_thinking": thinks, "date_string": "1 May 2025"}
-        try:
-            ids = tokenizer.apply_chat_template(messages, tools, add_generation_prompt=True, **arguments).input_ids
-        except (jinja2.TemplateError, TypeError):
+        # These templates raise an error on such a call.
+        if messages[-1]["role"] == "tool" and name in ("deepseekv3", "gemma3", "mistral"):
             continue
+        ids = tokenizer.apply_chat_template(messages, tools, add_generation_prompt=True, **arguments).input_ids
         rows.append({"prompt": messages, "tools": tools, "chat_template_kwargs": arguments, "completion": "x"})
         expected.append(ids)
     scored = troupe("logprobs", "--model", model, "--data", write_lines(tmp_path / "rows.jsonl", rows)).stdout
-    assert len(rows) >= 12 and [row["prompt_ids"] for row in json_lines(scored)] == expected
+    assert [row["prompt_ids"] for row in json_lines(scored)] == expected
 
 
 def test_a_run_keeps_its_template_and_arguments_through_a_resume(tmp_path, tiny):

@@ -5,9 +5,10 @@
 #include "support/refusals.hpp"
 #include <troupe/engine/gateway/keys.hpp>
 #include <troupe/engine/gateway/request.hpp>
+#include <troupe/io/calls/call.hpp>
 
 using namespace troupe;
-using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::StartsWith;
 
 TEST_CASE("a conversation with a tool is the same chat in OpenAI's dialect and in Anthropic's") {
   const Request openai = parse_request(route_of("/v1/chat/completions"), R"({"max_tokens": 9, "stop": "END",
@@ -45,7 +46,7 @@ TEST_CASE("a parameter that would change the result is refused by name, unless i
                Case{"response_format", {{"type", "text"}}, {{"type", "json_object"}}},
                Case{"n", Request::max_choices, Request::max_choices + 1});
   CHECK(refusal(name, idle) == "it was accepted");
-  CHECK_THAT(refusal(name, other), ContainsSubstring(name) && !ContainsSubstring("it was accepted"));
+  CHECK_THAT(refusal(name, other), StartsWith(excerpt(name) + ' '));
 }
 
 TEST_CASE("each key is new, and its secret is taken out of any text") {

@@ -12,8 +12,8 @@ TEST_CASE("rows come back in their order, and scoring a sample gives the log-pro
   config.rollout.max_sequences = 3;
   config.algorithm.group_size = 2;
   config = completed(config);
-  std::vector<Row> rows;
-  for (int number = 0; number < 40; ++number) rows.push_back({.prompt = std::to_string(number * number) + '='});
+  std::vector<Row> rows(40);
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i].prompt = std::to_string(i * i) + '=';
 
   constexpr double temperature = 0.7;
   std::vector<Trajectory> samples;
