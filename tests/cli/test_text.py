@@ -11,7 +11,7 @@ import pytest
 import transformers
 from callers import TEMPLATES
 from chat import user
-from support import edit_json, json_lines, read_lines, save_model, troupe, write_lines, write_run
+from support import ROOT, edit_json, json_lines, read_lines, save_model, troupe, write_lines, write_run
 from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -131,9 +131,19 @@ def test_a_stop_string_matches_across_byte_fallback_tokens(tmp_path):
     assert any("e▁c" not in token for token in ends), "no stop string spans two tokens"
 
 
-def test_template_arguments_render_as_in_transformers(tmp_path, tiny):
+def smollm3_template():
+    renders = ROOT / "../shared/data/chat_renders.json"
+    if not renders.exists():
+        pytest.skip("needs ../shared/data/chat_renders.json")
+    return json.loads(renders.read_text())["HuggingFaceTB/SmolLM3-3B"]["template"]
+
+
+@pytest.mark.parametrize(
+    "template", [(TEMPLATES / "qwen3.jinja").read_text, smollm3_template], ids=["qwen3", "smollm3"]
+)
+def test_template_arguments_render_as_in_transformers(tmp_path, tiny, template):
     model = shutil.copytree(tiny, tmp_path / "model")
-    shutil.copyfile(TEMPLATES / "qwen3.jinja", model / "chat_template.jinja")
+    (model / "chat_template.jinja").write_text(template())
     tokenizer, messages = transformers.AutoTokenizer.from_pretrained(model), [{"role": "user", "content": "1 + 1?"}]
     prompts = []
     for arguments in ({}, {"enable_thinking": False}, {"enable_thinking": False, "tools": TOOLS}):

@@ -18,7 +18,7 @@ OptimizerSettings optimizer_below(Translation& t, const std::string& section) {
   // Megatron's "adam" has the weight decay of AdamW.
   if (kind.text() == "adam" || kind.text() == "adamw") kind.value = "AdamW";
   if (kind.text() == "sgd") kind.value = "SGD";
-  // Of several names, the last one counts.
+  // verl has three names for the limit on the gradient's norm. If a job gives several, the last in this list wins.
   PeerSetting max_norm{section + "optim.clip_grad", 1};
   for (const char* name : {"grad_clip", "optim.clip_grad", "optim.grad_clip"}) {
     if (const PeerSetting one = t.take({section + name}); one.is_set()) max_norm = one;
