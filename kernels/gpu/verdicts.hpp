@@ -10,23 +10,23 @@
 /// or a hang ends without harm to the run. The child is the running program itself.
 namespace troupe::gpu {
 
-/// Each comment says what takes the place of a kernel that has failed.
+/// A run goes on without a kernel that fails its check.
 enum class Op : std::uint8_t {
-  rms_norm,         ///< ATen's ops do.
-  swiglu,           ///< ATen's ops do.
-  rope,             ///< ATen's ops do.
-  matmul,           ///< Products in float32 do.
-  grouped_matmul,   ///< Each expert gets a product of its own, and decoding has no graphs.
-  flash_attention,  ///< Attention goes a sequence at a time, with its scores in memory.
-  cudnn_attention,  ///< Flash attention does.
-  paged_attention,  ///< Attention goes a row at a time, which is very slow.
-  flashinfer,       ///< Troupe's paged kernel does.
-  delta_rule,       ///< The rule goes a token at a time, which is very slow.
-  sliced_head,      ///< ATen's ops do.
-  hopper_head,      ///< `sliced_head` does.
-  sampling,         ///< The CPU's sampler does, and decoding has no graphs.
-  checksum,         ///< Buckets lie in host memory. The check covers the casts into buckets too.
-  graphs,           ///< Each kernel is launched by itself.
+  rms_norm,         ///< Without it, ATen's ops compute the norm.
+  swiglu,           ///< Without it, ATen's ops compute the activation.
+  rope,             ///< Without it, ATen's ops rotate the heads.
+  matmul,           ///< Without it, products are computed in float32.
+  grouped_matmul,   ///< Without it, each expert gets a product of its own, and decoding has no graphs.
+  flash_attention,  ///< Without it, attention goes a sequence at a time, with its scores in memory.
+  cudnn_attention,  ///< Without it, flash attention is used.
+  paged_attention,  ///< Without it, attention goes a row at a time, which is very slow.
+  flashinfer,       ///< Without it, `paged_attention` is used.
+  delta_rule,       ///< Without it, the rule goes a token at a time, which is very slow.
+  sliced_head,      ///< Without it, ATen's ops compute the head.
+  hopper_head,      ///< Without it, `sliced_head` is used.
+  sampling,         ///< Without it, the CPU draws the tokens, and decoding has no graphs.
+  checksum,         ///< Without it, buckets lie in host memory. The check covers the casts into buckets too.
+  graphs,           ///< Without them, each kernel is launched by itself.
 };
 
 inline constexpr auto op_names = std::to_array<std::string_view>(
