@@ -84,7 +84,6 @@ void translate_critic(Translation& t, const Batches& batches) {
 
 void translate_advantage(Translation& t, const Batches& batches, const PeerSetting& estimator,
                          const PeerSetting& samples) {
-  const PeerSetting scales = t.take({"algorithm.norm_adv_by_std_in_grpo"}, true);
   const std::string name = estimator.text();
   t.carry_choice("algorithm.name", estimator,
                  {{"gae", "ppo"},
@@ -95,14 +94,18 @@ void translate_advantage(Translation& t, const Batches& batches, const PeerSetti
                   {"reinforce_plus_plus", "reinforce++"},
                   {"reinforce_plus_plus_baseline", "reinforce++"}});
   if (name == "gae") return translate_critic(t, batches);
-  if (name.starts_with("grpo"))
+  if (name.starts_with("grpo")) {
+    const PeerSetting scales = t.take({"algorithm.norm_adv_by_std_in_grpo"}, true);
     t.carry("algorithm.advantage", scales.flag() ? (scales.given.empty() ? Json() : "group_std") : "group_mean",
             {scales});
+  }
   if (name == "reinforce_plus_plus_baseline") t.carry("algorithm.advantage", "group_mean_batch_std", {estimator});
-  const PeerSetting gamma = t.take({"algorithm.gamma"}, 1);
-  if (name != "reinforce_plus_plus" && samples.count() == 1)
+  if (name == "reinforce_plus_plus") {
+    const PeerSetting gamma = t.take({"algorithm.gamma"}, 1);
+    if (gamma.number() != 1) t.miss(gamma, "Only PPO has a discount.");
+  } else if (samples.count() == 1) {
     t.miss(samples, "A group of one has no advantage here. Raise algorithm.group_size.");
-  if (name == "reinforce_plus_plus" && gamma.number() != 1) t.miss(gamma, "Only PPO has a discount.");
+  }
 }
 
 void translate_critic_warmup(Translation& t, const Batches& batches, bool has_critic) {
@@ -211,7 +214,9 @@ void translate_algorithm(Translation& t, const Batches& batches) {
   const bool only_distils = translate_teachers(t), has_critic = !only_distils && estimator.text() == "gae";
   if (!only_distils) translate_advantage(t, batches, estimator, samples);
   translate_critic_warmup(t, batches, has_critic);
-  if (!has_critic) t.take({"algorithm.gamma", "algorithm.lam", "algorithm.norm_adv_by_std_in_grpo", "critic.*"});
+  // These have no effect unless the job's estimator has read them.
+  t.take({"algorithm.gamma", "algorithm.lam", "algorithm.norm_adv_by_std_in_grpo"});
+  if (!has_critic) t.take({"critic.*"});
   if (!loss.given.empty())
     t.carry_choice("algorithm.loss", loss, {{"vanilla", "clipped"}, {"gspo", "gspo"}, {"cispo", "cispo"}});
   const PeerSetting mode = aggregation(t);

@@ -136,7 +136,6 @@ void translate_course(Translation& t, const Batches& batches) {
 
 std::string engine_of(Translation& t) {
   const PeerSetting engine = t.take({"model_engine"});
-  t.drop(engine, "Troupe has its own kernels, sampler and weight transfer.");
   return engine.is_set() ? engine.text() : t.take({actor("strategy")}).text();
 }
 

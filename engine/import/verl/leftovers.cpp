@@ -103,6 +103,8 @@ void list_unneeded(Translation& t) {
              "Weights, gradient sums, routers and optimizer state are always float32.");
   t.drop_all("*checkpoint.* *dist_checkpointing* trainer.*ckpt* trainer.default_hdfs_dir trainer.esi_redundant_time",
              "A checkpoint has everything, and resumes in any layout.");
+  const std::string own_engines = "Troupe has its own kernels, sampler and weight transfer.";
+  t.drop(t.take({"model_engine"}), own_engines);
   t.drop_all(
       "*.use_remove_padding *.use_fused_kernels *.fused_kernel_options.* *.use_liger *.use_torch_compile *.tiled_mlp.* "
       "*.entropy_checkpointing *.entropy_from_logits* *.pad_to_length* *.use_prefix_grouper *_implementation *_impl "
@@ -114,7 +116,7 @@ void list_unneeded(Translation& t) {
       "*.engine_kwargs.* *.load_format *.layered_summon *.checkpoint_engine.* *.scheduling_policy "
       "*.skip_tokenizer_init *.disaggregation.* *.logprobs_mode *.forward_only *.use_distributed_optimizer "
       "*.agent.num_workers trainer.balance_batch trainer.device actor@* *.strategy",
-      "Troupe has its own kernels, sampler and weight transfer.");
+      own_engines);
   t.drop_all(
       "ray_kwargs.* hydra.* transfer_queue.* *.nccl_timeout trainer.ray_* "
       "trainer.use_legacy_worker_impl trainer.use_v1 *.trust_remote_code *.use_shm data.dataloader_num_workers "
