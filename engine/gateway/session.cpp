@@ -140,7 +140,7 @@ void Session::ask_wanted() {
     sampling.max_tokens = wanted.max_tokens = std::min(wanted.max_tokens, budget_);
     if (sampling.max_tokens == 0) {
       ++empty_replies_;
-      has_met_limit_ = true;
+      wanted.exchange->is_cut_short = true;
       episode_.drop(turn);
       complete(wanted, {});
       continue;
@@ -166,7 +166,7 @@ void Session::complete(const Wanted& wanted, Generated generated) {
   const Trajectory& completion = episode_.completion_of(turn);
   budget_ -= std::ssize(completion.tokens);
   count_open_choices(-1);
-  if (completion.stop == Stop::length && wanted.max_tokens != request.sampling.max_tokens) has_met_limit_ = true;
+  if (completion.stop == Stop::length && wanted.max_tokens != request.sampling.max_tokens) exchange.is_cut_short = true;
   Reply::Choice& choice = exchange.choices[wanted.index] = {.generated = std::move(generated)};
   if (request.prompts.empty()) {
     choice.message = read_reply(exchange, turn);
@@ -206,8 +206,7 @@ void Session::note_conversation(Exchange& exchange) {
   (chat.continues ? conversation_.back() : conversation_.emplace_back()) = reply;
 }
 
-void Session::respond(Exchange& exchange, std::int64_t id) {
-  note_conversation(exchange);
+void Session::respond(const Exchange& exchange, std::int64_t id) {
   Reply reply{fmt::format("{:016x}", random_bits({id_, exchange.turns.front()})), rules_.config.model.path,
               exchange.choices};
   for (std::size_t i = 0; i < exchange.turns.size(); ++i) {
@@ -225,7 +224,10 @@ void Session::finished(std::int64_t id, bool was_delivered) {
   if (node.empty()) return;
   Exchange& exchange = *node.mapped();
   std::erase(exchange.requests, id);
-  exchange.is_delivered = exchange.is_delivered || was_delivered;
+  if (was_delivered && !std::exchange(exchange.is_delivered, true)) {
+    has_met_limit_ = has_met_limit_ || exchange.is_cut_short;
+    note_conversation(exchange);
+  }
   if (exchange.is_delivered || !exchange.requests.empty()) return;
   if (!rules_.is_run) return drop(exchange);
   abandoned_.push_back(node.mapped());
@@ -253,9 +255,8 @@ void Session::count_open_choices(std::int64_t change) {
 
 void Session::close(const Refusal& refusal) {
   for (const auto& [id, exchange] : by_request_) {
-    if (exchange->missing == 0) continue;
-    respond_(id, error_response(exchange->request.route, refusal));
-    abandoned_.push_back(exchange);
+    if (exchange->missing > 0) respond_(id, error_response(exchange->request.route, refusal));
+    if (!exchange->is_delivered) abandoned_.push_back(exchange);
   }
   for (const auto& exchange : abandoned_) {
     for (const std::int64_t turn : exchange->turns) episodes_.drop(id_, turn);

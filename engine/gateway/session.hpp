@@ -42,26 +42,28 @@ class Session {
   void finished(std::int64_t id, bool was_delivered);
   std::int64_t count_tokens(const Chat& chat) const { return std::ssize(known_.prompt_of(chat).ids); }
 
-  /// Drops the replies that no client has, and refuses the requests that still wait.
+  /// Drops each reply whose delivery finished() has not reported, and refuses the requests that still wait.
   void close(const Refusal& refusal);
   bool is_waiting() const { return open_choices_ > 0; }
   /// Returns for how long it has been open without a request that waits for the model.
   double seconds_away() const { return seconds_away_ + (is_waiting() ? 0 : clock_.seconds() - away_since_); }
-  /// Whether a limit of the run has cut a reply short or refused a request.
+  /// Whether a limit of the run has cut a delivered reply short or refused a request.
   bool has_met_limit() const { return has_met_limit_; }
-  /// Returns the episode's stop and its conversation.
+  /// Returns the episode's stop, and its conversation up to the last reply that was delivered.
   Ending ending() const;
 
  private:
   /// A request, and any retries of it.
   struct Exchange {
-    /// Its chat and its prompts are given up once it is answered.
+    /// Its chat and its prompts are given up once its reply is delivered.
     Request request;
     std::uint64_t identity = 0, chat_digest = 0;
     std::vector<std::int64_t> turns, requests;
     /// Each has its message and its alternatives. Its tokens are in the Episode.
     std::vector<Reply::Choice> choices;
     std::size_t missing = 0;
+    /// Whether a limit of the run has ended one of its choices.
+    bool is_cut_short = false;
     bool is_delivered = false;
   };
   /// A choice that has not come yet. While its call is open, `max_tokens` of the episode's budget are set aside for it.
@@ -80,7 +82,7 @@ class Session {
   void complete(const Wanted& wanted, Generated generated);
   /// Returns the message for the client, and remembers it.
   Json read_reply(const Exchange& exchange, std::int64_t turn);
-  void respond(Exchange& exchange, std::int64_t id);
+  void respond(const Exchange& exchange, std::int64_t id);
   void note_conversation(Exchange& exchange);
   void drop(Exchange& exchange);
   void count_open_choices(std::int64_t change);

@@ -224,18 +224,18 @@ class HttpServer::Loop {
         co_return;
       }
       request.body = std::move(parser.get().body());
-      const std::int64_t id = request.id = next_id_++;
-      const bool was_delivered = co_await answer(stream, plain, std::move(request), parser.keep_alive());
-      handler_.finished(id, was_delivered);
-      goes_on = was_delivered && parser.keep_alive();
+      request.id = next_id_++;
+      const bool is_there = co_await answer(stream, plain, std::move(request), parser.keep_alive());
+      goes_on = is_there && parser.keep_alive();
     }
   }
 
-  /// Returns whether the client has stayed for the handler's response.
+  /// Returns whether the client has stayed for the whole of the handler's response.
   template <class Stream>
   awaitable<bool> answer(Stream& stream, beast::tcp_stream& plain, Request request, bool keeps_alive) {
     Waiting waiting{plain.socket().native_handle(), asio::steady_timer(io_)};
-    const auto entry = waiting_.emplace(request.id, &waiting).first;
+    const std::int64_t id = request.id;
+    waiting_.emplace(id, &waiting);
     handler_.receive(std::move(request));
     bool has_begun = false, is_there = true;
     while (is_there && !waiting.response) {
@@ -249,7 +249,8 @@ class HttpServer::Loop {
         is_there = co_await write(stream, comment);
       }
     }
-    waiting_.erase(entry);
+    waiting_.erase(id);
+    handler_.finished(id, is_there);
     if (!is_there || !waiting.response) co_return false;
     if (!has_begun) co_return co_await write(stream, *waiting.response, keeps_alive);
     const std::string rest = chunk_of(events_of(*waiting.response)) + chunk_of("");

@@ -50,8 +50,8 @@ class HttpServer {
     virtual Response refusal(const Request& request, int status, const std::string& reason) = 0;
     /// Takes a request. The handler owes a respond(), unless the client hangs up first.
     virtual void receive(Request request) = 0;
-    /// The server calls this once after each receive(). Without `was_delivered`, the client has hung up before its
-    /// response.
+    /// The server calls this once after each receive(). It does so before it sends the response, so a handler always
+    /// hears of a delivery before the client can act on it. Without `was_delivered`, the client has hung up first.
     virtual void finished(std::int64_t request, bool was_delivered) = 0;
   };
 

@@ -162,7 +162,8 @@ def test_a_retried_or_abandoned_request_is_trained_once_or_never(tmp_path, tiny)
             body = json.dumps({"messages": [user("gone")], "max_tokens": 300, "ignore_eos": True}).encode()
             with socket.create_connection(("127.0.0.1", int(client.url.rpartition(":")[2]))) as early:
                 head = f"POST /v1/chat/completions HTTP/1.1\\r\\nx-api-key: {api_key}\\r\\nContent-Length: {len(body)}"
-                early.sendall(head.encode() + b"\\r\\n\\r\\n" + body)
+                # The request is held back until the socket closes, so that no reply can come first.
+                early.sendall(head.encode() + b"\\r\\n\\r\\n" + body, socket.MSG_MORE)
             for tries in ("0", "1", "0"):
                 client.say(asked, max_tokens=9, ignore_eos=True, headers={"x-stainless-retry-count": tries})
             first, retried, repeated = client.told
