@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <sstream>
 #include <thread>
 #include <vector>
 
@@ -87,6 +88,15 @@ std::pair<int, std::string> flaw_of(const error_code& error) {
   if (error == http::error::end_of_stream || error.category() != make_error_code(http::error::bad_method).category())
     throw boost::system::system_error(error);
   return {400, "this is not valid HTTP: " + error.message()};
+}
+
+std::string bytes_of(const HttpServer::Response& response, bool keeps_alive) {
+  http::response<http::span_body<const char>> message(static_cast<http::status>(response.status), 11);
+  message.set(http::field::content_type, response.content_type);
+  message.keep_alive(keeps_alive);
+  message.body() = {response.body.data(), response.body.size()};
+  if (response.status >= 200) message.prepare_payload();
+  return (std::ostringstream() << message).str();
 }
 
 constexpr const char* events_head =
@@ -212,15 +222,15 @@ class HttpServer::Loop {
         // Beast reads no more at a time than the buffer has room for.
         buffer.reserve(std::min<std::size_t>(parser.content_length().value_or(0), max_header_bytes));
         if (beast::iequals(request.header("expect"), "100-continue")) {
-          const Response go_on{100};
-          co_await write(stream, go_on, true);
+          const std::string go_on = bytes_of({100}, true);
+          co_await write(stream, go_on);
         }
         co_await http::async_read(stream, buffer, parser, asio::redirect_error(use_awaitable, error));
       }
       if (error) flaw = flaw_of(error);
       if (flaw.first != 0) {
-        const Response refusal = handler_.refusal(request, flaw.first, flaw.second);
-        co_await write(stream, refusal, false);
+        const std::string refusal = bytes_of(handler_.refusal(request, flaw.first, flaw.second), false);
+        co_await write(stream, refusal);
         co_return;
       }
       request.body = std::move(parser.get().body());
@@ -250,29 +260,25 @@ class HttpServer::Loop {
       }
     }
     waiting_.erase(id);
+    if (!is_there || !waiting.response) {
+      handler_.finished(id, false);
+      co_return false;
+    }
+    const std::string bytes =
+        has_begun ? chunk_of(events_of(*waiting.response)) + chunk_of("") : bytes_of(*waiting.response, keeps_alive);
+    waiting.response.reset();
+    const std::size_t early = bytes.size() - std::min(bytes.size(), held_back_bytes);
+    if (early > 0) is_there = co_await write(stream, std::string_view(bytes).substr(0, early));
+    is_there = is_there && !has_hung_up(waiting.socket);
     handler_.finished(id, is_there);
-    if (!is_there || !waiting.response) co_return false;
-    if (!has_begun) co_return co_await write(stream, *waiting.response, keeps_alive);
-    const std::string rest = chunk_of(events_of(*waiting.response)) + chunk_of("");
-    co_return co_await write(stream, rest);
+    if (!is_there) co_return false;
+    co_return co_await write(stream, std::string_view(bytes).substr(early));
   }
 
   template <class Stream>
-  static awaitable<bool> write(Stream& stream, const std::string& bytes) {
+  static awaitable<bool> write(Stream& stream, std::string_view bytes) {
     error_code error;
     co_await asio::async_write(stream, asio::buffer(bytes), asio::redirect_error(use_awaitable, error));
-    co_return !error;
-  }
-
-  template <class Stream>
-  static awaitable<bool> write(Stream& stream, const Response& response, bool keeps_alive) {
-    http::response<http::span_body<const char>> message(static_cast<http::status>(response.status), 11);
-    message.set(http::field::content_type, response.content_type);
-    message.keep_alive(keeps_alive);
-    message.body() = {response.body.data(), response.body.size()};
-    if (response.status >= 200) message.prepare_payload();
-    error_code error;
-    co_await http::async_write(stream, message, asio::redirect_error(use_awaitable, error));
     co_return !error;
   }
 

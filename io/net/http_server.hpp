@@ -14,6 +14,9 @@ namespace troupe {
 class HttpServer {
  public:
   static constexpr std::size_t max_header_bytes = std::size_t{32} << 10, max_body_bytes = std::size_t{16} << 20;
+  /// The end of a response waits for Handler::finished(). It is this long because a client may act on the last events
+  /// of a stream, and no longer because a socket's buffers take as much whether or not the client reads it.
+  static constexpr std::size_t held_back_bytes = std::size_t{64} << 10;
 
   struct Options {
     /// This is an IP address. The port 0 stands for any that is free.
@@ -50,8 +53,9 @@ class HttpServer {
     virtual Response refusal(const Request& request, int status, const std::string& reason) = 0;
     /// Takes a request. The handler owes a respond(), unless the client hangs up first.
     virtual void receive(Request request) = 0;
-    /// The server calls this once after each receive(). It does so before it sends the response, so a handler always
-    /// hears of a delivery before the client can act on it. Without `was_delivered`, the client has hung up first.
+    /// The server calls this once after each receive(). It does so before it sends the last `held_back_bytes` of the
+    /// response, so a handler hears of a delivery before the client can act on it. Without `was_delivered`, the client
+    /// has hung up or stopped reading before that.
     virtual void finished(std::int64_t request, bool was_delivered) = 0;
   };
 
