@@ -14,8 +14,8 @@ namespace troupe {
 class HttpServer {
  public:
   static constexpr std::size_t max_header_bytes = std::size_t{32} << 10, max_body_bytes = std::size_t{16} << 20;
-  /// The end of a response waits for Handler::finished(). It is this long because a client may act on the last events
-  /// of a stream, and no longer because a socket's buffers take as much whether or not the client reads it.
+  /// The end of a response waits for Handler::finished(). It covers the last events of a stream, on which a client may
+  /// act. A client that leaves within that end, or within what the sockets' buffers hold, counts as served.
   static constexpr std::size_t held_back_bytes = std::size_t{64} << 10;
 
   struct Options {
@@ -54,7 +54,7 @@ class HttpServer {
     /// Takes a request. The handler owes a respond(), unless the client hangs up first.
     virtual void receive(Request request) = 0;
     /// The server calls this once after each receive(). It does so before it sends the last `held_back_bytes` of the
-    /// response, so a handler hears of a delivery before the client can act on it. Without `was_delivered`, the client
+    /// response, so a handler hears of a delivery before the client has all of it. Without `was_delivered`, the client
     /// has hung up or stopped reading before that.
     virtual void finished(std::int64_t request, bool was_delivered) = 0;
   };

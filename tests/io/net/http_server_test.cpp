@@ -1,5 +1,6 @@
 #include <array>
 #include <future>
+#include <mutex>
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -35,6 +36,7 @@ struct Fixture : HttpServer::Handler {
   void finished(std::int64_t /*request*/, bool was_delivered) override {
     const bool could_read = can_read(0);
     report.set_value({was_delivered, could_read});
+    const std::scoped_lock passed(after_report);
   }
 
   void send_request(int flags) {
@@ -69,6 +71,8 @@ struct Fixture : HttpServer::Handler {
 
   bool streams = false;
   std::string body;
+  /// A test holds this to stop the server right after its report.
+  std::mutex after_report;
   int client = ::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
   std::promise<std::pair<bool, bool>> report;
   std::unique_ptr<HttpServer> server = std::make_unique<HttpServer>(HttpServer::Options{}, *this);
@@ -101,10 +105,16 @@ TEST_CASE_METHOD(Fixture, "a large response is not delivered to a client that ha
   CHECK_FALSE(report.get_future().get().first);
 }
 
-TEST_CASE_METHOD(Fixture, "a large response arrives whole, and is delivered") {
+TEST_CASE_METHOD(Fixture, "the end of a large response follows the report of its delivery") {
+  std::unique_lock stop(after_report);
   request_large(GENERATE(false, true));
-  const std::string bytes = read(2 * large_bytes);
+  std::string bytes = read(large_bytes - HttpServer::held_back_bytes);
+  CHECK(report.get_future().get().first);
+  for (std::string part; can_read(100) && !(part = read(1)).empty();) bytes += part;
+  CHECK(bytes.size() < large_bytes);
+
+  stop.unlock();
+  bytes += read(large_bytes);
   const bool is_whole = bytes.ends_with("\r\n" + body + (streams ? "\r\n0\r\n\r\n" : ""));
   CHECK(is_whole);
-  CHECK(report.get_future().get().first);
 }
