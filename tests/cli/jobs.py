@@ -28,6 +28,20 @@ def is_running(pid):
         return False
 
 
+def listeners(job):
+    """Returns each address, in the kernel's hexadecimal form, and port on which the job's own processes listen."""
+    own = set()
+    for pid in [job.process.pid, *job.workers()]:
+        for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+            # A running process may close a descriptor after it has been listed.
+            with contextlib.suppress(FileNotFoundError):
+                own.add(os.readlink(descriptor))
+    tables = [Path(f"/proc/{job.process.pid}/net/{name}") for name in ("tcp", "tcp6")]
+    rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
+    ends = [row[1].split(":") for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own]
+    return {(address, int(port, 16)) for address, port in ends}
+
+
 def whole_lines(path):
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 

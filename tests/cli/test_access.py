@@ -1,11 +1,10 @@
 """Who can reach a job's memory, and who can read its keys."""
 
-import os
 import socket
 import stat
 from pathlib import Path
 
-from jobs import ENDLESS, Job
+from jobs import ENDLESS, Job, listeners
 from support import troupe, write_reward, write_run
 from test_tools import hermes, save_caller, write_tools
 
@@ -17,12 +16,7 @@ def four_workers(folder, model):
 
 
 def listening_ports(job):
-    """Returns the ports on which this job's own processes listen."""
-    sockets = set()
-    for pid in [job.process.pid, *job.workers()]:
-        sockets |= {os.path.realpath(link).rpartition("/")[2] for link in Path(f"/proc/{pid}/fd").iterdir()}
-    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-    return [int(row[1].split(":")[1], 16) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in sockets]
+    return [port for _, port in listeners(job)]
 
 
 def test_on_one_host_only_the_port_that_asks_for_the_secret_is_open_and_memory_is_private(tmp_path, tiny):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from jobs import ENDLESS, Job, events_of, slurm, stand_in_for_ssh, wait_until
+from jobs import ENDLESS, Job, events_of, listeners, slurm, stand_in_for_ssh, wait_until
 from reference import check_change_in_weights
 from safetensors.torch import load_file
 from support import ROOT, load_model, read_lines, save_model, troupe, write_run
@@ -117,23 +117,13 @@ def test_a_rollout_worker_joins_a_running_job_and_leaves_it(tmp_path, tiny, numb
     assert len(trained) == 2 * job.saved_step()
 
 
-def listening_addresses(pid):
-    own = set()
-    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            own.add(os.readlink(descriptor))
-    tables = [Path(f"/proc/{pid}/net/{name}") for name in ("tcp", "tcp6")]
-    rows = [line.split() for table in tables if table.exists() for line in table.read_text().splitlines()[1:]]
-    return {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own}
-
-
 def test_one_host_listens_on_loopback_and_keeps_its_secret(tmp_path, tiny):
     run = write_run(tmp_path, tiny, trainer=ENDLESS | {"ranks": 2})
     # Empty counts as unset, so this is the default that users get.
     with Job("launch", run, UCX_NET_DEVICES="") as job:
         job.train(2)
         pids = [job.process.pid, *job.workers()]
-        assert set().union(*map(listening_addresses, pids)) == {"0100007F"}
+        assert {address for address, _ in listeners(job)} == {"0100007F"}
         posted = job.folder / "invitation.json"
         assert posted.stat().st_mode & 0o077 == 0
         invitation = json.loads(posted.read_text())
